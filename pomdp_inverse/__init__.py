@@ -1,0 +1,57 @@
+"""Inverse POMDPs: the rewards that make a recommended policy the best one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pomdp_inverse.errors import InputError as InputError
+    from pomdp_inverse.errors import LimitError as LimitError
+    from pomdp_inverse.errors import SolverError as SolverError
+    from pomdp_inverse.formats.catalog import load as load
+    from pomdp_inverse.forward.coefficients import coefficients as coefficients
+    from pomdp_inverse.forward.evaluation import evaluate as evaluate
+    from pomdp_inverse.forward.evaluation import optimize as optimize
+    from pomdp_inverse.forward.tree import BeliefTree as BeliefTree
+    from pomdp_inverse.forward.tree import update_belief as update_belief
+    from pomdp_inverse.inverse import blocks as blocks
+    from pomdp_inverse.inverse import objectives as objectives
+    from pomdp_inverse.inverse import rivals as rivals
+    from pomdp_inverse.inverse.evidence import Evidence as Evidence
+    from pomdp_inverse.inverse.program import InverseProgram as InverseProgram
+    from pomdp_inverse.inverse.result import Result as Result
+    from pomdp_inverse.process.pomdp import POMDP as POMDP
+    from pomdp_inverse.process.schedules import Schedule as Schedule
+    from pomdp_inverse.process.terms import Term as Term
+    from pomdp_inverse.process.timeline import Timeline as Timeline
+    from pomdp_inverse.solvers.solver import Solver as Solver
+
+# Names load on first use, so that `--help` and the forward commands do not wait for Pyomo.
+_NAMES = {
+    "errors": ("InputError", "LimitError", "SolverError"),
+    "formats.catalog": ("load",),
+    "forward.coefficients": ("coefficients",),
+    "forward.evaluation": ("evaluate", "optimize"),
+    "forward.tree": ("BeliefTree", "update_belief"),
+    "inverse.evidence": ("Evidence",),
+    "inverse.program": ("InverseProgram",),
+    "inverse.result": ("Result",),
+    "process.pomdp": ("POMDP",),
+    "process.schedules": ("Schedule",),
+    "process.terms": ("Term",),
+    "process.timeline": ("Timeline",),
+    "solvers.solver": ("Solver",),
+}
+_MODULES = {"blocks": "inverse.blocks", "objectives": "inverse.objectives", "rivals": "inverse.rivals"}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_MODULES])

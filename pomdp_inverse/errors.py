@@ -1,0 +1,37 @@
+"""The errors that a user can fix. Anything else that escapes the library is a bug."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and, where there is one, the fix."""
+
+
+class LimitError(InputError):
+    """Input past a stated limit."""
+
+
+class SolverError(InputError):
+    """A solver that is missing, or that cannot do what was asked."""
+
+
+def unknown_name(kind: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    names = list(choices)
+    folded = {choice.casefold(): choice for choice in names}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    listed = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    offer = f"Choose from: {listed}." if names else "There are none."
+    return InputError(f"Unknown {kind} {name!r}.{hint} {offer}")
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place`, such as a file or an entry, in front of any input error raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None

@@ -1,0 +1,56 @@
+"""Finding a model by its bundled name or its path."""
+
+import shutil
+import tempfile
+from importlib import resources
+from pathlib import Path
+
+from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.formats.model_file import read_model_file
+from pomdp_inverse.process.pomdp import POMDP
+
+MODEL_FILE = "model.toml"
+
+
+def bundled_models() -> dict[str, Path]:
+    """The folder of each bundled model, by name."""
+    root = Path(str(resources.files("pomdp_inverse.models")))
+    return {path.parent.name: path.parent for path in sorted(root.glob(f"*/{MODEL_FILE}"))}
+
+
+def locate(model: PathLike) -> Path:
+    """The file that a bundled name, a model file's path or its folder stands for."""
+    path, bundled = Path(model), bundled_models()
+    if isinstance(model, str) and model in bundled:
+        if (path / MODEL_FILE).is_file() and not path.samefile(bundled[model]):
+            raise InputError(
+                f"{model!r} is both a bundled model and a folder here. Write ./{model} for the folder, "
+                "or rename it to use the bundled one."
+            )
+        return bundled[model] / MODEL_FILE
+    if not path.exists() and not path.suffix and path.name == str(model):
+        raise unknown_name("model", str(model), bundled)
+    return path / MODEL_FILE if path.is_dir() else path
+
+
+def load(model: PathLike) -> POMDP:
+    """Load a bundled model by name, or a model file by its path or its folder."""
+    return read_model_file(locate(model))
+
+
+def copy_bundled(name: str, folder: PathLike) -> Path:
+    """Copy a bundled model into a new folder to edit, and return its model file."""
+    bundled, target = bundled_models(), Path(folder)
+    if name not in bundled:
+        raise unknown_name("model", name, bundled)
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"{target} already exists. Choose a new folder, so that nothing is overwritten.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+            copy = shutil.copytree(bundled[name], Path(scratch) / name, copy_function=shutil.copyfile)
+            copy.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    return target / MODEL_FILE

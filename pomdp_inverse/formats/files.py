@@ -1,0 +1,61 @@
+"""Reading and writing whole files, with errors that name the file."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from pomdp_inverse.errors import InputError, LimitError
+from pomdp_inverse.process.limits import MAX_FILE_BYTES
+
+PathLike = str | os.PathLike[str]
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        size = path.stat().st_size
+        if size > MAX_FILE_BYTES:
+            raise LimitError(f"{path} has {size:,} bytes, past the limit of {MAX_FILE_BYTES:,}.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f'{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8 ("CSV UTF-8" in Excel).'
+        ) from None
+
+
+def check_target(path: Path | None, suffixes: Sequence[str] = ()) -> None:
+    """Refuse a file that could not be written, before the work that fills it."""
+    if path is None:
+        return
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"Cannot write {path}: its name must end in {' or '.join(suffixes)}.")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: name a file in a folder that exists.")
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[Path]:
+    """A scratch file that takes the place of `path` once it is complete, so nothing is half written."""
+    target = Path(path)
+    scratch = target.parent / f".{target.stem}.{os.getpid()}.partial{target.suffix}"
+    try:
+        try:
+            yield scratch
+            scratch.replace(target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from None
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")

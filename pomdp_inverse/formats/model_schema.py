@@ -1,0 +1,96 @@
+"""The keys of a model file. docs/model-files.md explains them."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, StrictFloat
+
+from pomdp_inverse.formats.schema import Section
+from pomdp_inverse.process.dynamics import Order
+from pomdp_inverse.process.pomdp import Sense
+from pomdp_inverse.process.terms import Per
+
+FORMAT = 1
+
+_one_or_many = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
+Names = Annotated[list[str], _one_or_many]
+Value = StrictFloat | str  # a number, a column of the table, or "rest"
+
+
+class Time(Section):
+    horizon: PositiveInt | None = None
+    first_age: FiniteFloat | None = None
+    last_age: FiniteFloat | None = None
+    epochs_per_year: PositiveInt = 1
+    group_years: PositiveInt | None = None
+
+
+class Table(Section):
+    file: str
+    sheet: str | None = None
+    age: str = "age"
+    yearly: Names = Field(default_factory=list)
+
+
+class Event(Section):
+    """A left-out key means all."""
+
+    action: Names | None = None
+    state: Names | None = None
+    observation: Names | None = None
+
+
+class ObservationRule(Event):
+    value: Value
+
+
+class TransitionRule(ObservationRule):
+    next: Names | None = None
+
+
+class Probabilities(Section):
+    transition: list[TransitionRule]
+    observation: list[ObservationRule]
+
+
+class WeightedEvent(Event):
+    times: FiniteFloat = 1.0
+
+
+class TermEntry(Section):
+    on: Annotated[list[WeightedEvent], _one_or_many]
+    value: Value | None = None
+    bounds: tuple[float, float] = (0.0, 1.0)
+    per: Per = "one"
+    terminal: bool = False
+    follows: str | None = None
+    unit: str = ""
+
+
+class Inverse(Section):
+    unknown: Names | None = None
+    tolerance: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    value_bounds: tuple[float, float] | None = None
+    blocks: list[dict[str, Any]] = Field(default_factory=list)
+
+
+class ModelFile(Section):
+    format: int
+    name: str | None = None
+    description: str = ""
+    source: str = ""
+    sense: Sense
+    order: Order
+    discount: float = 1.0
+    states: list[str]
+    actions: list[str]
+    observations: list[str]
+    idle_action: str | None = None
+    verbs: dict[str, str] = Field(default_factory=dict)
+    start: dict[str, float]
+    time: Time
+    table: Table | None = None
+    probabilities: Probabilities
+    terms: dict[str, TermEntry]
+    inverse: Inverse = Field(default_factory=Inverse)
+    beliefs: dict[str, Annotated[list[dict[str, float]], _one_or_many]] = Field(default_factory=dict)
+    schedules: dict[str, str] = Field(default_factory=dict)

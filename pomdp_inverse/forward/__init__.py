@@ -1,0 +1,1 @@
+"""From rewards to values and best policies."""

@@ -1,0 +1,68 @@
+"""Policies' values as labelled coefficients of the unknown rewards: the dissertation's Table 2.2."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.arithmetic import EXACT, policy_counts
+from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
+from pomdp_inverse.process.arrays import Floats, position
+from pomdp_inverse.process.beliefs import BeliefLike
+from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
+from pomdp_inverse.process.unknowns import Unknowns
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Coefficients:
+    """value = sum of coefficient x unknown reward + constant, for each of some policies."""
+
+    unknowns: Unknowns
+    policies: tuple[str, ...]
+    forms: Floats  # [policy, unknown + 1]; the last column is the constant
+    arithmetic: str = EXACT
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per (term, epoch) and one for the constant; one column per policy."""
+        index = pd.MultiIndex.from_tuples([*self.unknowns.keys, ("constant", 0)], names=["term", "epoch"])
+        return pd.DataFrame(self.forms.T.copy(), index, pd.Index(self.policies, name=self.arithmetic))
+
+    def expression(self, reward: Any, policy: str | None = None) -> Any:
+        """One policy's value as a Pyomo expression in `reward`, a Var indexed by (term, epoch)."""
+        if policy is None and len(self.policies) > 1:
+            raise InputError(f"There are {len(self.policies)} policies here. Name one, such as {self.policies[0]}.")
+        form = self.forms[0 if policy is None else position(policy, self.policies, "policy")]
+        return affine_expression(form, [reward[key] for key in self.unknowns.keys])
+
+    def __repr__(self) -> str:
+        return repr(self.to_frame())
+
+
+def coefficients(
+    pomdp: POMDP,
+    schedules: Iterable[ScheduleLike] | None = None,
+    belief: BeliefLike | None = None,
+    *,
+    unknown: Iterable[str] | None = None,
+    arithmetic: str = EXACT,
+) -> Coefficients:
+    """The coefficients of some schedules, or of all of them."""
+    if schedules is None:
+        listed = [as_schedule(pomdp, row) for row in all_schedules(pomdp)]
+    else:
+        listed = [pomdp.schedule(item) for item in ([schedules] if isinstance(schedules, str) else schedules)]
+    unknowns = Unknowns(pomdp, unknown)
+    forms = unknowns.affine(policy_counts(pomdp, pomdp.belief(belief), listed, arithmetic))
+    return Coefficients(unknowns, tuple(item.name or str(item) for item in listed), forms, arithmetic)
+
+
+def affine_expression(form: Floats, variables: Sequence[Any]) -> Any:
+    """An affine form as one flat Pyomo expression, which is much quicker to build than a `sum()`."""
+    # Forward solves do not otherwise need Pyomo, so they should not wait for it to load.
+    from pyomo.core.expr import LinearExpression, MonomialTermExpression
+
+    *factors, constant = form.tolist()
+    terms = [MonomialTermExpression(pair) for pair in zip(factors, variables, strict=True) if pair[0]]
+    return LinearExpression([constant, *terms])

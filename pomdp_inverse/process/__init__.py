@@ -1,0 +1,1 @@
+"""The POMDP as immutable labelled arrays."""

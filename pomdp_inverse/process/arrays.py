@@ -1,0 +1,72 @@
+"""Array types, and the checks that every labelled array shares."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from pomdp_inverse.errors import InputError, unknown_name
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Bools = NDArray[np.bool_]
+
+# Published files round their probabilities; 1e-5 is what pomdp-solve lets through.
+ROW_SUM_TOLERANCE = 1.0001e-5
+
+
+def frozen(values: ArrayLike, what: str) -> Floats:
+    """A read-only float copy."""
+    try:
+        array = np.array(values, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be numbers in a rectangular array.") from None
+    array.flags.writeable = False
+    return array
+
+
+def distinct_names(names: Iterable[str], kind: str) -> tuple[str, ...]:
+    """The names as a tuple, refused where there are none or one repeats."""
+    labels = tuple(str(name) for name in names)
+    if not labels or not all(label.strip() for label in labels):
+        raise InputError(f"Give at least one {kind}, and a name for each.")
+    name, count = Counter(labels).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"The {kind} {name!r} is listed {count} times. Give each its own name.")
+    return labels
+
+
+def position(name: str, names: Sequence[str], kind: str) -> int:
+    """Where `name` stands among `names`."""
+    if name not in names:
+        raise unknown_name(kind, name, names)
+    return names.index(name)
+
+
+def distributions(array: Floats, describe_row: Callable[[tuple[int, ...]], str], outcomes: Sequence[str]) -> Floats:
+    """Check that the last axis holds probability distributions, and remove their rounding.
+
+    `describe_row` puts an index over the other axes into the user's words.
+    """
+    invalid = np.argwhere(~((array >= 0) & (array <= 1 + ROW_SUM_TOLERANCE)))
+    if len(invalid):
+        *row, outcome = (int(i) for i in invalid[0])
+        value = array[tuple(invalid[0])]
+        fault = "missing" if np.isnan(value) else f"{value:.6g}"
+        raise InputError(
+            f"{describe_row(tuple(row))}: the probability of {outcomes[outcome]} is {fault}. Give a number from 0 to 1."
+        )
+    sums = array.sum(axis=-1, keepdims=True)
+    uneven = np.argwhere(np.abs(sums - 1) > ROW_SUM_TOLERANCE)
+    if len(uneven):
+        index = tuple(int(i) for i in uneven[0][:-1])
+        given = [f"{name} {p:.6g}" for name, p in zip(outcomes, array[index], strict=True) if p]
+        if not given:
+            raise InputError(f"{describe_row(index)}: the probabilities are missing. Give some that sum to 1.")
+        raise InputError(
+            f"{describe_row(index)}: the probabilities ({', '.join(given[:8])}"
+            f"{', ...' if len(given) > 8 else ''}) sum to {array[index].sum():.8g}. Make them sum to 1."
+        )
+    # Rows that are already exact keep their bits.
+    return frozen(array / np.where(np.abs(sums - 1) > 1e-15, sums, 1.0), "Probabilities")

@@ -1,0 +1,156 @@
+"""How states move and what is seen. Either order of events becomes one kernel."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.process.arrays import Bools, Floats, distinct_names, distributions, frozen
+from pomdp_inverse.process.limits import check_array, check_count
+from pomdp_inverse.process.timeline import Timeline
+
+Order = Literal["observe-then-move", "move-then-observe"]
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """Checked probabilities with their labels. Build one with `Dynamics.from_arrays`.
+
+    An epoch axis of length 1 holds for every epoch, and likewise the transition's observation axis.
+    """
+
+    states: tuple[str, ...]
+    actions: tuple[str, ...]
+    observations: tuple[str, ...]
+    order: Order
+    transition: Floats  # [epoch, action, observation, state, next state]
+    observation: Floats  # [epoch, action, state, observation]; the state entered, in move-then-observe
+
+    @classmethod
+    def from_arrays(
+        cls,
+        transition: ArrayLike,
+        observation: ArrayLike,
+        order: Order,
+        timeline: Timeline,
+        states: Iterable[str] | None = None,
+        actions: Iterable[str] | None = None,
+        observations: Iterable[str] | None = None,
+    ) -> "Dynamics":
+        if order not in get_args(Order):
+            raise unknown_name("order of events", order, get_args(Order))
+        moves, signals = frozen(transition, "transition"), frozen(observation, "observation")
+        if moves.ndim not in (3, 4, 5) or signals.ndim not in (3, 4):
+            raise InputError(
+                f"transition has the shape {moves.shape} and observation {signals.shape}. Give them the axes "
+                "[action, state, next state] and [action, state, observation], each with an optional epoch "
+                "axis in front."
+            )
+        moves = np.expand_dims(moves, {3: (0, 2), 4: (2,), 5: ()}[moves.ndim])
+        signals = signals[None] if signals.ndim == 3 else signals
+        state_names = _names(states, "state", "s", moves.shape[-1])
+        action_names = _names(actions, "action", "a", moves.shape[1])
+        signal_names = _names(observations, "observation", "z", signals.shape[-1])
+        n_states, n_actions, n_signals = len(state_names), len(action_names), len(signal_names)
+        epochs = {1, timeline.horizon}
+        branches = {1, n_signals} if order == "observe-then-move" else {1}
+        _check_axes(
+            "transition",
+            moves,
+            {
+                "epoch": epochs,
+                "action": {n_actions},
+                "observation": branches,
+                "state": {n_states},
+                "next state": {n_states},
+            },
+        )
+        _check_axes(
+            "observation",
+            signals,
+            {"epoch": epochs, "action": {n_actions}, "state": {n_states}, "observation": {n_signals}},
+        )
+
+        def move_row(index: tuple[int, ...]) -> str:
+            epoch, action, signal, state = index
+            seen = f" after {signal_names[signal]}" if moves.shape[2] > 1 else ""
+            when = f" at {timeline.when(epoch)}" if len(moves) > 1 else ""
+            return f"Transitions from {state_names[state]} under {action_names[action]}{seen}{when}"
+
+        def signal_row(index: tuple[int, ...]) -> str:
+            epoch, action, state = index
+            when = f" at {timeline.when(epoch)}" if len(signals) > 1 else ""
+            return f"Observations in {state_names[state]} under {action_names[action]}{when}"
+
+        return cls(
+            state_names,
+            action_names,
+            signal_names,
+            order,
+            distributions(moves, move_row, state_names),
+            distributions(signals, signal_row, signal_names),
+        )
+
+    @property
+    def stationary(self) -> bool:
+        return len(self.transition) == len(self.observation) == 1
+
+    def window(self, epochs: range) -> "Dynamics":
+        return replace(self, transition=during(self.transition, epochs), observation=during(self.observation, epochs))
+
+    def kernel(self, epoch: int) -> Floats:
+        """P(observation, next state | state, action) as [action, state, observation, next state]."""
+        shape = (len(self.actions), len(self.states), len(self.observations), len(self.states))
+        check_array("One epoch's kernel", shape)
+        moves = at_epoch(self.transition, epoch).transpose(0, 2, 1, 3)
+        signals = at_epoch(self.observation, epoch)
+        if self.order == "observe-then-move":
+            return signals[:, :, :, None] * moves
+        return moves * signals.transpose(0, 2, 1)[:, None]
+
+    @cached_property
+    def moves(self) -> Floats:
+        """P(next state | state, action) as [epoch or 1, action, state, next state]."""
+        if self.transition.shape[2] == 1:
+            return self.transition[:, :, 0]
+        return frozen(np.einsum("...sz,...zsn->...sn", self.observation, self.transition), "moves")
+
+    @cached_property
+    def signals(self) -> Floats:
+        """P(observation | state, action) as [epoch or 1, action, state, observation]."""
+        if self.order == "observe-then-move":
+            return self.observation
+        return frozen(self.moves @ self.observation, "signals")
+
+    @cached_property
+    def absorbing(self) -> Bools:
+        """[state]: whether no action at any epoch leaves it."""
+        leaves = (self.moves > 0) & ~np.eye(len(self.states), dtype=bool)
+        return np.asarray(~leaves.any(axis=(0, 1, 3)))
+
+
+def at_epoch(array: Floats, epoch: int) -> Floats:
+    """One epoch's slice of an array whose first axis is the epoch, or has length 1."""
+    return np.asarray(array[epoch if len(array) > 1 else 0])
+
+
+def during(array: Floats, epochs: range) -> Floats:
+    """A window's slice of an array whose first axis is the epoch, or has length 1."""
+    return array[epochs.start : epochs.stop] if len(array) > 1 else array
+
+
+def _names(given: Iterable[str] | None, kind: str, prefix: str, count: int) -> tuple[str, ...]:
+    names = distinct_names((f"{prefix}{i}" for i in range(count)) if given is None else given, kind)
+    check_count(f"{kind}s", len(names))
+    return names
+
+
+def _check_axes(what: str, array: Floats, allowed: dict[str, set[int]]) -> None:
+    for (axis, lengths), length in zip(allowed.items(), array.shape, strict=True):
+        if length not in lengths:
+            expected = " or ".join(str(n) for n in sorted(lengths))
+            raise InputError(f"The {axis} axis of {what} has the length {length}. It must be {expected}.")

@@ -1,0 +1,87 @@
+"""Schedules: policies that fix one action per epoch in advance."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.process.arrays import position
+from pomdp_inverse.process.timeline import AGE_ROUNDING, Timeline, end_of
+
+_NUMBER = r"\s*(\d+(?:\.\d+)?|\.\d+)\s*"
+_AGE_RULE = re.compile(rf"{_NUMBER}(?:[-\u2013]{_NUMBER}/{_NUMBER})?(?::(.+))?")
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One action per epoch. Two schedules are equal when their actions are."""
+
+    indices: tuple[int, ...]
+    action_names: tuple[str, ...] = field(repr=False)
+    name: str | None = field(default=None, compare=False)
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        return tuple(self.action_names[index] for index in self.indices)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __str__(self) -> str:
+        return ",".join(self.actions)
+
+    def __repr__(self) -> str:
+        return f"<Schedule {f'{self.name}: ' if self.name else ''}{self}>"
+
+
+def is_age_rule(text: str) -> bool:
+    return all(_AGE_RULE.fullmatch(part) for part in text.split("+"))
+
+
+def from_actions(names: Sequence[str], actions: tuple[str, ...], timeline: Timeline) -> tuple[int, ...]:
+    indices = tuple(position(name.strip(), actions, "action") for name in names)
+    if len(indices) != timeline.horizon:
+        raise InputError(
+            f"The schedule has {len(indices)} actions, but {timeline.label} have {timeline.horizon} epochs. "
+            "Give one action per epoch, or choose other ages or another horizon."
+        )
+    return indices
+
+
+def from_age_rules(text: str, actions: tuple[str, ...], idle: str | None, timeline: Timeline) -> tuple[int, ...]:
+    """Read rules such as "45-54/1+55-99/2": from, to, and every so many years.
+
+    A rule may be one age, and may end in ":ACTION". Each counts from its own first age, whatever the
+    window, and a later rule wins over an earlier one.
+    """
+    if idle is None:
+        raise InputError(f"The rule {text!r} needs to know the action between tests. Set the model's idle_action.")
+    indices = np.full(timeline.horizon, actions.index(idle))
+    active = [action for action in actions if action != idle]
+    for rule in text.split("+"):
+        match = _AGE_RULE.fullmatch(rule)
+        if not match:
+            raise InputError(f"Cannot read the rule {rule!r}. Write FROM-TO/EVERY, such as 50-74/2.")
+        if not match[4] and len(active) != 1:
+            raise InputError(f"The rule {rule!r} must name its action, as in {rule.strip()}:{actions[-1]}.")
+        first = float(match[1])
+        end = end_of(float(match[2])) if match[2] else first + AGE_ROUNDING
+        if end < first:
+            raise InputError(f"The rule {rule!r} runs backwards. Put the smaller age first.")
+        every = _whole_epochs(float(match[3]) * timeline.epochs_per_year, rule, timeline) if match[3] else 1
+        if every == 0:
+            raise InputError(f"The rule {rule!r} repeats every 0 years. Give a positive interval.")
+        start = _whole_epochs((first - timeline.ages[0]) * timeline.epochs_per_year, rule, timeline)
+        due = [t for t in range(timeline.horizon) if t >= start and (t - start) % every == 0]
+        action = position(match[4].strip(), actions, "action") if match[4] else actions.index(active[0])
+        indices[[t for t in due if timeline.ages[t] < end]] = action
+    return tuple(indices.tolist())
+
+
+def _whole_epochs(epochs: float, rule: str, timeline: Timeline) -> int:
+    # Loose enough for ages printed to six digits, such as 50.0833 in a monthly model.
+    if not abs(epochs) < 1e15 or abs(epochs - round(epochs)) > 1e-2:
+        raise InputError(f"The rule {rule!r} falls between epochs. Use multiples of {1 / timeline.epochs_per_year:g}.")
+    return round(epochs)

@@ -1,0 +1,79 @@
+"""Named reward terms. A policy's value is the sum of each term's values times its expected counts."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.process.arrays import Floats, frozen
+
+Per = Literal["one", "group", "epoch"]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Term:
+    """One part of the reward: a pattern of events times a value.
+
+    Args:
+        pattern: How often the term is earned: [action, state] or [action, state, observation], where an
+            axis of length 1 stands for all. A terminal term's pattern is [state].
+        value: The known value, one number or one per epoch. For a terminal term, the value at an epoch
+            is what it is worth if the horizon ends with that epoch.
+        bounds: The least and greatest value, for when the term is unknown.
+        per: How many numbers the term has when it is unknown: one, one per age group or one per epoch.
+        terminal: Whether it is earned once, in the state after the last epoch.
+        follows: For a terminal term, the running term whose last value it can be tied to.
+        unit: What the value is measured in, for tables and plots.
+    """
+
+    name: str
+    pattern: Floats
+    value: Floats
+    bounds: tuple[float, float]
+    per: Per
+    terminal: bool
+    follows: str | None
+    unit: str
+
+    def __init__(
+        self,
+        name: str,
+        pattern: ArrayLike,
+        value: ArrayLike = 0.0,
+        bounds: tuple[float, float] = (0.0, 1.0),
+        per: Per = "one",
+        terminal: bool = False,
+        follows: str | None = None,
+        unit: str = "",
+    ) -> None:
+        with located(f"Term {name!r}"):
+            events, values = frozen(pattern, "The pattern"), np.atleast_1d(frozen(value, "The value"))
+            if not terminal and events.ndim == 2:
+                events = events[:, :, None]
+            if events.ndim != (1 if terminal else 3):
+                axes = "[state]" if terminal else "[action, state] or [action, state, observation]"
+                raise InputError(f"the pattern has the shape {events.shape}. Give it the axes {axes}.")
+            if values.ndim != 1 or not (np.isfinite(events).all() and np.isfinite(values).all()):
+                raise InputError("the pattern and the value (one, or one per epoch) must be finite numbers.")
+            if not (bounds[0] <= bounds[1] and bounds[0] < math.inf and bounds[1] > -math.inf):
+                raise InputError(f"the bounds {bounds[0]:g} to {bounds[1]:g} are empty. Put the smaller first.")
+            if per not in get_args(Per):
+                raise unknown_name("`per`", per, get_args(Per))
+            if terminal and per != "one":
+                raise InputError('a terminal term is one number. Leave out `per`, or set it to "one".')
+        vars(self).update(
+            name=name,
+            pattern=events,
+            value=values,
+            bounds=(float(bounds[0]), float(bounds[1])),
+            per=per,
+            terminal=terminal,
+            follows=follows,
+            unit=unit,
+        )
+
+    def __repr__(self) -> str:
+        return f"<Term {self.name}: {'terminal' if self.terminal else f'per {self.per}'}, bounds {self.bounds}>"

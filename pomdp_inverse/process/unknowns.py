@@ -1,0 +1,88 @@
+"""Which rewards are unknown, and how expected counts become their coefficients."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pomdp_inverse.process.arrays import Floats, distinct_names
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.terms import Term
+
+Key = tuple[str, int]
+
+
+class Unknowns:
+    """The unknown rewards in a fixed order. Each has the key (term, first epoch that it covers).
+
+    An *affine form* holds one coefficient per unknown and then the constant, which comes from the known terms.
+    """
+
+    def __init__(self, pomdp: POMDP, names: Iterable[str] | str | None = None) -> None:
+        if isinstance(names, str):
+            names = [name.strip() for name in names.split(",")]
+        if names is None:
+            names = pomdp.defaults.unknown or [term.name for term in pomdp.terms if not term.terminal]
+        chosen = {pomdp.term(name).name for name in distinct_names(names, "unknown term")}
+        self.pomdp = pomdp
+        self.terms = tuple(term for term in pomdp.terms if term.name in chosen)
+        self.spans: dict[Key, range] = {
+            (term.name, span.start): span for term in self.terms for span in self._spans(term)
+        }
+        self.keys = tuple(self.spans)
+        self.column = np.full(pomdp.rewards.shape, -1)  # [term, epoch]; -1 where the value is known
+        for column, ((name, _), span) in enumerate(self.spans.items()):
+            self.column[pomdp.term_names.index(name), span.start : span.stop] = column
+        self._known = np.where(self.column < 0, pomdp.rewards, 0.0)
+        self._slots = np.flatnonzero(self.column >= 0)
+        self._first_slots = np.flatnonzero(np.diff(self.column.ravel()[self._slots], prepend=-1))
+
+    def _spans(self, term: Term) -> Iterable[range]:
+        if term.per == "epoch":
+            return (range(t, t + 1) for t in range(self.pomdp.horizon))
+        return self.pomdp.timeline.groups.values() if term.per == "group" else [range(self.pomdp.horizon)]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(term.name for term in self.terms)
+
+    def describe(self, key: Key) -> str:
+        """Such as "mortality_clinical at age 51.5"."""
+        name, epoch = key
+        timeline, per = self.pomdp.timeline, self.pomdp.term(name).per
+        if per == "group":
+            return f"{name} at {timeline.unit}s {timeline.span_label(self.spans[key])}"
+        return f"{name} at {timeline.when(epoch)}" if per == "epoch" else name
+
+    def rewards(self, values: Floats) -> Floats:
+        """All rewards as [..., term, epoch], given the unknowns' `values` [..., unknown]."""
+        return np.where(self.column >= 0, values[..., self.column], self._known)
+
+    def means(self, rewards: Floats) -> Floats:
+        """Each unknown's mean in `rewards` [term, epoch], over the epochs that it covers."""
+        return self._affine(rewards, self._known)[:-1] / [len(span) for span in self.spans.values()]
+
+    def affine(self, counts: Floats) -> Floats:
+        """The value of expected counts [..., term, epoch] as affine forms [..., unknown + 1]."""
+        return self._affine(counts, self._known)
+
+    def magnitude(self, counts: Floats) -> Floats:
+        """`affine` with nothing cancelling: the size that its round-off is relative to."""
+        return self._affine(np.abs(counts), np.abs(self._known))
+
+    def _affine(self, counts: Floats, known: Floats) -> Floats:
+        flat = counts.reshape(*counts.shape[:-2], known.size)
+        coefficients = np.add.reduceat(flat[..., self._slots], self._first_slots, axis=-1)
+        return np.concatenate([coefficients, (flat @ known.ravel())[..., None]], axis=-1)
+
+    def difference(self, forms: Floats, others: Floats, magnitude: Floats) -> Floats:
+        """`forms - others`, with pure round-off set to zero.
+
+        Equal coefficients can differ by 1e-16, and row scaling would turn that into a false constraint.
+        `magnitude` is the sum of both sides' magnitudes.
+        """
+        difference = forms - others
+        difference[np.abs(difference) <= 4 * self.pomdp.horizon * np.finfo(float).eps * magnitude] = 0.0
+        return difference

@@ -1,0 +1,78 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+import pomdp_inverse as pi
+from pomdp_inverse.cli.main import main
+from pomdp_inverse.formats.catalog import copy_bundled
+
+
+@pytest.fixture(scope="session")
+def lifetime():
+    return pi.load("breast_cancer")
+
+
+@pytest.fixture(scope="session")
+def window(lifetime):
+    return lifetime.window(ages=(50, 54))
+
+
+@pytest.fixture(scope="session")
+def short(lifetime):
+    """Six epochs: the same model, quick enough for tests that solve many times."""
+    return lifetime.window(ages=(50, 52))
+
+
+@pytest.fixture(scope="session")
+def three_state():
+    return pi.load("three_state")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if "POMDP_INVERSE_CORPUS" not in os.environ:
+        pytest.skip("POMDP_INVERSE_CORPUS is not set")
+    return Path(os.environ["POMDP_INVERSE_CORPUS"])
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """A copy of breast_cancer with one piece of text replaced."""
+
+    def edit(old, new, file="model.toml"):
+        model = tmp_path / "mine" / "model.toml"
+        if not model.exists():
+            copy_bundled("breast_cancer", model.parent)
+        text = (model.parent / file).read_text()
+        assert old in text
+        (model.parent / file).write_text(text.replace(old, new, 1), encoding="utf-8")
+        return model
+
+    return edit
+
+
+@dataclass
+class Run:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run a command line in a scratch folder. The first string is split at its spaces."""
+    monkeypatch.chdir(tmp_path)
+
+    def run_command(line, *more):
+        with pytest.raises(SystemExit) as stop:
+            main([*line.split(), *map(str, more)])
+        return Run(stop.value.code, *capsys.readouterr())
+
+    return run_command

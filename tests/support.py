@@ -1,0 +1,116 @@
+"""Random models, and oracles that share no code with the package."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+import pomdp_inverse as pi
+
+ORDERS = ["observe-then-move", "move-then-observe"]
+PRECLINICAL, CLINICAL = "mortality_preclinical", "mortality_clinical"
+BELIEF = "NBC=0.9,P=0.1"  # the belief of the reference values for ages 50-54
+
+
+@dataclass
+class RandomModel:
+    """A POMDP with the raw arrays that it was built from."""
+
+    pomdp: pi.POMDP
+    transition: np.ndarray  # [t, a, z, s, s']
+    observation: np.ndarray  # [t, a, s, z]
+    order: str
+
+    def joint(self, t, a):
+        """P(z, s' | s), written out entry by entry."""
+        n_states, n_signals = self.observation.shape[2:]
+        joint = np.zeros((n_states, n_signals, n_states))
+        for s, z, n in np.ndindex(joint.shape):
+            seen_in = s if self.order == "observe-then-move" else n
+            joint[s, z, n] = self.observation[t, a, seen_in, z] * self.transition[t, a, z, s, n]
+        return joint
+
+    def reward(self, pomdp, t):
+        """[a, s, z] under `pomdp`'s known values."""
+        running = (term for term in pomdp.terms if not term.terminal)
+        return sum(term.pattern * np.broadcast_to(term.value, pomdp.horizon)[t] for term in running)
+
+    def terminal(self, pomdp):
+        return sum(term.pattern * term.value[-1] for term in pomdp.terms if term.terminal)
+
+    def value(self, actions, pomdp=None, belief=None):
+        """A schedule's value by plain backward induction over states."""
+        pomdp = pomdp or self.pomdp
+        to_go = self.terminal(pomdp)
+        for t, a in reversed(list(enumerate(actions))):
+            earned = self.reward(pomdp, t)[a][:, :, None] + pomdp.discount * to_go
+            to_go = (self.joint(t, a) * earned).sum(axis=(1, 2))
+        return float((pomdp.start if belief is None else belief) @ to_go)
+
+    def values(self, pomdp=None, belief=None):
+        schedules = itertools.product(range(len(self.pomdp.actions)), repeat=self.pomdp.horizon)
+        return {actions: self.value(actions, pomdp, belief) for actions in schedules}
+
+    def best(self, pomdp=None, belief=None):
+        values = self.values(pomdp, belief)
+        return (min if self.pomdp.sense == "minimize" else max)(values, key=values.get)
+
+    def regret(self, actions, pomdp, belief=None):
+        values = self.values(pomdp, belief)
+        return max(self.pomdp.sign * (values[actions] - value) for value in values.values())
+
+    def simulate(self, actions, people, rng):
+        """Each simulated person's discounted total, drawing the events in the model's own order."""
+        pomdp = self.pomdp
+
+        def draw(rows):
+            return (rng.random(people)[:, None] > rows.cumsum(axis=1)[:, :-1]).sum(axis=1)
+
+        state, total = draw(np.tile(pomdp.start, (people, 1))), np.zeros(people)
+        for t, a in enumerate(actions):
+            if self.order == "observe-then-move":
+                signal = draw(self.observation[t, a, state])
+                following = draw(self.transition[t, a, signal, state])
+            else:
+                following = draw(self.transition[t, a, 0, state])
+                signal = draw(self.observation[t, a, following])
+            total += pomdp.discount**t * self.reward(pomdp, t)[a, state, signal]
+            state = following
+        return total + pomdp.discount**pomdp.horizon * self.terminal(pomdp)[state]
+
+    def schedule(self, actions):
+        return [self.pomdp.actions[a] for a in actions]
+
+
+def random_model(seed, order=None, states=None, actions=None, horizon=4):
+    rng = np.random.default_rng(seed)
+    order = order or ORDERS[seed % 2]
+    n_states, n_actions, n_signals = states or rng.integers(2, 5), actions or rng.integers(2, 4), rng.integers(2, 4)
+
+    def rows(*shape):
+        weights = rng.random(shape) ** 3 * (rng.random(shape) > 0.25)
+        weights[..., 0] += 1e-3
+        return weights / weights.sum(axis=-1, keepdims=True)
+
+    transition = rows(horizon, n_actions, n_signals if order == ORDERS[0] else 1, n_states, n_states)
+    observation = rows(horizon, n_actions, n_states, n_signals)
+    shape = (n_actions, n_states, n_signals)
+    terms = [
+        pi.Term("each", rng.random(shape), rng.uniform(-1, 1, horizon), (-1, 1), per="epoch"),
+        pi.Term("once", rng.normal(size=shape), rng.random(), (0, 1)),
+        pi.Term("known", rng.random(shape), rng.random(horizon)),
+        pi.Term("final", rng.random(n_states), rng.random(), terminal=True),
+    ]
+    pomdp = pi.POMDP.from_arrays(
+        transition,
+        observation,
+        terms,
+        horizon=horizon,
+        order=order,
+        start=rows(n_states),
+        sense=["minimize", "maximize"][seed // 2 % 2],
+        discount=[1.0, 0.9][seed // 4 % 2],
+        idle_action="a0",
+    )
+    full = np.broadcast_to(transition, (horizon, n_actions, n_signals, n_states, n_states))
+    return RandomModel(pomdp, full, observation, order)
