@@ -1,0 +1,1 @@
+"""From a policy to the rewards that make it the best."""

@@ -1,0 +1,133 @@
+"""From a session's outcome to the fields of a result."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from pyomo.core.expr import identify_variables
+
+from pomdp_inverse.inverse.check import Check
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.records import BeliefRecord, finite
+from pomdp_inverse.inverse.session import Session
+from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.process.wording import describe_change, describe_schedule
+from pomdp_inverse.solvers.matrix import Cost
+
+Fields = dict[str, Any]
+
+
+def input_fields(program: Formulation) -> Fields:
+    pomdp, m = program.pomdp, program.model
+    sizes = {pool.size for pool in program.pools.values()}
+    size = sizes.pop() if len(sizes) == 1 else None
+    count = "" if size is None else f" ({size:,})" if size < 10**9 else f" (about 10^{math.log10(size):.0f})"
+    in_force = [name for name in program.blocks if getattr(m.component(name), "active", False)]
+    tolerances = {m.epsilon[group].value for group, block in (m.component("tolerance") or {}).items() if block.active}
+    if tolerances and any(term.per == "epoch" for term in program.unknowns.terms):
+        in_force.append("tolerance " + ", ".join(f"{tolerance:g}" for tolerance in sorted(tolerances)))
+    if m.margin.value:
+        in_force.append(f"margin {m.margin.value:g}")
+    if program.value_limits:
+        in_force.append("values from {:g} to {:g}".format(*program.value_limits))
+    return {
+        "model": pomdp.name,
+        "time_unit": pomdp.timeline.unit,
+        "ages": pomdp.timeline.ages.tolist(),
+        "arithmetic": program.arithmetic,
+        "rivals": program.rivals.description + count,
+        "rival_rows": len(m.optimality),
+        "unknown": list(program.unknowns.names),
+        "known": dict(zip(pomdp.term_names, pomdp.rewards.tolist(), strict=True)),
+        "units": {term.name: term.unit for term in pomdp.terms},
+        "per": {term.name: term.per for term in pomdp.terms},
+        "constraints_in_force": in_force,
+        "beliefs": [_belief_record(program, label) for label in program.weights],
+    }
+
+
+def _belief_record(program: Formulation, label: str, **found: Any) -> BeliefRecord:
+    case = program.pools[label].case
+    return BeliefRecord(
+        label=label,
+        belief=dict(zip(program.pomdp.states, case.belief.tolist(), strict=True)),
+        weight=program.weights[label],
+        schedule=str(case.designated),
+        description=describe_schedule(program.pomdp, case.designated),
+        **found,
+    )
+
+
+def informative(session: Session) -> Bools:
+    """[unknown]: whether some rival's gap depends on it."""
+    program, matrix = session.program, session.matrix
+    optimality = program.model.optimality
+    is_rival = np.array([constraint.parent_component() is optimality for constraint in matrix.constraints], dtype=bool)
+    used = np.zeros(len(matrix.variables), dtype=bool)
+    used[matrix.rows.only(is_rival).columns] = True
+    for label in program.weights.keys() & program.model.mean_gap.keys():
+        used |= session.compiler.cost(program.model.mean_gap[label]).linear != 0
+    return used[session.reward_columns]
+
+
+def unused_columns(session: Session, cost: Cost) -> Bools:
+    """[column]: variables that nothing bears on, so that the solver's value for them means nothing.
+
+    A tolerance only ties rewards to each other, so it passes meaning on but gives none.
+    """
+    matrix, tolerance = session.matrix, session.program.model.component("tolerance")
+    is_tie = np.array([c.parent_block().parent_component() is tolerance for c in matrix.constraints], dtype=bool)
+    used: Bools = (cost.linear != 0) | (matrix.lower == matrix.upper)
+    used[matrix.rows.only(~is_tie).columns] = True
+    used[session.reward_columns] |= informative(session)
+    if cost.hessian is not None:
+        used |= cost.hessian.any(axis=0)
+    for expression in [cost.expression, *(constraint.body for constraint in matrix.nonlinear)]:
+        used[[session.compiler.column(v) for v in identify_variables(expression, include_fixed=False)]] = True
+    ties = matrix.rows.only(is_tie)
+    for _ in range(2):  # to the group's first epoch, and from there to the rest
+        used[ties.columns[np.isin(ties.owners, ties.owners[used[ties.columns]])]] = True
+    return ~used
+
+
+def with_known_for_unused(program: Formulation, values: Floats) -> Floats:
+    """Rewards [term, epoch] from the unknowns' values, where NaN falls back on the known value."""
+    rewards = program.unknowns.rewards(values)
+    return np.where(np.isnan(rewards), program.pomdp.rewards, rewards)
+
+
+def point_fields(
+    program: Formulation, values: Floats, informs: Bools, checks: Mapping[str, Check], precision: float
+) -> Fields:
+    """`values` has one number per unknown, NaN where the program does not use it."""
+    pomdp, weights = program.pomdp, program.weights
+    shown, rewards = program.unknowns.rewards(values), with_known_for_unused(program, values)
+    counts = sum(weight * program.pools[label].designated_counts for label, weight in weights.items())
+    counts = np.asarray(counts) / sum(weights.values())
+    ties = np.sum([program.pools[label].ties(rewards, precision) for label in weights], axis=0)
+    beliefs = []
+    for label, check in checks.items():
+        pool, rivals = program.pools[label], check.challenge.rivals
+        best = describe_change(pomdp, pool.case.designated, rivals[0]) if rivals else None
+        value = pool.designated_value(rewards)
+        beliefs.append(_belief_record(program, label, value=value, regret=check.regret, best_rival=best))
+    by_term = list(zip(pomdp.terms, shown.tolist(), strict=True))
+    varying = rewards[[term.per == "epoch" and term.name in program.unknowns.names for term in pomdp.terms]]
+    return {
+        "regret": max(check.regret for check in checks.values()),
+        "regret_bound": max(check.regret_bound for check in checks.values()),
+        "ties": int(ties[0]),
+        "ties_among": int(ties[1]),
+        "ties_among_all": program.listable,
+        "value": float((counts * rewards).sum()),
+        "expected": dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True)),
+        "rewards": {term.name: list(map(finite, row)) for term, row in by_term if not term.terminal},
+        "terminal_rewards": {term.name: finite(row[-1]) for term, row in by_term if term.terminal},
+        "undetermined": [key for key, known in zip(program.unknowns.keys, informs, strict=True) if not known],
+        "tolerance_used": {
+            group: float(np.abs(varying[:, span] - varying[:, span[:1]]).max(initial=0))
+            for group, span in pomdp.timeline.groups.items()
+        },
+        "beliefs": beliefs,
+    }

@@ -1,0 +1,228 @@
+"""The inverse program: build it, edit its Pyomo model, solve it, and ask why."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+
+from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.formats.files import PathLike, replacing, write_text
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.goal import Goal
+from pomdp_inverse.inverse.latex import formulation_latex
+from pomdp_inverse.inverse.notes import notes_on
+from pomdp_inverse.inverse.objectives import Objective, resolve_objectives
+from pomdp_inverse.inverse.ranges import Progress, explaining, find_polygon, find_ranges, term_means
+from pomdp_inverse.inverse.records import Record
+from pomdp_inverse.inverse.result import Result, range_frame
+from pomdp_inverse.inverse.session import Session, Settings
+from pomdp_inverse.inverse.solving import Diagnostics, solve_each, solve_jointly
+from pomdp_inverse.solvers.export import write_program
+from pomdp_inverse.solvers.solver import Solver
+
+_COMBINE = {"joint": solve_jointly, "average": solve_each}
+_RANGES = {"auto": None, "outer": False, "exact": True, "none": None}
+
+
+class InverseProgram(Formulation):
+    """The rewards under which a designated policy beats its rivals.
+
+    `model` is a Pyomo ConcreteModel, and yours to edit: every solve reads it afresh. See `Formulation` for
+    the arguments.
+    """
+
+    _default_objective: Any = "max-sum-gap"
+
+    @cached_property
+    def goal(self) -> Goal:
+        return Goal(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"<InverseProgram on {self.pomdp.name}, {self.pomdp.timeline.label}: {len(self.unknowns)} unknowns, "
+            f"{len(self.model.optimality):,} rival rows, beliefs: {len(self.pools)}>"
+        )
+
+    def set_objective(self, objective: Any) -> None:
+        """Put an objective on `model` without solving, and make it the default of `solve`."""
+        self.goal.clear()
+        self.goal.push(resolve_objectives(objective)[0])
+        self._default_objective = objective
+
+    def chain(self, objective: Any = None, l1_penalty: float = 0.0) -> list[Objective]:
+        """The objectives that `solve` would use. This takes the last solve's objective off the model."""
+        self.goal.clear()
+        own = self.goal.own_objectives() if objective is None else []
+        if len(own) > 1:
+            raise InputError(f"The model has {len(own)} active objectives. Pass one to solve(), or a list as a chain.")
+        return resolve_objectives(own or (self._default_objective if objective is None else objective), l1_penalty)
+
+    def solve(
+        self,
+        objective: Any = None,
+        solver: str | Solver = "highs",
+        *,
+        options: Mapping[str, object] | None = None,
+        time_limit: float | None = None,
+        l1_penalty: float = 0.0,
+        combine: Literal["joint", "average"] = "joint",
+        precision: float | None = None,
+        ranges: Literal["auto", "outer", "exact", "none"] = "auto",
+        diagnose: bool = True,
+        progress: Progress | None = None,
+    ) -> Result:
+        """Solve, check the answer forward, and explain it. An infeasible program is a result too.
+
+        Args:
+            objective: A name, an `Objective`, a Pyomo objective, an expression to minimise, or a list of
+                these as a lexicographic chain. By default the model's own active objective, or max-sum-gap.
+            solver: Any Pyomo solver's name, with its `options` and a `time_limit` in seconds.
+            l1_penalty: The price per unit of the rewards' absolute values, on the last objective.
+            combine: One set of rewards for all beliefs, or the average of one set each.
+            precision: How much regret still counts as none. By default, 1e-8 of the largest value that the
+                bounds allow.
+            ranges: "exact" tightens them against every rival, and "outer" uses the rows in hand. "auto" is
+                exact wherever that is quick.
+            diagnose: False leaves out the ranges, duals and conflict, for speed in loops.
+            progress: Called with (done, total) as the ranges are found.
+        """
+        for kind, choice, choices in (
+            ("way to combine", combine, _COMBINE),
+            ("kind of ranges", ranges, _RANGES),
+        ):
+            if choice not in choices:
+                raise unknown_name(kind, choice, choices)
+        settings = _settings(solver, options, time_limit, precision)
+        chain = self.chain(objective, l1_penalty)
+        if not self.weights:
+            raise InputError("Every belief has the weight 0. Give at least one a positive weight.")
+        wanted = Diagnostics(diagnose and ranges != "none", _RANGES[ranges], diagnose, diagnose, progress)
+        try:
+            fields = _COMBINE[combine if len(self.weights) > 1 else "joint"](self, self.goal, chain, settings, wanted)
+        except BaseException:
+            self.goal.clear()
+            raise
+        names = ", then ".join(stage.name for stage in chain)
+        record = Record(**fields, objective_name=names, solver=settings.solver.name, combine=combine)
+        return Result(record.model_copy(update={"notes": [*notes_on(record, self), *record.notes]}))
+
+    def ranges(
+        self,
+        expressions: Mapping[str, Any] | None = None,
+        *,
+        per: Literal["group", "epoch"] = "epoch",
+        tighten: bool | None = None,
+        solver: str | Solver = "highs",
+        progress: Progress | None = None,
+    ) -> pd.DataFrame:
+        """The least and greatest value of each reward, over all the rewards that explain the policy.
+
+        After a solve with min-regret, that means those within 5% of the least regret; after min-tolerance,
+        those at the least tolerance.
+
+        Args:
+            expressions: Linear Pyomo expressions by name, in place of the rewards.
+            per: Each epoch's reward, or each age group's mean.
+            tighten: Whether to generate rivals until each end is exact. By default, wherever that is quick.
+        """
+        named = term_means(self, per) if expressions is None else {(n, ""): e for n, e in expressions.items()}
+        frame = range_frame(find_ranges(self._explaining(solver), named, tighten, progress)).drop(columns="value")
+        return frame if expressions is None else frame.droplevel("ages").rename_axis("expression")
+
+    def polygon(self, x: Any, y: Any, *, solver: str | Solver = "highs") -> pd.DataFrame:
+        """The exact feasible set projected on two linear expressions, as vertices in counter-clockwise order.
+
+        A term's name stands for its mean.
+        """
+        axes = [self.mean(axis) if isinstance(axis, str) else axis for axis in (x, y)]
+        columns = [axis if isinstance(axis, str) else name for axis, name in ((x, "x"), (y, "y"))]
+        return pd.DataFrame(find_polygon(self._explaining(solver), *axes), columns=columns)
+
+    def _explaining(self, solver: str | Solver) -> Session:
+        return explaining(Session(self, _settings(solver)), self.goal)
+
+    def trace(self, parameter: Any, values: Iterable[float], objective: Any = None, **solve: Any) -> pd.DataFrame:
+        """Solve along one mutable Param: a row per value, with each unknown term's mean.
+
+        `parameter` is "tolerance", "margin", or a Param such as `model.upper["mammogram"]`. It gets its own
+        value back afterwards. Other arguments go to `solve`.
+        """
+        if isinstance(parameter, str):
+            named = {"tolerance": self.model.component("epsilon"), "margin": self.model.margin}
+            if parameter not in named:
+                raise unknown_name("parameter", parameter, named)
+            if named[parameter] is None:
+                raise InputError("This program has no tolerance to vary. Build it with one.")
+            label, parameter = parameter, named[parameter]
+        elif getattr(parameter, "ctype", None) is pyo.Param and parameter.parent_component().mutable:
+            label = parameter.name
+        else:
+            raise InputError('Trace along "tolerance", "margin" or a mutable Pyomo Param.')
+        cells = list(parameter.values()) if parameter.is_indexed() else [parameter]
+        before, rows = [cell.value for cell in cells], []
+        try:
+            for value in values:
+                for cell in cells:
+                    cell.set_value(float(value))
+                result = self.solve(objective, **{"diagnose": False, **solve})
+                means = {**result.rewards.mean(skipna=False), **result.terminal_rewards}
+                row = (value, result.status, result.objective, result.regret, result.ties)
+                rows.append((*row, *(means.get(term, np.nan) for term in self.unknowns.names)))
+        finally:
+            for cell, value in zip(cells, before, strict=True):
+                cell.set_value(value)
+        columns = [label, "status", "objective", "regret", "ties", *self.unknowns.names]
+        return pd.DataFrame(rows, columns=columns).astype({"objective": float, "regret": float}).set_index(label)
+
+    def export(self, path: PathLike, objective: Any = None) -> None:
+        """Write the program as .lp, .mps or .tex: with the last solve's objective, unless one is given.
+
+        Where rivals are generated, the file holds those found so far.
+        """
+        suffix = Path(path).suffix.lower()
+        if suffix == ".tex":
+            write_text(path, self.to_latex(objective))
+            return
+        if suffix not in (".lp", ".mps"):
+            raise unknown_name("kind of file", suffix, [".lp", ".mps", ".tex"])
+        self._install(objective)
+        compiler, stage = self.compiler(), self.goal.stages[-1]
+        with replacing(path) as scratch:
+            write_program(
+                compiler.program(self.in_force()),
+                compiler.cost(stage.expression, stage.objective.maximize),
+                scratch,
+            )
+
+    def to_latex(self, objective: Any = None) -> str:
+        """The formulation as LaTeX, for amsmath and amssymb."""
+        self._install(objective)
+        return formulation_latex(self, self.goal)
+
+    def _install(self, objective: Any) -> None:
+        if objective is not None or not self.goal.stages:
+            chain = self.chain(objective)
+            if len(chain) > 1:
+                raise InputError("A chain's later stages depend on its earlier optima. Solve it first, then export.")
+            self.goal.push(chain[0])
+
+
+def _settings(
+    solver: str | Solver,
+    options: Mapping[str, object] | None = None,
+    time_limit: float | None = None,
+    precision: float | None = None,
+) -> Settings:
+    if precision is not None and not 0 < precision < math.inf:
+        raise InputError(f"The precision is {precision:g}. Give a positive number.")
+    base = Solver(solver) if isinstance(solver, str) else solver
+    chosen = Solver(
+        base.name, {**base.options, **(options or {})}, base.time_limit if time_limit is None else time_limit
+    )
+    return Settings(chosen, precision, time.monotonic() + (chosen.time_limit or math.inf))

@@ -1,0 +1,50 @@
+"""How to build and solve a program, apart from the model, the policy and the belief."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pomdp_inverse.errors import unknown_name
+from pomdp_inverse.inverse.blocks import Block
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.program import InverseProgram
+from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
+
+Variant = Callable[[InverseProgram], object]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a study repeats for each of its programs. It can be sent to another process."""
+
+    building: Mapping[str, Any] = field(default_factory=dict)  # arguments of InverseProgram
+    solving: Mapping[str, Any] = field(default_factory=dict)  # arguments of InverseProgram.solve
+    blocks: Sequence[Block] = ()
+    variant: Variant | None = None  # edits each program after it is built
+
+    @classmethod
+    def of(cls, *, blocks: Sequence[Block] = (), variant: Variant | None = None, **options: Any) -> "Recipe":
+        """Sort `options` into those of `InverseProgram` and those of its `solve`."""
+        building = list(inspect.signature(Formulation).parameters)[3:]
+        solving = list(inspect.signature(InverseProgram.solve).parameters)[1:]
+        for name in options.keys() - {*building, *solving}:
+            raise unknown_name("option", name, [*building, *solving, "blocks", "variant"])
+        return cls(
+            {name: value for name, value in options.items() if name in building},
+            {name: value for name, value in options.items() if name in solving},
+            tuple(blocks),
+            variant,
+        )
+
+    def build(self, pomdp: POMDP, designated: ScheduleLike, belief: BeliefsLike, **defaults: Any) -> InverseProgram:
+        program = InverseProgram(pomdp, designated, belief, **{**defaults, **self.building})
+        for block in self.blocks:
+            program.add(block)
+        if self.variant is not None:
+            self.variant(program)
+        return program
+
+    def solve(self, program: InverseProgram, **defaults: Any) -> Result:
+        return program.solve(**{**defaults, **self.solving})

@@ -1,0 +1,211 @@
+"""Solving a program, at all its beliefs jointly or at each in turn."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyomo.environ as pyo
+from pyomo.core.expr import identify_variables
+
+from pomdp_inverse.inverse.answer import (
+    Fields,
+    informative,
+    input_fields,
+    point_fields,
+    unused_columns,
+    with_known_for_unused,
+)
+from pomdp_inverse.inverse.check import check_forward
+from pomdp_inverse.inverse.conflict import find_conflict, find_repairs
+from pomdp_inverse.inverse.duals import constraint_records, variable_records
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.goal import Goal
+from pomdp_inverse.inverse.notes import TOLERANCE_SAYS_NOTHING
+from pomdp_inverse.inverse.objectives import MinTolerance, Objective
+from pomdp_inverse.inverse.ranges import NothingExplains, Progress, explaining, find_ranges, term_means
+from pomdp_inverse.inverse.records import finite
+from pomdp_inverse.inverse.session import Outcome, Session, Settings
+from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.solvers.irreducible import Undecided
+from pomdp_inverse.solvers.matrix import Cost
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """What to add to the answer."""
+
+    ranges: bool = True
+    tighten: bool | None = None
+    conflict: bool = True
+    duals: bool = True
+    progress: Progress | None = None
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """The last stage that a chain reached."""
+
+    session: Session
+    cost: Cost
+    outcome: Outcome
+    stages: list[tuple[str, float | None]]
+    unused: Bools
+
+    @property
+    def values(self) -> Floats:
+        """One per unknown; NaN where the program does not use it."""
+        assert self.outcome.x is not None
+        return np.where(self.unused, np.nan, self.outcome.x)[self.session.reward_columns]
+
+
+def solve_jointly(
+    program: Formulation, goal: Goal, chain: Sequence[Objective], settings: Settings, wanted: Diagnostics
+) -> Fields:
+    solved = _solve_chain(program, goal, chain, settings)
+    session, outcome = solved.session, solved.outcome
+    fields = _status_fields(program, solved)
+    if outcome.status == "infeasible" and wanted.conflict:
+        fields |= _conflict_fields(session)
+    if outcome.solution is None or outcome.x is None:
+        return fields
+    fields |= point_fields(program, solved.values, informative(session), outcome.checks, session.precision)
+    if wanted.duals:
+        duals = outcome.solution.duals if outcome.status == "optimal" else None
+        # The derivative of the square root, where the result reports one.
+        factor = 0.5 / (fields["objective"] or math.inf) if goal.stages[-1].objective.squared else 1.0
+        fields["constraints"] = constraint_records(session, solved.cost, outcome.x, duals, factor)
+        fields["variables"] = variable_records(session, solved.cost, outcome.x, duals, factor, solved.unused)
+    if wanted.ranges and outcome.status == "optimal":
+        fields |= _range_fields(session, goal, wanted)
+    return fields
+
+
+def solve_each(
+    program: Formulation, goal: Goal, chain: Sequence[Objective], settings: Settings, wanted: Diagnostics
+) -> Fields:
+    """The dissertation's average of separate answers (2.44). Nothing guarantees it, so it is checked afresh."""
+    weights, answers = program.weights, {}
+    infeasible: list[str] = []
+    informs = np.zeros(len(program.unknowns), dtype=bool)
+    try:
+        for label in weights:
+            program.model.weight.store_values({other: float(other == label) for other in weights})
+            solved = _solve_chain(program, goal, chain, settings)
+            if solved.outcome.status == "optimal":
+                answers[label] = (solved.values, solved.stages, solved.outcome.checks[label].required)
+                informs |= informative(solved.session)
+            elif solved.outcome.status == "infeasible" and len(infeasible) + 1 < len(weights):
+                infeasible.append(label)
+            else:
+                failed = _status_fields(program, solved) | {"message": f"At {label}: {solved.outcome.message}"}
+                explain = solved.outcome.status == "infeasible" and wanted.conflict
+                return failed | {"objective": None} | (_conflict_fields(solved.session) if explain else {})
+    finally:
+        program.model.weight.store_values(weights)
+    shares = np.array([weights[label] for label in answers])
+    points = np.ma.masked_invalid([values for values, _, _ in answers.values()])
+    values = np.ma.filled(np.ma.average(points, axis=0, weights=shares), np.nan)
+    optima = np.average([[value for _, value in stages] for _, stages, _ in answers.values()], axis=0, weights=shares)
+    session, rewards = Session(program, settings), with_known_for_unused(program, values)
+    checks = {}
+    for label in weights:
+        # The average claims each belief's own regret and the margin, but not each belief's widest gap.
+        required = min(answers[label][2], program.model.margin.value) if label in answers else 0.0
+        checks[label] = check_forward(program.pools[label], rewards, required, session.effort(rewards))
+    passed = not infeasible and all(check.passes(session.precision) for check in checks.values())
+    _load(program.variables, values)
+    left_out = f" No rewards fit {', '.join(infeasible)}, so the average is over the rest." if infeasible else ""
+    return (
+        input_fields(program)
+        | point_fields(program, values, informs, checks, session.precision)
+        | {
+            "status": "optimal" if passed else "unverified",
+            "message": ""
+            if passed
+            else "The answers at the separate beliefs passed the forward check, but their average does not: see "
+            f"its regret. A joint solve gives rewards that hold at every belief.{left_out}",
+            "precision": session.precision,
+            "objective": float(optima[-1]),
+            "stages": [(objective.name, float(value)) for objective, value in zip(chain, optima, strict=True)],
+        }
+    )
+
+
+def _solve_chain(program: Formulation, goal: Goal, chain: Sequence[Objective], settings: Settings) -> _Solved:
+    goal.clear()
+    stages: list[tuple[str, float | None]] = []
+    for objective in chain:
+        stage = goal.push(objective)
+        session = Session(program, settings)
+        cost = session.compiler.cost(stage.expression, objective.maximize)
+        outcome = session.optimise(cost)
+        if stages and outcome.status == "infeasible":
+            outcome = Outcome("unverified", f"The solver lost the optimum of {stages[-1][0]} to round-off.")
+        unused, value = unused_columns(session, cost), None
+        if outcome.x is not None:
+            _load(session.matrix.variables, outcome.x)
+            value = float(pyo.value(stage.expression))
+            _load(program.variables, np.where(unused, np.nan, outcome.x)[session.reward_columns])
+        else:
+            _load(program.variables, np.full(len(program.variables), np.nan))  # or they would look like an answer
+        stages.append((objective.name, math.sqrt(value) if value and objective.squared else finite(value)))
+        if outcome.status != "optimal" or outcome.x is None or value is None:
+            break
+        if len(stages) < len(chain):
+            size = abs(cost.constant) + float(np.abs(cost.linear) @ np.abs(outcome.x))
+            goal.hold(stage, value, settings.solver.traits.accuracy * size)
+    return _Solved(session, cost, outcome, stages, unused)
+
+
+def _load(variables: Sequence[Any], values: Floats) -> None:
+    for variable, value in zip(variables, values.tolist(), strict=True):
+        if not variable.fixed:
+            variable.set_value(finite(value), skip_validation=True)
+
+
+def _status_fields(program: Formulation, solved: _Solved) -> Fields:
+    return input_fields(program) | {
+        "status": solved.outcome.status,
+        "message": solved.outcome.message,
+        "precision": solved.session.precision,
+        "objective": solved.stages[-1][1],
+        "stages": solved.stages,
+    }
+
+
+def _conflict_fields(session: Session) -> Fields:
+    diagnostic = session.diagnostic()
+    try:
+        conflict = find_conflict(diagnostic)
+    except Undecided:
+        return {"notes": ["No conflict was isolated: time ran out, or the program is infeasible by a hair."]}
+    return {"conflict": conflict, "repairs": find_repairs(diagnostic, conflict)}
+
+
+def _range_fields(session: Session, goal: Goal, wanted: Diagnostics) -> Fields:
+    means = term_means(session.program)
+    try:
+        free = explaining(session, goal)
+        ranges = find_ranges(free, means, wanted.tighten, wanted.progress)
+    except NothingExplains:
+        return {"notes": ["The ranges could not be found: time ran out, or the feasible set is too thin to measure."]}
+    points = [None if _has_gaps(mean) else float(pyo.value(mean)) for mean in means.values()]
+    ranges = [found.model_copy(update={"value": point}) for found, point in zip(ranges, points, strict=True)]
+    if any(isinstance(stage.objective, MinTolerance) for stage in goal.stages) and _all_can_tie(free):
+        return {"ranges": ranges, "notes": [TOLERANCE_SAYS_NOTHING]}
+    return {"ranges": ranges}
+
+
+def _all_can_tie(session: Session) -> bool:
+    """Gaps are never negative, so all of them are zero exactly where their mean is."""
+    program = session.program
+    if program.model.margin.value or not len(program.model.mean_gap):
+        return False
+    outcome = session.optimise(session.compiler.cost(sum(program.model.mean_gap[label] for label in program.weights)))
+    return outcome.status == "optimal" and abs(outcome.objective or 0.0) <= session.precision
+
+
+def _has_gaps(expression: Any) -> bool:
+    return any(variable.value is None for variable in identify_variables(expression))

@@ -1,0 +1,130 @@
+"""HiGHS, driven directly through highspy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import highspy
+import numpy as np
+
+from pomdp_inverse.errors import SolverError
+from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.solvers.backend import Backend
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution, Termination
+
+_DEFAULTS = {
+    "output_flag": False,
+    "presolve": "off",  # it costs more than it saves on programs this narrow, and hides the dual ray
+    "primal_feasibility_tolerance": 1e-9,
+    "dual_feasibility_tolerance": 1e-9,
+    "mip_feasibility_tolerance": 1e-9,
+    "mip_rel_gap": 1e-9,
+    "mip_abs_gap": 1e-9,
+}
+_Status = highspy.HighsModelStatus
+_TERMINATIONS: dict[Any, Termination] = {
+    _Status.kOptimal: "optimal",
+    _Status.kInfeasible: "infeasible",
+    _Status.kUnbounded: "unbounded",
+    _Status.kUnboundedOrInfeasible: "infeasible or unbounded",
+    _Status.kTimeLimit: "limit",
+    _Status.kIterationLimit: "limit",
+    _Status.kSolutionLimit: "limit",
+}
+
+
+def new_highs(options: Mapping[str, object]) -> Any:
+    highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
+    for name, value in {**_DEFAULTS, **options}.items():
+        # As text, HiGHS reads the value by the option's own type.
+        if highs.setOptionValue(name, str(value)) != highspy.HighsStatus.kOk:
+            raise SolverError(f"HiGHS does not accept the option {name}={value}. Check its name and its range.")
+    return highs
+
+
+class HighsBackend(Backend):
+    """Keeps the scaled program and its basis in HiGHS between solves."""
+
+    def __init__(self, program: MatrixProgram, options: Mapping[str, object]) -> None:
+        super().__init__(program)
+        self._highs = highs = new_highs(options)
+        self._own_time_limit = highs.getOptionValue("time_limit")[1]
+        self._columns = np.arange(len(program.variables), dtype=np.int32)
+        self._row_scales = np.empty(0)
+        self._cost_scale = 1.0
+        self._curved = False
+        highs.addVars(len(self._columns), program.lower / program.units, program.upper / program.units)
+        if program.integer.any():
+            highs.changeColsIntegrality(len(self._columns), self._columns, program.integer.astype(np.uint8))
+        self._load(program.rows)
+
+    def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
+        super().add_rows(constraints, rows)
+        self._load(rows)
+
+    def _load(self, rows: Rows) -> None:
+        scaled, scales = rows.scaled(self.program.units)
+        self._row_scales = np.concatenate([self._row_scales, scales])
+        status = self._highs.addRows(
+            len(rows),
+            scaled.lower,
+            scaled.upper,
+            len(scaled.values),
+            scaled.starts[:-1],
+            scaled.columns,
+            scaled.values,
+        )
+        if status == highspy.HighsStatus.kError:
+            raise SolverError("HiGHS refused a constraint. Look for numbers of wildly different sizes in one row.")
+
+    def _solve(self, cost: Cost, seconds: float | None) -> Solution:
+        highs, units = self._highs, self.program.units
+        # HiGHS always minimises here; the scale carries the sign.
+        self._cost_scale = cost.scale(units) * (-1 if cost.maximize else 1)
+        highs.changeColsCost(len(units), self._columns, cost.linear * units / self._cost_scale)
+        if cost.hessian is not None or self._curved:
+            self._pass_hessian(cost.hessian)
+        # The limit counts over the life of the object, not per solve.
+        allowed = min(self._own_time_limit, np.inf if seconds is None else seconds)
+        highs.setOptionValue("time_limit", highs.getRunTime() + allowed)
+        termination = run(highs)
+        if termination != "optimal":
+            return Solution(termination, message=f"HiGHS: {highs.modelStatusToString(highs.getModelStatus())}")
+        found = highs.getSolution()
+        duals = np.array(found.row_dual) * self._cost_scale / self._row_scales if found.dual_valid else None
+        return Solution("optimal", np.array(found.col_value) * units, duals)
+
+    def _pass_hessian(self, hessian: Floats | None) -> None:
+        units = self.program.units
+        self._curved = hessian is not None
+        triangle = np.triu(hessian * np.outer(units, units)) if hessian is not None else np.zeros((0, 0))
+        columns, rows = np.nonzero(triangle)
+        starts = np.searchsorted(columns, np.arange(len(triangle)))
+        values = triangle[columns, rows] / self._cost_scale
+        self._highs.passHessian(len(triangle), len(values), highspy.HessianFormat.kTriangular, starts, rows, values)
+
+    def rows_in_proof(self) -> Bools | None:
+        if not self.program.is_linear:
+            return None
+        _, exists, ray = self._highs.getDualRay()
+        return np.asarray(ray) != 0 if exists else None
+
+    def cost_ranges(self) -> Floats | None:
+        if self._curved or not self.program.is_linear:
+            return None
+        status, ranging = self._highs.getRanging()
+        if status != highspy.HighsStatus.kOk or not ranging.valid:
+            return None
+        units = self.program.units
+        ends = np.array([ranging.col_cost_dn.value_[: len(units)], ranging.col_cost_up.value_[: len(units)]])
+        return np.sort(ends * self._cost_scale / units, axis=0).T
+
+
+def run(highs: Any) -> Termination:
+    """Solve, and try once more from scratch if a warm start ran into numerical trouble."""
+    for _ in range(2):
+        highs.run()
+        status = highs.getModelStatus()
+        if status in _TERMINATIONS:
+            return _TERMINATIONS[status]
+        highs.clearSolver()
+    return "failed"

@@ -1,0 +1,84 @@
+"""An irreducible infeasible subset of a program's rows and bounds, with any solver."""
+
+import time
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from pomdp_inverse.process.arrays import Bools
+from pomdp_inverse.solvers.matrix import MatrixProgram
+from pomdp_inverse.solvers.solver import Solver
+
+Item = tuple[Literal["lower", "upper", "row", "nonlinear"], int]
+
+
+class Undecided(Exception):
+    """The solver could not tell whether a subset is feasible."""
+
+
+def restricted(program: MatrixProgram, items: list[Item]) -> MatrixProgram:
+    """The program with only these rows and bounds. An integer variable keeps its bounds, as its domain."""
+
+    def chosen(kind: str, length: int) -> Bools:
+        mask = np.zeros(length, dtype=bool)
+        mask[[index for item_kind, index in items if item_kind == kind]] = True
+        return mask
+
+    n_columns = len(program.variables)
+    return replace(
+        program.only(chosen("row", len(program.rows))),
+        lower=np.where(chosen("lower", n_columns) | program.integer, program.lower, -np.inf),
+        upper=np.where(chosen("upper", n_columns) | program.integer, program.upper, np.inf),
+        nonlinear=tuple(program.nonlinear[index] for kind, index in items if kind == "nonlinear"),
+    )
+
+
+def irreducible_subset(program: MatrixProgram, solver: Solver, deadline: float = np.inf) -> list[Item]:
+    """Items that are infeasible together, and feasible with any one removed.
+
+    Junker's QuickXplain halves the candidates, which takes about k log(n / k) solves for k of n. Where the
+    solver gives a dual ray, only the rows in it are candidates.
+    """
+
+    def infeasible(items: list[Item], within: MatrixProgram) -> bool:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise Undecided
+        termination = (
+            solver.open(restricted(within, items)).solve(None, left if np.isfinite(left) else None).termination
+        )
+        if termination not in ("optimal", "infeasible"):
+            raise Undecided
+        return termination == "infeasible"
+
+    def needed(given: list[Item], candidates: list[Item], grew: bool) -> list[Item]:
+        if grew and infeasible(given, program):
+            return []
+        if len(candidates) <= 1:
+            return candidates
+        front, back = candidates[: len(candidates) // 2], candidates[len(candidates) // 2 :]
+        from_back = needed(given + front, back, True)
+        return needed(given + from_back, front, bool(from_back)) + from_back
+
+    for column in np.flatnonzero(program.lower > program.upper).tolist():
+        return [("lower", column), ("upper", column)]
+    backend = solver.open(program)
+    if backend.solve().termination != "infeasible":
+        raise Undecided
+    proof = backend.rows_in_proof()
+    if proof is None or not infeasible(_items(program, proof), program):
+        proof = np.ones(len(program.rows), dtype=bool)
+    return needed([], _items(program, proof), False)
+
+
+def _items(program: MatrixProgram, rows: Bools) -> list[Item]:
+    """The chosen rows, after the bounds of the variables in them."""
+    used = np.full(len(program.variables), bool(program.nonlinear))
+    used[program.rows.only(rows).columns] = True
+    used &= ~program.integer
+    items: list[Item] = [("lower", j) for j in np.flatnonzero(used & np.isfinite(program.lower)).tolist()]
+    items += [("upper", j) for j in np.flatnonzero(used & np.isfinite(program.upper)).tolist()]
+    items += [("row", i) for i in np.flatnonzero(rows).tolist()]
+    items += [("nonlinear", i) for i in range(len(program.nonlinear))]
+    return items

@@ -1,0 +1,69 @@
+"""A user's choice of solver."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pyomo.environ as pyo
+
+from pomdp_inverse.errors import InputError, SolverError, unknown_name
+from pomdp_inverse.solvers import catalog
+from pomdp_inverse.solvers.backend import Backend
+from pomdp_inverse.solvers.external import ExternalBackend, is_available
+from pomdp_inverse.solvers.highs import HighsBackend, new_highs
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Any Pyomo solver by name, with its own options and a time limit in seconds for a whole solve."""
+
+    name: str = "highs"
+    options: Mapping[str, object] = field(default_factory=dict)
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.time_limit is not None and not 0 < self.time_limit < math.inf:
+            raise InputError(f"The time limit is {self.time_limit:g}. Give a positive number of seconds.")
+        if self._pyomo_name == "highs":
+            new_highs(self.options)
+        elif not is_available(self._pyomo_name):
+            if self._pyomo_name in catalog.TRAITS or self._pyomo_name in pyo.SolverFactory:
+                raise SolverError(f"The solver {self.name} is not installed. {self.traits.install}.")
+            raise SolverError(str(unknown_name("solver", self.name, ["scip", *catalog.TRAITS])))
+
+    @property
+    def _pyomo_name(self) -> str:
+        name = self.name.lower()
+        return catalog.ALIASES.get(name, name)
+
+    @property
+    def is_highs(self) -> bool:
+        return self._pyomo_name == "highs"
+
+    @property
+    def traits(self) -> catalog.Traits:
+        return catalog.TRAITS.get(self._pyomo_name, catalog.Traits())
+
+    def require(self, program: MatrixProgram, cost: Cost) -> None:
+        """Refuse a program that this solver cannot solve."""
+        integer, quadratic = bool(program.integer.any()), cost.hessian is not None
+        needs = {
+            catalog.NONLINEAR: bool(program.nonlinear) or not cost.is_convex,
+            catalog.QUADRATIC: quadratic,
+            catalog.INTEGER: integer,
+            catalog.INTEGER_QUADRATIC: integer and quadratic,
+        }
+        needed = [feature for feature, present in needs.items() if present]
+        for feature in (feature for feature in needed if feature not in self.traits.handles):
+            able = next(name for name, traits in catalog.TRAITS.items() if traits.handles.issuperset(needed))
+            where = f" ({program.nonlinear[0].name})" if program.nonlinear else ""
+            raise SolverError(
+                f"The solver {self.name} cannot handle {feature}{where}. Use {able}, for example. "
+                f"{catalog.TRAITS[able].install}."
+            )
+
+    def open(self, program: MatrixProgram) -> Backend:
+        if self.is_highs:
+            return HighsBackend(program, self.options)
+        return ExternalBackend(program, self._pyomo_name, self.traits, self.options)
