@@ -1,0 +1,62 @@
+"""The commands `evaluate` and `optimize`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pomdp_inverse.cli.options import Json, Policy, Rewards, Setting
+from pomdp_inverse.cli.output import show
+from pomdp_inverse.errors import located
+
+if TYPE_CHECKING:
+    from pomdp_inverse.process.pomdp import POMDP
+
+
+def evaluate(setting: Setting, policy: Policy, rewards: Rewards = None, as_json: Json = False) -> None:
+    """A policy's value and expected counts."""
+    from pomdp_inverse.forward import evaluation
+    from pomdp_inverse.report.forward import evaluation_report
+
+    pomdp, notes = _with_rewards(setting, rewards)
+    with located(setting.model):
+        found = evaluation.evaluate(pomdp, policy, setting.belief, arithmetic=setting.arithmetic)
+    show(as_json, found.to_dict() | {"notes": notes}, lambda: evaluation_report(found, notes))
+
+
+def optimize(setting: Setting, rewards: Rewards = None, as_json: Json = False) -> None:
+    """The best schedule."""
+    from pomdp_inverse.forward import evaluation
+    from pomdp_inverse.report.forward import evaluation_report
+
+    pomdp, notes = _with_rewards(setting, rewards)
+    with located(setting.model):
+        found = evaluation.optimize(pomdp, setting.belief, arithmetic=setting.arithmetic)
+    show(
+        as_json,
+        found.to_dict() | {"notes": notes},
+        lambda: evaluation_report(found, notes),
+        found.status == "optimal",
+    )
+
+
+def _with_rewards(setting: Setting, path: Path | None) -> tuple["POMDP", list[str]]:
+    """The model under a saved result's rewards, over the result's ages unless others are given; and any notes."""
+    from pomdp_inverse.cli.setting import load_window, with_set_values
+    from pomdp_inverse.inverse.result import Result
+
+    pomdp = load_window(setting)
+    if path is None:
+        return pomdp, []
+    result = Result.load(path)
+    record = result.record
+    with located(path):
+        if setting.ages is None and setting.horizon is None:
+            if record.ages[0] > pomdp.timeline.ages[0]:
+                pomdp = pomdp.window(ages=(record.ages[0], record.ages[-1]))
+            pomdp = pomdp.window(horizon=len(record.ages))
+        pomdp = with_set_values(result.apply(pomdp), setting)
+    notes = [f"The rewards are those of {path}, imputed on {record.model} ({record.status})."]
+    if record.arithmetic != setting.arithmetic or list(pomdp.beliefs(setting.belief)) != list(result.beliefs.index):
+        notes.append("They were imputed at another belief or in another arithmetic than is used here.")
+    if result.rewards.isna().any(axis=None) or result.terminal_rewards.isna().any():
+        notes.append("The rewards that the result leaves undetermined keep their known values.")
+    return pomdp, notes

@@ -1,0 +1,40 @@
+"""The `pomdp-inverse` program."""
+
+import sys
+from collections.abc import Callable, Sequence
+
+import typer
+
+from pomdp_inverse.cli import forward, impute, models
+from pomdp_inverse.cli.options import with_groups
+from pomdp_inverse.errors import InputError
+
+_COMMANDS: list[Callable[..., None]] = [
+    impute.impute,
+    forward.evaluate,
+    forward.optimize,
+    models.models,
+    models.new,
+    models.check,
+]
+
+app = typer.Typer(
+    help="Find the rewards that make a recommended policy the best one in a POMDP.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in _COMMANDS:
+    app.command()(with_groups(_command))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 when solved, 1 when infeasible, unbounded or unverified, and 2 on bad input."""
+    try:
+        app(arguments, prog_name="pomdp-inverse")
+    except InputError as error:
+        from pomdp_inverse.report.text import plain
+
+        print(f"Error: {plain(error)}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,73 @@
+"""The commands `models`, `new` and `check`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pomdp_inverse.cli.options import Json, Setting, option
+from pomdp_inverse.cli.output import show
+from pomdp_inverse.errors import InputError, located
+
+if TYPE_CHECKING:
+    from pomdp_inverse.process.pomdp import POMDP
+
+
+def models(as_json: Json = False) -> None:
+    """List the bundled models."""
+    from pomdp_inverse.formats.catalog import bundled_models, load
+    from pomdp_inverse.report.forward import catalog_report
+
+    loaded = [load(folder) for folder in bundled_models().values()]
+    show(as_json, {"models": {model.name: _summary(model) for model in loaded}}, lambda: catalog_report(loaded))
+
+
+def new(
+    model: Annotated[str, typer.Argument(help="The bundled model to copy.", show_default=False)],
+    folder: Annotated[
+        Path | None, typer.Argument(help="A new folder; my_MODEL by default.", show_default=False)
+    ] = None,
+    out: Annotated[Path | None, option("The same as FOLDER.", "DIR")] = None,
+    as_json: Json = False,
+) -> None:
+    """Copy a bundled model into a folder, to edit."""
+    from pomdp_inverse.formats.catalog import copy_bundled
+    from pomdp_inverse.report.document import Document
+
+    if folder and out:
+        raise InputError("Give the folder once: as FOLDER or as --out.")
+    path = copy_bundled(model, folder or out or f"my_{model}")
+    advice = f"Wrote {path}. Edit it, then run: pomdp-inverse check {shlex.quote(str(path))}"
+    show(as_json, {"path": str(path)}, lambda: Document(advice, []))
+
+
+def check(setting: Setting, as_json: Json = False) -> None:
+    """Validate a model, and show what it holds."""
+    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.inverse.blocks import default_blocks
+    from pomdp_inverse.process.unknowns import Unknowns
+    from pomdp_inverse.report.forward import model_report
+
+    pomdp = load_window(setting)
+    with located(setting.model):
+        if setting.belief:
+            pomdp.beliefs(setting.belief)
+        with located("inverse.blocks"):
+            default_blocks(pomdp, Unknowns(pomdp))
+    show(as_json, {"valid": True, **_summary(pomdp)}, lambda: model_report(pomdp))
+
+
+def _summary(pomdp: "POMDP") -> dict[str, Any]:
+    return {
+        "name": pomdp.name,
+        "description": pomdp.description,
+        "source": pomdp.source,
+        "horizon": pomdp.horizon,
+        "states": pomdp.states,
+        "actions": pomdp.actions,
+        "observations": pomdp.observations,
+        "terms": pomdp.term_names,
+        "beliefs": list(pomdp.named_beliefs),
+        "schedules": dict(pomdp.named_schedules),
+    }

@@ -1,0 +1,103 @@
+"""The options that several commands share. Nothing heavy is imported until a command runs."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(text: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+
+
+Model = Annotated[str, typer.Argument(help="A bundled model's name, or a model file.", show_default=False)]
+Policy = Annotated[str, option("A name, actions (S,NS,S) or age rules (50-74/2, 45-54/1+55-99/2).", "S", "--schedule")]
+Json = Annotated[bool, option("Print JSON in place of tables.", None, "--json")]
+Rewards = Annotated[Path | None, option("Use the rewards of a result saved by impute.", "FILE")]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The model, and where in it to start."""
+
+    model: Model
+    ages: Annotated[str | None, option("Whole years, inclusive, such as 50-54.", "FROM-TO")] = None
+    horizon: Annotated[int | None, option("The first N epochs.", "N")] = None
+    belief: Annotated[
+        list[str] | None, option("NBC=0.9,P=0.1, or a named set such as grid. Repeat it for several.", "B")
+    ] = None
+    values: Annotated[list[str] | None, option("Give a term a known value.", "TERM=VALUE", "--set")] = None
+    arithmetic: Annotated[str, option("exact (default), buch-recursion or buch-example.", "NAME")] = "exact"
+
+
+@dataclass(frozen=True)
+class Program:
+    """The inverse program."""
+
+    objective: Annotated[
+        str | None,
+        option(
+            "max-sum-gap (default), max-min-gap, min-tolerance, min-group-tolerance, min-regret, nearest-l1, "
+            "nearest-linf, nearest-l2, smoothest or center. Several, with commas, make a lexicographic chain.",
+            "NAME",
+        ),
+    ] = None
+    unknown: Annotated[str | None, option("The terms to impute; the others keep their values.", "TERM,...")] = None
+    tolerance: Annotated[str | None, option("How far a reward may move within an age group.", "X|none")] = None
+    margin: Annotated[float, option("How much worse every rival must be.", "X")] = 0.0
+    no_order: Annotated[bool, option("Leave out the model's Ordered block.", None, "--no-order")] = False
+    rivals: Annotated[
+        str,
+        option("all (default), regular[:YEARS,...], budget:N, named, or schedules with ; between.", "SET"),
+    ] = "all"
+    combine: Annotated[str, option("For several beliefs: joint (default) or average.", "HOW")] = "joint"
+    belief_weights: Annotated[str | None, option("One weight per belief.", "W,...")] = None
+    bounds: Annotated[list[str] | None, option("A term's bounds.", "TERM=LOW:HIGH")] = None
+    value_bounds: Annotated[str | None, option("Bounds on every policy's value.", "LOW:HIGH|none")] = None
+    per: Annotated[list[str] | None, option("How many numbers a term has.", "TERM=one|group|epoch")] = None
+    ordered: Annotated[list[str] | None, option("One term is at most another.", "LOWER,UPPER[,DISTANCE]")] = None
+    monotone: Annotated[list[str] | None, option("A term's direction with age.", "TERM=increasing|decreasing")] = None
+    max_change: Annotated[list[str] | None, option("The most a term changes per epoch.", "TERM=X")] = None
+    smooth: Annotated[list[str] | None, option("Exponential smoothing of a term.", "TERM=ALPHA")] = None
+    fix: Annotated[list[str] | None, option("Hold an unknown term at a value.", "TERM=X[@AGES]")] = None
+    normalize: Annotated[float | None, option("The unknown terms' means add up to this.", "TOTAL")] = None
+    tie_terminal: Annotated[
+        bool, option("Terminal rewards equal the last epoch's imputed ones.", None, "--tie-terminal")
+    ] = False
+    prior: Annotated[
+        list[str] | None, option("For the nearest objectives: a saved result, or a value.", "FILE|TERM=X")
+    ] = None
+    weight: Annotated[list[str] | None, option("For the nearest objectives; 0 leaves a term out.", "TERM=W")] = None
+    l1_penalty: Annotated[float, option("A price on the rewards' absolute values.", "X")] = 0.0
+    variant: Annotated[str | None, option("Your Python function that edits the program.", "FILE.py:NAME")] = None
+    solver: Annotated[str, option("highs (default), glpk, cbc, scip or any Pyomo solver.", "NAME")] = "highs"
+    solver_option: Annotated[list[str] | None, option("An option for the solver.", "NAME=VALUE")] = None
+    time_limit: Annotated[float | None, option("For each program.", "SECONDS")] = None
+    precision: Annotated[float | None, option("How much regret counts as none.", "X")] = None
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each dataclass parameter of a command as its separate options."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
+        command(**given)
+
+    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

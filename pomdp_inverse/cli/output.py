@@ -1,0 +1,49 @@
+"""Results go to stdout, and progress to stderr."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from pomdp_inverse.report.document import Document
+
+_SECONDS_BETWEEN_LINES = 2.0
+
+
+def show(as_json: bool, data: Any, document: Callable[[], "Document"], solved: bool = True) -> None:
+    """Print one or the other. What was not solved is still printed, and then exits with 1."""
+    if as_json:
+        print(json.dumps(data, indent=1, allow_nan=False))
+    else:
+        from pomdp_inverse.report.text import print_document
+
+        print_document(document())
+    if not solved:
+        raise typer.Exit(1)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A callback (done, total): a bar on a terminal, and otherwise a line every few seconds."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(label, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    last = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            last = time.monotonic()
+            print(f"{label}: {done:,} of {total:,}", file=sys.stderr)
+
+    yield report

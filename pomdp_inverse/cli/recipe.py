@@ -1,0 +1,131 @@
+"""From the options of an inverse program to a recipe."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from pomdp_inverse.cli.options import Program, Setting
+from pomdp_inverse.cli.setting import numbers_by_name
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.inverse import blocks
+from pomdp_inverse.inverse.objectives import Nearest, Objective, resolve_objectives
+from pomdp_inverse.inverse.recipe import Recipe
+from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.inverse.variant import VariantFile
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.solvers.solver import Solver
+
+
+def shaped(pomdp: POMDP, options: Program) -> POMDP:
+    """The model with the terms' bounds and shapes that the options ask for."""
+    with located("--bounds"):
+        pomdp = pomdp.with_bounds({name: _interval(text) for name, text in _pairs(options.bounds)})
+    with located("--per"):
+        return pomdp.with_per(dict(_pairs(options.per)))
+
+
+def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
+    unknown = list(Unknowns(pomdp, options.unknown).names)
+    if options.unknown is None:
+        unknown = [name for name in unknown if name not in numbers_by_name(setting.values)]
+        if not unknown:
+            raise InputError("--set has made every default unknown known. Say what to impute with --unknown.")
+    tied = [term.name for term in pomdp.terms if options.tie_terminal and term.follows in unknown]
+    if options.tie_terminal and not tied:
+        raise InputError("--tie-terminal: no terminal term follows an unknown term. Set `follows` in the model file.")
+    optional: dict[str, Any] = {}
+    for name, text, parse in (
+        ("tolerance", options.tolerance, _number),
+        ("value_bounds", options.value_bounds, _interval),
+    ):
+        if text is not None:
+            with located(f"--{name.replace('_', '-')}"):
+                optional[name] = None if text.lower() == "none" else parse(text)
+    if options.belief_weights:
+        with located("--belief-weights"):
+            optional["weights"] = [_number(text) for text in options.belief_weights.split(",")]
+    with located("--solver-option"):
+        solver_options = {name: _typed(text) for name, text in _pairs(options.solver_option)}
+    return Recipe.of(
+        unknown=list(dict.fromkeys(unknown + tied)),
+        rivals=options.rivals,
+        margin=options.margin,
+        order=not options.no_order,
+        arithmetic=setting.arithmetic,
+        objective=_objectives(options),
+        solver=Solver(options.solver, solver_options, options.time_limit),
+        l1_penalty=options.l1_penalty,
+        combine=options.combine,
+        precision=options.precision,
+        blocks=[*_blocks(options), *map(blocks.TiedTerminal, tied)],
+        variant=VariantFile.parse(options.variant) if options.variant else None,
+        **optional,
+    )
+
+
+def _objectives(options: Program) -> list[Objective] | None:
+    chain = resolve_objectives(options.objective) if options.objective else None
+    if not (options.prior or options.weight):
+        return chain
+    if not any(isinstance(objective, Nearest) for objective in chain or ()):
+        raise InputError("--prior and --weight are for the nearest objectives. Add --objective nearest-l1, say.")
+    with located("--prior"):
+        is_file = options.prior and len(options.prior) == 1 and "=" not in options.prior[0]
+        prior = Result.load(options.prior[0]) if options.prior and is_file else numbers_by_name(options.prior) or None
+    with located("--weight"):
+        weights = numbers_by_name(options.weight)
+    return [replace(o, prior=prior, weights=weights) if isinstance(o, Nearest) else o for o in chain or ()]
+
+
+def _blocks(options: Program) -> Iterator[blocks.Block]:
+    with located("--ordered"):
+        for text in options.ordered or ():
+            parts = [part.strip() for part in text.split(",")]
+            if len(parts) not in (2, 3):
+                raise InputError(f"Cannot read {text!r}. Write LOWER,UPPER or LOWER,UPPER,DISTANCE.")
+            yield blocks.Ordered(parts[0], parts[1], *map(_number, parts[2:]))
+    with located("--monotone"):
+        yield from (blocks.Monotone(name, way) for name, way in _pairs(options.monotone))  # type: ignore[arg-type]
+    with located("--max-change"):
+        yield from (blocks.MaxChange(*pair) for pair in numbers_by_name(options.max_change).items())
+    with located("--smooth"):
+        yield from (blocks.Smoothed(*pair) for pair in numbers_by_name(options.smooth).items())
+    with located("--fix"):
+        for name, text in _pairs(options.fix):
+            value, _, ages = text.partition("@")
+            yield blocks.Fixed(name, _number(value), ages or None)
+    if options.normalize is not None:
+        yield blocks.Normalized(options.normalize)
+
+
+def _pairs(items: Iterable[str] | None) -> Iterator[tuple[str, str]]:
+    for item in items or ():
+        name, equals, text = item.partition("=")
+        if not equals:
+            raise InputError(f"Cannot read {item!r}. Write NAME=VALUE.")
+        yield name.strip(), text.strip()
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{text!r} is not a number.") from None
+
+
+def _interval(text: str) -> tuple[float, float]:
+    low, colon, high = text.partition(":")
+    if not colon:
+        raise InputError(f"Cannot read {text!r}. Write LOW:HIGH, such as 0:1.")
+    return _number(low), _number(high)
+
+
+def _typed(text: str) -> object:
+    """Solvers with a Python interface want their numbers as numbers."""
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text

@@ -1,0 +1,80 @@
+"""Reports on models and on forward solves."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from pomdp_inverse.forward.evaluation import Evaluation
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.report.document import Document, Facts, Paragraphs, Table
+
+
+def belief_words(beliefs: Mapping[str, Mapping[str, float]]) -> str:
+    if len(beliefs) > 1:
+        return f"{len(beliefs)} beliefs"
+    ((label, belief),) = beliefs.items()
+    entries = ", ".join(f"{state} {p:.5g}" for state, p in belief.items() if p)
+    return f"{entries} (the model's start belief, carried forward to these ages)" if label == "start" else entries
+
+
+def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Document:
+    pomdp, data = evaluation.pomdp, evaluation.to_dict()
+    best = "lower" if pomdp.sense == "minimize" else "higher"
+    facts = [
+        ("Policy", evaluation.description),
+        ("Belief", belief_words(data["beliefs"]) + (", averaged" if len(evaluation.beliefs) > 1 else "")),
+        ("Arithmetic", evaluation.arithmetic),
+        ("Value", f"{evaluation.value:.10g} ({best} is better)"),
+    ]
+    if evaluation.status == "unverified":
+        facts.append(("Status", f"unverified: the search reached its limit; no policy beats {evaluation.bound:.10g}"))
+    elif evaluation.status:
+        facts.append(("Status", evaluation.status))
+    title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
+    return Document(
+        f"{title}: {pomdp.name}, {pomdp.timeline.label}",
+        [Facts(facts), expected_table(evaluation.expected, pomdp.discount < 1), Paragraphs(notes, "Notes")],
+    )
+
+
+def expected_table(expected: Mapping[str, float], discounted: bool) -> Table:
+    frame = pd.DataFrame(expected.items(), columns=["term", "expected count"])
+    return Table("expected", "Expected counts per person" + (", discounted" if discounted else ""), frame, shown=40)
+
+
+def model_report(pomdp: POMDP) -> Document:
+    unknown, timeline = Unknowns(pomdp).names, pomdp.timeline
+    terms = pd.DataFrame(
+        {
+            "term": term.name,
+            "kind": "terminal" if term.terminal else {"one": "one number"}.get(term.per, f"per {term.per}"),
+            "known value": " to ".join(dict.fromkeys(f"{v:g}" for v in (values.min(), values.max()))),
+            "bounds": "{:g} to {:g}".format(*term.bounds),
+            "unknown by default": term.name in unknown,
+        }
+        for term, values in zip(pomdp.terms, pomdp.rewards, strict=True)
+    )
+    facts = [
+        ("About", pomdp.description),
+        ("Source", pomdp.source),
+        ("Time", f"{timeline.label}; epochs: {pomdp.horizon}; groups: {len(timeline.groups)}"),
+        ("Process", f"{pomdp.dynamics.order}, {pomdp.sense}, discount {pomdp.discount:g}"),
+        ("States", ", ".join(pomdp.states)),
+        ("Actions", ", ".join(pomdp.actions)),
+        ("Observations", ", ".join(pomdp.observations)),
+        (
+            "Belief sets",
+            ", ".join(f"{name} ({len(beliefs)})" for name, beliefs in pomdp.named_beliefs.items()),
+        ),
+        ("Schedules", ", ".join(pomdp.named_schedules)),
+    ]
+    return Document(
+        f"{pomdp.name} is a valid model",
+        [Facts([fact for fact in facts if fact[1]]), Table("terms", "Reward terms", terms, shown=40)],
+    )
+
+
+def catalog_report(models: Sequence[POMDP]) -> Document:
+    rows = [(model.name, model.timeline.label, model.description) for model in models]
+    return Document("Bundled models", [Table("models", "", pd.DataFrame(rows, columns=["name", "time", "about"]))])

@@ -1,0 +1,145 @@
+"""The report on an inverse program's result."""
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.inverse.records import Record
+from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.report.document import Document, Facts, Paragraphs, Section, Table
+from pomdp_inverse.report.forward import belief_words, expected_table
+
+_TERMS_SIDE_BY_SIDE = 3
+_UNUSED = "undetermined"
+
+
+def imputation_report(result: Result, pomdp: POMDP) -> Document:
+    record = result.record
+    sections: list[Section] = [_inputs(record), _verdict(record)]
+    if record.regret is not None:
+        binding = result.binding_rivals.rename(columns={"description": "rival"})[["rival", "dual"]]
+        sections += [
+            *_rewards(result, record),
+            _ranges(result, record, pomdp),
+            expected_table(record.expected, pomdp.discount < 1),
+            Table(
+                "binding_rivals",
+                "Binding rivals",
+                binding,
+                footnote="The dual is the objective's change per unit of gap forgiven to that rival.",
+                shown=6,
+            ),
+        ]
+        if len(record.beliefs) > 1:
+            beliefs = result.beliefs.reset_index()[["label", "weight", "value", "regret"]]
+            worst_first = beliefs.rename(columns={"label": "belief"}).sort_values(
+                "regret", ascending=False, kind="stable"
+            )
+            sections.append(
+                Table("beliefs", "By belief, greatest regret first", worst_first, {"regret": ".3g"}, shown=8)
+            )
+        sections += [
+            Table("duals", "Constraints", result.duals.reset_index(), shown=0),
+            Table("reduced_costs", "Variables", result.reduced_costs.reset_index(), shown=0),
+        ]
+    conflict = pd.DataFrame([(m.kind, m.description) for m in record.conflict], columns=["kind", "constraint"])
+    no_repair = ["No one family of constraints can give way enough. Remove a member of the conflict."]
+    sections += [
+        Table(
+            "conflict",
+            "Conflict: these cannot all hold, though any one fewer can",
+            conflict,
+            footnote="A rival's row says that the designated policy is at least as good as it.",
+            shown=40,
+        ),
+        Paragraphs(
+            [repair.description for repair in record.repairs] or no_repair * bool(record.conflict),
+            "Smallest repairs: any one is enough",
+        ),
+        Paragraphs(record.notes, "Notes"),
+    ]
+    return Document(f"Imputed rewards: {record.model}, {pomdp.timeline.label}", sections)
+
+
+def _inputs(record: Record) -> Facts:
+    beliefs = belief_words({belief.label: belief.belief for belief in record.beliefs})
+    how = {"joint": ", jointly", "average": ", solved apart and averaged"}[record.combine]
+    return Facts(
+        [
+            ("Designated", " | ".join(dict.fromkeys(belief.description for belief in record.beliefs))),
+            ("Belief", beliefs + (how if len(record.beliefs) > 1 else "")),
+            ("Rivals", record.rivals),
+            ("Constraints", "; ".join(["reward bounds", *record.constraints_in_force])),
+            ("Method", f"{record.arithmetic} arithmetic, solved by {record.solver}"),
+        ]
+    )
+
+
+def _verdict(record: Record) -> Facts:
+    rows = [("Status", f"{record.status}. {record.message}" if record.message else record.status)]
+    meaning = {"max-sum-gap": " (the mean gap)"}
+    stages = [name if value is None else f"{name} {value:.10g}{meaning.get(name, '')}" for name, value in record.stages]
+    rows.append(("Objective", ", then ".join(stages)))
+    if record.regret is not None and record.regret_bound is not None:
+        proven = record.regret_bound - record.regret <= record.precision
+        regret = f"{record.regret:.6g}" + ("" if proven else f" to {record.regret_bound:.6g}")
+        among = "rivals" if record.ties_among_all else "one-epoch changes"
+        rows += [
+            ("Regret", f"{regret} by an independent forward check (precision {record.precision:.2g})"),
+            ("Ties", f"{record.ties:,} of {record.ties_among:,} {among}"),
+            ("Value", f"{record.value:.10g}"),
+        ]
+        if record.regret > record.precision and len(record.beliefs) == 1:
+            rows.append(("Best rival", str(record.beliefs[0].best_rival)))
+        if any("tolerance" in name for name, _ in record.stages) and len(record.tolerance_used) > 1:
+            rows.append(
+                (
+                    "Tolerances",
+                    ", ".join(f"{group}: {used:.4g}" for group, used in record.tolerance_used.items()),
+                )
+            )
+    return Facts(rows)
+
+
+def _rewards(result: Result, record: Record) -> list[Table]:
+    varying = [name for name in record.unknown if record.per[name] != "one"]
+    by_age = result.rewards[varying]
+    if len(varying) <= _TERMS_SIDE_BY_SIDE:
+        columns: dict[str, object] = {record.time_unit: record.ages}
+        schedules = {belief.schedule for belief in record.beliefs}
+        if len(schedules) == 1 and len(actions := schedules.pop().split(",")) == len(record.ages):
+            columns["action"] = actions
+        for name in varying:
+            columns |= {f"{name} imputed": by_age[name].to_numpy(), f"{name} known": record.known[name]}
+        frame = pd.DataFrame(columns if varying else {})
+    else:
+        rows = [
+            (name, *row) for name in varying for row in zip(record.ages, by_age[name], record.known[name], strict=True)
+        ]
+        frame = pd.DataFrame(rows, columns=["term", record.time_unit, "imputed", "known"])
+    values = {**result.rewards.iloc[0], **result.terminal_rewards} if record.rewards else dict(result.terminal_rewards)
+    singles = [(name, values[name], np.mean(record.known[name])) for name in record.unknown if name not in varying]
+    known = '"known" is the value that the model gives, from the literature or the user.'
+    return [
+        Table("rewards", f"Rewards by {record.time_unit}", frame, footnote=known, blank=_UNUSED),
+        Table(
+            "single_rewards",
+            "Rewards",
+            pd.DataFrame(singles, columns=["term", "imputed", "known"]),
+            blank=_UNUSED,
+        ),
+    ]
+
+
+def _ranges(result: Result, record: Record, pomdp: POMDP) -> Table:
+    ranges = result.ranges.reset_index()
+    bounds = np.array([pomdp.term(name).bounds for name in ranges["term"]]).reshape(-1, 2)
+    uninformed = np.isclose(ranges[["low", "high"]], bounds, rtol=1e-9, atol=1e-12).all(axis=1)
+    ranges["range is"] = np.where(~ranges["exact"], "outer bound", np.where(uninformed, "just the bounds", "exact"))
+    names = {"ages": f"{record.time_unit}s", "value": "imputed mean", "low": "least", "high": "greatest"}
+    return Table(
+        "ranges",
+        "What the policy identifies: each mean's range over all the rewards that explain it",
+        ranges.drop(columns="exact").rename(columns=names),
+        blank=_UNUSED,
+    )

@@ -1,0 +1,80 @@
+"""A document on the terminal."""
+
+import re
+import shutil
+import sys
+import textwrap
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from pomdp_inverse.report.document import Document, Facts, Paragraphs, Table
+
+_PIPED_WIDTH = 120
+_NARROWEST_TEXT = 30
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def plain(words: object) -> str:
+    """Users' text with nothing left that a terminal would act on."""
+    return _CONTROL.sub("?", str(words))
+
+
+def print_document(document: Document) -> None:
+    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+    _print(_text(document.title, "bold"), room)
+    for section in document.visible:
+        print()
+        if section.title:
+            _print(_text(section.title, "bold"), room)
+        if isinstance(section, Facts):
+            _print(_grid(list(section.rows), 2), room)
+        elif isinstance(section, Paragraphs):
+            _print(_grid([("-", item) for item in section.items], 1), room)
+        elif isinstance(section, Table):
+            drawn = _table(section, room)
+            _print(drawn, drawn.width or room)
+            if section.caption:
+                _print(_text(section.caption), room)
+
+
+def _print(part: Text | RichTable, width: int) -> None:
+    console = Console(width=width)
+    with console.capture() as captured:
+        console.print(part)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _text(words: object, style: str = "") -> Text:
+    return Text(plain(words), style)
+
+
+def _grid(rows: list[tuple[str, str]], gap: int) -> RichTable:
+    grid = RichTable.grid(padding=(0, gap))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*map(_text, row))
+    return grid
+
+
+def _table(table: Table, room: int) -> RichTable:
+    drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    cells, needed = table.cells(), 0
+    for number, (column, numeric) in enumerate(zip(table.frame.columns, table.numeric, strict=True)):
+        content = [row[number] for row in cells]
+        if numeric:
+            width = max(*map(len, content), *map(len, str(column).split()))
+            heading = textwrap.fill(str(column), width, break_on_hyphens=False)
+            drawn.add_column(_text(heading), justify="right", no_wrap=True)
+        else:
+            width = min(_NARROWEST_TEXT, max(map(len, [str(column), *content])))
+            drawn.add_column(_text(column), overflow="fold", no_wrap=width < _NARROWEST_TEXT)
+        needed += width + 2
+    if needed > room:
+        drawn.width = needed  # better to run past the edge than to cut a number
+    for row in cells:
+        drawn.add_row(*map(_text, row))
+    return drawn

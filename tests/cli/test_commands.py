@@ -1,0 +1,106 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+MAIN = "impute breast_cancer --schedule uspstf-2009 --ages 50-54"
+
+
+def test_the_main_job_prints_what_it_promises(run):
+    done = run(MAIN)
+    assert (done.code, done.err) == (0, "")
+    for words in ("optimal", "0.001214902431", "0.11102", "0.45382", "mammogram", "of 1,023 rivals", "forward check"):
+        assert words in done.out
+
+
+def test_json_keys(run):
+    imputed = run(MAIN, "--json").json
+    assert (imputed["status"], imputed["conflict"]) == ("optimal", [])
+    assert imputed["objective"] == pytest.approx(0.0012149024, abs=5e-11)
+    assert imputed["regret"] <= imputed["precision"]
+    assert {len(values) for values in imputed["rewards"].values()} == {10}
+    evaluated = run("evaluate breast_cancer --schedule 50-74/2 --ages 50-54 --belief NBC=0.9,P=0.1 --json").json
+    assert evaluated["value"] == pytest.approx(0.0179122876, abs=5e-11)
+    assert evaluated["expected"]["mammogram"] == pytest.approx(2.78350494, abs=5e-9)
+    assert run("optimize breast_cancer --ages 50-51 --set mammogram=1 --json").json["schedule"] == "NS,NS,NS,NS"
+
+
+@pytest.mark.parametrize("ages", ["--ages 50-52", ""])
+def test_saved_rewards_make_the_schedule_the_best(run, ages):
+    imputed = run("impute breast_cancer --schedule 50-74/2 --ages 50-52 --margin 1e-6 --save r.json --json").json
+    best = run(f"optimize breast_cancer {ages} --rewards r.json --json").json
+    assert (best["schedule"], best["value"]) == ("S,NS,NS,NS,S,NS", pytest.approx(imputed["value"]))
+    assert (
+        run(f"evaluate breast_cancer {ages} --schedule 50-74/2 --rewards r.json --json").json["value"] == best["value"]
+    )
+
+
+def test_printed_json_is_a_saved_result_too(run):
+    Path("r.json").write_text(run("impute three_state --schedule example --json").out)
+    best = run("optimize three_state --rewards r.json")
+    assert "take a2 at epoch 0, 2" in best.out
+    assert "undetermined keep their known values" in best.out
+    assert "same window" in run("optimize three_state --horizon 4 --rewards r.json").err
+
+
+def test_setting_a_default_unknown_makes_it_known(run):
+    imputed = run("impute breast_cancer --schedule always --ages 50-51 --set mortality_clinical=0.5 --json").json
+    assert (imputed["unknown"], imputed["rewards"]["mortality_clinical"]) == (["mortality_preclinical"], [0.5] * 4)
+
+
+def test_the_dissertations_arithmetic_is_named(run):
+    assert "buch-example" in run("impute three_state --schedule example --arithmetic buch-example").out
+
+
+def test_an_infeasible_program_prints_its_report_and_exits_with_1(run):
+    done = run(MAIN, "--unknown", "mammogram")
+    assert (done.code, done.err) == (1, "")
+    for words in ("infeasible", "Conflict", "also screen at", "min-regret"):
+        assert words in done.out
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("impute breast_cancer --schedule uspstf --ages 50-54", "Did you mean 'uspstf-20"),
+        ("impute breast_cancer --schedule S,NS --ages 50-54", "2 actions"),
+        ("evaluate breast_cancer --schedule never --ages 10-20", "outside the model"),
+        ("evaluate breast_cancer --schedule never --belief NBC=0.5", "sum to 0.5"),
+        ("evaluate breast_cancer --schedule never --set mamogram=1", "Did you mean 'mammogram'"),
+        ("evaluate breast_cancer --schedule never --set mammogram=nan", "finite"),
+        ("optimize breast_cancer --arithmetic buch-recursion", "too many to enumerate"),
+        ("optimize breast_cancer --rewards gone.json", "Cannot read gone.json"),
+        ("impute three_state --schedule example --tolerance -1", "at least 0"),
+        ("impute three_state --schedule example --tolerance lots", "not a number"),
+        ("impute three_state --schedule example --objective max-gap", "Did you mean"),
+        ("impute three_state --schedule example --save no/such/r.json", "folder that exists"),
+        ("check gone.toml", "Cannot read gone.toml"),
+    ],
+)
+def test_bad_input_is_one_message_and_exits_with_2(run, line, message):
+    done = run(line)
+    assert (done.code, done.out, done.err.count("\n")) == (2, "", 1)
+    assert message in done.err
+
+
+def test_models_new_and_check(run):
+    assert {"three_state", "breast_cancer", "breast_cancer_printed"} <= set(run("models --json").json["models"])
+    assert run("new breast_cancer mine").code == 0
+    assert "mine is a valid model" in run("check mine/model.toml").out
+    Path("mine/rates.csv").write_text("my work")
+    assert run("new breast_cancer mine").code == 2
+    assert Path("mine/rates.csv").read_text() == "my work"
+
+
+def test_names_stay_text_on_the_terminal(run, edited):
+    out = run("check", edited("[terms.mammogram]", '[terms."[bold]x[/red] :smile: \\u001b[2J"]')).out
+    assert "[bold]x[/red] :smile: ?[2J" in out
+
+
+def test_help_imports_nothing_heavy():
+    code = (
+        "import sys; from pomdp_inverse.cli.main import app; app(['impute', '--help'], standalone_mode=False);"
+        "print({'numpy', 'pandas', 'pyomo', 'scipy', 'highspy', 'matplotlib'} & set(sys.modules))"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.endswith("set()\n")
