@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from support import require_solver
 
 import pomdp_inverse as pi
 from pomdp_inverse.cli.main import main
@@ -36,6 +37,11 @@ def corpus():
     if "POMDP_INVERSE_CORPUS" not in os.environ:
         pytest.skip("POMDP_INVERSE_CORPUS is not set")
     return Path(os.environ["POMDP_INVERSE_CORPUS"])
+
+
+@pytest.fixture(params=["highs", "glpk", "cbc", "scip"])
+def solver(request):
+    return require_solver(request.param)
 
 
 @pytest.fixture

@@ -1,15 +1,30 @@
 """Random models, and oracles that share no code with the package."""
 
 import itertools
+import os
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
 import pomdp_inverse as pi
 
 ORDERS = ["observe-then-move", "move-then-observe"]
 PRECLINICAL, CLINICAL = "mortality_preclinical", "mortality_clinical"
 BELIEF = "NBC=0.9,P=0.1"  # the belief of the reference values for ages 50-54
+
+
+def skip_unless_in_ci(reason):
+    """CI installs everything, so there a missing program is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def require_solver(name):
+    try:
+        pi.Solver(name)
+    except pi.SolverError as error:
+        skip_unless_in_ci(str(error))
+    return name
 
 
 @dataclass
@@ -114,3 +129,10 @@ def random_model(seed, order=None, states=None, actions=None, horizon=4):
     )
     full = np.broadcast_to(transition, (horizon, n_actions, n_signals, n_states, n_states))
     return RandomModel(pomdp, full, observation, order)
+
+
+def one_choice(features, bounds=(0, 1)):
+    """One epoch and one state: action i costs features[i] . (x, y)."""
+    n = len(features)
+    terms = [pi.Term(name, np.array(features)[:, [k]], bounds=bounds) for k, name in enumerate("xy")]
+    return pi.POMDP.from_arrays(np.ones((n, 1, 1)), np.ones((n, 1, 1)), terms, horizon=1)

@@ -104,3 +104,26 @@ def test_help_imports_nothing_heavy():
         "print({'numpy', 'pandas', 'pyomo', 'scipy', 'highspy', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.endswith("set()\n")
+
+
+def test_the_toolkits_options(run):
+    Path("mine.py").write_text("def edit(program):\n    program.model.reward['mortality_preclinical', 0].setub(0.05)\n")
+    imputed = run(
+        "impute breast_cancer --schedule 50-52/2 --ages 50-52 --objective min-regret,nearest-l1 --tie-terminal --json",
+        *["--monotone", "mortality_clinical=decreasing", "--fix", "mortality_clinical=0.4@51"],
+        *["--prior", "mortality_clinical=0.5", "--max-change", "mortality_preclinical=0.2"],
+        *["--variant", "mine.py:edit", "--export", "p.lp", "--rivals", "budget:3", "--solver-option", "presolve=on"],
+    ).json
+    clinical = imputed["rewards"]["mortality_clinical"]
+    assert (imputed["status"], clinical[2:4]) == ("optimal", pytest.approx([0.4, 0.4]))
+    assert clinical[-1] <= 0.4 + 1e-9
+    assert imputed["terminal_rewards"]["terminal_clinical"] == pytest.approx(clinical[-1])
+    assert imputed["rewards"]["mortality_preclinical"][0] <= 0.05
+    assert "monotone.rows" in Path("p.lp").read_text()
+
+
+def test_a_fault_in_a_variant_names_its_line(run):
+    Path("mine.py").write_text("def edit(program):\n    program.model.rewrd\n")
+    done = run("impute three_state --schedule example --variant mine.py:edit")
+    assert done.code == 2
+    assert "mine.py: line 2: AttributeError" in done.err

@@ -105,16 +105,21 @@ def test_joint_rewards_hold_at_every_belief_and_between_them(short):
         assert pi.evaluate(imputed, "50-52/1", belief).value <= pi.optimize(imputed, belief).value + 1e-10
 
 
-def test_an_average_is_the_mean_of_separate_answers_and_reports_its_regret():
-    model = random_model(3, states=3, actions=2)
-    beliefs, weights, actions = [[0.8, 0.1, 0.1], [0.1, 0.1, 0.8]], [3, 1], (0, 1, 0, 1)
-    arguments = {"pomdp": model.pomdp, "designated": model.schedule(actions), "unknown": ["each"]}
-    apart = [pi.InverseProgram(belief=belief, **arguments).solve("nearest-l1").rewards for belief in beliefs]
-    result = pi.InverseProgram(belief=beliefs, weights=weights, **arguments).solve("nearest-l1", combine="average")
-    assert result.rewards.to_numpy() == pytest.approx((0.75 * apart[0] + 0.25 * apart[1]).to_numpy())
-    regret = max(model.regret(actions, result.apply(model.pomdp), np.array(belief)) for belief in beliefs)
-    assert regret > 1e-6
-    assert (result.status, result.regret) == ("unverified", pytest.approx(regret))
+def test_an_average_is_the_mean_of_separate_answers(short):
+    beliefs = ["NBC=0.99,P=0.01", "NBC=0.5,P=0.5"]
+    apart = [pi.InverseProgram(short, "50-52/1", belief).solve("nearest-l2").rewards for belief in beliefs]
+    result = pi.InverseProgram(short, "50-52/1", beliefs, weights=[3, 1]).solve("nearest-l2", combine="average")
+    assert result.rewards.to_numpy() == pytest.approx((0.75 * apart[0] + 0.25 * apart[1]).to_numpy(), abs=1e-7)
+    assert result.status == "optimal"
+
+
+def test_an_average_that_fails_the_forward_check_says_so(short):
+    evidence = [pi.Evidence("always"), pi.Evidence("never", BELIEF)]
+    result = pi.InverseProgram(short, evidence).solve(combine="average")
+    imputed = result.apply(short)
+    regrets = [pi.evaluate(imputed, e.policy, e.belief).value - pi.optimize(imputed, e.belief).value for e in evidence]
+    assert max(regrets) > 1e-6
+    assert (result.status, result.regret) == ("unverified", pytest.approx(max(regrets)))
 
 
 def test_an_infeasible_program_is_a_result_with_no_stale_numbers(short):

@@ -1,0 +1,105 @@
+import re
+import shutil
+import subprocess
+
+import highspy
+import pyomo.environ as pyo
+import pytest
+from support import BELIEF, CLINICAL, PRECLINICAL, one_choice, require_solver
+
+import pomdp_inverse as pi
+from pomdp_inverse.inverse.objectives import BY_NAME
+
+
+@pytest.mark.parametrize("name", ["glpk", "cbc", "scip"])
+def test_every_solver_agrees_with_highs_on_every_linear_objective(window, name):
+    require_solver(name)
+    programs = {
+        "min-regret": pi.InverseProgram(window, "uspstf-2009", unknown="mammogram"),
+        "others": pi.InverseProgram(window, "uspstf-2009", BELIEF, margin=1e-5),
+    }
+    for objective in BY_NAME.keys() - {"nearest-l2"}:
+        program = programs.get(objective, programs["others"])
+        ours, theirs = (program.solve(objective, solver, diagnose=False) for solver in ("highs", name))
+        assert (ours.status, theirs.status) == ("optimal", "optimal"), (objective, theirs.message)
+        assert theirs.objective == pytest.approx(ours.objective, rel=1e-6, abs=1e-8), objective
+
+
+def test_scip_agrees_on_the_quadratic_objective(short):
+    program = pi.InverseProgram(short, "uspstf-2009")
+    theirs = program.solve("nearest-l2", require_solver("scip"))
+    assert theirs.objective == pytest.approx(program.solve("nearest-l2").objective, rel=1e-6)
+
+
+def test_infeasible_and_unbounded_are_results_with_every_solver(short, solver):
+    infeasible = pi.InverseProgram(short, "uspstf-2009", margin=0.1).solve(solver=solver)
+    assert (infeasible.status, bool(infeasible.conflict), bool(infeasible.repairs)) == ("infeasible", True, True)
+    unbounded = pi.InverseProgram(one_choice([(0, 0), (1, 1)], (0, float("inf"))), "a0").solve(solver=solver)
+    assert (unbounded.status, unbounded.objective) == ("unbounded", None)
+
+
+def test_rivals_are_generated_with_every_solver(window, solver):
+    result = pi.InverseProgram(window, "uspstf-2009", generate=True).solve(solver=solver, time_limit=60)
+    assert (result.status, result.objective) == ("optimal", pytest.approx(0.0012149024, rel=1e-6))
+
+
+def test_a_missing_solver_says_what_to_install(monkeypatch):
+    with pytest.raises(pi.SolverError, match="Did you mean 'glpk'"):
+        pi.Solver("glpkk")
+    monkeypatch.setattr("pomdp_inverse.solvers.solver.is_available", lambda name: False)
+    with pytest.raises(pi.SolverError, match="apt install coinor-cbc"):
+        pi.Solver("cbc")
+
+
+def test_a_solver_that_cannot_do_what_is_asked_is_refused(three_state):
+    program = pi.InverseProgram(three_state, "example")
+    with pytest.raises(pi.SolverError, match=r"glpk cannot handle a quadratic objective\. Use highs"):
+        program.solve("nearest-l2", require_solver("glpk"))
+    x, y = program.variables[:2]
+    with pytest.raises(pi.SolverError, match=r"highs cannot handle nonlinear or nonconvex.*pip install pyscipopt"):
+        program.solve(x * y)
+    program.model.product = pyo.Constraint(expr=x * y <= 0.25)
+    with pytest.raises(pi.SolverError, match=r"\(product\)"):
+        program.solve()
+    assert program.solve(solver=require_solver("scip")).status == "optimal"
+    assert x.value * y.value <= 0.25 + 1e-8
+
+
+@pytest.mark.parametrize("suffix", [".lp", ".mps"])
+def test_an_exported_file_has_readable_names_and_the_same_optimum(short, tmp_path, suffix):
+    program = pi.InverseProgram(short, "uspstf-2009")
+    program.model.cap = pyo.Constraint(expr=program.mean(CLINICAL) <= 0.4)
+    path = tmp_path / f"program{suffix}"
+    program.export(path)
+    for name in ("reward(mortality_clinical_3)", "optimality(start_S_NS_NS_NS_NS_NS)", "cap"):
+        assert name in path.read_text()
+    highs = highspy.Highs()
+    highs.silent()
+    highs.readModel(str(path))
+    highs.run()
+    assert highs.getInfo().objective_function_value == pytest.approx(program.solve().objective)
+
+
+def test_glpk_reads_an_exported_lp(short, tmp_path):
+    require_solver("glpk")
+    program = pi.InverseProgram(short, "uspstf-2009")
+    program.export(tmp_path / "p.lp", "nearest-l1")
+    subprocess.run(["glpsol", "--lp", "p.lp", "-o", "p.txt"], cwd=tmp_path, check=True, capture_output=True)
+    value = re.search(r"Objective:.* = (\S+)", (tmp_path / "p.txt").read_text())[1]
+    assert float(value) == pytest.approx(program.solve("nearest-l1").objective)
+
+
+def test_latex_shows_what_is_in_force_and_keeps_names_as_text(short, tmp_path):
+    program = pi.InverseProgram(short, "uspstf-2009")
+    program.add(pi.blocks.Monotone(CLINICAL, "decreasing"))
+    program.add(pi.blocks.Smoothed(CLINICAL, 0.5))
+    program.add(pi.blocks.Normalized(1))
+    program.model.add_component("50% \\input", pyo.Constraint(expr=2 * program.reward(PRECLINICAL, 1) <= 0.6))
+    latex = program.to_latex("min-regret")
+    assert r"\ge m - \rho_b" in latex
+    assert r"2 \, r_{\text{mortality\_preclinical},1} \le 0.6" in latex
+    assert r"50\% \textbackslash{}" in latex
+    if shutil.which("pdflatex"):
+        preamble = r"\documentclass{article}\usepackage{amsmath,amssymb}\begin{document}"
+        (tmp_path / "p.tex").write_text(preamble + latex + r"\end{document}")
+        subprocess.run(["pdflatex", "-halt-on-error", "p.tex"], cwd=tmp_path, check=True, capture_output=True)

@@ -1,0 +1,127 @@
+"""Ways in which Pyomo and HiGHS give a wrong answer without a word, and that must not reach a user."""
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pyomo.environ as pyo
+import pytest
+from support import BELIEF, CLINICAL, one_choice, require_solver
+
+import pomdp_inverse as pi
+from pomdp_inverse.solvers.highs import HighsBackend
+from pomdp_inverse.solvers.matrix import Cost
+
+
+@pytest.fixture
+def program():
+    return pi.InverseProgram(one_choice([(0, 4), (1, 1)]), "a1")  # the gap is 3y - x
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e-12, 1e9])
+def test_rows_and_objectives_of_any_scale_are_honoured(program, solver, scale):
+    x, y = program.variables
+    program.model.mine = pyo.Constraint(expr=scale * (y - x) <= scale * 0.25)
+    result = program.solve(pi.objectives.Maximize(scale * (3 * y - x)), solver)
+    assert (result.status, x.value, y.value) == ("optimal", pytest.approx(0.75), pytest.approx(1))
+
+
+def test_a_big_m_row_is_not_loosened_by_scaling(program):
+    m = program.model
+    m.off = pyo.Var(bounds=(0, 0))
+    m.mine = pyo.Constraint(expr=m.reward["y", 0] <= 0.25 + 1e12 * m.off)
+    assert program.solve().rewards["y"].iloc[0] == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("number", [math.nan, math.inf, 1e16])
+@pytest.mark.parametrize("place", ["coefficient", "constant", "objective", "bound"])
+def test_nan_and_huge_numbers_are_refused_by_name(program, number, place):
+    m, (x, y) = program.model, program.variables
+    m.number = pyo.Param(initialize=number, mutable=True, within=pyo.Any)
+    if place == "coefficient":
+        m.mine = pyo.Constraint(expr=m.number * x + y <= 1)
+    elif place == "constant":
+        m.mine = pyo.Constraint(expr=x + y >= m.number)
+    elif place == "bound":
+        m.mine = pyo.Var(bounds=(m.number, None))
+    with pytest.raises(pi.InputError, match="objective" if place == "objective" else "mine"):
+        program.solve(m.number * x if place == "objective" else None)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("highs", {"no_such_option": 1}),
+        ("highs", {"primal_feasibility_tolerance": -1}),
+        ("glpk", {"nosuchoption": 1}),
+        ("cbc", {"nosuchoption": 1}),
+        ("scip", {"no/such/option": 1}),
+    ],
+)
+def test_a_bad_option_is_an_error(program, name, options):
+    with pytest.raises(pi.SolverError):
+        program.solve(solver=require_solver(name), options=options)
+
+
+def test_options_do_not_outlive_their_solve(short):
+    program = pi.InverseProgram(short, "uspstf-2009")
+    assert program.solve(options={"simplex_iteration_limit": 1}).status == "unverified"
+    assert program.solve().status == "optimal"
+
+
+def test_a_time_limit_gives_unverified(short):
+    result = pi.InverseProgram(short, "uspstf-2009").solve(time_limit=1e-9)
+    assert (result.status, result.objective) == ("unverified", None)
+    assert "time limit" in result.message
+
+
+def test_the_time_limit_counts_from_each_solve(program):
+    matrix = program.compiler().program()
+    backend = HighsBackend(matrix, {})
+    backend.solve(Cost(np.ones(2)))
+    used = backend._highs.getRunTime()
+    backend.solve(Cost(-np.ones(2)), seconds=5)
+    assert backend._highs.getOptionValue("time_limit")[1] == pytest.approx(used + 5, abs=1e-12)
+
+
+@pytest.mark.parametrize(("limit", "status"), [(0.3, "optimal"), (0.3 - 1e-12, "infeasible")])
+def test_a_row_without_variables_is_judged_by_its_constant(program, solver, limit, status):
+    m = program.model
+    m.known = pyo.Var(initialize=0.1)
+    m.known.fix()
+    m.mine = pyo.Constraint(expr=m.known + 0.2 <= limit)
+    assert program.solve(solver=solver).status == status
+
+
+def test_round_off_between_equal_coefficients_is_no_constraint():
+    moves = np.array([[[0.1 + 0.2, 0.7]] * 2, [[0.3, 0.7]] * 2])
+    term = pi.Term("x", [[1, 0], [1, 0]], bounds=(0.5, 1), per="epoch")
+    pomdp = pi.POMDP.from_arrays(moves, np.ones((2, 2, 1)), [term], horizon=2)
+    assert np.ptp(pi.coefficients(pomdp).to_frame().loc[("x", 1)]) > 0
+    program = pi.InverseProgram(pomdp, "a0,a0")
+    assert (len(program.model.optimality), program.solve().status) == (0, "optimal")
+
+
+def test_an_answer_that_breaks_a_row_is_unverified(program, monkeypatch):
+    solve = HighsBackend._solve
+    monkeypatch.setattr(HighsBackend, "_solve", lambda *given: replace(solve(*given), x=np.array([0, 0.50001])))
+    program.model.mine = pyo.Constraint(expr=program.reward("y") <= 0.5)
+    result = program.solve("nearest-l2")
+    assert result.status == "unverified"
+    assert "violates mine" in result.message
+
+
+def test_constraints_that_the_compiler_cannot_read_are_not_ignored(program):
+    program.model.pair = pyo.Var([0, 1], bounds=(0, 1))
+    program.model.either = pyo.SOSConstraint(var=program.model.pair, sos=1)
+    with pytest.raises(pi.InputError, match="either is a SOSConstraint"):
+        program.solve()
+
+
+def test_solves_run_in_threads(short):
+    def optimum(tolerance):
+        return pi.InverseProgram(short, "uspstf-2009", BELIEF, tolerance=tolerance).solve().rewards[CLINICAL].mean()
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(optimum, [0.05, 0.2], timeout=120)) == [optimum(0.05), optimum(0.2)]
