@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.terms import Term as Term
     from pomdp_inverse.process.timeline import Timeline as Timeline
     from pomdp_inverse.solvers.solver import Solver as Solver
+    from pomdp_inverse.studies.compare import compare as compare
+    from pomdp_inverse.studies.sweep.run import Sweep as Sweep
+    from pomdp_inverse.studies.sweep.run import sweep as sweep
 
 # Names load on first use, so that `--help` and the forward commands do not wait for Pyomo.
 _NAMES = {
@@ -40,6 +43,8 @@ _NAMES = {
     "process.terms": ("Term",),
     "process.timeline": ("Timeline",),
     "solvers.solver": ("Solver",),
+    "studies.compare": ("compare",),
+    "studies.sweep.run": ("Sweep", "sweep"),
 }
 _MODULES = {"blocks": "inverse.blocks", "objectives": "inverse.objectives", "rivals": "inverse.rivals"}
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

@@ -17,6 +17,14 @@ class SolverError(InputError):
     """A solver that is missing, or that cannot do what was asked."""
 
 
+class Interrupted(RuntimeError):
+    """A study stopped for a reason outside it, such as a full disk. What it had finished is kept."""
+
+
+def missing_extra(what: str, extra: str) -> InputError:
+    return InputError(f'{what} is not installed. From the project\'s folder, run: pip install ".[{extra}]"')
+
+
 def unknown_name(kind: str, name: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is not among `choices`, with the nearest one suggested."""
     names = list(choices)

@@ -5,14 +5,16 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from pomdp_inverse.cli import forward, impute, models
+from pomdp_inverse.cli import forward, impute, models, studies
 from pomdp_inverse.cli.options import with_groups
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.errors import InputError, Interrupted
 
 _COMMANDS: list[Callable[..., None]] = [
     impute.impute,
+    studies.compare,
     forward.evaluate,
     forward.optimize,
+    studies.sweep,
     models.models,
     models.new,
     models.check,
@@ -33,8 +35,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when solved, 1 when infeasible, unbounded or unverified, and 2 on bad input."""
     try:
         app(arguments, prog_name="pomdp-inverse")
-    except InputError as error:
+    except (InputError, Interrupted) as error:
         from pomdp_inverse.report.text import plain
 
         print(f"Error: {plain(error)}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(2 if isinstance(error, InputError) else 1)

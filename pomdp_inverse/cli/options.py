@@ -18,6 +18,8 @@ def option(text: str, metavar: str | None = None, *names: str) -> Any:
 Model = Annotated[str, typer.Argument(help="A bundled model's name, or a model file.", show_default=False)]
 Policy = Annotated[str, option("A name, actions (S,NS,S) or age rules (50-74/2, 45-54/1+55-99/2).", "S", "--schedule")]
 Json = Annotated[bool, option("Print JSON in place of tables.", None, "--json")]
+Jobs = Annotated[int, option("How many processes to use.", "N")]
+Scheduler = Annotated[str | None, option("Run on the Dask cluster at this address.", "ADDRESS")]
 Rewards = Annotated[Path | None, option("Use the rewards of a result saved by impute.", "FILE")]
 
 
@@ -55,7 +57,9 @@ class Program:
         str,
         option("all (default), regular[:YEARS,...], budget:N, named, or schedules with ; between.", "SET"),
     ] = "all"
-    combine: Annotated[str, option("For several beliefs: joint (default) or average.", "HOW")] = "joint"
+    combine: Annotated[
+        str | None, option("For several beliefs: joint (default; a sweep keeps them apart) or average.", "HOW")
+    ] = None
     belief_weights: Annotated[str | None, option("One weight per belief.", "W,...")] = None
     bounds: Annotated[list[str] | None, option("A term's bounds.", "TERM=LOW:HIGH")] = None
     value_bounds: Annotated[str | None, option("Bounds on every policy's value.", "LOW:HIGH|none")] = None

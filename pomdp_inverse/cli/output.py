@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from pomdp_inverse.errors import Interrupted
+
 if TYPE_CHECKING:
     from pomdp_inverse.report.document import Document
 
@@ -25,6 +27,16 @@ def show(as_json: bool, data: Any, document: Callable[[], "Document"], solved: b
         print_document(document())
     if not solved:
         raise typer.Exit(1)
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """Say, when a study is stopped, that its finished work is kept."""
+    try:
+        yield
+    except (Interrupted, KeyboardInterrupt) as stop:
+        reason = str(stop).rstrip(".") or "Stopped"
+        raise Interrupted(f"{reason}. What was finished is kept: run the same command again to resume.") from None
 
 
 @contextmanager

@@ -42,6 +42,8 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
         if text is not None:
             with located(f"--{name.replace('_', '-')}"):
                 optional[name] = None if text.lower() == "none" else parse(text)
+    if options.combine:
+        optional["combine"] = options.combine
     if options.belief_weights:
         with located("--belief-weights"):
             optional["weights"] = [_number(text) for text in options.belief_weights.split(",")]
@@ -56,7 +58,6 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
         objective=_objectives(options),
         solver=Solver(options.solver, solver_options, options.time_limit),
         l1_penalty=options.l1_penalty,
-        combine=options.combine,
         precision=options.precision,
         blocks=[*_blocks(options), *map(blocks.TiedTerminal, tied)],
         variant=VariantFile.parse(options.variant) if options.variant else None,

@@ -1,9 +1,11 @@
 """Reading and writing whole files, with errors that name the file."""
 
+import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.process.limits import MAX_FILE_BYTES
@@ -29,6 +31,16 @@ def read_text(path: Path) -> str:
         raise InputError(
             f'{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8 ("CSV UTF-8" in Excel).'
         ) from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: this is not valid JSON: {error}.") from None
+    if not isinstance(document, dict) or "format" not in document:
+        raise InputError(f"{path} was not saved by pomdp-inverse: it has no format version.")
+    return document
 
 
 def check_target(path: Path | None, suffixes: Sequence[str] = ()) -> None:
@@ -57,5 +69,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
 
 
 def write_text(path: PathLike, text: str) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(text, encoding="utf-8", newline="")
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())

@@ -12,7 +12,7 @@ from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.schema import check_format, read_toml, validate
 from pomdp_inverse.process.arrays import Floats, distinct_names, position
 from pomdp_inverse.process.limits import check_array, check_count
-from pomdp_inverse.process.pomdp import POMDP, InverseDefaults
+from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import Timeline, end_of
 
@@ -65,7 +65,9 @@ class _Reader:
                 inverse.tolerance,
                 inverse.value_bounds,
                 tuple(inverse.blocks),
+                inverse.implied_cost,
             ),
+            presentation=Presentation(**file.report.model_dump()),
             **file.model_dump(
                 include={
                     *("states", "actions", "observations", "order", "start", "sense", "discount"),

@@ -71,6 +71,15 @@ class Inverse(Section):
     tolerance: Annotated[FiniteFloat, Field(ge=0)] | None = None
     value_bounds: tuple[float, float] | None = None
     blocks: list[dict[str, Any]] = Field(default_factory=list)
+    implied_cost: str | None = None
+
+
+class Report(Section):
+    value: str = "value"
+    unit: str = ""
+    cohort: PositiveInt = 1
+    people: str = "people"
+    caveat: str = ""
 
 
 class ModelFile(Section):
@@ -93,4 +102,5 @@ class ModelFile(Section):
     terms: dict[str, TermEntry]
     inverse: Inverse = Field(default_factory=Inverse)
     beliefs: dict[str, Annotated[list[dict[str, float]], _one_or_many]] = Field(default_factory=dict)
+    report: Report = Field(default_factory=Report)
     schedules: dict[str, str] = Field(default_factory=dict)

@@ -22,8 +22,16 @@ def all_schedules(pomdp: POMDP) -> Ints:
             f"{pomdp.name} at {pomdp.timeline.label} has {n_actions}^{horizon} schedules, too many to "
             f"enumerate (the limit is {MAX_ENUMERATED:,}). Choose fewer ages or a shorter horizon."
         )
-    places = n_actions ** np.arange(horizon - 1, -1, -1)
-    return np.arange(count_schedules(pomdp))[:, None] // places % n_actions
+    return np.arange(count_schedules(pomdp))[:, None] // _places(pomdp) % n_actions
+
+
+def schedule_numbers(pomdp: POMDP, schedules: Ints) -> Ints:
+    """Where each schedule stands in `all_schedules`."""
+    return schedules @ _places(pomdp)
+
+
+def _places(pomdp: POMDP) -> Ints:
+    return np.asarray(len(pomdp.actions) ** np.arange(pomdp.horizon - 1, -1, -1))
 
 
 def one_epoch_changes(schedule: Schedule) -> Ints:

@@ -101,7 +101,8 @@ def best_of(pomdp: POMDP, schedules: Ints, values: Floats, scale: float) -> Ints
     return np.asarray((pomdp.sign * values + _TIE * scale * count_tests(pomdp, schedules)).argmin(axis=-1))
 
 
-def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats) -> float:
+def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats, limits: tuple[float, float] | None = None) -> float:
     """A bound on any policy's absolute value, at any of `beliefs`, under rewards no larger in size than `rewards`."""
     sizes = np.array([np.abs(pomdp.incidence(t)) @ np.abs(rewards[:, t]) for t in range(pomdp.horizon)])
-    return float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0]))
+    allowed = max(map(abs, limits or [np.inf])) or np.inf
+    return min(float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0])), allowed)

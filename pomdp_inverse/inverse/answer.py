@@ -13,7 +13,7 @@ from pomdp_inverse.inverse.records import BeliefRecord, finite
 from pomdp_inverse.inverse.session import Session
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.wording import describe_change, describe_schedule
-from pomdp_inverse.solvers.matrix import Cost
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
 
 Fields = dict[str, Any]
 
@@ -23,7 +23,7 @@ def input_fields(program: Formulation) -> Fields:
     sizes = {pool.size for pool in program.pools.values()}
     size = sizes.pop() if len(sizes) == 1 else None
     count = "" if size is None else f" ({size:,})" if size < 10**9 else f" (about 10^{math.log10(size):.0f})"
-    in_force = [name for name in program.blocks if getattr(m.component(name), "active", False)]
+    in_force = [part.local_name for part in program.additions()]
     tolerances = {m.epsilon[group].value for group, block in (m.component("tolerance") or {}).items() if block.active}
     if tolerances and any(term.per == "epoch" for term in program.unknowns.terms):
         in_force.append("tolerance " + ", ".join(f"{tolerance:g}" for tolerance in sorted(tolerances)))
@@ -37,6 +37,7 @@ def input_fields(program: Formulation) -> Fields:
         "ages": pomdp.timeline.ages.tolist(),
         "arithmetic": program.arithmetic,
         "rivals": program.rivals.description + count,
+        "expected": dict(zip(pomdp.term_names, _mean_counts(program).sum(axis=1).tolist(), strict=True)),
         "rival_rows": len(m.optimality),
         "unknown": list(program.unknowns.names),
         "known": dict(zip(pomdp.term_names, pomdp.rewards.tolist(), strict=True)),
@@ -45,6 +46,11 @@ def input_fields(program: Formulation) -> Fields:
         "constraints_in_force": in_force,
         "beliefs": [_belief_record(program, label) for label in program.weights],
     }
+
+
+def _mean_counts(program: Formulation) -> Floats:
+    counts = [program.pools[label].designated_counts for label in program.weights]
+    return np.asarray(np.average(counts, axis=0, weights=list(program.weights.values())))
 
 
 def _belief_record(program: Formulation, label: str, **found: Any) -> BeliefRecord:
@@ -72,23 +78,33 @@ def informative(session: Session) -> Bools:
 
 
 def unused_columns(session: Session, cost: Cost) -> Bools:
-    """[column]: variables that nothing bears on, so that the solver's value for them means nothing.
+    """[column]: variables that nothing bears on, so that the solver's value for them means nothing."""
+    used, ties = direct_use(session.program, session.matrix, cost)
+    used[session.reward_columns] |= informative(session)
+    for expression in [cost.expression, *(constraint.body for constraint in session.matrix.nonlinear)]:
+        used[[session.compiler.column(v) for v in identify_variables(expression, include_fixed=False)]] = True
+    return ~spread_through(ties, used)
+
+
+def direct_use(program: Formulation, matrix: MatrixProgram, cost: Cost) -> tuple[Bools, Rows]:
+    """The columns that the objective or a row bears on, and apart from those rows the tolerance's.
 
     A tolerance only ties rewards to each other, so it passes meaning on but gives none.
     """
-    matrix, tolerance = session.matrix, session.program.model.component("tolerance")
+    tolerance = program.model.component("tolerance")
     is_tie = np.array([c.parent_block().parent_component() is tolerance for c in matrix.constraints], dtype=bool)
     used: Bools = (cost.linear != 0) | (matrix.lower == matrix.upper)
     used[matrix.rows.only(~is_tie).columns] = True
-    used[session.reward_columns] |= informative(session)
     if cost.hessian is not None:
         used |= cost.hessian.any(axis=0)
-    for expression in [cost.expression, *(constraint.body for constraint in matrix.nonlinear)]:
-        used[[session.compiler.column(v) for v in identify_variables(expression, include_fixed=False)]] = True
-    ties = matrix.rows.only(is_tie)
+    return used, matrix.rows.only(is_tie)
+
+
+def spread_through(ties: Rows, used: Bools) -> Bools:
+    used = used.copy()
     for _ in range(2):  # to the group's first epoch, and from there to the rest
         used[ties.columns[np.isin(ties.owners, ties.owners[used[ties.columns]])]] = True
-    return ~used
+    return used
 
 
 def with_known_for_unused(program: Formulation, values: Floats) -> Floats:
@@ -103,8 +119,6 @@ def point_fields(
     """`values` has one number per unknown, NaN where the program does not use it."""
     pomdp, weights = program.pomdp, program.weights
     shown, rewards = program.unknowns.rewards(values), with_known_for_unused(program, values)
-    counts = sum(weight * program.pools[label].designated_counts for label, weight in weights.items())
-    counts = np.asarray(counts) / sum(weights.values())
     ties = np.sum([program.pools[label].ties(rewards, precision) for label in weights], axis=0)
     beliefs = []
     for label, check in checks.items():
@@ -120,8 +134,7 @@ def point_fields(
         "ties": int(ties[0]),
         "ties_among": int(ties[1]),
         "ties_among_all": program.listable,
-        "value": float((counts * rewards).sum()),
-        "expected": dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True)),
+        "value": float((_mean_counts(program) * rewards).sum()),
         "rewards": {term.name: list(map(finite, row)) for term, row in by_term if not term.terminal},
         "terminal_rewards": {term.name: finite(row[-1]) for term, row in by_term if term.terminal},
         "undetermined": [key for key, known in zip(program.unknowns.keys, informs, strict=True) if not known],

@@ -144,13 +144,15 @@ class Formulation:
 
     def value_scale(self, rewards: Floats | None = None) -> float:
         """The largest absolute value that a policy can have: under `rewards`, or as the bounds allow."""
-        if rewards is None:
-            finite = [[abs(bound) for bound in variable.bounds if bound is not None] for variable in self.variables]
-            sizes = [max(bounds + [1.0] * (len(bounds) < 2)) for bounds in finite]
-            rewards = self.unknowns.rewards(np.array(sizes))
         beliefs = np.array([self.pools[label].case.belief for label in self.weights])
-        scale = value_scale(self.pomdp, beliefs, rewards)
-        return min(scale, max(map(abs, self.value_limits or [math.inf])) or math.inf)
+        return value_scale(
+            self.pomdp, beliefs, self.largest_rewards() if rewards is None else rewards, self.value_limits
+        )
+
+    def largest_rewards(self) -> Floats:
+        """[term, epoch]: the greatest size that the bounds allow, where an infinite bound counts as 1."""
+        sizes = [max(1.0 if bound is None else abs(bound) for bound in variable.bounds) for variable in self.variables]
+        return self.unknowns.rewards(np.array(sizes))
 
     @property
     def gap_scale(self) -> float:
@@ -201,6 +203,11 @@ class Formulation:
             raise
         self.blocks[name] = block
         return component
+
+    def additions(self) -> list[Any]:
+        """The active blocks and constraints that were added to the bare program, the user's own included."""
+        found = self.model.component_objects((pyo.Block, pyo.Constraint), active=True, descend_into=False)
+        return [part for part in found if part.local_name not in ("optimality", "value_bounds", "tolerance", "goal")]
 
     def describe_rows(self, constraint: Any, words: Callable[[Any], str]) -> None:
         """Say how conflicts and duals should word the rows of `constraint`, given a row's index."""

@@ -12,8 +12,8 @@ from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.goal import Goal, Stage
 from pomdp_inverse.inverse.objectives import Penalized
 
-_MOST_ROWS = 12
-_MOST_TERMS = 6
+_MOST_ROWS = 6
+_MOST_TERMS = 3
 _EACH_EPOCH = r"\forall t"
 _OBJECTIVES = {
     "max-sum-gap": r"\sum_b w_b \, \frac{1}{|\Phi|} \sum_{\varphi \in \Phi} g_{b,\varphi}(r)",
@@ -85,10 +85,7 @@ def _objective(program: Formulation, stage: Stage) -> str:
 
 def _added_rows(program: Formulation) -> list[tuple[str, str]]:
     m, rows = program.model, []
-    built_in = {"optimality", "value_bounds", "tolerance", "goal"}
-    for component in m.component_objects((pyo.Block, pyo.Constraint), active=True, descend_into=False):
-        if component.local_name in built_in:
-            continue
+    for component in program.additions():
         if symbolic := _block(program.blocks.get(component.local_name), component):
             rows.append(symbolic)
             continue
@@ -121,6 +118,9 @@ def _block(spec: object, block: Any) -> tuple[str, str] | None:
     if isinstance(spec, blocks.Smoothed):
         mix = rf"{_number(block.alpha.value)} \, u_t + {_number(1 - block.alpha.value)} \, {_reward(spec.term, 't-1')}"
         return f"{_reward(spec.term)} = {mix}", r"\forall t > 0,\ u_t \text{ within the bounds}"
+    if isinstance(spec, blocks.Normalized):
+        terms = _text(", ".join(spec.terms)) if spec.terms else _text("the unknown terms")
+        return rf"\frac{{1}}{{H}} \sum_k \sum_t r_{{k,t}} = {_number(block.total.value)}", rf"k \in {terms}"
     return None
 
 

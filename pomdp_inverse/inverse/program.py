@@ -221,8 +221,5 @@ def _settings(
 ) -> Settings:
     if precision is not None and not 0 < precision < math.inf:
         raise InputError(f"The precision is {precision:g}. Give a positive number.")
-    base = Solver(solver) if isinstance(solver, str) else solver
-    chosen = Solver(
-        base.name, {**base.options, **(options or {})}, base.time_limit if time_limit is None else time_limit
-    )
+    chosen = Solver.of(solver, options, time_limit)
     return Settings(chosen, precision, time.monotonic() + (chosen.time_limit or math.inf))

@@ -11,6 +11,7 @@ from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
+from pomdp_inverse.solvers.solver import Solver
 
 Variant = Callable[[InverseProgram], object]
 
@@ -40,11 +41,19 @@ class Recipe:
 
     def build(self, pomdp: POMDP, designated: ScheduleLike, belief: BeliefsLike, **defaults: Any) -> InverseProgram:
         program = InverseProgram(pomdp, designated, belief, **{**defaults, **self.building})
+        self.edit(program)
+        return program
+
+    def edit(self, program: InverseProgram) -> None:
         for block in self.blocks:
             program.add(block)
         if self.variant is not None:
             self.variant(program)
-        return program
+
+    @property
+    def solver(self) -> Solver:
+        given = self.solving
+        return Solver.of(given.get("solver", "highs"), given.get("options"), given.get("time_limit"))
 
     def solve(self, program: InverseProgram, **defaults: Any) -> Result:
         return program.solve(**{**defaults, **self.solving})

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.formats.files import PathLike, read_text, write_text
+from pomdp_inverse.formats.files import PathLike, read_json, write_text
 from pomdp_inverse.formats.schema import Section, check_format, validate
 from pomdp_inverse.inverse import records
 from pomdp_inverse.inverse.records import Member, Record, Repair, Status
@@ -181,14 +181,8 @@ class Result:
 
     @classmethod
     def load(cls, path: PathLike) -> "Result":
-        text = read_text(Path(path))
+        document = read_json(Path(path))
         with located(path):
-            try:
-                document = json.loads(text)
-            except json.JSONDecodeError as error:
-                raise InputError(f"This is not valid JSON: {error}. Save the result again.") from None
-            if not isinstance(document, dict) or "format" not in document:
-                raise InputError("This is not a saved result. Write one with `impute --save FILE`.")
             check_format(document, records.FORMAT)
             return cls(validate(Record, document))
 

@@ -12,11 +12,10 @@ from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.pools import Effort
 from pomdp_inverse.inverse.records import Status
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram, Rows, Solution
 from pomdp_inverse.solvers.solver import Solver
 
 MAX_ROUNDS = 1_000
-_ROW_TOLERANCE = 1e-6  # relative; the solvers work to 1e-9, so more than this is a failure
 
 
 @dataclass(frozen=True)
@@ -93,10 +92,10 @@ class Session:
         for _ in range(MAX_ROUNDS):
             solution = self.relax(cost)
             if solution.termination == "unbounded" and not self.program.complete:
-                if not self.program.listable:
-                    return Outcome("unverified", "The rivals in hand leave the program unbounded. Bound every reward.")
-                self._load(self.program.list_all_rivals())
-                continue
+                if (verdict := self._look_for_a_limit()) is None:
+                    continue
+                if verdict.status != "optimal":
+                    return verdict
             if solution.termination == "infeasible":
                 return Outcome("infeasible", "No rewards within the constraints make the designated policy the best.")
             if solution.termination == "unbounded":
@@ -110,6 +109,25 @@ class Session:
             if not self._generate(checks, effort.tolerance):
                 return self._judge(latest, solution.x)
         return _stopped(latest, f"{MAX_ROUNDS:,} rounds of rivals were not enough")
+
+    def _look_for_a_limit(self) -> Outcome | None:
+        """The rows in hand are unbounded. Add any that could change that (None), or say if there is a point at all."""
+        program = self.program
+        if program.listable:
+            self._load(program.list_all_rivals())
+            return None
+        if not np.isfinite([self.matrix.lower[self.reward_columns], self.matrix.upper[self.reward_columns]]).all():
+            return Outcome("unverified", "The rivals in hand leave the program unbounded. Bound every reward.")
+        point = self.optimise(Cost(np.zeros(len(self.matrix.variables))))
+        if point.x is None:
+            return point
+        # The rewards are bounded, so at most the required gap runs away, and any one real rival stops it.
+        rewards = self.rewards(point.x)
+        anyone = {
+            label: check_forward(program.pools[label], rewards, np.inf, self.effort(rewards))
+            for label in self._required
+        }
+        return None if self._generate(anyone, 0.0) else point
 
     def effort(self, rewards: Floats) -> Effort:
         # Wide bounds make the precision coarse, but must not make the search careless.
@@ -141,10 +159,10 @@ class Session:
         return bool(new)
 
     def _judge(self, outcome: Outcome, x: Floats) -> Outcome:
-        excess, row = self.matrix.violation(x)
-        if excess > _ROW_TOLERANCE:
+        excess = self.matrix.violations(x)
+        for row in np.flatnonzero(excess > ROW_TOLERANCE).tolist():
             name = getattr(self.matrix.constraints[row], "name", "a row")
-            return replace(outcome, message=f"The solver's answer violates {name} by {excess:.2g} of its size.")
+            return replace(outcome, message=f"The solver's answer violates {name} by {excess[row]:.2g} of its size.")
         for check in outcome.checks.values():
             if check.violators(self.precision):
                 shortfall = check.required - check.challenge.least_gap

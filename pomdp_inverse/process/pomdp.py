@@ -30,6 +30,18 @@ class InverseDefaults:
     tolerance: float | None = None
     value_bounds: tuple[float, float] | None = None
     blocks: tuple[Mapping[str, Any], ...] = ()  # each a block's `type` and its arguments
+    implied_cost: str | None = None  # the term whose cost `compare` implies
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """How reports speak of a model."""
+
+    value: str = "value"  # what a policy's value counts, such as "breast cancer deaths"
+    unit: str = ""  # one unit of value gained, such as "death averted"
+    cohort: int = 1
+    people: str = "people"
+    caveat: str = ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +62,7 @@ class POMDP:
     named_beliefs: Mapping[str, Sequence[BeliefLike]] = field(default_factory=dict)
     named_schedules: Mapping[str, str] = field(default_factory=dict)
     defaults: InverseDefaults = field(default_factory=InverseDefaults)
+    presentation: Presentation = field(default_factory=Presentation)
 
     @classmethod
     def from_arrays(
@@ -92,7 +105,8 @@ class POMDP:
         with located("idle_action and verbs"):
             for action in filter(None, [self.idle_action, *self.verbs]):
                 position(action, self.actions, "action")
-        for name in filter(None, [*(self.defaults.unknown or ()), *(term.follows for term in self.terms)]):
+        mentioned = [*(self.defaults.unknown or ()), self.defaults.implied_cost, *(t.follows for t in self.terms)]
+        for name in filter(None, mentioned):
             self.term(name)
         distinct_names(self.term_names, "reward term")
         for term in self.terms:

@@ -1,11 +1,13 @@
 """Schedules in the words that people use for them."""
 
+import itertools
 from collections.abc import Sequence
 
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.schedules import Schedule
 
 _MOST_TIMES_LISTED = 8
+_SHORTEST_RUN = 5
 
 
 def describe_schedule(pomdp: POMDP, schedule: Schedule) -> str:
@@ -45,6 +47,20 @@ def _verb(pomdp: POMDP, action: int) -> str:
 
 
 def _times(pomdp: POMDP, epochs: Sequence[int], most: int) -> str:
-    ages = ", ".join(f"{pomdp.timeline.ages[t]:g}" for t in epochs[:most])
-    rest = f" and {len(epochs) - most} more" if len(epochs) > most else ""
-    return f"{'epoch ' if pomdp.timeline.first_age is None else ''}{ages}{rest}"
+    """At most `most` items, each an age or a run such as "50 to 74 every 2"."""
+    ages = [float(pomdp.timeline.ages[t]) for t in epochs]
+    steps = [later - earlier for earlier, later in itertools.pairwise(epochs)]
+    items: list[str] = []
+    start = 0
+    while start < len(epochs) and len(items) < most:
+        length = 2
+        while start + length < len(epochs) and steps[start + length - 1] == steps[start]:
+            length += 1
+        if length < _SHORTEST_RUN:
+            items.append(f"{ages[start]:g}")
+            start += 1
+        else:
+            items.append(f"{ages[start]:g} to {ages[start + length - 1]:g} every {ages[start + 1] - ages[start]:g}")
+            start += length
+    rest = f" and {len(epochs) - start} more" if start < len(epochs) else ""
+    return f"{'epoch ' if pomdp.timeline.first_age is None else ''}{', '.join(items)}{rest}"

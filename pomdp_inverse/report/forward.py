@@ -10,12 +10,12 @@ from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.report.document import Document, Facts, Paragraphs, Table
 
 
-def belief_words(beliefs: Mapping[str, Mapping[str, float]]) -> str:
+def belief_words(beliefs: Mapping[str, Mapping[str, float]], unit: str) -> str:
     if len(beliefs) > 1:
         return f"{len(beliefs)} beliefs"
     ((label, belief),) = beliefs.items()
     entries = ", ".join(f"{state} {p:.5g}" for state, p in belief.items() if p)
-    return f"{entries} (the model's start belief, carried forward to these ages)" if label == "start" else entries
+    return f"{entries} (the model's start belief at this {unit})" if label == "start" else entries
 
 
 def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Document:
@@ -23,7 +23,10 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
     best = "lower" if pomdp.sense == "minimize" else "higher"
     facts = [
         ("Policy", evaluation.description),
-        ("Belief", belief_words(data["beliefs"]) + (", averaged" if len(evaluation.beliefs) > 1 else "")),
+        (
+            "Belief",
+            belief_words(data["beliefs"], pomdp.timeline.unit) + (", averaged" if len(evaluation.beliefs) > 1 else ""),
+        ),
         ("Arithmetic", evaluation.arithmetic),
         ("Value", f"{evaluation.value:.10g} ({best} is better)"),
     ]

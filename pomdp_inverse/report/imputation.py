@@ -62,7 +62,7 @@ def imputation_report(result: Result, pomdp: POMDP) -> Document:
 
 
 def _inputs(record: Record) -> Facts:
-    beliefs = belief_words({belief.label: belief.belief for belief in record.beliefs})
+    beliefs = belief_words({belief.label: belief.belief for belief in record.beliefs}, record.time_unit)
     how = {"joint": ", jointly", "average": ", solved apart and averaged"}[record.combine]
     return Facts(
         [

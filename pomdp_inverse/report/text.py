@@ -14,6 +14,7 @@ from pomdp_inverse.report.document import Document, Facts, Paragraphs, Table
 
 _PIPED_WIDTH = 120
 _NARROWEST_TEXT = 30
+_WIDEST_WHOLE_HEADING = 20
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -67,6 +68,8 @@ def _table(table: Table, room: int) -> RichTable:
         content = [row[number] for row in cells]
         if numeric:
             width = max(*map(len, content), *map(len, str(column).split()))
+            if len(str(column)) <= _WIDEST_WHOLE_HEADING:
+                width = max(width, len(str(column)))
             heading = textwrap.fill(str(column), width, break_on_hyphens=False)
             drawn.add_column(_text(heading), justify="right", no_wrap=True)
         else:

@@ -57,11 +57,15 @@ class Compiler:
         active = self._model.component_data_objects(pyo.Constraint, active=True)
         linear, rows, nonlinear = self.rows([constraint for constraint in active if include(constraint)])
         bounds = np.array([self._variable_bounds(variable) for variable in self.variables])
-        factors = self._model.component("scaling_factor") or {}
-        units = [1 / factors.get(v, 1.0) if factors and v.is_continuous() else 1.0 for v in self.variables]
         integer = np.array([not variable.is_continuous() for variable in self.variables])
+        # A variable with narrow bounds is measured in their size, so that the solver's tolerances shrink with it.
+        sizes = [min(1.0, size) or 1.0 for size in np.abs(bounds).max(axis=1)]
+        factors = self._model.component("scaling_factor") or {}
+        units = [
+            1 / factors[v] if factors and v in factors else size for v, size in zip(self.variables, sizes, strict=True)
+        ]
         return MatrixProgram(
-            self.variables, bounds[:, 0], bounds[:, 1], integer, np.array(units), linear, rows, nonlinear
+            self.variables, bounds[:, 0], bounds[:, 1], integer, np.where(integer, 1.0, units), linear, rows, nonlinear
         )
 
     def rows(self, constraints: Sequence[Any]) -> tuple[tuple[Any, ...], Rows, tuple[Any, ...]]:

@@ -10,6 +10,7 @@ from pomdp_inverse.errors import SolverError
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.backend import Backend
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution, Termination
+from pomdp_inverse.solvers.quadratic import solve_by_interior_point
 
 _DEFAULTS = {
     "output_flag": False,
@@ -19,7 +20,10 @@ _DEFAULTS = {
     "mip_feasibility_tolerance": 1e-9,
     "mip_rel_gap": 1e-9,
     "mip_abs_gap": 1e-9,
+    "qp_iteration_limit": 5_000,  # it can cycle for ever
 }
+_ACCURACY = 2e-8  # the tolerance, and the coefficients that scaling drops
+_ACTIVE_SET_UP_TO = 100  # columns; past this HiGHS's quadratic method is slow, and often fails
 _Status = highspy.HighsModelStatus
 _TERMINATIONS: dict[Any, Termination] = {
     _Status.kOptimal: "optimal",
@@ -41,40 +45,37 @@ def new_highs(options: Mapping[str, object]) -> Any:
     return highs
 
 
+def load_highs(program: MatrixProgram, options: Mapping[str, object]) -> tuple[Any, Floats]:
+    """A HiGHS object that holds the scaled program, and the rows' scales."""
+    highs, n_columns = new_highs(options), len(program.units)
+    highs.addVars(n_columns, program.lower / program.units, program.upper / program.units)
+    if program.integer.any():
+        highs.changeColsIntegrality(n_columns, np.arange(n_columns, dtype=np.int32), program.integer.astype(np.uint8))
+    return highs, _add_rows(highs, program.rows, program.units)
+
+
+def _add_rows(highs: Any, rows: Rows, units: Floats) -> Floats:
+    scaled, scales = rows.scaled(units)
+    entries = (len(scaled.values), scaled.starts[:-1], scaled.columns, scaled.values)
+    if highs.addRows(len(rows), scaled.lower, scaled.upper, *entries) == highspy.HighsStatus.kError:
+        raise SolverError("HiGHS refused a constraint. Look for numbers of wildly different sizes in one row.")
+    return scales
+
+
 class HighsBackend(Backend):
     """Keeps the scaled program and its basis in HiGHS between solves."""
 
     def __init__(self, program: MatrixProgram, options: Mapping[str, object]) -> None:
         super().__init__(program)
-        self._highs = highs = new_highs(options)
-        self._own_time_limit = highs.getOptionValue("time_limit")[1]
+        self._highs, self._row_scales = load_highs(program, options)
+        self._own_time_limit = self._highs.getOptionValue("time_limit")[1]
         self._columns = np.arange(len(program.variables), dtype=np.int32)
-        self._row_scales = np.empty(0)
         self._cost_scale = 1.0
         self._curved = False
-        highs.addVars(len(self._columns), program.lower / program.units, program.upper / program.units)
-        if program.integer.any():
-            highs.changeColsIntegrality(len(self._columns), self._columns, program.integer.astype(np.uint8))
-        self._load(program.rows)
 
     def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
         super().add_rows(constraints, rows)
-        self._load(rows)
-
-    def _load(self, rows: Rows) -> None:
-        scaled, scales = rows.scaled(self.program.units)
-        self._row_scales = np.concatenate([self._row_scales, scales])
-        status = self._highs.addRows(
-            len(rows),
-            scaled.lower,
-            scaled.upper,
-            len(scaled.values),
-            scaled.starts[:-1],
-            scaled.columns,
-            scaled.values,
-        )
-        if status == highspy.HighsStatus.kError:
-            raise SolverError("HiGHS refused a constraint. Look for numbers of wildly different sizes in one row.")
+        self._row_scales = np.concatenate([self._row_scales, _add_rows(self._highs, rows, self.program.units)])
 
     def _solve(self, cost: Cost, seconds: float | None) -> Solution:
         highs, units = self._highs, self.program.units
@@ -86,7 +87,39 @@ class HighsBackend(Backend):
         # The limit counts over the life of the object, not per solve.
         allowed = min(self._own_time_limit, np.inf if seconds is None else seconds)
         highs.setOptionValue("time_limit", highs.getRunTime() + allowed)
-        termination = run(highs)
+        if cost.hessian is not None:
+            return self._solve_quadratic(cost)
+        was_warm = highs.getBasis().valid
+        solution = self._read(run(highs))
+        if solution.termination == "infeasible" and was_warm:
+            highs.clearSolver()  # only a cold start is trusted to say so
+            solution = self._read(run(highs))
+        if self._is_doubtful(solution) and self.program.is_linear:
+            # On a badly conditioned basis the simplex method can call a point optimal that breaks a row.
+            method = highs.getOptionValue("solver")[1]
+            highs.clearSolver()
+            highs.setOptionValue("solver", "ipm")
+            solution = self._read(run(highs))
+            highs.setOptionValue("solver", method)
+        return solution
+
+    def _solve_quadratic(self, cost: Cost) -> Solution:
+        if len(self._columns) <= _ACTIVE_SET_UP_TO:
+            solution = self._read(run(self._highs))
+            if not self._is_doubtful(solution) and self._highs.getModelStatus() != _Status.kIterationLimit:
+                return solution
+        solution = solve_by_interior_point(self.program, cost)
+        if solution.termination == "failed" and self.solve().termination == "infeasible":
+            return Solution("infeasible")
+        return solution
+
+    def _is_doubtful(self, solution: Solution) -> bool:
+        if solution.x is None:
+            return solution.termination == "failed"
+        return bool((self.program.violations(solution.x) > _ACCURACY).any())
+
+    def _read(self, termination: Termination) -> Solution:
+        highs, units = self._highs, self.program.units
         if termination != "optimal":
             return Solution(termination, message=f"HiGHS: {highs.modelStatusToString(highs.getModelStatus())}")
         found = highs.getSolution()

@@ -11,6 +11,7 @@ import numpy as np
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 
 NEGLIGIBLE = 1e-9  # HiGHS drops smaller coefficients without a word
+ROW_TOLERANCE = 1e-6  # relative; the solvers work to 1e-9, so more than this is a failure
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,9 @@ class Rows:
         return np.repeat(np.arange(len(self)), np.diff(self.starts))
 
     def times(self, x: Floats) -> Floats:
+        """A x, for one point or for several as [point, column]."""
+        if x.ndim > 1:
+            return x @ self.dense(x.shape[1]).T
         return np.bincount(self.owners, self.values * x[self.columns], len(self)).astype(float)
 
     def transposed_times(self, y: Floats, n_columns: int) -> Floats:
@@ -134,19 +138,19 @@ class MatrixProgram:
     def only(self, keep: Bools) -> "MatrixProgram":
         return replace(self, constraints=tuple(itertools.compress(self.constraints, keep)), rows=self.rows.only(keep))
 
-    def row_sizes(self, x: Floats) -> Floats:
-        """What each row's error at x is relative to."""
-        size = replace(self.rows, values=np.abs(self.rows.values)).times(np.abs(x))
-        return np.maximum(size, self.rows.scaled(self.units)[1])
+    @cached_property
+    def _row_scales(self) -> Floats:
+        return self.rows.scaled(self.units)[1]
 
-    def violation(self, x: Floats) -> tuple[float, int]:
-        """The worst violation of a row, relative to the row's size at x, and which row it is."""
-        if not len(self.rows):
-            return 0.0, -1
+    def row_sizes(self, x: Floats) -> Floats:
+        """[..., row]: what each row's error at the points x [..., column] is relative to."""
+        size = replace(self.rows, values=np.abs(self.rows.values)).times(np.abs(x))
+        return np.maximum(size, self._row_scales)
+
+    def violations(self, x: Floats) -> Floats:
+        """[..., row]: by how much each row fails at the points x [..., column], relative to its size."""
         activity = self.rows.times(x)
-        excess = np.maximum(self.rows.lower - activity, activity - self.rows.upper)
-        relative = excess / self.row_sizes(x)
-        return float(relative.max()), int(relative.argmax())
+        return np.asarray(np.maximum(self.rows.lower - activity, activity - self.rows.upper) / self.row_sizes(x))
 
 
 @dataclass(frozen=True, eq=False)

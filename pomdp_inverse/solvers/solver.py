@@ -32,6 +32,16 @@ class Solver:
                 raise SolverError(f"The solver {self.name} is not installed. {self.traits.install}.")
             raise SolverError(str(unknown_name("solver", self.name, ["scip", *catalog.TRAITS])))
 
+    @classmethod
+    def of(
+        cls, solver: "str | Solver", options: Mapping[str, object] | None = None, time_limit: float | None = None
+    ) -> "Solver":
+        """A solver or its name, with further options and a time limit."""
+        base = cls(solver) if isinstance(solver, str) else solver
+        return cls(
+            base.name, {**base.options, **(options or {})}, base.time_limit if time_limit is None else time_limit
+        )
+
     @property
     def _pyomo_name(self) -> str:
         name = self.name.lower()

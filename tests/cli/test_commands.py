@@ -94,7 +94,7 @@ def test_models_new_and_check(run):
 
 
 def test_names_stay_text_on_the_terminal(run, edited):
-    out = run("check", edited("[terms.mammogram]", '[terms."[bold]x[/red] :smile: \\u001b[2J"]')).out
+    out = run("check", edited("[terms.false_positive]", '[terms."[bold]x[/red] :smile: \\u001b[2J"]')).out
     assert "[bold]x[/red] :smile: ?[2J" in out
 
 

@@ -1,0 +1,56 @@
+"""The commands `compare` and `sweep`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from pomdp_inverse.cli.options import Jobs, Json, Program, Scheduler, Setting, option
+from pomdp_inverse.cli.output import progress, resumable, show
+from pomdp_inverse.errors import located
+
+
+def compare(
+    setting: Setting,
+    schedule: Annotated[list[str] | None, option("Repeat it for several. The model's own by default.", "S")] = None,
+    unknown: Annotated[str | None, option("The term whose cost is implied.", "TERM")] = None,
+    as_json: Json = False,
+) -> None:
+    """What each schedule implies about the cost of a test, and the exact frontier."""
+    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.report.comparison import comparison_report
+    from pomdp_inverse.studies import compare as study
+
+    pomdp = load_window(setting)
+    with located(setting.model):
+        found = study.compare(pomdp, schedule or None, setting.belief, term=unknown, arithmetic=setting.arithmetic)
+    show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal")
+
+
+def sweep(
+    setting: Setting,
+    out: Annotated[Path, option("The folder for the tables. Running again resumes.", "DIR")],
+    options: Program,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Every schedule as the designated one, at every belief. --ages takes several windows: 40-44,50-54."""
+    from pomdp_inverse.cli.recipe import recipe_for, shaped
+    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.report.document import Document, Facts
+    from pomdp_inverse.studies.sweep import run
+    from pomdp_inverse.studies.workers import dask_executor
+
+    pomdp = load_window(setting if setting.horizon is not None else replace(setting, ages=None))
+    with located(setting.model):
+        pomdp = shaped(pomdp, options)
+        recipe = recipe_for(pomdp, setting, options)
+        with dask_executor(scheduler) as executor, resumable(), progress("Programs") as advance:
+            done = run.sweep(
+                pomdp, out, setting.ages, setting.belief, jobs=jobs, executor=executor, progress=advance, recipe=recipe
+            )
+    statuses = done.statuses
+    facts = [(status, f"{count:,}") for status, count in statuses.items()]
+    facts.append(("Tables", f"{out / run.RESULTS}, {out / run.REWARDS}"))
+    data = {"folder": str(out), "programs": sum(statuses.values()), "statuses": statuses}
+    show(as_json, data, lambda: Document(f"Swept {data['programs']:,} programs", [Facts(facts)]))

@@ -1,0 +1,159 @@
+"""What each of several policies implies about the cost of a test, side by side."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.arithmetic import EXACT
+from pomdp_inverse.forward.evaluation import Evaluation, evaluate, value_scale
+from pomdp_inverse.forward.frontier import Frontier, find_frontier
+from pomdp_inverse.inverse.check import RELATIVE_PRECISION
+from pomdp_inverse.inverse.objectives import NEAR_LEAST_REGRET
+from pomdp_inverse.inverse.records import finite
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
+from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.wording import describe_schedule
+
+
+@dataclass(frozen=True)
+class Implication:
+    """The cost at which a policy's regret is least, and the costs at which it is within 5% of that.
+
+    Where those run into a bound of the term, that end is infinite, and `cost` is the other end.
+    """
+
+    evaluation: Evaluation
+    cost: float
+    low: float
+    high: float
+    regret: float
+    best: Schedule  # at `cost`
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """Values leave out the term whose cost is implied."""
+
+    pomdp: POMDP
+    term: str
+    status: str
+    implications: Mapping[str, Implication]
+    curve: Frontier
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row per policy. `accepted` is how many of the term it accepts for one unit of value."""
+        rows = {name: self._row(implied) for name, implied in self.implications.items()}
+        for row in rows.values():
+            row |= {f"expected_{name}": count for name, count in row.pop("expected").items()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("schedule")
+
+    @property
+    def frontier(self) -> pd.DataFrame:
+        """The schedules that are the best at some cost, from the cheapest cost to the dearest."""
+        curve = self.curve
+        return pd.DataFrame(
+            {
+                "value": curve.values,
+                "count": curve.counts,
+                "cost_from": curve.prices[:-1],
+                "cost_to": curve.prices[1:],
+                "description": [describe_schedule(self.pomdp, schedule) for schedule in curve.schedules],
+                "schedule": [str(schedule) for schedule in curve.schedules],
+            }
+        )
+
+    def _row(self, implied: Implication) -> dict[str, Any]:
+        return {
+            "value": implied.evaluation.value,
+            "implied_cost": implied.cost,
+            "cost_low": implied.low,
+            "cost_high": implied.high,
+            "accepted": 1 / abs(implied.cost) if implied.cost else np.inf,
+            "regret": implied.regret,
+            "best_description": describe_schedule(self.pomdp, implied.best),
+            "best_schedule": str(implied.best),
+            "expected": dict(implied.evaluation.expected),
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        inputs = next(iter(self.implications.values())).evaluation.to_dict()
+        return {
+            "status": self.status,
+            "term": self.term,
+            "schedules": {
+                name: {key: finite(v) if isinstance(v, float) else v for key, v in self._row(implied).items()}
+                for name, implied in self.implications.items()
+            },
+            "frontier": self.frontier.to_dict("records"),
+            **{key: inputs[key] for key in ("model", "arithmetic", "beliefs")},
+        }
+
+    def __repr__(self) -> str:
+        return repr(self.table[["value", "implied_cost", "cost_low", "cost_high", "regret"]])
+
+
+def compare(
+    pomdp: POMDP,
+    schedules: Iterable[ScheduleLike] | Mapping[str, ScheduleLike] | None = None,
+    belief: BeliefsLike = None,
+    *,
+    term: str | None = None,
+    arithmetic: str = EXACT,
+) -> Comparison:
+    """The cost of `term` that each policy implies, with every other reward at its known value.
+
+    A policy's regret at a cost is its distance from the exact frontier, so one frontier settles what
+    `min-regret` would find for each policy. By default these are the model's named schedules.
+    """
+    term = _cost_term(pomdp, term)
+    if not isinstance(schedules, Mapping):
+        given = pomdp.named_schedules if schedules is None else [schedules] if isinstance(schedules, str) else schedules
+        schedules = {(policy := pomdp.schedule(item)).name or str(policy): policy for item in given}
+    if not schedules:
+        raise InputError("There are no schedules to compare. Give some, or name some in the model file.")
+    free, beliefs = pomdp.with_values({term: 0}), np.array(list(pomdp.beliefs(belief).values()))
+    evaluations = {name: evaluate(free, policy, belief, arithmetic=arithmetic) for name, policy in schedules.items()}
+    curve = find_frontier(pomdp, term, beliefs, arithmetic)
+    scale = value_scale(free, beliefs, free.rewards) or 1.0
+    implications = {name: _implication(found, term, curve, 1e-12 * scale) for name, found in evaluations.items()}
+    status = "optimal" if curve.shortfall <= RELATIVE_PRECISION * scale else "unverified"
+    return Comparison(pomdp, term, status, implications, curve)
+
+
+def _cost_term(pomdp: POMDP, term: str | None) -> str:
+    name = term or pomdp.defaults.implied_cost
+    if name is None and len(pomdp.defaults.unknown or ()) == 1:
+        name = (pomdp.defaults.unknown or ())[0]
+    if name is None:
+        raise InputError("Say which term's cost to imply: --unknown TERM, or inverse.implied_cost in the model file.")
+    return pomdp.term(name).name
+
+
+def _implication(evaluation: Evaluation, term: str, curve: Frontier, round_off: float) -> Implication:
+    prices, sign = curve.prices, evaluation.pomdp.sign
+    regrets = sign * (evaluation.value + prices * evaluation.expected[term] - curve.best_values())
+    regrets = np.where(regrets > round_off * (1 + np.abs(prices)), regrets, 0.0)
+    least = float(regrets.min())
+    near = np.flatnonzero(regrets <= least * (1 + NEAR_LEAST_REGRET))
+    low, high = (_crossing(prices, regrets, end, step, least) for end, step in ((near[0], -1), (near[-1], 1)))
+    flat = prices[regrets <= least + round_off]
+    if np.isfinite([low, high]).all() or (least > 0 and prices[0] < flat[0] and flat[-1] < prices[-1]):
+        cost = float(flat[0] + flat[-1]) / 2
+    else:
+        cost = low if np.isfinite(low) else high if np.isfinite(high) else np.nan
+    owner = int(np.clip(np.searchsorted(prices, cost, "right") - 1, 0, len(curve.schedules) - 1))
+    return Implication(evaluation, cost, low, high, least, curve.schedules[owner])
+
+
+def _crossing(prices: Floats, regrets: Floats, inside: int, step: int, least: float) -> float:
+    """Where the regret, which is linear between prices, leaves the near-least band."""
+    if not 0 <= inside + step < len(prices):
+        return step * np.inf
+    pair = [inside, inside + step]
+    return float(np.interp(least * (1 + NEAR_LEAST_REGRET), regrets[pair], prices[pair]))

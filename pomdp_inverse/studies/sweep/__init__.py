@@ -1,0 +1,1 @@
+"""Every schedule as the designated one, at every belief."""

@@ -1,0 +1,218 @@
+"""Planning a sweep, running its batches, and reading its tables back."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.errors import InputError, LimitError
+from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.forward.arithmetic import EXACT
+from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules
+from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
+from pomdp_inverse.inverse.ranges import Progress
+from pomdp_inverse.inverse.recipe import Recipe
+from pomdp_inverse.inverse.rivals import resolve_rivals
+from pomdp_inverse.inverse.variant import VariantFile
+from pomdp_inverse.process.beliefs import BeliefLike
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.unknowns import Key, Unknowns
+from pomdp_inverse.studies.sweep.answers import KEY_COLUMNS, Answers, lines, result_columns, reward_columns, table_rows
+from pomdp_inverse.studies.sweep.compiled import CompiledSweep
+from pomdp_inverse.studies.sweep.folder import Extent, Manifest, open_folder, read_manifest
+from pomdp_inverse.studies.sweep.template import Template, compile_template, digest_of
+from pomdp_inverse.studies.workers import in_order, workers
+
+RESULTS, REWARDS = "results.csv", "rewards.csv"
+_COMPILED_BATCH, _REBUILT_BATCH = 1024, 16
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """A sweep's folder. `Sweep(folder)` opens one that was written earlier."""
+
+    folder: PathLike
+
+    @property
+    def results(self) -> pd.DataFrame:
+        """One row per program: its status, objective, regret, mean rewards and expected counts."""
+        return self._read(RESULTS)
+
+    @property
+    def rewards(self) -> pd.DataFrame:
+        """One row per program, with a column per unknown. An epoch counts from the window's start."""
+        return self._read(REWARDS)
+
+    @property
+    def statuses(self) -> dict[str, int]:
+        return {str(status): int(n) for status, n in self._read(RESULTS, ["status"])["status"].value_counts().items()}
+
+    def _read(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
+        path = Path(self.folder)
+        texts = dict.fromkeys([*KEY_COLUMNS, "message"], str)
+        options: dict[str, Any] = {"dtype": texts, "keep_default_na": False, "na_values": [""], "usecols": columns}
+        table: pd.DataFrame = pd.read_csv(path / name, nrows=read_manifest(path).done, **options)
+        return table
+
+    def __repr__(self) -> str:
+        manifest = read_manifest(Path(self.folder))
+        return f"<Sweep in {self.folder}: {manifest.done:,} of {manifest.programs:,} programs>"
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """Some schedules of one window, at one belief or at several combined."""
+
+    unknowns: Unknowns
+    plan: Template | Recipe
+    label: str
+    beliefs: list[BeliefLike]
+    schedules: range
+    keys: list[Key]
+    arithmetic: str
+
+
+def sweep(
+    pomdp: POMDP,
+    out: PathLike,
+    ages: Sequence[tuple[float, float] | str] | str | None = None,
+    belief: BeliefsLike = None,
+    *,
+    jobs: int = 1,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    recipe: Recipe | None = None,
+    **options: Any,
+) -> Sweep:
+    """Designate every schedule in turn, at every belief, and write the answers to the folder `out`.
+
+    Running it again resumes where it stopped.
+
+    Args:
+        ages: Windows, such as ["40-44", "50-54"]. By default, the model as it is.
+        jobs: How many processes to use; or give any `concurrent.futures.Executor`.
+        progress: Called with (programs done, programs in all).
+        options: Those of `InverseProgram` and of its `solve`; `blocks`; and `variant`, a function that
+            edits each program. With `combine`, each schedule gets one row for all the beliefs.
+    """
+    recipe = recipe or Recipe.of(**options)
+    spans = ages.split(",") if isinstance(ages, str) else ages
+    if spans and not all(isinstance(span, str | tuple) for span in spans):
+        raise InputError('Give the ages as a list of windows, such as ["40-44", "50-54"] or [(50, 54)].')
+    windows = [pomdp.window(ages=span) for span in spans] if spans else [pomdp]
+    batches, study = _plan(windows, belief, recipe)
+    total = sum(len(batch.schedules) for batch in batches)
+    headers = {
+        RESULTS: lines([result_columns(batches[0].unknowns)]),
+        REWARDS: lines([reward_columns(batches[0].keys)]),
+    }
+    wanted = Manifest(study=study, programs=total, tables=dict.fromkeys(headers, Extent()))
+    with workers(jobs, executor) as pool, open_folder(Path(out), wanted, headers) as folder:
+        remaining = list(_after(batches, folder.manifest.done))
+        with closing(in_order(_solve_batch, remaining, pool)) as answers:
+            for batch, texts in zip(remaining, answers, strict=True):
+                folder.append(dict(zip(headers, texts, strict=True)), len(batch.schedules))
+                if progress:
+                    progress(folder.manifest.done, total)
+    return Sweep(out)
+
+
+def _plan(windows: list[POMDP], belief: BeliefsLike, recipe: Recipe) -> tuple[list[_Batch], dict[str, str]]:
+    """The batches in order, and the study's identity."""
+    labels = [window.timeline.label for window in windows]
+    if len(set(labels)) < len(labels):
+        raise InputError("A window is given twice. Keep one.")
+    combine, arithmetic = recipe.solving.get("combine"), recipe.building.get("arithmetic", EXACT)
+    if combine is None and recipe.building.get("weights") is not None:
+        raise InputError("Weights need the beliefs to be combined. Say how: joint or average.")
+    layouts = [Unknowns(window, recipe.building.get("unknown")) for window in windows]
+    keys = sorted(
+        {key for layout in layouts for key in layout.keys}, key=lambda k: (layouts[0].names.index(k[0]), k[1])
+    )
+    batches, digests = [], []
+    for window, unknowns in zip(windows, layouts, strict=True):
+        if count_schedules(window) > ENUMERATE_UP_TO:
+            raise LimitError(
+                f"A sweep designates every schedule, and {window.timeline.label} have {len(window.actions)}^"
+                f"{window.horizon}. The limit is {ENUMERATE_UP_TO:,}: choose fewer ages or a shorter horizon."
+            )
+        beliefs = window.beliefs(belief)
+        given: dict[str, BeliefLike] = {label: label if label == "start" else b for label, b in beliefs.items()}
+        groups = {combine: list(given.values())} if combine else {label: [b] for label, b in given.items()}
+        schedules = all_schedules(window)
+        template, digest = compile_template(
+            window, as_schedule(window, schedules[-1]), next(iter(groups.values())), recipe
+        )
+        digests.append(digest)
+        size = _REBUILT_BATCH if template is None else _COMPILED_BATCH
+        parts = [range(start, min(start + size, len(schedules))) for start in range(0, len(schedules), size)]
+        batches += [
+            _Batch(unknowns, template or recipe, label, vectors, part, keys, arithmetic)
+            for label, vectors in groups.items()
+            for part in parts
+        ]
+    rivals = resolve_rivals(recipe.building.get("rivals", "all"), windows[0])
+    precision = recipe.solving.get("precision")
+    study = {
+        "model": f"{windows[0].name} {' '.join(map(_model_digest, windows))}",
+        "windows": ", ".join(labels),
+        "beliefs": digest_of(
+            [b for w in windows for b in w.beliefs(belief).values()], [str(recipe.building.get("weights"))]
+        ),
+        "program": " ".join(digests),
+        "variant": digest_of([], [_source_of(recipe.variant)]),
+        "rivals": f"{rivals.description} {digest_of([rivals.schedules(window) for window in windows], [])}",
+        "settings": f"{arithmetic}, {recipe.solver.name}, combine {combine}, precision {precision}",
+    }
+    return batches, study
+
+
+def _source_of(variant: object) -> str:
+    """A variant can treat each schedule differently, which the digest of one program would not show."""
+    try:
+        return variant.source if isinstance(variant, VariantFile) else inspect.getsource(variant)  # type: ignore[arg-type]
+    except (OSError, TypeError):
+        return ""
+
+
+def _model_digest(pomdp: POMDP) -> str:
+    dynamics = pomdp.dynamics
+    arrays = [
+        dynamics.transition,
+        dynamics.observation,
+        pomdp.rewards,
+        pomdp.discount,
+        *(t.pattern for t in pomdp.terms),
+    ]
+    return digest_of(arrays, [pomdp.sense, dynamics.order, *pomdp.states, *pomdp.actions, *pomdp.term_names])
+
+
+def _after(batches: list[_Batch], done: int) -> Iterator[_Batch]:
+    for batch in batches:
+        if done < len(batch.schedules):
+            yield replace(batch, schedules=batch.schedules[max(done, 0) :])
+        done -= len(batch.schedules)
+
+
+def _solve_batch(batch: _Batch) -> tuple[str, str]:
+    pomdp, numbers = batch.unknowns.pomdp, np.array(batch.schedules)
+    schedules = [as_schedule(pomdp, row) for row in all_schedules(pomdp)[numbers]]
+    if isinstance(batch.plan, Template):
+        answers = CompiledSweep(batch.plan, pomdp.belief(batch.beliefs[0])).solve(numbers)
+    else:
+        answers = Answers.blank(len(schedules), batch.unknowns)
+        for row, schedule in enumerate(schedules):
+            try:
+                program = batch.plan.build(pomdp, schedule, batch.beliefs, generate=batch.plan.variant is None or None)
+                answers.fill(row, batch.plan.solve(program, diagnose=False), batch.unknowns)
+            except Exception as error:  # one failed solve is a row, not the end of the study
+                answers.message[row] = " ".join(f"{type(error).__name__}: {error}".split())
+    ages = pomdp.timeline.span_label(range(pomdp.horizon))
+    labels = [(str(schedule), batch.label, ages) for schedule in schedules]
+    return table_rows(answers, labels, batch.unknowns, batch.keys, batch.arithmetic)

@@ -1,0 +1,129 @@
+"""One Pyomo program, compiled once for a whole sweep. Only the rivals' rows and the mean gap change."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyomo.environ as pyo
+
+from pomdp_inverse.inverse import objectives
+from pomdp_inverse.inverse.answer import direct_use
+from pomdp_inverse.inverse.program import InverseProgram
+from pomdp_inverse.inverse.recipe import Recipe
+from pomdp_inverse.inverse.rivals import Rivals
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+from pomdp_inverse.solvers.solver import Solver
+
+# Objectives whose rows are the same whichever schedule is designated.
+_REUSABLE = (
+    objectives.MaxSumGap,
+    objectives.MaxMinGap,
+    objectives.MinRegret,
+    objectives.MinTolerance,
+    objectives.Nearest,
+    objectives.Smoothest,
+)
+_ABOUT_THE_POLICY = ("value", "mean_gap", "gap", "optimality", "comparisons", "value_bounds", "beliefs")
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """Plain arrays, so that it travels to other processes."""
+
+    matrix: MatrixProgram  # without the rivals' rows and value bounds
+    cost: Cost  # without the mean gap
+    mean_gap_weight: float
+    required_gap: Cost
+    reward_columns: Ints
+    used: Bools
+    ties: Rows
+    unknowns: Unknowns
+    largest_rewards: Floats
+    value_limits: tuple[float, float] | None
+    rivals: Rivals
+    arithmetic: str
+    solver: Solver
+    precision: float | None
+
+
+def compile_template(
+    pomdp: POMDP, schedule: Schedule, belief: BeliefsLike, recipe: Recipe
+) -> tuple[Template | None, str]:
+    """The template, or None where each program has to be built afresh; and a digest of the program."""
+    program = recipe.build(pomdp, schedule, belief, generate=True if recipe.variant is None else None)
+    chain = program.chain(recipe.solving.get("objective"), recipe.solving.get("l1_penalty", 0.0))
+    stages = [program.goal.push(objective) for objective in chain]
+    m, compiler, solver = program.model, program.compiler(), recipe.solver
+    per_policy = (m.optimality, m.component("value_bounds"))
+    matrix = compiler.program(lambda row: not any(row.parent_component() is family for family in per_policy))
+    costs = [compiler.cost(stage.expression, stage.objective.maximize) for stage in stages]
+    solver.require(matrix, costs[-1])
+    digest = _digest(matrix, costs, [m.margin.value, *(program.value_limits or ())])
+    objective = getattr(chain[0], "objective", chain[0])
+    simple = len(chain) == len(program.pools) == 1 and solver.is_highs and costs[0].is_linear and not matrix.nonlinear
+    if not simple or not _is_blind_to_the_policy(pomdp, schedule, belief, recipe, objective):
+        return None, digest
+    (label,) = program.pools
+    weight = float(type(objective) is objectives.MaxSumGap)
+    m.mean_gap[label] = 0
+    cost = compiler.cost(stages[0].expression, chain[0].maximize)
+    used, ties = direct_use(program, matrix, cost)
+    template = Template(
+        replace(matrix, variables=(None,) * len(matrix.variables), constraints=(None,) * len(matrix.rows)),
+        cost,
+        weight,
+        compiler.cost(m.required_gap[label]),
+        np.array([compiler.column(variable) for variable in program.variables]),
+        used,
+        ties,
+        program.unknowns,
+        program.largest_rewards(),
+        program.value_limits,
+        program.rivals,
+        program.arithmetic,
+        solver,
+        recipe.solving.get("precision"),
+    )
+    return template, digest
+
+
+def _is_blind_to_the_policy(
+    pomdp: POMDP, schedule: Schedule, belief: BeliefsLike, recipe: Recipe, objective: objectives.Objective
+) -> bool:
+    """Whether the user's code still runs on a program that has lost every trace of its policy and belief.
+
+    If it does, what it adds is the same for all of them, and can be compiled once.
+    """
+    program: InverseProgram = Recipe(recipe.building).build(pomdp, schedule, belief, generate=True)
+    for name in _ABOUT_THE_POLICY:
+        program.model.del_component(name)
+    del program.pools, program.policies
+    try:
+        recipe.edit(program)
+        if type(objective) not in _REUSABLE and not program.goal.own_objectives():
+            program.model.probe = pyo.Block(concrete=True)
+            objective.build(program, program.model.probe)
+    except Exception:  # the same code has just run on a whole program, so this is the missing policy
+        return False
+    return True
+
+
+def _digest(matrix: MatrixProgram, costs: list[Cost], numbers: list[float]) -> str:
+    rows = matrix.rows
+    arrays = [matrix.lower, matrix.upper, matrix.integer, rows.columns, rows.values, rows.lower, rows.upper, numbers]
+    arrays += [[*cost.linear, cost.constant, cost.maximize] for cost in costs]
+    texts = [str(part.expr) for part in matrix.nonlinear] + [str(cost.expression) for cost in costs]
+    return digest_of(arrays, texts)
+
+
+def digest_of(arrays: list[object], texts: list[str]) -> str:
+    """Numbers count to about nine digits, so that another machine's last bits do not make it another study."""
+    digest = hashlib.sha256(repr(texts).encode())
+    for array in arrays:
+        fractions, exponents = np.frexp(np.asarray(array, dtype=float))
+        digest.update((np.ldexp((fractions * 2**30).round(), exponents) + 0.0).astype("<f8").tobytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,265 @@
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyomo.environ as pyo
+import pytest
+from filelock import FileLock
+from support import BELIEF, CLINICAL, PRECLINICAL, random_model, require_solver
+
+import pomdp_inverse as pi
+from pomdp_inverse.errors import Interrupted
+from pomdp_inverse.inverse.recipe import Recipe
+from pomdp_inverse.solvers.loop import Loop
+from pomdp_inverse.studies.sweep.folder import read_manifest
+from pomdp_inverse.studies.sweep.template import compile_template
+
+
+@pytest.fixture(scope="module")
+def tiny(lifetime):
+    return lifetime.window(ages=(50, 51))
+
+
+def cap(program):
+    program.model.cap = pyo.Constraint(expr=program.mean(CLINICAL) + program.reward(PRECLINICAL, 1) <= 0.7)
+
+
+def on_a_grid(program):
+    program.model.n = pyo.Var(within=pyo.NonNegativeIntegers)
+    program.model.grid = pyo.Constraint(expr=program.reward(CLINICAL, 2) == 0.15 * program.model.n)
+
+
+def own_objective(program):
+    program.model.mine = pyo.Objective(expr=program.mean(CLINICAL), sense=pyo.maximize)
+
+
+def cap_the_value(program):
+    program.model.cap = pyo.Constraint(program.model.beliefs, rule=lambda m, b: m.value[b] <= 0.03)
+
+
+def only_for_two_screens(program):
+    if any(pool.case.designated.actions.count("S") == 2 for pool in program.pools.values()):
+        cap(program)
+
+
+def assert_equals_pyomo(pomdp, folder, belief, compiled, **options):
+    recipe = Recipe.of(**options)
+    assert (
+        compile_template(pomdp, pomdp.schedule([pomdp.actions[0]] * pomdp.horizon), belief, recipe)[0] is not None
+    ) == compiled
+    done = pi.sweep(pomdp, folder, belief=belief, **options)
+    assert len(done.results) == len(pomdp.actions) ** pomdp.horizon
+    for row, rewards in zip(done.results.itertuples(), done.rewards.iloc[:, 3:].to_numpy(), strict=True):
+        program = recipe.build(pomdp, row.schedule, belief)
+        expected = recipe.solve(program, diagnose=False)
+        assert row.status == expected.status, row
+        if row.status == "optimal":
+            assert row.objective == pytest.approx(expected.objective, rel=1e-6, abs=1e-10), row
+            assert np.isnan(rewards).tolist() == [variable.value is None for variable in program.variables]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"variant": cap},
+        {"variant": cap, "objective": "max-min-gap"},
+        {"variant": cap, "objective": "nearest-l1", "margin": 1e-4},
+        {"variant": on_a_grid},
+        {"variant": own_objective},
+        {"objective": "min-tolerance", "margin": 1e-4},
+        {"objective": "min-regret", "unknown": "mammogram"},
+        {"objective": "smoothest", "margin": 1e-4, "rivals": "budget:1"},
+        {"value_bounds": (0.02, 0.03), "l1_penalty": 1e-4},
+        {"arithmetic": "buch-recursion", "order": False, "tolerance": None},
+        {"blocks": [pi.blocks.Monotone(PRECLINICAL, "decreasing")], "tolerance": 0.01, "margin": 1e-5},
+    ],
+)
+def test_the_fast_path_equals_the_pyomo_path(tiny, tmp_path, options):
+    assert_equals_pyomo(tiny, tmp_path, BELIEF, True, **options)
+
+
+def test_the_fast_path_with_equivalent_rivals_and_on_a_random_model(tiny, tmp_path):
+    assert_equals_pyomo(tiny, tmp_path / "healthy", "NBC", True, objective="max-min-gap")
+    assert_equals_pyomo(
+        random_model(2, actions=3, horizon=3).pomdp, tmp_path / "random", None, True, unknown=["each", "once"]
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"variant": cap_the_value},
+        {"variant": only_for_two_screens},
+        {"objective": "center"},
+        {"objective": ["max-min-gap", "nearest-l2"]},
+        {"solver": "glpk"},
+    ],
+)
+def test_what_cannot_be_compiled_once_is_built_each_time(tiny, tmp_path, options):
+    require_solver(options.get("solver", "highs"))
+    assert_equals_pyomo(tiny, tmp_path, BELIEF, False, **options)
+
+
+def test_the_reference_values_come_out_of_a_full_window(window, tmp_path):
+    results = pi.sweep(window, tmp_path, belief=BELIEF, order=False).results.set_index("schedule")
+    assert (len(results), set(results["status"])) == (1024, {"optimal"})
+    chosen = [str(window.schedule(rule)) for rule in ("50-54/1", "50-54/2", "never")]
+    assert results.loc[chosen, "objective"].tolist() == pytest.approx(
+        [0.01489228333, 0.009111065593, 0.07725280686], rel=2e-9
+    )
+
+
+def test_a_wrong_answer_on_the_fast_path_is_caught(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(Loop, "solve", lambda self: ("optimal", np.repeat([0.1, 0.5], 4)))
+    results = pi.sweep(tiny, tmp_path, belief=BELIEF).results
+    assert (results["status"] == "optimal").tolist() == (results["regret"] < 1e-12).tolist()
+    assert (results["status"] == "unverified").sum() >= 14
+
+
+def test_one_failed_solve_is_a_row(tiny, tmp_path):
+    def fussy(program):
+        if str(program.pools["start"].case.designated) == "S,NS,S,NS":
+            raise RuntimeError("not this one")
+
+    done = pi.sweep(tiny, tmp_path, variant=fussy)
+    assert done.statuses == {"optimal": 15, "error": 1}
+    assert done.results.set_index("schedule").loc["S,NS,S,NS", "message"] == "RuntimeError: not this one"
+
+
+def test_combined_beliefs_give_one_row_per_schedule(tiny, tmp_path):
+    results = pi.sweep(tiny, tmp_path, belief=[BELIEF, "start"], combine="joint").results
+    assert results["objective"].iloc[5] == pytest.approx(
+        pi.InverseProgram(tiny, "NS,S,NS,S", [BELIEF, "start"]).solve().objective
+    )
+
+
+STUDY = {"ages": ["50-51", "60-62"], "belief": [BELIEF, "NBC", "start"]}
+
+
+def tables(folder):
+    return [(folder / name).read_bytes() for name in ("results.csv", "rewards.csv")]
+
+
+@pytest.fixture(scope="module")
+def whole(lifetime, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    pi.sweep(lifetime, folder, **STUDY)
+    return tables(folder)
+
+
+def test_processes_and_threads_write_the_same_tables(lifetime, tmp_path, whole):
+    pi.sweep(lifetime, tmp_path / "processes", jobs=2, **STUDY)
+    with ThreadPoolExecutor(2) as threads:
+        pi.sweep(lifetime, tmp_path / "threads", executor=threads, **STUDY)
+    assert tables(tmp_path / "processes") == tables(tmp_path / "threads") == whole
+
+
+def test_a_dask_cluster_writes_the_same_tables(run, whole):
+    distributed = pytest.importorskip("distributed")
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
+    with distributed.LocalCluster(n_workers=2, **local) as cluster:
+        line = f"sweep breast_cancer --ages 50-51,60-62 --belief {BELIEF} --belief NBC --belief start --out dask"
+        assert run(line, "--scheduler", cluster.scheduler_address).code == 0
+        assert cluster.scheduler.n_tasks == 6
+    assert tables(Path("dask")) == whole
+
+
+@pytest.mark.parametrize("failing_write", range(1, 12))
+def test_a_full_disk_loses_and_doubles_nothing(lifetime, tmp_path, whole, monkeypatch, failing_write):
+    writes = iter(range(1, 1000))
+
+    def fsync(descriptor):
+        if next(writes) == failing_write:
+            os.ftruncate(descriptor, max(os.fstat(descriptor).st_size - 7, 0))
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises((Interrupted, pi.InputError), match="No space left"):
+        pi.sweep(lifetime, tmp_path, **STUDY)
+    pi.sweep(lifetime, tmp_path, **STUDY)
+    assert tables(tmp_path) == whole
+
+
+LONGER = ["sweep", "breast_cancer", "--ages", "50-53", "--belief", "grid", "--jobs", "2", "--out"]
+
+
+@pytest.fixture(scope="module")
+def longer(lifetime, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("longer")
+    pi.sweep(lifetime, folder, ["50-53"], "grid")
+    return tables(folder)
+
+
+@pytest.mark.parametrize("blow", ["ctrl-c", "kill a worker", "kill the parent"])
+def test_a_stopped_sweep_resumes(run, tmp_path, longer, blow):
+    folder = tmp_path / "out"
+    command = [sys.executable, "-m", "pomdp_inverse", *LONGER, folder]
+    default_ctrl_c = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler)}
+    child = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True, **default_ctrl_c)
+    while child.poll() is None and not ((folder / "study.json").exists() and read_manifest(folder).done):
+        time.sleep(0.01)
+    workers = [process for process in psutil.Process(child.pid).children() if "LokyProcess" in str(process.cmdline())]
+    if blow == "ctrl-c":
+        os.killpg(child.pid, signal.SIGINT)
+    else:
+        (workers[0] if blow == "kill a worker" else child).kill()
+    errors = child.communicate(timeout=120)[1]  # it returns once no worker is left
+    if blow != "kill the parent":
+        assert (child.returncode, "Traceback" in errors, "again to resume" in errors) == (1, False, True), errors
+    assert 0 < read_manifest(folder).done < 37 * 256
+    with (folder / "results.csv").open("a") as table:
+        table.write("half a ro")
+    assert run(" ".join(LONGER[:-3]), "--out", folder).code == 0
+    assert tables(folder) == longer
+
+
+@pytest.mark.parametrize(
+    ("change", "part"),
+    [
+        ({"belief": BELIEF}, "beliefs"),
+        ({"tolerance": 0.2}, "program"),
+        ({"objective": "smoothest"}, "program"),
+        ({"variant": cap}, "program"),
+        ({"rivals": "budget:1"}, "rivals"),
+        ({"arithmetic": "buch-recursion"}, "settings"),
+        ({"ages": ["50"]}, "windows"),
+    ],
+)
+def test_a_folder_that_holds_another_study_is_refused(tiny, tmp_path, change, part):
+    pi.sweep(tiny, tmp_path)
+    before = tables(tmp_path)
+    with pytest.raises(pi.InputError, match=f"another study.*{part}"):
+        pi.sweep(tiny, tmp_path, **change)
+    assert tables(tmp_path) == before
+
+
+def test_an_edited_variant_is_another_study_even_where_the_first_program_is_the_same(run):
+    for limit, code in ((0.5, 0), (0.5, 0), (0.4, 2)):
+        Path("mine.py").write_text(
+            "def edit(program):\n    if 'NS' in program.pools['start'].case.designated.actions:\n"
+            f"        program.variables[0].setub({limit})\n"
+        )
+        assert run("sweep breast_cancer --ages 50 --out out --variant mine.py:edit").code == code
+
+
+def test_other_folders_that_are_refused(tiny, lifetime, tmp_path):
+    pi.sweep(tiny, tmp_path / "done")
+    with pytest.raises(pi.InputError, match=r"another study.*model"):
+        pi.sweep(tiny.with_values({"mammogram": 1e-4}), tmp_path / "done")
+    with FileLock(tmp_path / "done" / ".lock"), pytest.raises(pi.InputError, match="Another sweep is writing"):
+        pi.sweep(tiny, tmp_path / "done")
+    (tmp_path / "done" / "results.csv").write_text("my edits")
+    with pytest.raises(pi.InputError, match="was changed"):
+        pi.sweep(tiny, tmp_path / "done")
+    with pytest.raises(pi.InputError, match="not empty"):
+        pi.sweep(tiny, tmp_path)
+    with pytest.raises(pi.LimitError, match=r"2\^150"):
+        pi.sweep(lifetime, tmp_path / "new")
+    assert not (tmp_path / "new").exists()
