@@ -17,6 +17,7 @@ from pomdp_inverse.process.pomdp import POMDP
 
 MAX_LABELS = 1_000
 _LABELS_WHEN_LATE = 16
+_WORTH_SCIPY = 2_000_000  # operations; below this, its import would cost more than it saves
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def search_schedules(
     middle, radius = (least + greatest) / 2, (greatest - least) / 2
     cost, mass, tests = np.zeros(1), belief[None], np.zeros(1, dtype=np.intp)
     follows = np.ones((1, len(excluded)), dtype=bool)  # [label, excluded schedule]: is it a prefix of that one?
+    spends = np.arange(n_actions) != pomdp.idle
     history, error = [], 0.0
     for t in range(pomdp.horizon):
         actions, parents = np.divmod(np.arange(n_actions * len(cost)), len(cost))
@@ -77,8 +79,9 @@ def search_schedules(
         cost = (cost + costs[t] @ mass.T).ravel()
         mass = (mass @ pomdp.moves(t)).reshape(len(cost), -1)
         follows = follows[parents] & (excluded[:, t] == actions[:, None])
-        tests = tests[parents] + (actions != pomdp.idle if rules.budget is not None else 0)
-        allowed &= tests <= (rules.budget or 0)
+        tests = tests[parents] + spends[actions]
+        if rules.budget is not None:
+            allowed &= tests <= rules.budget
         if t == pomdp.horizon - 1:
             allowed &= ~follows.any(axis=1)
         live = np.flatnonzero(allowed)
@@ -90,7 +93,8 @@ def search_schedules(
         # A label cannot stand in for another if it has spent more tests, or may end as an excluded schedule.
         if rules.budget is not None and t < pomdp.horizon - 1:
             excess[tests[live, None] > tests[live]] = np.inf
-        excess[follows[live].any(axis=1)] = np.inf
+        if len(excluded):
+            excess[follows[live].any(axis=1)] = np.inf
         room = max_labels if time.monotonic() < deadline else _LABELS_WHEN_LATE
         kept, loss = _prune(excess, tolerance / pomdp.horizon, room)
         live, error = live[kept], error + loss
@@ -105,28 +109,38 @@ def search_schedules(
 
 def _excess(outlook: Floats, spread: Floats) -> Floats:
     """[i, j]: the most that label i can cost above label j, over all continuations."""
+    spread = spread[:, (spread != spread[0]).any(axis=0)]
     excess = outlook[:, None] - outlook
-    for column in spread.T[np.ptp(spread, axis=0) > 0]:
-        excess += np.abs(column[:, None] - column)
+    if excess.size * spread.shape[1] > _WORTH_SCIPY:
+        from scipy.spatial.distance import cdist
+
+        excess += cdist(spread, spread, "cityblock")
+        return excess
+    distance = np.empty_like(excess)
+    for column in spread.T.copy():
+        excess += np.abs(np.subtract(column[:, None], column, out=distance), out=distance)
     return excess
 
 
-def _prune(excess: Floats, slack: float, room: int) -> tuple[Ints, float]:
-    """Labels, best first, that cover all the others to within a slack; and the cost that this may lose."""
+def _prune(excess: Floats, slack: float, room: int) -> tuple[Bools, float]:
+    """Labels that cover all the others to within a slack, and the cost that this may lose.
+
+    The labels come best first, and only an earlier one may cover a later one.
+    """
+    ranks = np.arange(len(excess))
+    earlier = ranks[:, None] < ranks
     while True:
-        covers, covered, kept = excess <= slack, np.zeros(len(excess), dtype=bool), []
-        for label in range(len(excess)):
-            if not covered[label]:
-                kept.append(label)
-                covered |= covers[label]
-        if len(kept) <= room:
+        covers = (excess <= slack) & earlier
+        kept = np.asarray(~covers.any(axis=0))
+        # A label that only dropped labels cover must stay, or the slack would add up along the chain.
+        for label in np.flatnonzero(~kept & ~covers[kept].any(axis=0)):
+            kept[label] = not covers[kept, label].any()
+        surplus = int(kept.sum()) - room
+        if surplus <= 0:
             break
-        # Widen the slack to where about half of the surplus labels are covered by a better one.
-        among = np.where(np.tri(len(kept), dtype=bool), np.inf, excess[np.ix_(kept, kept)]).min(axis=0)
-        needed = np.sort(among[np.isfinite(among)])
+        needed = np.sort(np.where(earlier, excess, np.inf)[np.ix_(kept, kept)].min(axis=0))
+        needed = needed[np.isfinite(needed)]
         if not len(needed):
             break
-        slack = max(1.5 * slack, float(needed[min(len(kept) - room, len(needed) - 1)]))
-    dropped = np.ones(len(excess), dtype=bool)
-    dropped[kept] = False
-    return np.array(kept), float(excess[kept][:, dropped].min(axis=0).max(initial=0.0))
+        slack = max(1.5 * slack, float(needed[min(surplus, len(needed)) - 1]))
+    return kept, float(excess[kept].min(axis=0)[~kept].max(initial=0.0))

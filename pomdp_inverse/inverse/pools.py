@@ -50,6 +50,7 @@ class Pool(ABC):
     def __init__(self, case: Case, unknowns: Unknowns, arithmetic: str) -> None:
         self.case, self.unknowns, self.arithmetic = case, unknowns, arithmetic
         self.pomdp = unknowns.pomdp
+        self._last_valued: tuple[Floats, float] | None = None  # one check asks for it several times
         self.designated_counts = policy_counts(self.pomdp, case.belief, [case.designated], arithmetic)[0]
 
     def counts(self, rivals: Sequence[Schedule]) -> Floats:
@@ -81,7 +82,9 @@ class Pool(ABC):
     def designated_value(self, rewards: Floats) -> float:
         if self.arithmetic != EXACT:
             return float((self.designated_counts * rewards).sum())
-        return float(self.values(np.array([self.case.designated.indices]), rewards)[0])
+        if self._last_valued is None or not np.array_equal(self._last_valued[0], rewards):
+            self._last_valued = rewards.copy(), float(self.values(np.array([self.case.designated.indices]), rewards)[0])
+        return self._last_valued[1]
 
     def gaps(self, schedules: Ints, rewards: Floats) -> Floats:
         return self.pomdp.sign * (self.values(schedules, rewards) - self.designated_value(rewards))
