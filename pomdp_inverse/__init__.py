@@ -23,10 +23,14 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.schedules import Schedule as Schedule
     from pomdp_inverse.process.terms import Term as Term
     from pomdp_inverse.process.timeline import Timeline as Timeline
+    from pomdp_inverse.report import plots as plots
     from pomdp_inverse.solvers.solver import Solver as Solver
     from pomdp_inverse.studies.compare import compare as compare
+    from pomdp_inverse.studies.sensitivity.run import sensitivity as sensitivity
     from pomdp_inverse.studies.sweep.run import Sweep as Sweep
     from pomdp_inverse.studies.sweep.run import sweep as sweep
+    from pomdp_inverse.studies.validation import policy_map as policy_map
+    from pomdp_inverse.studies.validation import round_trip as round_trip
 
 # Names load on first use, so that `--help` and the forward commands do not wait for Pyomo.
 _NAMES = {
@@ -44,9 +48,16 @@ _NAMES = {
     "process.timeline": ("Timeline",),
     "solvers.solver": ("Solver",),
     "studies.compare": ("compare",),
+    "studies.sensitivity.run": ("sensitivity",),
+    "studies.validation": ("policy_map", "round_trip"),
     "studies.sweep.run": ("Sweep", "sweep"),
 }
-_MODULES = {"blocks": "inverse.blocks", "objectives": "inverse.objectives", "rivals": "inverse.rivals"}
+_MODULES = {
+    "blocks": "inverse.blocks",
+    "objectives": "inverse.objectives",
+    "plots": "report.plots",
+    "rivals": "inverse.rivals",
+}
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 

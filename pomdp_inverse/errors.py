@@ -1,6 +1,7 @@
 """The errors that a user can fix. Anything else that escapes the library is a bug."""
 
 import difflib
+import importlib.util
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -21,8 +22,9 @@ class Interrupted(RuntimeError):
     """A study stopped for a reason outside it, such as a full disk. What it had finished is kept."""
 
 
-def missing_extra(what: str, extra: str) -> InputError:
-    return InputError(f'{what} is not installed. From the project\'s folder, run: pip install ".[{extra}]"')
+def require_extra(module: str, extra: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f'This needs {module}. From the project\'s folder, run: pip install ".[{extra}]"')
 
 
 def unknown_name(kind: str, name: object, choices: Iterable[str]) -> InputError:

@@ -2,6 +2,9 @@
 
 import itertools
 import os
+import shutil
+import subprocess
+import tempfile
 from dataclasses import dataclass
 
 import numpy as np
@@ -136,3 +139,16 @@ def one_choice(features, bounds=(0, 1)):
     n = len(features)
     terms = [pi.Term(name, np.array(features)[:, [k]], bounds=bounds) for k, name in enumerate("xy")]
     return pi.POMDP.from_arrays(np.ones((n, 1, 1)), np.ones((n, 1, 1)), terms, horizon=1)
+
+
+def render_in_chromium(page):
+    """The page's DOM after headless Chromium has loaded it, with every host name unresolvable."""
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if browser is None:
+        skip_unless_in_ci("Chromium is not installed")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+    flags += ["--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        command = [browser, *flags, f"--user-data-dir={profile}", "--dump-dom", page.resolve().as_uri()]
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pomdp_inverse.cli.files import Files
 from pomdp_inverse.cli.options import Json, Policy, Rewards, Setting
 from pomdp_inverse.cli.output import show
 from pomdp_inverse.errors import located
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
 
 
-def evaluate(setting: Setting, policy: Policy, rewards: Rewards = None, as_json: Json = False) -> None:
+def evaluate(setting: Setting, policy: Policy, files: Files, rewards: Rewards = None, as_json: Json = False) -> None:
     """A policy's value and expected counts."""
     from pomdp_inverse.forward import evaluation
     from pomdp_inverse.report.forward import evaluation_report
@@ -19,10 +20,10 @@ def evaluate(setting: Setting, policy: Policy, rewards: Rewards = None, as_json:
     pomdp, notes = _with_rewards(setting, rewards)
     with located(setting.model):
         found = evaluation.evaluate(pomdp, policy, setting.belief, arithmetic=setting.arithmetic)
-    show(as_json, found.to_dict() | {"notes": notes}, lambda: evaluation_report(found, notes))
+    show(as_json, found.to_dict() | {"notes": notes}, lambda: evaluation_report(found, notes), files=files)
 
 
-def optimize(setting: Setting, rewards: Rewards = None, as_json: Json = False) -> None:
+def optimize(setting: Setting, files: Files, rewards: Rewards = None, as_json: Json = False) -> None:
     """The best schedule."""
     from pomdp_inverse.forward import evaluation
     from pomdp_inverse.report.forward import evaluation_report
@@ -35,6 +36,7 @@ def optimize(setting: Setting, rewards: Rewards = None, as_json: Json = False) -
         found.to_dict() | {"notes": notes},
         lambda: evaluation_report(found, notes),
         found.status == "optimal",
+        files,
     )
 
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+from pomdp_inverse.cli.files import Files
 from pomdp_inverse.cli.options import Json, Policy, Program, Setting, option
 from pomdp_inverse.cli.output import progress, show
 from pomdp_inverse.errors import located
@@ -12,6 +13,7 @@ def impute(
     setting: Setting,
     policy: Policy,
     options: Program,
+    files: Files,
     ranges: Annotated[str, option("auto (default), outer, exact or none.", "KIND")] = "auto",
     save: Annotated[Path | None, option("Save the result, for --rewards or --prior.", "FILE.json")] = None,
     export: Annotated[Path | None, option("Write the program as .lp, .mps or .tex.", "FILE")] = None,
@@ -38,6 +40,7 @@ def impute(
     show(
         as_json,
         result.to_dict(brief=True),
-        lambda: imputation_report(result, pomdp),
+        lambda: imputation_report(result, program),
         result.status == "optimal",
+        files,
     )

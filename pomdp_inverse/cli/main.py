@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from pomdp_inverse.cli import forward, impute, models, studies
+from pomdp_inverse.cli import forward, impute, models, studies, validation
 from pomdp_inverse.cli.options import with_groups
 from pomdp_inverse.errors import InputError, Interrupted
 
@@ -15,6 +15,9 @@ _COMMANDS: list[Callable[..., None]] = [
     forward.evaluate,
     forward.optimize,
     studies.sweep,
+    validation.sensitivity,
+    validation.validate,
+    validation.reproduce,
     models.models,
     models.new,
     models.check,

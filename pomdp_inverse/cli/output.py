@@ -1,5 +1,6 @@
 """Results go to stdout, and progress to stderr."""
 
+import functools
 import json
 import sys
 import time
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from pomdp_inverse.cli.files import Files
 from pomdp_inverse.errors import Interrupted
 
 if TYPE_CHECKING:
@@ -17,8 +19,13 @@ if TYPE_CHECKING:
 _SECONDS_BETWEEN_LINES = 2.0
 
 
-def show(as_json: bool, data: Any, document: Callable[[], "Document"], solved: bool = True) -> None:
-    """Print one or the other. What was not solved is still printed, and then exits with 1."""
+def show(
+    as_json: bool, data: Any, document: Callable[[], "Document"], solved: bool = True, files: Files | None = None
+) -> None:
+    """Write any files, and print JSON or the report. What was not solved is still printed, and then exits with 1."""
+    document = functools.cache(document)
+    if files:
+        files.write(document)
     if as_json:
         print(json.dumps(data, indent=1, allow_nan=False))
     else:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+from pomdp_inverse.cli.files import Files, Plot
 from pomdp_inverse.cli.options import Jobs, Json, Program, Scheduler, Setting, option
 from pomdp_inverse.cli.output import progress, resumable, show
 from pomdp_inverse.errors import located
@@ -11,6 +12,7 @@ from pomdp_inverse.errors import located
 
 def compare(
     setting: Setting,
+    files: Files,
     schedule: Annotated[list[str] | None, option("Repeat it for several. The model's own by default.", "S")] = None,
     unknown: Annotated[str | None, option("The term whose cost is implied.", "TERM")] = None,
     as_json: Json = False,
@@ -23,7 +25,7 @@ def compare(
     pomdp = load_window(setting)
     with located(setting.model):
         found = study.compare(pomdp, schedule or None, setting.belief, term=unknown, arithmetic=setting.arithmetic)
-    show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal")
+    show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal", files)
 
 
 def sweep(
@@ -32,15 +34,18 @@ def sweep(
     options: Program,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
+    plot: Plot = None,
     as_json: Json = False,
 ) -> None:
     """Every schedule as the designated one, at every belief. --ages takes several windows: 40-44,50-54."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
     from pomdp_inverse.cli.setting import load_window
-    from pomdp_inverse.report.document import Document, Facts
+    from pomdp_inverse.report.document import Document, Facts, Picture
+    from pomdp_inverse.report.studies import sweep_panels
     from pomdp_inverse.studies.sweep import run
     from pomdp_inverse.studies.workers import dask_executor
 
+    files = Files(plot)
     pomdp = load_window(setting if setting.horizon is not None else replace(setting, ages=None))
     with located(setting.model):
         pomdp = shaped(pomdp, options)
@@ -53,4 +58,5 @@ def sweep(
     facts = [(status, f"{count:,}") for status, count in statuses.items()]
     facts.append(("Tables", f"{out / run.RESULTS}, {out / run.REWARDS}"))
     data = {"folder": str(out), "programs": sum(statuses.values()), "statuses": statuses}
-    show(as_json, data, lambda: Document(f"Swept {data['programs']:,} programs", [Facts(facts)]))
+    picture = Picture("tradeoff", "", sweep_panels(pomdp, done.results) if plot else [])
+    show(as_json, data, lambda: Document(f"Swept {data['programs']:,} programs", [Facts(facts), picture]), files=files)

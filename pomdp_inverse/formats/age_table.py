@@ -38,6 +38,7 @@ class AgeTable:
         for name in entry.yearly:
             self._table.texts(name)
         self._yearly = {heading(name) for name in entry.yearly}
+        self.cell_columns: list[str] = []
         self._rows = self._row_of_each_epoch()
 
     def column(self, name: str, probability: bool = False) -> Floats:
@@ -51,6 +52,12 @@ class AgeTable:
         if yearly:
             values = 1 - (1 - values) ** (1 / self._timeline.epochs_per_year)
         return values[self._rows]
+
+    def cells(self, name: str) -> Ints:
+        """A number for the cell that a column uses at each epoch: its place in `cell_columns`."""
+        if heading(name) not in map(heading, self.cell_columns):
+            self.cell_columns += [name] * len(self._table.rows)
+        return self._rows + list(map(heading, self.cell_columns)).index(heading(name))
 
     def _row_of_each_epoch(self) -> Ints:
         bands = sorted(self._band(row, text) for row, text in enumerate(self._table.texts(self._age_column)))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.schema import check_format, read_toml, validate
-from pomdp_inverse.process.arrays import Floats, distinct_names, position
+from pomdp_inverse.process.arrays import Floats, Ints, distinct_names, position
+from pomdp_inverse.process.dynamics import Sources
 from pomdp_inverse.process.limits import check_array, check_count
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
 from pomdp_inverse.process.terms import Term
@@ -52,9 +54,13 @@ class _Reader:
             )
         axes = ["action", "observation", "state", "next"] if after_signal else ["action", "state", "next"]
         inverse = file.inverse
+        moves, move_cells = self._probabilities("transition", file.probabilities.transition, axes)
+        signals, signal_cells = self._probabilities(
+            "observation", file.probabilities.observation, ["action", "state", "observation"]
+        )
         pomdp = POMDP.from_arrays(
-            self._probabilities("transition", file.probabilities.transition, axes),
-            self._probabilities("observation", file.probabilities.observation, ["action", "state", "observation"]),
+            moves,
+            signals,
             [self._term(name, entry) for name, entry in file.terms.items()],
             horizon=self.timeline,
             name=self.name,
@@ -81,7 +87,9 @@ class _Reader:
         for name in file.schedules:
             with located(f"schedules.{name}"):
                 pomdp.schedule(name)
-        return pomdp
+        columns = tuple(self.table.cell_columns) if self.table else ()
+        sources = Sources(columns, move_cells.reshape(pomdp.dynamics.transition.shape), signal_cells)
+        return replace(pomdp, dynamics=replace(pomdp.dynamics, sources=sources))
 
     def _select(self, event: schema.Event, axes: Sequence[str]) -> tuple[np.ndarray, ...]:
         """The index of the entries that a rule covers."""
@@ -102,25 +110,30 @@ class _Reader:
             )
         return self.table.column(value, probability)
 
-    def _probabilities(self, kind: str, rules: Sequence[schema.ObservationRule], axes: Sequence[str]) -> Floats:
-        """Apply the rules in order, so that a later one wins. The result has an epoch axis in front."""
+    def _probabilities(
+        self, kind: str, rules: Sequence[schema.ObservationRule], axes: Sequence[str]
+    ) -> tuple[Floats, Ints]:
+        """The probabilities by epoch, and their table cells. Rules apply in order, so a later one wins."""
         by_age = any(isinstance(rule.value, str) and rule.value != REST for rule in rules)
         shape = [len(self.labels[axis]) for axis in axes]
         n_epochs = self.timeline.horizon if by_age else 1
         check_array(f"The {kind} probabilities", [n_epochs, *shape])
         array, is_rest = np.zeros([*shape, n_epochs]), np.zeros(shape, dtype=bool)
+        cells = np.full(array.shape, -1)
         for number, rule in enumerate(rules, 1):
             with located(f"probabilities.{kind}, entry {number}"):
                 entries = self._select(rule, axes)
                 is_rest[entries] = rule.value == REST
                 array[entries] = 0.0 if rule.value == REST else self._by_epoch(rule.value, probability=True)
+                column = rule.value if isinstance(rule.value, str) and rule.value != REST else None
+                cells[entries] = self.table.cells(column) if self.table and column else -1
         for row in np.argwhere(is_rest.sum(axis=-1) > 1)[:1]:
             where = ", ".join(f"{axis} {self.labels[axis][i]}" for axis, i in zip(axes, row, strict=False))
             raise InputError(f'probabilities.{kind}: the row for {where} has "rest" more than once. Keep one.')
         array = np.moveaxis(array, -1, 0)
         # A row that is already over 1 gets no rest, and is then reported by its sum.
         rest = np.fmax(1 - array.sum(axis=-1, keepdims=True), 0)
-        return np.where(is_rest, rest, array)
+        return np.where(is_rest, rest, array), np.moveaxis(cells, -1, 0)
 
     def _term(self, name: str, entry: schema.TermEntry) -> Term:
         axes = ["state"] if entry.terminal else ["action", "state"]

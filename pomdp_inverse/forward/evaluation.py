@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -66,7 +65,7 @@ def evaluate(pomdp: POMDP, policy: ScheduleLike, belief: BeliefsLike = None, *, 
     """A policy's value and expected counts under the known rewards."""
     chosen, beliefs = pomdp.schedule(policy), pomdp.beliefs(belief)
     counts = np.mean([policy_counts(pomdp, b, [chosen], arithmetic)[0] for b in beliefs.values()], axis=0)
-    expected = MappingProxyType(dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True)))
+    expected = dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True))
     return Evaluation(pomdp, chosen, float((counts * pomdp.rewards).sum()), expected, beliefs, arithmetic)
 
 

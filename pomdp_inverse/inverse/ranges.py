@@ -11,6 +11,7 @@ from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.records import RangeRecord, finite
 from pomdp_inverse.inverse.session import Session
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.matrix import Cost
 
 Progress = Callable[[int, int], None]  # (done, total)
@@ -47,19 +48,27 @@ def explaining(session: Session, goal: Goal) -> Session:
     return free
 
 
-def term_means(program: Formulation, per: Literal["group", "epoch"] = "group") -> dict[tuple[str, str], Any]:
-    """Each unknown term's mean in each age group, or each of its values."""
+def term_spans(unknowns: Unknowns, per: Literal["group", "epoch"] = "group") -> dict[tuple[str, str], range]:
+    """The epochs of each unknown term's age groups, or of each of its values, by (term, ages)."""
     if per not in ("group", "epoch"):
         raise unknown_name("`per`", per, ["group", "epoch"])
-    timeline, means = program.pomdp.timeline, {}
-    for term in program.unknowns.terms:
+    timeline, found = unknowns.pomdp.timeline, {}
+    for term in unknowns.terms:
         spans = timeline.groups
         if term.per == "one":
             spans = {timeline.span_label(range(timeline.horizon)): range(1)}
         elif term.per == per == "epoch":
             spans = {f"{age:g}": range(t, t + 1) for t, age in enumerate(timeline.ages)}
-        means.update({(term.name, label): program.mean_over(term.name, span) for label, span in spans.items()})
-    return means
+        found.update({(term.name, label): span for label, span in spans.items()})
+    return found
+
+
+def term_means(program: Formulation, per: Literal["group", "epoch"] = "group") -> dict[tuple[str, str], Any]:
+    return {key: program.mean_over(key[0], span) for key, span in term_spans(program.unknowns, per).items()}
+
+
+def is_quick_to_measure(program: Formulation) -> bool:
+    return program.listable or len(program.unknowns) <= _ALWAYS_TIGHTEN_UP_TO
 
 
 def find_ranges(
@@ -67,7 +76,7 @@ def find_ranges(
 ) -> list[RangeRecord]:
     """The least and greatest value of each expression. Without `tighten`, from the rows in hand alone."""
     if tighten is None:
-        tighten = session.program.listable or len(session.program.unknowns) <= _ALWAYS_TIGHTEN_UP_TO
+        tighten = is_quick_to_measure(session.program)
     found = []
     for done, ((term, ages), expression) in enumerate(expressions.items(), 1):
         (low, sure_low), (high, sure_high) = (

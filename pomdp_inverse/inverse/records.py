@@ -50,6 +50,7 @@ class BeliefRecord(Section):
     weight: float
     schedule: str
     description: str
+    tests: list[int]  # the epochs at which a schedule leaves the idle action
     value: float | None = None
     regret: float | None = None
     best_rival: str | None = None

@@ -3,17 +3,26 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.process.arrays import Bools, Floats, distinct_names, distributions, frozen
+from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_names, distributions, frozen
 from pomdp_inverse.process.limits import check_array, check_count
 from pomdp_inverse.process.timeline import Timeline
 
 Order = Literal["observe-then-move", "move-then-observe"]
+
+
+@dataclass(frozen=True, eq=False)
+class Sources:
+    """Which table cell each probability came from, so that a sensitivity analysis can move them together."""
+
+    columns: tuple[str, ...]  # of each cell
+    transition: Ints  # shaped like the probabilities: a cell's number, or -1
+    observation: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +38,7 @@ class Dynamics:
     order: Order
     transition: Floats  # [epoch, action, observation, state, next state]
     observation: Floats  # [epoch, action, state, observation]; the state entered, in move-then-observe
+    sources: Sources | None = None
 
     @classmethod
     def from_arrays(
@@ -100,7 +110,12 @@ class Dynamics:
         return len(self.transition) == len(self.observation) == 1
 
     def window(self, epochs: range) -> "Dynamics":
-        return replace(self, transition=during(self.transition, epochs), observation=during(self.observation, epochs))
+        def cut(owner: Any) -> Any:
+            return replace(
+                owner, transition=during(owner.transition, epochs), observation=during(owner.observation, epochs)
+            )
+
+        return replace(cast(Dynamics, cut(self)), sources=self.sources and cut(self.sources))
 
     def kernel(self, epoch: int) -> Floats:
         """P(observation, next state | state, action) as [action, state, observation, next state]."""

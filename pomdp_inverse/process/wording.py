@@ -41,6 +41,10 @@ def describe_change(pomdp: POMDP, designated: Schedule, rival: Schedule) -> str:
     return "; ".join(parts) or "the designated schedule"
 
 
+def epochs_of_tests(pomdp: POMDP, schedule: Schedule) -> list[int]:
+    return [t for t, action in enumerate(schedule.indices) if pomdp.idle_action and action != pomdp.idle]
+
+
 def _verb(pomdp: POMDP, action: int) -> str:
     name = pomdp.actions[action]
     return pomdp.verbs.get(name, f"take {name}")

@@ -5,7 +5,7 @@ import math
 import pandas as pd
 
 from pomdp_inverse.process.wording import describe_schedule
-from pomdp_inverse.report.document import Document, Facts, Paragraphs, Table
+from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table, plots
 from pomdp_inverse.report.forward import belief_words
 from pomdp_inverse.studies.compare import Comparison, Implication
 
@@ -58,6 +58,8 @@ def comparison_report(comparison: Comparison) -> Document:
                     ("Status", status),
                 ]
             ),
+            Picture("frontier", "The frontier", [lambda ax: plots().frontier(comparison, ax)]),
+            Table("schedules", "Schedules", table.reset_index(), shown=0),
             Table("outcomes", f"Outcomes{cohort}", outcomes, {words.value: "#.4g", **dict.fromkeys(counted, counts)}),
             Table(
                 "implied",
@@ -74,7 +76,6 @@ def comparison_report(comparison: Comparison) -> Document:
                 sampled,
                 {term: counts, words.value: "#.4g", "best from the cost": ".3g", "to": ".3g"},
             ),
-            Table("schedules", "Schedules", table.reset_index(), shown=0),
             Table("frontier", "Frontier", frontier, shown=0),
             Paragraphs([words.caveat] if words.caveat else []),
         ],

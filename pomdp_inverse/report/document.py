@@ -1,8 +1,11 @@
 """What a report says, apart from whether it becomes text, a page or a workbook."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,7 +50,25 @@ class Table:
         return " ".join(filter(None, [f"And {hidden:,} more." if hidden else "", self.footnote]))
 
 
-Section = Facts | Paragraphs | Table
+Panel = Callable[[Any], object]  # draws on matplotlib axes
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Nothing is drawn, or solved for it, until a page or an image is asked for."""
+
+    key: str
+    title: str
+    panels: Sequence[Panel]
+    caption: str = ""
+
+
+def plots() -> ModuleType:
+    """The plotting functions, which need matplotlib."""
+    return import_module("pomdp_inverse.report.plots")
+
+
+Section = Facts | Paragraphs | Table | Picture
 
 
 @dataclass(frozen=True)
@@ -60,6 +81,10 @@ class Document:
         return [section for section in self.sections if isinstance(section, Table)]
 
     @property
+    def panels(self) -> list[Panel]:
+        return [panel for section in self.sections if isinstance(section, Picture) for panel in section.panels]
+
+    @property
     def visible(self) -> list[Section]:
         return [section for section in self.sections if _has_content(section)]
 
@@ -67,6 +92,8 @@ class Document:
 def _has_content(section: Section) -> bool:
     if isinstance(section, Table):
         return section.shown != 0 and not section.frame.empty
+    if isinstance(section, Picture):
+        return bool(section.panels)
     return not isinstance(section, Paragraphs) or bool(section.items)
 
 

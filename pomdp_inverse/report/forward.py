@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 
 from pomdp_inverse.forward.evaluation import Evaluation
+from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.report.document import Document, Facts, Paragraphs, Table
+from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table, plots
 
 
 def belief_words(beliefs: Mapping[str, Mapping[str, float]], unit: str) -> str:
@@ -34,10 +36,21 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
         facts.append(("Status", f"unverified: the search reached its limit; no policy beats {evaluation.bound:.10g}"))
     elif evaluation.status:
         facts.append(("Status", evaluation.status))
+
+    def tree(ax: object) -> None:
+        plots().belief_tree(
+            BeliefTree(pomdp, evaluation.policy, np.mean(list(evaluation.beliefs.values()), axis=0)), ax
+        )
+
     title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
     return Document(
         f"{title}: {pomdp.name}, {pomdp.timeline.label}",
-        [Facts(facts), expected_table(evaluation.expected, pomdp.discount < 1), Paragraphs(notes, "Notes")],
+        [
+            Facts(facts),
+            expected_table(evaluation.expected, pomdp.discount < 1),
+            Paragraphs(notes, "Notes"),
+            Picture("tree", "The belief tree", [tree]),
+        ],
     )
 
 

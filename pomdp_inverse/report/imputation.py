@@ -1,21 +1,26 @@
 """The report on an inverse program's result."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.inverse.program import InverseProgram
+from pomdp_inverse.inverse.ranges import is_quick_to_measure
 from pomdp_inverse.inverse.records import Record
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.report.document import Document, Facts, Paragraphs, Section, Table
+from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
 from pomdp_inverse.report.forward import belief_words, expected_table
 
 _TERMS_SIDE_BY_SIDE = 3
+_MOST_RANGES = 60
 _UNUSED = "undetermined"
 
 
-def imputation_report(result: Result, pomdp: POMDP) -> Document:
-    record = result.record
-    sections: list[Section] = [_inputs(record), _verdict(record)]
+def imputation_report(result: Result, program: InverseProgram) -> Document:
+    record, pomdp = result.record, program.pomdp
+    sections: list[Section] = [input_facts(record), _verdict(record)]
     if record.regret is not None:
         binding = result.binding_rivals.rename(columns={"description": "rival"})[["rival", "dual"]]
         sections += [
@@ -42,9 +47,15 @@ def imputation_report(result: Result, pomdp: POMDP) -> Document:
             Table("duals", "Constraints", result.duals.reset_index(), shown=0),
             Table("reduced_costs", "Variables", result.reduced_costs.reset_index(), shown=0),
         ]
+        sections.insert(2, Picture("rewards", "Pictures", _panels(result, program)))
+    sections += [*failure_sections(record), Paragraphs(record.notes, "Notes")]
+    return Document(f"Imputed rewards: {record.model}, {pomdp.timeline.label}", sections)
+
+
+def failure_sections(record: Record) -> list[Section]:
     conflict = pd.DataFrame([(m.kind, m.description) for m in record.conflict], columns=["kind", "constraint"])
     no_repair = ["No one family of constraints can give way enough. Remove a member of the conflict."]
-    sections += [
+    return [
         Table(
             "conflict",
             "Conflict: these cannot all hold, though any one fewer can",
@@ -56,12 +67,21 @@ def imputation_report(result: Result, pomdp: POMDP) -> Document:
             [repair.description for repair in record.repairs] or no_repair * bool(record.conflict),
             "Smallest repairs: any one is enough",
         ),
-        Paragraphs(record.notes, "Notes"),
     ]
-    return Document(f"Imputed rewards: {record.model}, {pomdp.timeline.label}", sections)
 
 
-def _inputs(record: Record) -> Facts:
+def _panels(result: Result, program: InverseProgram) -> list[Panel]:
+    """Per-epoch ranges and the polygon take many solves, so they are added only where those are quick."""
+    ranges, names = result.ranges, program.unknowns.names
+    measured = len(ranges) > 0 and bool(ranges["exact"].all() and np.isfinite(ranges[["low", "high"]]).all(axis=None))
+    quick = measured and is_quick_to_measure(program) and program.compiler().program().is_linear
+    per_epoch = functools.cache(lambda: program.ranges() if quick and len(program.unknowns) <= _MOST_RANGES else None)
+    polygon = functools.cache(lambda: program.polygon(*names))
+    panels: list[Panel] = [lambda ax: plots().rewards(result, per_epoch(), ax)]
+    return panels + [lambda ax: plots().feasible_set(polygon(), result, ax)] * (quick and len(names) == 2)
+
+
+def input_facts(record: Record) -> Facts:
     beliefs = belief_words({belief.label: belief.belief for belief in record.beliefs}, record.time_unit)
     how = {"joint": ", jointly", "average": ", solved apart and averaged"}[record.combine]
     return Facts(

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from pomdp_inverse.report.document import Document, Facts, Paragraphs, Table
+from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table
 
 _PIPED_WIDTH = 120
 _NARROWEST_TEXT = 30
@@ -26,7 +26,7 @@ def plain(words: object) -> str:
 def print_document(document: Document) -> None:
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
     _print(_text(document.title, "bold"), room)
-    for section in document.visible:
+    for section in (section for section in document.visible if not isinstance(section, Picture)):
         print()
         if section.title:
             _print(_text(section.title, "bold"), room)

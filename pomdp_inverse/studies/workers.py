@@ -10,7 +10,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from contextlib import contextmanager
 from typing import TypeVar
 
-from pomdp_inverse.errors import InputError, Interrupted, missing_extra
+from pomdp_inverse.errors import InputError, Interrupted, require_extra
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
@@ -61,10 +61,9 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
     if address is None:
         yield None
         return
-    try:
-        from distributed import Client
-    except ImportError:
-        raise missing_extra("Dask", "dask") from None
+    require_extra("distributed", "dask")
+    from distributed import Client
+
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -253,7 +253,7 @@ def test_other_folders_that_are_refused(tiny, lifetime, tmp_path):
     pi.sweep(tiny, tmp_path / "done")
     with pytest.raises(pi.InputError, match=r"another study.*model"):
         pi.sweep(tiny.with_values({"mammogram": 1e-4}), tmp_path / "done")
-    with FileLock(tmp_path / "done" / ".lock"), pytest.raises(pi.InputError, match="Another sweep is writing"):
+    with FileLock(tmp_path / "done" / ".lock"), pytest.raises(pi.InputError, match="Another run is writing"):
         pi.sweep(tiny, tmp_path / "done")
     (tmp_path / "done" / "results.csv").write_text("my edits")
     with pytest.raises(pi.InputError, match="was changed"):

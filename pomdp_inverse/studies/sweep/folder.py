@@ -86,7 +86,7 @@ def read_manifest(path: Path) -> Manifest:
 @contextmanager
 def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str]) -> Iterator[Folder]:
     """Start `wanted` in a new or empty folder, or take it up where it stopped."""
-    with _locked(path):
+    with claimed(path, MANIFEST):
         if (path / MANIFEST).exists():
             folder = Folder(path, read_manifest(path))
             if differing := [part for part, text in wanted.study.items() if folder.manifest.study.get(part) != text]:
@@ -111,15 +111,16 @@ def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str]) -> Ite
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def claimed(path: Path, manifest: str) -> Iterator[None]:
+    """Lock a folder that is new, or empty, or already holds a study with this manifest file."""
     lock = FileLock(path / ".lock", timeout=0)
     try:
         path.mkdir(parents=True, exist_ok=True)
-        if not (path / MANIFEST).exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
-            raise InputError(f"{path} is not empty, and holds no sweep. Choose a new folder.")
+        if not (path / manifest).exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
+            raise InputError(f"{path} is not empty, and holds no such study. Choose a new folder.")
         lock.acquire()
     except Timeout:
-        raise InputError(f"Another sweep is writing to {path}. Wait for it, or choose a new folder.") from None
+        raise InputError(f"Another run is writing to {path}. Wait for it, or choose a new folder.") from None
     except OSError as error:
         raise InputError(f"Cannot write to {path}: {error.strerror}.") from None
     try:

@@ -1,0 +1,95 @@
+"""The commands `validate`, `sensitivity` and `reproduce`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from pomdp_inverse.cli.files import Files
+from pomdp_inverse.cli.options import Jobs, Json, Policy, Program, Scheduler, Setting, option
+from pomdp_inverse.cli.output import progress, resumable, show
+from pomdp_inverse.errors import located
+
+
+def validate(
+    setting: Setting,
+    files: Files,
+    unknown: Annotated[str | None, option("The two terms of the map.", "A,B")] = None,
+    points: Annotated[int, option("Per side of the grid; 101 by default.", "N")] = 101,
+    schedule: Annotated[str | None, option("Also impute this schedule, and optimise under the answer.", "S")] = None,
+    as_json: Json = False,
+) -> None:
+    """The map of the best schedule over two rewards, and the round trip."""
+    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.report.studies import validation_report
+    from pomdp_inverse.studies.validation import policy_map, round_trip
+
+    pomdp = load_window(setting)
+    with located(setting.model):
+        belief = pomdp.belief(setting.belief)  # type: ignore[arg-type]
+        found = policy_map(pomdp, unknown, belief, points=points, arithmetic=setting.arithmetic)
+        trip = round_trip(pomdp, schedule, belief, unknown=unknown, arithmetic=setting.arithmetic) if schedule else None
+    data: dict[str, object] = {
+        "terms": found.terms,
+        "arithmetic": found.arithmetic,
+        "schedules": found.schedules.to_dict("records"),
+    }
+    if trip:
+        best = trip.best and str(trip.best.policy)
+        data["round_trip"] = {"status": trip.result.status, "schedule": best, "difference": trip.difference}
+    show(as_json, data, lambda: validation_report(found, trip), not trip or trip.result.status == "optimal", files)
+
+
+def sensitivity(
+    setting: Setting,
+    policy: Policy,
+    options: Program,
+    files: Files,
+    draws: Annotated[int, option("50 by default.", "N")] = 50,
+    amount: Annotated[float, option("The relative size of the changes; 0.1 by default.", "X")] = 0.1,
+    sampler: Annotated[str, option("uniform (default), or buch for Algorithm 5.2.1.", "NAME")] = "uniform",
+    seed: Annotated[int, option("0 by default.", "N")] = 0,
+    no_tornado: Annotated[bool, option("Skip the one-at-a-time runs.", None, "--no-tornado")] = False,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """Imputed rewards under perturbed probabilities."""
+    from pomdp_inverse.cli.recipe import recipe_for, shaped
+    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.report.studies import sensitivity_report
+    from pomdp_inverse.studies.sensitivity import run
+    from pomdp_inverse.studies.workers import dask_executor
+
+    pomdp = load_window(setting)
+    with located(setting.model), dask_executor(scheduler) as executor, progress("Programs") as advance:
+        pomdp = shaped(pomdp, options)
+        found = run.sensitivity(
+            pomdp,
+            policy,
+            setting.belief,
+            draws=draws,
+            amount=amount,
+            sampler=sampler,
+            seed=seed,
+            tornado=not no_tornado,
+            jobs=jobs,
+            executor=executor,
+            progress=advance,
+            recipe=recipe_for(pomdp, setting, options),
+        )
+    show(as_json, found.to_dict(), lambda: sensitivity_report(found), bool(found.original.notna().any()), files)
+
+
+def reproduce(
+    out: Annotated[Path, option("The folder for index.html. Running again resumes.", "DIR")],
+    quick: Annotated[bool, option("Fewer beliefs and draws, in under a minute.", None, "--quick")] = False,
+    jobs: Annotated[int | None, option("How many processes to use; up to 4 by default.", "N")] = None,
+    as_json: Json = False,
+) -> None:
+    """The dissertation's tables and figures: as printed, in its arithmetic, and exact."""
+    from pomdp_inverse.report import dissertation
+
+    with resumable(), progress("Experiments") as advance:
+        summary = dissertation.reproduce(out, quick, min(os.cpu_count() or 1, 4) if jobs is None else jobs, advance)
+    data = {"page": str(out / "index.html"), "differences": summary.tables[0].frame.to_dict("records")}
+    show(as_json, data, lambda: summary)

@@ -1,0 +1,33 @@
+"""Drawing a document's pictures, with no window and none of pyplot's global state."""
+
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from pomdp_inverse.errors import require_extra
+from pomdp_inverse.formats.files import replacing
+from pomdp_inverse.report.document import Panel
+
+SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def render(panels: Sequence[Panel], kind: str = "png") -> bytes:
+    """The panels, two to a row, as one image."""
+    require_extra("matplotlib", "plot")
+    from matplotlib.figure import Figure
+
+    columns = min(len(panels), 2)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure(((8.5, 13)[columns - 1], 5.6 * rows), layout="constrained")
+    for number, panel in enumerate(panels, 1):
+        panel(figure.add_subplot(rows, columns, number))
+    image = io.BytesIO()
+    figure.savefig(image, format=kind, dpi=110)
+    return image.getvalue()
+
+
+def write_picture(panels: Sequence[Panel], path: Path) -> None:
+    image = render(panels, path.suffix[1:].lower())
+    with replacing(path) as scratch:
+        scratch.write_bytes(image)

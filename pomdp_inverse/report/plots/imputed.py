@@ -1,0 +1,98 @@
+"""Plots of one imputation."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.process.timeline import parse_ages
+from pomdp_inverse.report.plots.style import GREY, axes, colour, legend_below, literal, marker, with_unit
+
+_MOST_TERMS = 8
+
+
+def rewards(result: Result, ranges: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
+    """The imputed rewards by age, with their ranges, the known values and the times of the tests.
+
+    `ranges` is `program.ranges()`, for a band per epoch. Without it, the bands are those of each age group's mean.
+    """
+    record, table = result.record, result.rewards
+    if record.regret is None:
+        raise InputError(f"The result is {record.status}, so there are no rewards to plot.")
+    if all(record.per[name] == "one" for name in record.unknown):
+        return _single_numbers(result, ax)
+    names = [name for name in record.unknown if name in table and table[name].notna().any()]
+    units, ages = {record.units[name] for name in names}, np.array(record.ages)
+    title = f"Imputed rewards: {record.model}" + ("" if record.arithmetic == "exact" else f", {record.arithmetic}")
+    title += f" (the first {_MOST_TERMS} of {len(names)} terms)" if len(names) > _MOST_TERMS else ""
+    ax = axes(ax, record.time_unit, with_unit("reward", units.pop() if len(units) == 1 else ""), title)
+    bands, step = result.ranges if ranges is None else ranges, float(np.diff(ages).min(initial=1))
+    kind = ("range" if bands["exact"].all() else "outer range") + (" of the group's mean" if ranges is None else "")
+    few = len(names) <= 3
+    for number, name in enumerate(names[:_MOST_TERMS]):
+        size = 5 if len(ages) <= 40 else 0
+        ax.plot(
+            ages, table[name], color=colour(number), marker=marker(number), markersize=size, linewidth=1.3, label=name
+        )
+        if few:
+            ax.plot(ages, record.known[name], color=colour(number), linestyle="--", linewidth=1.2, label="known value")
+        if few and name in bands.index:
+            spans, ends = zip(*((str(label), row) for label, row in bands.loc[name].iterrows()), strict=True)
+            edges = [parse_ages(span)[0] for span in spans]
+            x = np.array([*edges, ages[-1] + step]) - step / 2
+            low, high = ([row[side] for row in (*ends, ends[-1])] for side in ("low", "high"))
+            ax.fill_between(
+                x,
+                low,
+                high,
+                step="post",
+                facecolor=(colour(number), 0.08),
+                edgecolor=(colour(number), 0.6),
+                linestyle=":",
+                label=kind,
+            )
+    if tests := record.beliefs[0].tests:
+        on_the_axis = ax.get_xaxis_transform()
+        ax.plot(
+            ages[tests], [0.015] * len(tests), "^", color="black", markersize=5, transform=on_the_axis, label="test"
+        )
+        ax.set_ymargin(0.08)
+        for _ in range(2 * few):  # so that each term has a column of the legend
+            ax.plot([], [], " ", label=" ")
+    legend_below(ax, columns=len(names) + bool(tests) if few else 4)
+    return ax
+
+
+def _single_numbers(result: Result, ax: Axes | None) -> Axes:
+    record, ranges = result.record, result.ranges.droplevel("ages")
+    values = {**result.rewards.mean(), **result.terminal_rewards}
+    units = {record.units[name] for name in record.unknown}
+    ax = axes(ax, with_unit("reward", units.pop() if len(units) == 1 else ""), "", f"Imputed rewards: {record.model}")
+    rows = np.arange(len(record.unknown))
+    if len(ranges):
+        ax.hlines(rows, ranges["low"], ranges["high"], color=colour(0), alpha=0.3, linewidth=10, label="range")
+    ax.plot([values[name] for name in record.unknown], rows, "o", color=colour(0), label="imputed")
+    ax.plot([np.mean(record.known[name]) for name in record.unknown], rows, "x", color=colour(1), label="known value")
+    ax.set_yticks(rows, [literal(name) for name in record.unknown])
+    ax.set_ylim(len(rows) - 0.5, -0.5)
+    legend_below(ax, columns=3)
+    return ax
+
+
+def feasible_set(polygon: pd.DataFrame, result: Result | None = None, ax: Axes | None = None) -> Axes:
+    """`program.polygon(x, y)`. Where the axes are terms, a result adds its point and the known values."""
+    names, record = [str(name) for name in polygon.columns], result.record if result else None
+    labels = [
+        with_unit(f"mean {name}", record.units[name]) if record and name in record.units else name for name in names
+    ]
+    ax = axes(ax, *labels, "The rewards that explain the policy")  # type: ignore[call-arg]
+    x, y = polygon.to_numpy().T
+    ax.fill(x, y, facecolor=colour(5) + "55", edgecolor=colour(0), linewidth=1.5, label="feasible set")
+    ax.plot(x, y, ".", color=colour(0), markersize=3 if len(x) > 2 else 8)
+    if result and record and set(names) <= set(record.known):
+        means = {**result.rewards.mean(), **result.terminal_rewards}
+        ax.plot(*(means[name] for name in names), "o", color=colour(1), label=f"imputed ({record.objective_name})")
+        ax.plot(*(np.mean(record.known[name]) for name in names), "X", color=GREY, markersize=8, label="known values")
+    legend_below(ax, columns=3)
+    return ax

@@ -1,0 +1,1 @@
+"""The dissertation's tables and figures, recomputed. Only this part of the library knows its models."""

@@ -1,0 +1,1 @@
+"""Imputed rewards under perturbed probabilities (section 5.2)."""
