@@ -7,7 +7,10 @@ if TYPE_CHECKING:
     from pomdp_inverse.errors import InputError as InputError
     from pomdp_inverse.errors import LimitError as LimitError
     from pomdp_inverse.errors import SolverError as SolverError
+    from pomdp_inverse.formats.cassandra_writer import write_pomdp as write_pomdp
     from pomdp_inverse.formats.catalog import load as load
+    from pomdp_inverse.formats.policy_files import read_policy as read_policy
+    from pomdp_inverse.formats.policy_files import write_policy as write_policy
     from pomdp_inverse.forward.coefficients import coefficients as coefficients
     from pomdp_inverse.forward.evaluation import evaluate as evaluate
     from pomdp_inverse.forward.evaluation import optimize as optimize
@@ -19,6 +22,10 @@ if TYPE_CHECKING:
     from pomdp_inverse.inverse.evidence import Evidence as Evidence
     from pomdp_inverse.inverse.program import InverseProgram as InverseProgram
     from pomdp_inverse.inverse.result import Result as Result
+    from pomdp_inverse.process.controllers import Controller as Controller
+    from pomdp_inverse.process.controllers import PolicyGraph as PolicyGraph
+    from pomdp_inverse.process.controllers import Rule as Rule
+    from pomdp_inverse.process.features import with_features as with_features
     from pomdp_inverse.process.pomdp import POMDP as POMDP
     from pomdp_inverse.process.schedules import Schedule as Schedule
     from pomdp_inverse.process.terms import Term as Term
@@ -42,6 +49,10 @@ _NAMES = {
     "inverse.evidence": ("Evidence",),
     "inverse.program": ("InverseProgram",),
     "inverse.result": ("Result",),
+    "formats.cassandra_writer": ("write_pomdp",),
+    "formats.policy_files": ("read_policy", "write_policy"),
+    "process.controllers": ("Controller", "PolicyGraph", "Rule"),
+    "process.features": ("with_features",),
     "process.pomdp": ("POMDP",),
     "process.schedules": ("Schedule",),
     "process.terms": ("Term",),

@@ -77,6 +77,30 @@ class RandomModel:
         values = self.values(pomdp, belief)
         return max(self.pomdp.sign * (values[actions] - value) for value in values.values())
 
+    def adaptive_value(self, pomdp=None, mass=None, t=0):
+        """The optimum over belief-dependent policies, by recursion over every history."""
+        pomdp = pomdp or self.pomdp
+        mass = pomdp.start if mass is None else mass
+        if t == pomdp.horizon:
+            return mass @ self.terminal(pomdp)
+        options = []
+        for a in range(len(pomdp.actions)):
+            joint = mass[:, None, None] * self.joint(t, a)
+            later = sum(self.adaptive_value(pomdp, after, t + 1) for after in joint.sum(axis=0))
+            options.append((joint.sum(axis=2) * self.reward(pomdp, t)[a]).sum() + pomdp.discount * later)
+        return pomdp.sign * min(pomdp.sign * option for option in options)
+
+    def controller_value(self, nodes, node, mass=None, t=0):
+        pomdp = self.pomdp
+        mass = pomdp.start if mass is None else mass
+        if t == pomdp.horizon:
+            return mass @ self.terminal(pomdp)
+        a, following = pomdp.actions.index(nodes[node][0]), nodes[node][1]
+        joint = mass[:, None, None] * self.joint(t, a)
+        branches = zip(pomdp.observations, joint.sum(axis=0), strict=True)
+        later = sum(self.controller_value(nodes, following[z], after, t + 1) for z, after in branches)
+        return (joint.sum(axis=2) * self.reward(pomdp, t)[a]).sum() + pomdp.discount * later
+
     def simulate(self, actions, people, rng):
         """Each simulated person's discounted total, drawing the events in the model's own order."""
         pomdp = self.pomdp

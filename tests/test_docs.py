@@ -47,3 +47,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+def test_the_tutorial(run):
+    text = (ROOT / "docs" / "tutorial.md").read_text()
+    for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', text, re.DOTALL):
+        Path(name).write_text(content)
+    done = {line: run(line) for line in re.findall(r"^pomdp-inverse (.*)", text, re.MULTILINE)}
+    assert [step.code for step in done.values()] == [0, 0, 1, 0, 0, 0]
+    result = run(list(done)[3], "--json").json
+    for number in (result["regret"], *(result["ranges"][0][key] for key in ("value", "low", "high"))):
+        assert f"{number:,.0f}" in text

@@ -1,10 +1,10 @@
 """The commands `evaluate` and `optimize`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from pomdp_inverse.cli.files import Files
-from pomdp_inverse.cli.options import Json, Policy, Rewards, Setting
+from pomdp_inverse.cli.options import Json, Policy, Rewards, Setting, option
 from pomdp_inverse.cli.output import show
 from pomdp_inverse.errors import located
 
@@ -14,23 +14,41 @@ if TYPE_CHECKING:
 
 def evaluate(setting: Setting, policy: Policy, files: Files, rewards: Rewards = None, as_json: Json = False) -> None:
     """A policy's value and expected counts."""
+    from pomdp_inverse.cli.setting import load_policy
     from pomdp_inverse.forward import evaluation
     from pomdp_inverse.report.forward import evaluation_report
 
     pomdp, notes = _with_rewards(setting, rewards)
     with located(setting.model):
-        found = evaluation.evaluate(pomdp, policy, setting.belief, arithmetic=setting.arithmetic)
+        found = evaluation.evaluate(
+            pomdp, load_policy(policy, pomdp, setting), setting.belief, arithmetic=setting.arithmetic
+        )
     show(as_json, found.to_dict() | {"notes": notes}, lambda: evaluation_report(found, notes), files=files)
 
 
-def optimize(setting: Setting, files: Files, rewards: Rewards = None, as_json: Json = False) -> None:
-    """The best schedule."""
+def optimize(
+    setting: Setting,
+    files: Files,
+    adaptive: Annotated[bool, option("The best belief-dependent policy.", None, "--adaptive")] = False,
+    rewards: Rewards = None,
+    time_limit: Annotated[float | None, option("After this, settle for bounds.", "SECONDS")] = None,
+    save: Annotated[Path | None, option("Save the policy, for --schedule.", "FILE.json")] = None,
+    as_json: Json = False,
+) -> None:
+    """The best schedule, or the best belief-dependent policy."""
+    from pomdp_inverse.formats.files import check_target
+    from pomdp_inverse.formats.policy_files import write_policy
     from pomdp_inverse.forward import evaluation
     from pomdp_inverse.report.forward import evaluation_report
 
+    check_target(save, (".json",))
     pomdp, notes = _with_rewards(setting, rewards)
     with located(setting.model):
-        found = evaluation.optimize(pomdp, setting.belief, arithmetic=setting.arithmetic)
+        found = evaluation.optimize(
+            pomdp, setting.belief, adaptive=adaptive, arithmetic=setting.arithmetic, time_limit=time_limit
+        )
+    if save:
+        write_policy(found.policy, pomdp, save)
     show(
         as_json,
         found.to_dict() | {"notes": notes},

@@ -21,7 +21,7 @@ def impute(
 ) -> None:
     """The rewards that make a policy the best one."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
-    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.cli.setting import load_policy, load_window
     from pomdp_inverse.formats.files import check_target
     from pomdp_inverse.report.imputation import imputation_report
 
@@ -31,7 +31,7 @@ def impute(
     with located(setting.model), progress("Ranges") as advance:
         pomdp = shaped(pomdp, options)
         recipe = recipe_for(pomdp, setting, options)
-        program = recipe.build(pomdp, policy, setting.belief)
+        program = recipe.build(pomdp, load_policy(policy, pomdp, setting), setting.belief)
         result = recipe.solve(program, ranges=ranges, progress=advance)
     if save:
         result.save(save)

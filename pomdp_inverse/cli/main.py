@@ -21,6 +21,7 @@ _COMMANDS: list[Callable[..., None]] = [
     models.models,
     models.new,
     models.check,
+    models.convert,
 ]
 
 app = typer.Typer(

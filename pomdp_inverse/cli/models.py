@@ -1,6 +1,7 @@
-"""The commands `models`, `new` and `check`."""
+"""The commands `models`, `new`, `check` and `convert`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -45,17 +46,39 @@ def new(
 def check(setting: Setting, as_json: Json = False) -> None:
     """Validate a model, and show what it holds."""
     from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.formats.catalog import is_cassandra
     from pomdp_inverse.inverse.blocks import default_blocks
     from pomdp_inverse.process.unknowns import Unknowns
     from pomdp_inverse.report.forward import model_report
 
-    pomdp = load_window(setting)
+    pomdp = load_window(
+        replace(setting, horizon=1) if is_cassandra(setting.model) and setting.horizon is None else setting
+    )
     with located(setting.model):
         if setting.belief:
             pomdp.beliefs(setting.belief)
         with located("inverse.blocks"):
             default_blocks(pomdp, Unknowns(pomdp))
     show(as_json, {"valid": True, **_summary(pomdp)}, lambda: model_report(pomdp))
+
+
+def convert(
+    setting: Setting, out: Annotated[Path, option("The file to write.", "FILE.pomdp")], as_json: Json = False
+) -> None:
+    """Write a model, with its known rewards, in Cassandra's .pomdp format."""
+    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.formats.cassandra_writer import write_pomdp
+    from pomdp_inverse.formats.files import check_target
+    from pomdp_inverse.report.document import Document
+
+    check_target(out, (".pomdp",))
+    pomdp = load_window(setting)
+    with located(setting.model):
+        if out.exists() and Path(setting.model).exists() and out.samefile(setting.model):
+            raise InputError("--out is the file that is being read. Choose another name.")
+        write_pomdp(replace(pomdp, start=pomdp.belief(setting.belief)), out)
+    advice = f"Wrote {out}. Read it with --horizon {pomdp.horizon}."
+    show(as_json, {"path": str(out), "horizon": pomdp.horizon}, lambda: Document(advice, []))
 
 
 def _summary(pomdp: "POMDP") -> dict[str, Any]:
@@ -70,4 +93,5 @@ def _summary(pomdp: "POMDP") -> dict[str, Any]:
         "terms": pomdp.term_names,
         "beliefs": list(pomdp.named_beliefs),
         "schedules": dict(pomdp.named_schedules),
+        "policies": list(pomdp.named_policies),
     }

@@ -15,8 +15,13 @@ def option(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
 
 
-Model = Annotated[str, typer.Argument(help="A bundled model's name, or a model file.", show_default=False)]
-Policy = Annotated[str, option("A name, actions (S,NS,S) or age rules (50-74/2, 45-54/1+55-99/2).", "S", "--schedule")]
+Model = Annotated[
+    str, typer.Argument(help="A bundled model's name, a model file or a .pomdp file.", show_default=False)
+]
+Policy = Annotated[
+    str,
+    option("A name, actions (S,NS,S), age rules (50-74/2), or a .pg or .json policy.", "S", "--schedule", "--policy"),
+]
 Json = Annotated[bool, option("Print JSON in place of tables.", None, "--json")]
 Jobs = Annotated[int, option("How many processes to use.", "N")]
 Scheduler = Annotated[str | None, option("Run on the Dask cluster at this address.", "ADDRESS")]
@@ -29,11 +34,12 @@ class Setting:
 
     model: Model
     ages: Annotated[str | None, option("Whole years, inclusive, such as 50-54.", "FROM-TO")] = None
-    horizon: Annotated[int | None, option("The first N epochs.", "N")] = None
+    horizon: Annotated[int | None, option("The first N epochs. A .pomdp file needs it.", "N")] = None
     belief: Annotated[
         list[str] | None, option("NBC=0.9,P=0.1, or a named set such as grid. Repeat it for several.", "B")
     ] = None
     values: Annotated[list[str] | None, option("Give a term a known value.", "TERM=VALUE", "--set")] = None
+    feature: Annotated[list[str] | None, option("Group a .pomdp file's rewards.", "NAME=ACTION@STATE+...")] = None
     arithmetic: Annotated[str, option("exact (default), buch-recursion or buch-example.", "NAME")] = "exact"
 
 
@@ -53,9 +59,10 @@ class Program:
     tolerance: Annotated[str | None, option("How far a reward may move within an age group.", "X|none")] = None
     margin: Annotated[float, option("How much worse every rival must be.", "X")] = 0.0
     no_order: Annotated[bool, option("Leave out the model's Ordered block.", None, "--no-order")] = False
+    no_block: Annotated[list[str] | None, option("Leave out a block that the model declares.", "TYPE")] = None
     rivals: Annotated[
         str,
-        option("all (default), regular[:YEARS,...], budget:N, named, or schedules with ; between.", "SET"),
+        option("all (default), adaptive, regular[:YEARS,...], budget:N, named, or schedules with ; between.", "SET"),
     ] = "all"
     combine: Annotated[
         str | None, option("For several beliefs: joint (default; a sweep keeps them apart) or average.", "HOW")

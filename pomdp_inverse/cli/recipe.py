@@ -1,11 +1,11 @@
 """From the options of an inverse program to a recipe."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from pomdp_inverse.cli.options import Program, Setting
-from pomdp_inverse.cli.setting import numbers_by_name
+from pomdp_inverse.cli.setting import numbers_by_name, pairs
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.inverse import blocks
 from pomdp_inverse.inverse.objectives import Nearest, Objective, resolve_objectives
@@ -20,9 +20,9 @@ from pomdp_inverse.solvers.solver import Solver
 def shaped(pomdp: POMDP, options: Program) -> POMDP:
     """The model with the terms' bounds and shapes that the options ask for."""
     with located("--bounds"):
-        pomdp = pomdp.with_bounds({name: _interval(text) for name, text in _pairs(options.bounds)})
+        pomdp = pomdp.with_bounds({name: _interval(text) for name, text in pairs(options.bounds)})
     with located("--per"):
-        return pomdp.with_per(dict(_pairs(options.per)))
+        return pomdp.with_per(dict(pairs(options.per)))
 
 
 def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
@@ -48,12 +48,13 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
         with located("--belief-weights"):
             optional["weights"] = [_number(text) for text in options.belief_weights.split(",")]
     with located("--solver-option"):
-        solver_options = {name: _typed(text) for name, text in _pairs(options.solver_option)}
+        solver_options = {name: _typed(text) for name, text in pairs(options.solver_option)}
     return Recipe.of(
         unknown=list(dict.fromkeys(unknown + tied)),
         rivals=options.rivals,
         margin=options.margin,
         order=not options.no_order,
+        without=[*(options.no_block or ()), *(["anchored", "normalized"] if options.normalize is not None else ())],
         arithmetic=setting.arithmetic,
         objective=_objectives(options),
         solver=Solver(options.solver, solver_options, options.time_limit),
@@ -87,25 +88,17 @@ def _blocks(options: Program) -> Iterator[blocks.Block]:
                 raise InputError(f"Cannot read {text!r}. Write LOWER,UPPER or LOWER,UPPER,DISTANCE.")
             yield blocks.Ordered(parts[0], parts[1], *map(_number, parts[2:]))
     with located("--monotone"):
-        yield from (blocks.Monotone(name, way) for name, way in _pairs(options.monotone))  # type: ignore[arg-type]
+        yield from (blocks.Monotone(name, way) for name, way in pairs(options.monotone))  # type: ignore[arg-type]
     with located("--max-change"):
         yield from (blocks.MaxChange(*pair) for pair in numbers_by_name(options.max_change).items())
     with located("--smooth"):
         yield from (blocks.Smoothed(*pair) for pair in numbers_by_name(options.smooth).items())
     with located("--fix"):
-        for name, text in _pairs(options.fix):
+        for name, text in pairs(options.fix):
             value, _, ages = text.partition("@")
             yield blocks.Fixed(name, _number(value), ages or None)
     if options.normalize is not None:
         yield blocks.Normalized(options.normalize)
-
-
-def _pairs(items: Iterable[str] | None) -> Iterator[tuple[str, str]]:
-    for item in items or ():
-        name, equals, text = item.partition("=")
-        if not equals:
-            raise InputError(f"Cannot read {item!r}. Write NAME=VALUE.")
-        yield name.strip(), text.strip()
 
 
 def _number(text: str) -> float:

@@ -18,13 +18,14 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """What each schedule implies about the cost of a test, and the exact frontier."""
-    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.cli.setting import load_policy, load_window
     from pomdp_inverse.report.comparison import comparison_report
     from pomdp_inverse.studies import compare as study
 
     pomdp = load_window(setting)
     with located(setting.model):
-        found = study.compare(pomdp, schedule or None, setting.belief, term=unknown, arithmetic=setting.arithmetic)
+        policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
+        found = study.compare(pomdp, policies, setting.belief, term=unknown, arithmetic=setting.arithmetic)
     show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal", files)
 
 

@@ -19,15 +19,16 @@ def validate(
     as_json: Json = False,
 ) -> None:
     """The map of the best schedule over two rewards, and the round trip."""
-    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.cli.setting import load_policy, load_window
     from pomdp_inverse.report.studies import validation_report
     from pomdp_inverse.studies.validation import policy_map, round_trip
 
     pomdp = load_window(setting)
     with located(setting.model):
-        belief = pomdp.belief(setting.belief)  # type: ignore[arg-type]
+        belief = pomdp.belief(setting.belief)
         found = policy_map(pomdp, unknown, belief, points=points, arithmetic=setting.arithmetic)
-        trip = round_trip(pomdp, schedule, belief, unknown=unknown, arithmetic=setting.arithmetic) if schedule else None
+        policy = schedule and load_policy(schedule, pomdp, setting)
+        trip = round_trip(pomdp, policy, belief, unknown=unknown, arithmetic=setting.arithmetic) if policy else None
     data: dict[str, object] = {
         "terms": found.terms,
         "arithmetic": found.arithmetic,
@@ -55,7 +56,7 @@ def sensitivity(
 ) -> None:
     """Imputed rewards under perturbed probabilities."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
-    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.cli.setting import load_policy, load_window
     from pomdp_inverse.report.studies import sensitivity_report
     from pomdp_inverse.studies.sensitivity import run
     from pomdp_inverse.studies.workers import dask_executor
@@ -65,7 +66,7 @@ def sensitivity(
         pomdp = shaped(pomdp, options)
         found = run.sensitivity(
             pomdp,
-            policy,
+            load_policy(policy, pomdp, setting),
             setting.belief,
             draws=draws,
             amount=amount,

@@ -5,7 +5,7 @@ import tempfile
 from importlib import resources
 from pathlib import Path
 
-from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.model_file import read_model_file
 from pomdp_inverse.process.pomdp import POMDP
@@ -34,9 +34,22 @@ def locate(model: PathLike) -> Path:
     return path / MODEL_FILE if path.is_dir() else path
 
 
-def load(model: PathLike) -> POMDP:
-    """Load a bundled model by name, or a model file by its path or its folder."""
-    return read_model_file(locate(model))
+def is_cassandra(model: PathLike) -> bool:
+    return Path(model).suffix.lower() in (".pomdp", ".mdp")
+
+
+def load(model: PathLike, horizon: int | None = None) -> POMDP:
+    """Load a bundled model by name, a model file by its path or folder, or a .pomdp file with a `horizon`."""
+    path = locate(model)
+    if not is_cassandra(path):
+        pomdp = read_model_file(path)
+        with located(model):
+            return pomdp if horizon is None else pomdp.window(horizon=horizon)
+    if horizon is None:
+        raise InputError(f"{path}: a .pomdp file has no horizon of its own. Give one, as in --horizon 5.")
+    from pomdp_inverse.formats.cassandra import read_cassandra  # other models need not wait for its parser
+
+    return read_cassandra(path, horizon)
 
 
 def copy_bundled(name: str, folder: PathLike) -> Path:

@@ -13,11 +13,11 @@ from pomdp_inverse.process.limits import MAX_FILE_BYTES
 PathLike = str | os.PathLike[str]
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         size = path.stat().st_size
-        if size > MAX_FILE_BYTES:
-            raise LimitError(f"{path} has {size:,} bytes, past the limit of {MAX_FILE_BYTES:,}.")
+        if size > limit:
+            raise LimitError(f"{path} has {size:,} bytes, past the limit of {limit:,}.")
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None

@@ -12,6 +12,7 @@ from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.schema import check_format, read_toml, validate
 from pomdp_inverse.process.arrays import Floats, Ints, distinct_names, position
+from pomdp_inverse.process.controllers import Controller, Rule
 from pomdp_inverse.process.dynamics import Sources
 from pomdp_inverse.process.limits import check_array, check_count
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
@@ -66,6 +67,7 @@ class _Reader:
             name=self.name,
             named_beliefs=file.beliefs,
             named_schedules=file.schedules,
+            named_policies={name: _policy(name, entry) for name, entry in file.policies.items()},
             defaults=InverseDefaults(
                 None if inverse.unknown is None else tuple(inverse.unknown),
                 inverse.tolerance,
@@ -87,6 +89,11 @@ class _Reader:
         for name in file.schedules:
             with located(f"schedules.{name}"):
                 pomdp.schedule(name)
+        for name in file.policies:
+            with located(f"policies.{name}"):
+                if name in file.schedules:
+                    raise InputError("A schedule has this name too. Rename one.")
+                pomdp.policy(name)
         columns = tuple(self.table.cell_columns) if self.table else ()
         sources = Sources(columns, move_cells.reshape(pomdp.dynamics.transition.shape), signal_cells)
         return replace(pomdp, dynamics=replace(pomdp.dynamics, sources=sources))
@@ -149,6 +156,18 @@ class _Reader:
                 pattern[self._select(event, axes)] = event.times
             value = self._by_epoch(entry.value or 0.0)
         return Term(name, pattern, value, **entry.model_dump(exclude={"on", "value"}))
+
+
+def _policy(name: str, entry: schema.PolicyEntry) -> Controller | Rule:
+    if entry.rule is not None and not (entry.nodes or entry.start):
+        return Rule(entry.rule, entry.after)
+    if entry.rule is not None or entry.after:
+        raise InputError(f"policies.{name}: give either `rule` with `after`, or `nodes` with `start`.")
+    nodes = {
+        key: (node.action, {"*": node.next} if isinstance(node.next, str) else node.next)
+        for key, node in entry.nodes.items()
+    }
+    return Controller(nodes, entry.start)
 
 
 def _timeline(time: schema.Time) -> Timeline:

@@ -82,6 +82,20 @@ class Report(Section):
     caveat: str = ""
 
 
+class NodeEntry(Section):
+    action: str
+    next: str | dict[str, str]  # one node, or one per observation
+
+
+class PolicyEntry(Section):
+    """Either a rule with what comes `after` some results, or a controller's nodes."""
+
+    rule: str | None = None
+    after: dict[str, FiniteFloat] = Field(default_factory=dict)
+    start: str | None = None
+    nodes: dict[str, NodeEntry] = Field(default_factory=dict)
+
+
 class ModelFile(Section):
     format: int
     name: str | None = None
@@ -102,5 +116,6 @@ class ModelFile(Section):
     terms: dict[str, TermEntry]
     inverse: Inverse = Field(default_factory=Inverse)
     beliefs: dict[str, Annotated[list[dict[str, float]], _one_or_many]] = Field(default_factory=dict)
+    policies: dict[str, PolicyEntry] = Field(default_factory=dict)
     report: Report = Field(default_factory=Report)
     schedules: dict[str, str] = Field(default_factory=dict)

@@ -28,8 +28,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def check_format(document: dict[str, Any], version: int) -> None:
     found = document.get("format")
-    if found is None:
-        raise InputError(f"The format version is missing. Put `format = {version}` at the top.")
+    if not isinstance(found, int):
+        raise InputError(f"The format version is missing or not a number. Put `format = {version}` at the top.")
     if found != version:
         raise InputError(f"This is format {found!r}, and this release reads format {version}. Upgrade pomdp-inverse.")
 

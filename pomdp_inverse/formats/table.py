@@ -144,8 +144,12 @@ def _under_header(path: Path, key_column: str, readings: dict[str | None, Iterab
 def _text_rows(path: Path, text: str, separator: str) -> Iterable[Row]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     try:
+        line, cells = 0, list[str]()
         for cells in reader:
-            yield reader.line_num, [cell.strip() for cell in cells]
+            first, line = line + 1, reader.line_num
+            yield first, [cell.strip() for cell in cells]
+        if cells and first < line and '"' not in text.rstrip().rpartition("\n")[2]:
+            raise InputError(f"{path}, line {first}: a quote is never closed, and swallows the lines below. Close it.")
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
 

@@ -1,15 +1,16 @@
 """The choice between the exact expectation and the dissertation's arithmetics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from pomdp_inverse.errors import unknown_name
+from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.forward import buch
+from pomdp_inverse.forward.graphs import graph_counts
 from pomdp_inverse.forward.product import schedule_counts
 from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.process.controllers import Policy, PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.schedules import Schedule
 
 EXACT = "exact"
 Counter = Callable[[POMDP, Floats, Ints], Floats]
@@ -27,7 +28,19 @@ def counter(arithmetic: str) -> Counter:
     return _COUNTERS[arithmetic]
 
 
-def policy_counts(pomdp: POMDP, belief: Floats, policies: list[Schedule], arithmetic: str = EXACT) -> Floats:
+def require_exact(arithmetic: str, what: str) -> None:
+    if counter(arithmetic) is not schedule_counts:
+        raise InputError(f"{what} the exact arithmetic, not {arithmetic}.")
+
+
+def policy_counts(pomdp: POMDP, belief: Floats, policies: Sequence[Policy], arithmetic: str = EXACT) -> Floats:
     """Expected discounted counts as [policy, term, epoch]."""
-    rows = np.array([policy.indices for policy in policies], dtype=np.intp).reshape(-1, pomdp.horizon)
-    return counter(arithmetic)(pomdp, belief, rows) if policies else np.zeros((0, *pomdp.rewards.shape))
+    schedules = {row: policy.indices for row, policy in enumerate(policies) if not isinstance(policy, PolicyGraph)}
+    batch = counter(arithmetic)(pomdp, belief, np.array(list(schedules.values()))) if schedules else 0.0
+    counts = np.empty((len(policies), *pomdp.rewards.shape))
+    counts[list(schedules)] = batch
+    for row, policy in enumerate(policies):
+        if isinstance(policy, PolicyGraph):
+            require_exact(arithmetic, "A policy that reacts needs")
+            counts[row] = graph_counts(pomdp, belief, policy)
+    return counts

@@ -11,7 +11,8 @@ from pomdp_inverse.forward.arithmetic import EXACT, policy_counts
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
 from pomdp_inverse.process.arrays import Floats, position
 from pomdp_inverse.process.beliefs import BeliefLike
-from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
+from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.pomdp import POMDP, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 
 
@@ -42,17 +43,18 @@ class Coefficients:
 
 def coefficients(
     pomdp: POMDP,
-    schedules: Iterable[ScheduleLike] | None = None,
+    schedules: Iterable[PolicyLike] | None = None,
     belief: BeliefLike | None = None,
     *,
     unknown: Iterable[str] | None = None,
     arithmetic: str = EXACT,
 ) -> Coefficients:
     """The coefficients of some schedules, or of all of them."""
+    listed: list[Policy]
     if schedules is None:
         listed = [as_schedule(pomdp, row) for row in all_schedules(pomdp)]
     else:
-        listed = [pomdp.schedule(item) for item in ([schedules] if isinstance(schedules, str) else schedules)]
+        listed = [pomdp.policy(item) for item in ([schedules] if isinstance(schedules, str) else schedules)]
     unknowns = Unknowns(pomdp, unknown)
     forms = unknowns.affine(policy_counts(pomdp, pomdp.belief(belief), listed, arithmetic))
     return Coefficients(unknowns, tuple(item.name or str(item) for item in listed), forms, arithmetic)

@@ -1,19 +1,22 @@
 """The forward questions: what is a policy worth, and which one is best?"""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.formats.policy_files import policy_to_dict
+from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts, require_exact
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules, count_tests
 from pomdp_inverse.forward.product import all_values
 from pomdp_inverse.forward.search import MAX_LABELS, search_schedules, visible_bounds
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
-from pomdp_inverse.process.schedules import Schedule
-from pomdp_inverse.process.wording import describe_schedule
+from pomdp_inverse.process.controllers import Policy, PolicyGraph
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.wording import describe_policy
 
 ENUMERATE_UP_TO = 2**14  # past this many schedules the search is quicker
 _TIE = 1e-13  # of the largest value: what a test must gain to be preferred to none
@@ -27,7 +30,7 @@ class Evaluation:
     """
 
     pomdp: POMDP
-    policy: Schedule
+    policy: Policy
     value: float
     expected: Mapping[str, float]
     beliefs: Mapping[str, Floats]
@@ -37,7 +40,7 @@ class Evaluation:
 
     @property
     def description(self) -> str:
-        return describe_schedule(self.pomdp, self.policy)
+        return describe_policy(self.pomdp, self.policy)
 
     def to_dict(self) -> dict[str, Any]:
         searched = {"status": self.status, "bound": self.bound} if self.status else {}
@@ -45,7 +48,8 @@ class Evaluation:
             **searched,
             "value": self.value,
             "expected": dict(self.expected),
-            "schedule": str(self.policy),
+            "schedule": None if isinstance(self.policy, PolicyGraph) else str(self.policy),
+            **({"policy": policy_to_dict(self.policy, self.pomdp)} if isinstance(self.policy, PolicyGraph) else {}),
             "description": self.description,
             "model": self.pomdp.name,
             "ages": self.pomdp.timeline.ages.tolist(),
@@ -61,36 +65,57 @@ class Evaluation:
         return f"<Evaluation: {self.description}; value {self.value:.10g}{notes}>"
 
 
-def evaluate(pomdp: POMDP, policy: ScheduleLike, belief: BeliefsLike = None, *, arithmetic: str = EXACT) -> Evaluation:
+def evaluate(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, arithmetic: str = EXACT) -> Evaluation:
     """A policy's value and expected counts under the known rewards."""
-    chosen, beliefs = pomdp.schedule(policy), pomdp.beliefs(belief)
+    chosen, beliefs = pomdp.policy(policy), pomdp.beliefs(belief)
     counts = np.mean([policy_counts(pomdp, b, [chosen], arithmetic)[0] for b in beliefs.values()], axis=0)
     expected = dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True))
     return Evaluation(pomdp, chosen, float((counts * pomdp.rewards).sum()), expected, beliefs, arithmetic)
 
 
 def optimize(
-    pomdp: POMDP, belief: BeliefsLike = None, *, arithmetic: str = EXACT, max_labels: int = MAX_LABELS
+    pomdp: POMDP,
+    belief: BeliefsLike = None,
+    *,
+    adaptive: bool = False,
+    arithmetic: str = EXACT,
+    max_labels: int = MAX_LABELS,
+    time_limit: float | None = None,
 ) -> Evaluation:
-    """The best schedule under the known rewards. Ties go to fewer tests."""
-    count = counter(arithmetic)
+    """The best schedule under the known rewards, or with `adaptive` the best belief-dependent policy.
+
+    Ties go to fewer tests. At a limit, the status is `unverified`, and the optimum lies from `value` to `bound`.
+    """
+    if time_limit is not None and not time_limit > 0:
+        raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")
+    count, deadline = counter(arithmetic), time.monotonic() + (time_limit or np.inf)
     beliefs = list(pomdp.beliefs(belief).values())
     mean_belief = np.mean(beliefs, axis=0)
     scale, shortfall = value_scale(pomdp, mean_belief, pomdp.rewards) or 1.0, 0.0
-    if arithmetic != EXACT:
-        schedules = all_schedules(pomdp)
-        values = np.mean([np.tensordot(count(pomdp, b, schedules), pomdp.rewards) for b in beliefs], axis=0)
-        best = schedules[best_of(pomdp, schedules, values, scale)]
-    elif count_schedules(pomdp) <= ENUMERATE_UP_TO:
-        schedules = all_schedules(pomdp)
-        best = schedules[best_of(pomdp, schedules, all_values(pomdp, mean_belief, pomdp.rewards[None])[0], scale)]
-    else:
-        costs = pomdp.stage_costs(pomdp.rewards)
-        costs[:, np.arange(len(pomdp.actions)) != pomdp.idle] += _TIE * scale
-        found = search_schedules(pomdp, mean_belief, costs, tolerance=_TIE * scale, max_labels=max_labels)
+    costs = pomdp.stage_costs(pomdp.rewards)
+    # Vectors prune far faster while absorbing states cost the same under every policy.
+    costs[:, np.arange(len(pomdp.actions)) != pomdp.idle] += _TIE * scale * ~(pomdp.dynamics.absorbing & adaptive)
+    best: Policy
+    if adaptive:
+        from pomdp_inverse.forward.adaptive import best_policy  # it loads HiGHS, which schedules can do without
+
+        require_exact(arithmetic, "Belief-dependent policies need")
+        reacting = best_policy(pomdp, mean_belief, costs, tolerance=1e-10 * scale, deadline=deadline)
+        best, shortfall = reacting.policy, reacting.cost - reacting.bound
+    elif arithmetic == EXACT and count_schedules(pomdp) > ENUMERATE_UP_TO:
+        found = search_schedules(
+            pomdp, mean_belief, costs, tolerance=_TIE * scale, max_labels=max_labels, deadline=deadline
+        )
         assert found.schedule is not None  # nothing is excluded
-        best, shortfall = found.schedule, found.cost - found.bound
-    result = evaluate(pomdp, as_schedule(pomdp, best), belief, arithmetic=arithmetic)
+        best, shortfall = as_schedule(pomdp, found.schedule), found.cost - found.bound
+    else:
+        schedules = all_schedules(pomdp)
+        if arithmetic == EXACT:
+            values = all_values(pomdp, mean_belief, pomdp.rewards[None])[0]
+        else:
+            values = np.mean([np.tensordot(count(pomdp, b, schedules), pomdp.rewards) for b in beliefs], axis=0)
+        best = as_schedule(pomdp, schedules[best_of(pomdp, schedules, values, scale)])
+    result = evaluate(pomdp, best, belief, arithmetic=arithmetic)
     status = "optimal" if shortfall <= 1e-8 * scale else "unverified"
     return replace(result, status=status, bound=result.value - pomdp.sign * shortfall)
 

@@ -10,7 +10,8 @@ from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.forward.coefficients import Coefficients
 from pomdp_inverse.process.arrays import Floats, position
 from pomdp_inverse.process.beliefs import BeliefLike
-from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
+from pomdp_inverse.process.controllers import as_graph
+from pomdp_inverse.process.pomdp import POMDP, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 
 MAX_NODES = 100_000
@@ -34,6 +35,7 @@ class Node:
     epoch: int
     belief: Floats
     probability: float
+    memory: int = 0  # the node of a policy that reacts
     action: str | None = None  # None at a leaf
     branches: list["Branch"] = field(default_factory=list, repr=False)
 
@@ -48,14 +50,15 @@ class Branch:
 class BeliefTree:
     """Every belief that a policy can reach. `levels[t]` lists the nodes of epoch t, leaves included.
 
-    With `merge`, nodes of one epoch that hold the same belief become one, and their probabilities add up.
+    With `merge`, nodes of one epoch that hold the same belief and memory become one, and their probabilities add up.
     """
 
     def __init__(
-        self, pomdp: POMDP, policy: ScheduleLike, belief: BeliefLike | None = None, *, merge: bool = True
+        self, pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None, *, merge: bool = True
     ) -> None:
         self.pomdp = pomdp
-        self.policy = pomdp.schedule(policy)
+        self.policy = pomdp.policy(policy)
+        self._graph = as_graph(self.policy, pomdp.observations)
         self.root = Node(0, pomdp.belief(belief), 1.0)
         self.levels = [[self.root]]
         for epoch in range(pomdp.horizon):
@@ -66,14 +69,15 @@ class BeliefTree:
         room = MAX_NODES - len(self)
         children: dict[object, Node] = {}
         for node in self.levels[epoch]:
-            action = self.policy.indices[epoch]
+            action = self._graph.choices[epoch][node.memory]
             node.action = self.pomdp.actions[action]
             for signal, joint in enumerate(np.tensordot(node.belief, kernel[action], 1)):
                 chance = float(joint.sum())
                 if chance > 0:
                     belief = joint / chance
-                    key = belief.round(14).tobytes() if merge else len(children)
-                    child = children.setdefault(key, Node(epoch + 1, belief, 0.0))
+                    memory = int(self._graph.successors[epoch][node.memory, signal])
+                    key = (memory, belief.round(14).tobytes()) if merge else len(children)
+                    child = children.setdefault(key, Node(epoch + 1, belief, 0.0, memory))
                     child.probability += node.probability * chance
                     node.branches.append(Branch(self.pomdp.observations[signal], chance, child))
             if len(children) > room:

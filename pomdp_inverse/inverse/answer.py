@@ -12,7 +12,7 @@ from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.records import BeliefRecord, finite
 from pomdp_inverse.inverse.session import Session
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.process.wording import describe_change, describe_schedule, epochs_of_tests
+from pomdp_inverse.process.wording import describe_change, describe_policy, epochs_of_tests
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
 
 Fields = dict[str, Any]
@@ -60,7 +60,7 @@ def _belief_record(program: Formulation, label: str, **found: Any) -> BeliefReco
         belief=dict(zip(program.pomdp.states, case.belief.tolist(), strict=True)),
         weight=program.weights[label],
         schedule=str(case.designated),
-        description=describe_schedule(program.pomdp, case.designated),
+        description=describe_policy(program.pomdp, case.designated),
         tests=epochs_of_tests(program.pomdp, case.designated),
         **found,
     )

@@ -245,13 +245,41 @@ class TiedTerminal(Block):
         )
 
 
+@dataclass(frozen=True)
+class Anchored(Block):
+    """Some unknown terms keep their known values, and so set the scale and the zero for the rest."""
+
+    terms: Sequence[str]
+    name: ClassVar[str] = "anchored"
+
+    def needs(self) -> Sequence[str]:
+        return self.terms
+
+    def build(self, program: "Formulation", block: Any) -> None:
+        known = dict(zip(program.unknowns.keys, program.unknowns.means(program.pomdp.rewards).tolist(), strict=True))
+        self._rows(
+            program,
+            block,
+            [key for key in known if key[0] in self.terms],
+            lambda key: program.model.reward[key] == known[key],
+            lambda key: f"{program.unknowns.describe(key)} is anchored at {known[key]:g}",
+        )
+
+
 _DECLARABLE: dict[str, type[Block]] = {
-    kind.name: kind for kind in (Ordered, Monotone, MaxChange, Smoothed, Fixed, Normalized, TiedTerminal)
+    kind.name: kind for kind in (Ordered, Monotone, MaxChange, Smoothed, Fixed, Normalized, Anchored, TiedTerminal)
 }
 
 
-def default_blocks(pomdp: POMDP, unknowns: Unknowns, order: bool = True) -> list[Block]:
-    """The blocks that a model declares, less those that would concern known terms alone."""
+def default_blocks(pomdp: POMDP, unknowns: Unknowns, without: Sequence[str] = ()) -> list[Block]:
+    """The blocks that a model declares, less the types in `without` and those on known terms alone.
+
+    A normalisation is for the model's own unknowns. With others, the terms left known set the scale.
+    """
+    for kind in set(without) - _DECLARABLE.keys():
+        raise unknown_name("block type", kind, _DECLARABLE)
+    if unknowns.names != Unknowns(pomdp).names:
+        without = [*without, Anchored.name, Normalized.name]
     blocks = []
     for entry in pomdp.defaults.blocks:
         arguments = dict(entry)
@@ -264,7 +292,7 @@ def default_blocks(pomdp: POMDP, unknowns: Unknowns, order: bool = True) -> list
             fault = error.errors()[-1]
             raise InputError(f"{kind}, `{fault['loc'][0]}`: {fault['msg']}.") from None
         needed = {pomdp.term(name).name for name in block.needs()}
-        if (order or not isinstance(block, Ordered)) and (not needed or needed & set(unknowns.names)):
+        if kind not in without and (not needed or needed & set(unknowns.names)):
             blocks.append(block)
     return blocks
 

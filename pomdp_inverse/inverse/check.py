@@ -8,7 +8,7 @@ from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.search import visible_bounds
 from pomdp_inverse.inverse.pools import Challenge, Effort, Pool
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.controllers import Policy
 
 RELATIVE_PRECISION = 1e-8
 
@@ -20,7 +20,7 @@ class Check:
     required: float  # the gap that the program claims for every rival
     challenge: Challenge
     value_excess: float = 0.0  # the most by which any policy's value may lie outside the value bounds
-    out_of_bounds: tuple[Schedule, ...] = ()
+    out_of_bounds: tuple[Policy, ...] = ()
 
     @property
     def regret(self) -> float:
@@ -30,7 +30,7 @@ class Check:
     def regret_bound(self) -> float:
         return max(self.regret, -self.challenge.bound)
 
-    def violators(self, tolerance: float) -> list[Schedule]:
+    def violators(self, tolerance: float) -> list[Policy]:
         gaps = zip(self.challenge.rivals, self.challenge.gaps, strict=True)
         return [rival for rival, gap in gaps if gap < self.required - tolerance]
 

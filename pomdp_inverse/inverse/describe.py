@@ -4,6 +4,7 @@ from typing import Any
 
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.records import Member
+from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.wording import describe_change
 
 _LONGEST_EXPRESSION = 160
@@ -34,6 +35,8 @@ def describe_constraint(program: Formulation, constraint: Any) -> Member:
 
 def describe_rival(program: Formulation, belief: str, label: str) -> str:
     words = describe_change(program.pomdp, program.pools[belief].case.designated, program.policies[label])
+    if isinstance(program.policies[label], PolicyGraph):  # several can part from the designated one at the same point
+        words += f" ({label[:11]})"
     return f"{words} (belief {belief})" if len(program.pools) > 1 else words
 
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
-from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 
 
 @dataclass(frozen=True)
 class Evidence:
     """One observation: someone with this belief chose this policy."""
 
-    policy: ScheduleLike
+    policy: PolicyLike
     belief: BeliefsLike = None
     weight: float = 1.0
     label: str | None = None
@@ -26,25 +26,26 @@ class Case:
 
     label: str
     belief: Floats
-    designated: Schedule
+    designated: Policy
     weight: float
 
 
 def resolve_cases(
     pomdp: POMDP,
-    designated: ScheduleLike | Sequence[Evidence],
+    designated: PolicyLike | Sequence[Evidence],
     belief: BeliefsLike,
     weights: Sequence[float] | None,
 ) -> list[Case]:
-    evidence = [item for item in designated if isinstance(item, Evidence)] if isinstance(designated, Sequence) else []
-    if evidence and (belief is not None or weights is not None or len(evidence) != len(designated)):
+    items: Sequence[object] = designated if isinstance(designated, Sequence) else []
+    evidence = [item for item in items if isinstance(item, Evidence)]
+    if evidence and (belief is not None or weights is not None or len(evidence) != len(items)):
         raise InputError("Each piece of Evidence holds its own policy, belief and weight. Give nothing beside them.")
     found = []
     for item in evidence or [Evidence(designated, belief)]:  # type: ignore[arg-type]
         beliefs = pomdp.beliefs(item.belief)
         for label, vector in beliefs.items():
             name = item.label if item.label and len(beliefs) == 1 else label
-            found.append((name, vector, pomdp.schedule(item.policy), item.weight))
+            found.append((name, vector, pomdp.policy(item.policy), item.weight))
     shares = [entry[3] for entry in found] if weights is None else list(weights)
     if len(shares) != len(found):
         raise InputError(f"There are {len(shares)} weights for {len(found)} beliefs. Give one each.")

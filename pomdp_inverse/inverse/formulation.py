@@ -16,9 +16,9 @@ from pomdp_inverse.inverse.blocks import Block, Tolerance, default_blocks
 from pomdp_inverse.inverse.evidence import Evidence, resolve_cases
 from pomdp_inverse.inverse.rivals import RivalsLike, resolve_rivals
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.limits import check_array
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
-from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.compiler import Compiler
 
@@ -40,13 +40,14 @@ class Formulation:
         margin: How much worse every rival must be, equivalent ones aside.
         value_bounds: The least and greatest value of any policy, or None.
         order: False leaves out the Ordered blocks that the model declares.
+        without: Other types of block, declared by the model, to leave out.
         generate: Whether to add rivals' rows only as they are needed. By default their number decides.
     """
 
     def __init__(
         self,
         pomdp: POMDP,
-        designated: ScheduleLike | Sequence[Evidence],
+        designated: PolicyLike | Sequence[Evidence],
         belief: BeliefsLike = None,
         *,
         weights: Sequence[float] | None = None,
@@ -56,6 +57,7 @@ class Formulation:
         margin: float = 0.0,
         value_bounds: tuple[float, float] | FromModel | None = "model",
         order: bool = True,
+        without: Sequence[str] = (),
         arithmetic: str = EXACT,
         generate: bool | None = None,
     ) -> None:
@@ -72,7 +74,7 @@ class Formulation:
         self.rivals = resolve_rivals(rivals, pomdp)
         cases = resolve_cases(pomdp, designated, belief, weights)
         self.pools = {case.label: self.rivals.pool(case, self.unknowns, arithmetic) for case in cases}
-        self.policies: dict[str, Schedule] = {}  # by their labels in the model
+        self.policies: dict[str, Policy] = {}  # by their labels in the model
         self.wording = ComponentMap()  # constraint component -> function from an index to words
         self.blocks: dict[str, object] = {}  # what was passed to `add`, by its name in the model
         self.model = pyo.ConcreteModel(name=pomdp.name)
@@ -80,7 +82,7 @@ class Formulation:
         self._declare_comparisons(margin, limits)
         self._declare_tolerance(epsilon)
         with located(f"{pomdp.name}: inverse.blocks"):
-            for block in default_blocks(pomdp, self.unknowns, order):
+            for block in default_blocks(pomdp, self.unknowns, [*without, *["ordered"] * (not order)]):
                 self.add(block)
         if generate is None:
             generate = not self.listable or sum(pool.size or 0 for pool in self.pools.values()) > LIST_UP_TO
@@ -107,11 +109,10 @@ class Formulation:
         m.weight = _parameter(m.beliefs, {label: pool.case.weight for label, pool in self.pools.items()})
         m.margin = pyo.Param(initialize=margin, mutable=True, within=pyo.NonNegativeReals)
         m.required_gap = pyo.Expression(m.beliefs, initialize=lambda m, _: m.margin)
-        m.value, m.mean_gap = pyo.Expression(m.beliefs), pyo.Expression(m.beliefs)
-        for label, pool in self.pools.items():
-            m.value[label] = self._expression(self.unknowns.affine(pool.designated_counts))
-            if (mean := pool.mean_gap()) is not None:
-                m.mean_gap[label] = self._expression(mean)
+        values = {label: self.unknowns.affine(pool.designated_counts) for label, pool in self.pools.items()}
+        means = {label: mean for label, pool in self.pools.items() if (mean := pool.mean_gap()) is not None}
+        m.value = pyo.Expression(m.beliefs, rule=lambda _, label: self._expression(values[label]))
+        m.mean_gap = pyo.Expression(list(means), rule=lambda _, label: self._expression(means[label]))
         m.comparisons = pyo.Set(dimen=2)
         m.gap = pyo.Expression(m.comparisons)
         m.optimality = pyo.Constraint(m.comparisons)
@@ -175,12 +176,12 @@ class Formulation:
     def mean_over(self, term: str, epochs: range) -> Any:
         return pyo.quicksum(self.reward(term, epoch) for epoch in epochs) / len(epochs)
 
-    def gap(self, rival: ScheduleLike, belief: str | None = None) -> Any:
+    def gap(self, rival: PolicyLike, belief: str | None = None) -> Any:
         """Any policy's gap as an expression, whether or not it has a row. `belief` is a label."""
         label = next(iter(self.pools)) if belief is None and len(self.pools) == 1 else belief
         if label not in self.pools:
             raise unknown_name("belief", label, self.pools)
-        return self._expression(self.pools[label].gap_forms([self.pomdp.schedule(rival)])[0])
+        return self._expression(self.pools[label].gap_forms([self.pomdp.policy(rival)])[0])
 
     def add(self, block: Block | Callable[[Any, Any], None], name: str | None = None) -> Any:
         """Add a family of constraints as a named Pyomo Block, and return that Block.
@@ -225,7 +226,7 @@ class Formulation:
         self.complete = True
         return rows
 
-    def add_rivals(self, belief: str, rivals: Sequence[Schedule]) -> list[Any]:
+    def add_rivals(self, belief: str, rivals: Sequence[Policy]) -> list[Any]:
         """Add the rivals that the model lacks, and return all their active rows. An equivalent one needs none."""
         m, keyed = self.model, self._register(belief, rivals)
         new = {key: rival for key, rival in keyed.items() if key not in m.comparisons}
@@ -236,7 +237,7 @@ class Formulation:
                 m.optimality[key] = m.gap[key] >= m.required_gap[belief]
         return _active_rows(m.optimality, keyed)
 
-    def add_value_bounds(self, belief: str, policies: Sequence[Schedule]) -> list[Any]:
+    def add_value_bounds(self, belief: str, policies: Sequence[Policy]) -> list[Any]:
         """Bound the values of the policies that are not yet bounded, and return all their active rows."""
         if self.value_limits is None or not policies:
             return []
@@ -246,7 +247,7 @@ class Formulation:
             m.value_bounds[key] = (m.value_limit["lower"], self._expression(form), m.value_limit["upper"])
         return _active_rows(m.value_bounds, keyed)
 
-    def _register(self, belief: str, policies: Sequence[Schedule]) -> dict[tuple[str, str], Schedule]:
+    def _register(self, belief: str, policies: Sequence[Policy]) -> dict[tuple[str, str], Policy]:
         labelled = {str(policy): policy for policy in policies}
         self.policies.update(labelled)
         return {(belief, label): policy for label, policy in labelled.items()}

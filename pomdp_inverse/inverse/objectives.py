@@ -11,6 +11,7 @@ import pyomo.environ as pyo
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.inverse.adaptive import NO_LEAST_GAP
 from pomdp_inverse.inverse.blocks import Tolerance
 from pomdp_inverse.inverse.center import ball_rows
 from pomdp_inverse.inverse.formulation import Formulation
@@ -76,6 +77,8 @@ class MaxMinGap(Objective):
     maximize = True
 
     def build(self, program: Formulation, block: Any) -> Any:
+        if not all(pool.has_least_gap for pool in program.pools.values()):
+            raise InputError(f"max-min-gap {NO_LEAST_GAP}")
         block.extra_gap = _shift_required_gap(program, +1)
         return program.model.margin + _weighted(program, block.extra_gap)
 
@@ -180,7 +183,7 @@ class Center(Objective):
         if not program.listable:
             raise InputError(
                 "center cannot be certified against rivals that are too many to list: no exact search is known "
-                "for the rival nearest to a point. Choose fewer ages, regular rivals, or max-min-gap."
+                "for the rival nearest to a point. Choose fewer ages, listed rivals or another objective."
             )
         program.list_all_rivals()
         block.radius = pyo.Var(within=pyo.NonNegativeReals)

@@ -10,9 +10,11 @@ import numpy as np
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts
 from pomdp_inverse.forward.enumeration import as_schedule, one_epoch_changes
+from pomdp_inverse.forward.graphs import graph_value, likeliest_actions
 from pomdp_inverse.forward.product import schedule_values
 from pomdp_inverse.inverse.evidence import Case
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
 
@@ -32,7 +34,7 @@ class Effort:
 class Challenge:
     """The rivals with the smallest gaps found, smallest first. No rival's gap is below `bound`."""
 
-    rivals: Sequence[Schedule]
+    rivals: Sequence[Policy]
     gaps: Floats
     bound: float
 
@@ -46,6 +48,7 @@ class Pool(ABC):
 
     size: int | None
     listed = False
+    has_least_gap = True  # whether a margin means anything
 
     def __init__(self, case: Case, unknowns: Unknowns, arithmetic: str) -> None:
         self.case, self.unknowns, self.arithmetic = case, unknowns, arithmetic
@@ -53,10 +56,18 @@ class Pool(ABC):
         self._last_valued: tuple[Floats, float] | None = None  # one check asks for it several times
         self.designated_counts = policy_counts(self.pomdp, case.belief, [case.designated], arithmetic)[0]
 
-    def counts(self, rivals: Sequence[Schedule]) -> Floats:
+    @cached_property
+    def anchor(self) -> Schedule:
+        """The designated schedule, or the schedule that a policy that reacts most often follows."""
+        designated = self.case.designated
+        if isinstance(designated, Schedule):
+            return designated
+        return as_schedule(self.pomdp, likeliest_actions(self.pomdp, self.case.belief, designated))
+
+    def counts(self, rivals: Sequence[Policy]) -> Floats:
         return policy_counts(self.pomdp, self.case.belief, list(rivals), self.arithmetic)
 
-    def gap_forms(self, rivals: Sequence[Schedule]) -> Floats:
+    def gap_forms(self, rivals: Sequence[Policy]) -> Floats:
         """Each rival's gap as an affine form [rival, unknown + 1]. An equivalent rival's is all zeros."""
         forms = [self.gap_form(self.counts(rivals[part])) for part in self._parts(len(rivals))]
         return np.concatenate([np.zeros((0, len(self.unknowns) + 1)), *forms])
@@ -66,7 +77,7 @@ class Pool(ABC):
         magnitude = unknowns.magnitude(counts) + unknowns.magnitude(own)
         return self.pomdp.sign * unknowns.difference(unknowns.affine(counts), unknowns.affine(own), magnitude)
 
-    def are_equivalent(self, rivals: Sequence[Schedule]) -> Bools:
+    def are_equivalent(self, rivals: Sequence[Policy]) -> Bools:
         return np.asarray(~self.gap_forms(rivals).any(axis=1))
 
     def _parts(self, total: int) -> list[slice]:
@@ -83,13 +94,17 @@ class Pool(ABC):
         if self.arithmetic != EXACT:
             return float((self.designated_counts * rewards).sum())
         if self._last_valued is None or not np.array_equal(self._last_valued[0], rewards):
-            self._last_valued = rewards.copy(), float(self.values(np.array([self.case.designated.indices]), rewards)[0])
+            if isinstance(policy := self.case.designated, Schedule):
+                value = float(self.values(np.array([policy.indices]), rewards)[0])
+            else:
+                value = graph_value(self.pomdp, self.case.belief, policy, rewards)
+            self._last_valued = rewards.copy(), value
         return self._last_valued[1]
 
     def gaps(self, schedules: Ints, rewards: Floats) -> Floats:
         return self.pomdp.sign * (self.values(schedules, rewards) - self.designated_value(rewards))
 
-    def strongest(self, schedules: Ints, gaps: Floats, distinct: bool) -> tuple[list[Schedule], Floats]:
+    def strongest(self, schedules: Ints, gaps: Floats, distinct: bool) -> tuple[list[Policy], Floats]:
         """The few schedules with the smallest gaps; with `distinct`, none equivalent to the designated one."""
         order = np.argsort(gaps, kind="stable")
         for start in range(0, len(order), RIVALS_PER_ROUND):
@@ -100,11 +115,11 @@ class Pool(ABC):
                 return [rival for rival, kept in zip(rivals, keep, strict=True) if kept], gaps[chosen[keep]]
         return [], np.empty(0)
 
-    def everyone(self) -> list[Schedule]:
+    def everyone(self) -> list[Policy]:
         raise LimitError("These rivals are too many to list.")
 
     @abstractmethod
-    def seeds(self) -> list[Schedule]:
+    def seeds(self) -> list[Policy]:
         """The rivals to start from, where not all of them become rows."""
 
     @abstractmethod
@@ -127,8 +142,9 @@ class ListedPool(Pool):
 
     def __init__(self, case: Case, unknowns: Unknowns, arithmetic: str, schedules: Ints) -> None:
         super().__init__(case, unknowns, arithmetic)
-        differences = (schedules != case.designated.indices).sum(axis=1)
-        self._schedules, self._differences = schedules[differences > 0], differences[differences > 0]
+        differences = (schedules != self.anchor.indices).sum(axis=1)
+        others = (differences > 0) | (self.anchor is not case.designated)
+        self._schedules, self._differences = schedules[others], differences[others]
         self.size = len(self._schedules)
         if not self.size:
             raise InputError("There is no rival to compare with. Give at least one other schedule.")
@@ -138,11 +154,11 @@ class ListedPool(Pool):
         """Kept for the dissertation's arithmetics, where each walk of the tree is slow."""
         return counter(self.arithmetic)(self.pomdp, self.case.belief, self._schedules)
 
-    def everyone(self) -> list[Schedule]:
+    def everyone(self) -> list[Policy]:
         return [as_schedule(self.pomdp, row) for row in self._schedules]
 
-    def seeds(self) -> list[Schedule]:
-        nearest = np.argsort(self._differences, kind="stable")[: len(one_epoch_changes(self.case.designated))]
+    def seeds(self) -> list[Policy]:
+        nearest = np.argsort(self._differences, kind="stable")[: len(one_epoch_changes(self.anchor))]
         return [as_schedule(self.pomdp, row) for row in self._schedules[nearest]]
 
     def mean_gap(self) -> Floats:

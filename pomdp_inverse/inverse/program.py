@@ -13,6 +13,7 @@ import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.formats.files import PathLike, replacing, write_text
+from pomdp_inverse.inverse.adaptive import NO_LEAST_GAP
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.latex import formulation_latex
@@ -102,6 +103,8 @@ class InverseProgram(Formulation):
         chain = self.chain(objective, l1_penalty)
         if not self.weights:
             raise InputError("Every belief has the weight 0. Give at least one a positive weight.")
+        if self.model.margin.value and not all(pool.has_least_gap for pool in self.pools.values()):
+            raise InputError(f"A margin {NO_LEAST_GAP}")
         wanted = Diagnostics(diagnose and ranges != "none", _RANGES[ranges], diagnose, diagnose, progress)
         try:
             fields = _COMBINE[combine if len(self.weights) > 1 else "joint"](self, self.goal, chain, settings, wanted)

@@ -10,7 +10,7 @@ from pomdp_inverse.inverse.blocks import Block
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.solvers.solver import Solver
 
 Variant = Callable[[InverseProgram], object]
@@ -39,7 +39,7 @@ class Recipe:
             variant,
         )
 
-    def build(self, pomdp: POMDP, designated: ScheduleLike, belief: BeliefsLike, **defaults: Any) -> InverseProgram:
+    def build(self, pomdp: POMDP, designated: PolicyLike, belief: BeliefsLike, **defaults: Any) -> InverseProgram:
         program = InverseProgram(pomdp, designated, belief, **{**defaults, **self.building})
         self.edit(program)
         return program

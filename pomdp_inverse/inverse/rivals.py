@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located, unknown_name
-from pomdp_inverse.forward.arithmetic import EXACT
+from pomdp_inverse.forward.adaptive import MAX_PROGRAMS
+from pomdp_inverse.forward.arithmetic import EXACT, require_exact
 from pomdp_inverse.forward.enumeration import all_schedules, count_schedules, count_tests
 from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
 from pomdp_inverse.forward.search import MAX_LABELS
+from pomdp_inverse.inverse.adaptive import AdaptivePool
 from pomdp_inverse.inverse.evidence import Case
 from pomdp_inverse.inverse.pools import ListedPool, Pool
 from pomdp_inverse.inverse.searched import SearchedPool
@@ -60,8 +62,8 @@ class All(Rivals):
         pomdp = unknowns.pomdp
         if self.budget is not None:
             _require_idle(pomdp, "A budget of tests")
-        if self.search and arithmetic != EXACT:
-            raise InputError(f"The search holds for the exact arithmetic alone, not for {arithmetic}.")
+        if self.search:
+            require_exact(arithmetic, "The search needs")
         if self.budget == 0:
             return ListedPool(case, unknowns, arithmetic, np.full((1, pomdp.horizon), pomdp.idle))
         large = arithmetic == EXACT and count_schedules(pomdp) > ENUMERATE_UP_TO
@@ -111,11 +113,26 @@ class Regular(Rivals):
         return np.concatenate([np.where(tested[i > 0 :], a, pomdp.idle) for i, a in enumerate(actions)])
 
 
+@dataclass(frozen=True)
+class Adaptive(Rivals):
+    """Every belief-dependent policy. `max_programs` limits the pruning LPs of each forward solve."""
+
+    max_programs: int = MAX_PROGRAMS
+    description = "all belief-dependent policies"
+
+    def schedules(self, pomdp: POMDP) -> Ints:
+        return np.empty((0, pomdp.horizon), dtype=np.intp)  # they are all generated
+
+    def pool(self, case: Case, unknowns: Unknowns, arithmetic: str) -> Pool:
+        require_exact(arithmetic, "Belief-dependent rivals need")
+        return AdaptivePool(case, unknowns, self.max_programs)
+
+
 RivalsLike = Rivals | str | Sequence[ScheduleLike]
 
 
 def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
-    """Read "all", "regular", "regular:1,2", "budget:3", "named", or schedules with semicolons between them."""
+    """Read "all", "adaptive", "regular", "regular:1,2", "budget:3", "named", or schedules with ; between."""
     if isinstance(rivals, Rivals):
         return rivals
     if not isinstance(rivals, str):
@@ -128,7 +145,7 @@ def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
             return All(budget=int(argument))
     except ValueError:
         raise InputError(f"Cannot read the rivals {rivals!r}. Write budget:3, regular or regular:1,2,3.") from None
-    keywords = {"all": All(), "named": Given(list(pomdp.named_schedules))}
+    keywords = {"all": All(), "adaptive": Adaptive(), "named": Given(list(pomdp.named_schedules))}
     if rivals in keywords:
         return keywords[rivals]
     names = [name.strip() for name in rivals.split(",")]

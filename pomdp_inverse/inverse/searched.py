@@ -11,7 +11,7 @@ from pomdp_inverse.forward.search import Restrictions, search_schedules
 from pomdp_inverse.inverse.evidence import Case
 from pomdp_inverse.inverse.pools import Challenge, Effort, Pool
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.unknowns import Unknowns
 
 _MOST_EQUIVALENTS = 50
@@ -24,18 +24,18 @@ class SearchedPool(Pool):
     def __init__(self, case: Case, unknowns: Unknowns, budget: int | None, max_labels: int) -> None:
         super().__init__(case, unknowns, EXACT)
         self._budget, self._max_labels = budget, max_labels
-        self._own = np.array([case.designated.indices])
-        self._excluded = self._own
+        self._own, self._reacts = np.array([self.anchor.indices]), self.anchor is not case.designated
+        self._excluded = self._own[:0] if self._reacts else self._own
         self._total = count_within(self.pomdp, budget)
-        self.size = self._total - len(self._within_budget(self._own))
-        self._neighbours = self._within_budget(one_epoch_changes(case.designated))
+        self.size = self._total - len(self._within_budget(self._excluded))
+        self._neighbours = self._within_budget(np.vstack([self._own[: self._reacts], one_epoch_changes(self.anchor)]))
         if not len(self._neighbours):
             self._neighbours = np.full_like(self._own, self.pomdp.idle)
 
     def _within_budget(self, schedules: Ints) -> Ints:
         return schedules if self._budget is None else schedules[count_tests(self.pomdp, schedules) <= self._budget]
 
-    def seeds(self) -> list[Schedule]:
+    def seeds(self) -> list[Policy]:
         return [as_schedule(self.pomdp, row) for row in self._neighbours]
 
     def mean_gap(self) -> Floats:
@@ -48,9 +48,8 @@ class SearchedPool(Pool):
     def challenge(self, rewards: Floats, distinct: bool, effort: Effort) -> Challenge:
         costs = self.pomdp.stage_costs(rewards)
         while True:
-            rules = (
-                Restrictions(self._budget, self._excluded, self._redundant) if distinct else Restrictions(self._budget)
-            )
+            redundant = self._redundant if distinct and not self._reacts else None
+            rules = Restrictions(self._budget, self._excluded if distinct else None, redundant)
             found = search_schedules(
                 self.pomdp,
                 self.case.belief,
@@ -78,7 +77,7 @@ class SearchedPool(Pool):
         """
         changed = np.flatnonzero(best != self._own[0])
         if not len(changed):
-            return self._own[:0]
+            return self._own[: self._reacts]
         cuts = np.unique(np.linspace(0, len(changed), _MOST_CUT_POINTS).round().astype(int))
         edges, epochs = np.append(changed, len(best))[cuts], np.arange(len(best))
         stretches = [(edges[0], edges[-1])]
@@ -93,7 +92,7 @@ class SearchedPool(Pool):
         There can be exponentially many equivalent rivals of this kind, too many to exclude one by one.
         """
         pomdp, own = self.pomdp, self._own[0]
-        changes = one_epoch_changes(self.case.designated)
+        changes = one_epoch_changes(self.anchor)
         same = self.are_equivalent([as_schedule(pomdp, row) for row in changes])
         redundant = np.zeros((pomdp.horizon, len(pomdp.actions)), dtype=bool)
         rows, epochs = np.nonzero(changes != own)

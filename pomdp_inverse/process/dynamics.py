@@ -14,6 +14,7 @@ from pomdp_inverse.process.limits import check_array, check_count
 from pomdp_inverse.process.timeline import Timeline
 
 Order = Literal["observe-then-move", "move-then-observe"]
+_KERNEL_ENTRIES_KEPT = 5_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +120,19 @@ class Dynamics:
 
     def kernel(self, epoch: int) -> Floats:
         """P(observation, next state | state, action) as [action, state, observation, next state]."""
+        if self._kernels is not None:
+            return at_epoch(self._kernels, epoch)
+        return self._kernel(epoch)
+
+    @cached_property
+    def _kernels(self) -> Floats | None:
+        """Every epoch's kernel, where they are few or small enough to keep."""
+        epochs = max(len(self.transition), len(self.observation))
+        if epochs > 1 and epochs * self._kernel(0).size > _KERNEL_ENTRIES_KEPT:
+            return None
+        return frozen([self._kernel(epoch) for epoch in range(epochs)], "kernels")
+
+    def _kernel(self, epoch: int) -> Floats:
         shape = (len(self.actions), len(self.states), len(self.observations), len(self.states))
         check_array("One epoch's kernel", shape)
         moves = at_epoch(self.transition, epoch).transpose(0, 2, 1, 3)

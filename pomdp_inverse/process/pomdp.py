@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, Literal, get_args
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.process.arrays import Floats, distinct_names, frozen, position
 from pomdp_inverse.process.beliefs import BeliefLike, belief_label, parse_belief
+from pomdp_inverse.process.controllers import Controller, Labels, Policy, PolicyGraph, Rule
 from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, during
 from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.schedules import Schedule, from_actions, from_age_rules, is_age_rule
@@ -19,6 +21,7 @@ from pomdp_inverse.process.timeline import Timeline
 
 Sense = Literal["minimize", "maximize"]
 ScheduleLike = Schedule | str | Sequence[str]
+PolicyLike = ScheduleLike | PolicyGraph | Controller | Rule
 BeliefsLike = BeliefLike | Sequence[BeliefLike] | None
 
 
@@ -61,6 +64,7 @@ class POMDP:
     verbs: Mapping[str, str] = field(default_factory=dict)
     named_beliefs: Mapping[str, Sequence[BeliefLike]] = field(default_factory=dict)
     named_schedules: Mapping[str, str] = field(default_factory=dict)
+    named_policies: Mapping[str, Controller | Rule] = field(default_factory=dict)
     defaults: InverseDefaults = field(default_factory=InverseDefaults)
     presentation: Presentation = field(default_factory=Presentation)
 
@@ -100,8 +104,8 @@ class POMDP:
     def __post_init__(self) -> None:
         if self.sense not in get_args(Sense):
             raise unknown_name("sense", self.sense, get_args(Sense))
-        if not 0 < self.discount <= 1:
-            raise InputError(f"The discount is {self.discount:g}. Give a number above 0 and at most 1.")
+        if not 0 <= self.discount <= 1:
+            raise InputError(f"The discount is {self.discount:g}. Give a number from 0 to 1.")
         with located("idle_action and verbs"):
             for action in filter(None, [self.idle_action, *self.verbs]):
                 position(action, self.actions, "action")
@@ -164,6 +168,11 @@ class POMDP:
     def term(self, name: str) -> Term:
         return self.terms[position(name, self.term_names, "reward term")]
 
+    def terms_matching(self, pattern: str) -> list[str]:
+        """One term's name, or all that fit a pattern such as "open-*@*"."""
+        found = [] if pattern in self.term_names else [name for name in self.term_names if fnmatchcase(name, pattern)]
+        return found or [self.term(pattern).name]
+
     @cached_property
     def rewards(self) -> Floats:
         """The known values as [term, epoch]. A terminal term counts at the last epoch alone."""
@@ -179,10 +188,16 @@ class POMDP:
 
         Terminal terms are folded into the last epoch, so that no forward solve needs a case for them.
         """
-        counts = at_epoch(self._running_incidence, epoch)
-        if epoch == self.horizon - 1:
-            counts = counts + self.discount * self.moves(epoch) @ self.terminal_patterns
-        return counts * self.discount**epoch
+        counts = self.undiscounted_incidence(epoch)
+        return counts if self.discount == 1 else counts * self.discount**epoch
+
+    def undiscounted_incidence(self, epoch: int) -> Floats:
+        return self._last_incidence if epoch == self.horizon - 1 else at_epoch(self._running_incidence, epoch)
+
+    @cached_property
+    def _last_incidence(self) -> Floats:
+        terminal = self.discount * self.moves(self.horizon - 1) @ self.terminal_patterns
+        return frozen(at_epoch(self._running_incidence, self.horizon - 1) + terminal, "counts")
 
     def running_incidence(self, epoch: int) -> Floats:
         """`incidence` without the terminal terms."""
@@ -198,6 +213,7 @@ class POMDP:
             if not term.terminal:
                 ignores_signal = term.pattern.shape[2] == 1
                 counts[..., k] = term.pattern[..., 0] if ignores_signal else (signals * term.pattern).sum(axis=-1)
+        counts.flags.writeable = False
         return counts
 
     @cached_property
@@ -290,17 +306,40 @@ class POMDP:
                 found[label] = vector
         return found
 
-    def belief(self, belief: BeliefLike | None = None) -> Floats:
+    def belief(self, belief: BeliefsLike = None) -> Floats:
         """One belief as a vector over the states; the start belief by default."""
         found = self.beliefs(belief)
         if len(found) != 1:
             raise InputError(f"{belief!r} holds {len(found)} beliefs. Give one here.")
         return next(iter(found.values()))
 
+    def policy(self, policy: PolicyLike) -> Policy:
+        """Any policy, laid out for this model: a schedule as in `schedule`, or one that reacts or its name."""
+        if isinstance(policy, str) and policy.strip() in self.named_policies:
+            return replace(self.policy(self.named_policies[policy.strip()]), name=policy.strip())
+        if isinstance(policy, Controller | Rule):
+            policy = policy.unrolled(Labels(self.actions, self.observations, self.idle_action, self.timeline))
+        if not isinstance(policy, PolicyGraph):
+            return self.schedule(policy)
+        if (len(policy), policy.action_names, policy.observation_names) != (
+            self.horizon,
+            self.actions,
+            self.observations,
+        ):
+            raise InputError(
+                f"The policy has {len(policy)} epochs and the observations {policy.observation_names}, and the model "
+                f"{self.horizon} and {self.observations}. Use the model and horizon that it was made for."
+            )
+        if policy.size == len(policy):  # it never reacts
+            return Schedule(tuple(int(layer[0]) for layer in policy.choices), self.actions, policy.name)
+        return policy
+
     def schedule(self, schedule: ScheduleLike) -> Schedule:
         """A schedule from its name, its actions ("S,NS,S" or a list) or age rules ("50-74/2")."""
         if isinstance(schedule, Schedule):
             return Schedule(from_actions(schedule.actions, self.actions, self.timeline), self.actions, schedule.name)
+        if isinstance(schedule, PolicyGraph | Controller | Rule) or str(schedule).strip() in self.named_policies:
+            raise InputError("This takes schedules, and a policy that reacts is not one.")
         if not isinstance(schedule, str):
             return Schedule(from_actions(schedule, self.actions, self.timeline), self.actions)
         name = schedule.strip()
@@ -316,5 +355,5 @@ class POMDP:
         elif text[:1].isdigit():
             raise InputError(f"Cannot read the rule {text!r}. Write FROM-TO/EVERY, such as 50-74/2.")
         else:
-            raise unknown_name("schedule", text, self.named_schedules)
+            raise unknown_name("schedule", text, [*self.named_schedules, *self.named_policies])
         return Schedule(indices, self.actions, None if "," in name else name)

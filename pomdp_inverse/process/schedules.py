@@ -70,17 +70,26 @@ def from_age_rules(text: str, actions: tuple[str, ...], idle: str | None, timeli
         end = end_of(float(match[2])) if match[2] else first + AGE_ROUNDING
         if end < first:
             raise InputError(f"The rule {rule!r} runs backwards. Put the smaller age first.")
-        every = _whole_epochs(float(match[3]) * timeline.epochs_per_year, rule, timeline) if match[3] else 1
+        every = whole_epochs(float(match[3]) * timeline.epochs_per_year, rule, timeline) if match[3] else 1
         if every == 0:
             raise InputError(f"The rule {rule!r} repeats every 0 years. Give a positive interval.")
-        start = _whole_epochs((first - timeline.ages[0]) * timeline.epochs_per_year, rule, timeline)
+        start = whole_epochs((first - timeline.ages[0]) * timeline.epochs_per_year, rule, timeline)
         due = [t for t in range(timeline.horizon) if t >= start and (t - start) % every == 0]
         action = position(match[4].strip(), actions, "action") if match[4] else actions.index(active[0])
         indices[[t for t in due if timeline.ages[t] < end]] = action
     return tuple(indices.tolist())
 
 
-def _whole_epochs(epochs: float, rule: str, timeline: Timeline) -> int:
+def last_epoch_of(rule: str, timeline: Timeline) -> tuple[int, int]:
+    """The last epoch that one rule FROM-TO/EVERY covers, and its interval in epochs."""
+    match = _AGE_RULE.fullmatch(rule)
+    if not match or not match[3]:
+        raise InputError(f"Give one rule of the form FROM-TO/EVERY, such as 50-74/2, in place of {rule!r}.")
+    last = int((timeline.ages < end_of(float(match[2]))).sum()) - 1
+    return last, whole_epochs(float(match[3]) * timeline.epochs_per_year, rule, timeline)
+
+
+def whole_epochs(epochs: float, rule: str, timeline: Timeline) -> int:
     # Loose enough for ages printed to six digits, such as 50.0833 in a monthly model.
     if not abs(epochs) < 1e15 or abs(epochs - round(epochs)) > 1e-2:
         raise InputError(f"The rule {rule!r} falls between epochs. Use multiples of {1 / timeline.epochs_per_year:g}.")

@@ -22,7 +22,7 @@ class Unknowns:
             names = [name.strip() for name in names.split(",")]
         if names is None:
             names = pomdp.defaults.unknown or [term.name for term in pomdp.terms if not term.terminal]
-        chosen = {pomdp.term(name).name for name in distinct_names(names, "unknown term")}
+        chosen = {name for given in distinct_names(names, "unknown term") for name in pomdp.terms_matching(given)}
         self.pomdp = pomdp
         self.terms = tuple(term for term in pomdp.terms if term.name in chosen)
         self.spans: dict[Key, range] = {

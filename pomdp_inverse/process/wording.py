@@ -3,15 +3,22 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
+
+from pomdp_inverse.process.arrays import Bools
+from pomdp_inverse.process.controllers import Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.schedules import Schedule
 
 _MOST_TIMES_LISTED = 8
 _SHORTEST_RUN = 5
+_LAST_SEEN = 4
+_Pairs = dict[tuple[int, int], tuple[tuple[str, ...], Bools]]
 
 
-def describe_schedule(pomdp: POMDP, schedule: Schedule) -> str:
+def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
     """Such as "screen at 50, 52, 54". Without an idle action, the list of actions."""
+    if isinstance(schedule, PolicyGraph):
+        return schedule.description or f"a policy that reacts, with {schedule.size:,} nodes"
     if pomdp.idle_action is None:
         return str(schedule)
     parts = [
@@ -22,8 +29,10 @@ def describe_schedule(pomdp: POMDP, schedule: Schedule) -> str:
     return "; ".join(parts) or f"{_verb(pomdp, pomdp.idle)} throughout"
 
 
-def describe_change(pomdp: POMDP, designated: Schedule, rival: Schedule) -> str:
+def describe_change(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
     """How `rival` differs from `designated`, such as "also screen at 51.5"."""
+    if isinstance(designated, PolicyGraph) or isinstance(rival, PolicyGraph):
+        return _first_difference(pomdp, designated, rival)
     changes: dict[tuple[int, int], list[int]] = {}
     for epoch, change in enumerate(zip(designated.indices, rival.indices, strict=True)):
         if change[0] != change[1]:
@@ -41,7 +50,37 @@ def describe_change(pomdp: POMDP, designated: Schedule, rival: Schedule) -> str:
     return "; ".join(parts) or "the designated schedule"
 
 
-def epochs_of_tests(pomdp: POMDP, schedule: Schedule) -> list[int]:
+def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
+    """Follow both policies through the same observations, until their actions part."""
+    own, other = as_graph(designated, pomdp.observations), as_graph(rival, pomdp.observations)
+    # Each pair of nodes keeps the first history that reaches it, and the states that it allows.
+    pairs: _Pairs = {(0, 0): ((), np.ones(len(pomdp.states), dtype=bool))}
+    for t in range(pomdp.horizon):
+        following: _Pairs = {}
+        for (mine, theirs), (history, states) in pairs.items():
+            old, new = int(own.choices[t][mine]), int(other.choices[t][theirs])
+            if old != new:
+                seen = (
+                    f" after {'..., ' * (len(history) > _LAST_SEEN)}{', '.join(history[-_LAST_SEEN:])}"
+                    if history
+                    else ""
+                )
+                change = f"{_verb(pomdp, new)} rather than {_verb(pomdp, old)} at {_times(pomdp, [t], 1)}{seen}"
+                return (
+                    change if isinstance(rival, PolicyGraph) else f"{describe_policy(pomdp, rival)}, whatever is seen"
+                )
+            for z, after in enumerate(pomdp.dynamics.kernel(t)[old][states].any(axis=0)):
+                if after.any():
+                    pair = int(own.successors[t][mine, z]), int(other.successors[t][theirs, z])
+                    first, allowed = following.get(pair, ((*history, pomdp.observations[z]), after))
+                    following[pair] = first, allowed | after
+        pairs = following
+    return "the designated policy"
+
+
+def epochs_of_tests(pomdp: POMDP, schedule: Policy) -> list[int]:
+    if isinstance(schedule, PolicyGraph):
+        return []
     return [t for t, action in enumerate(schedule.indices) if pomdp.idle_action and action != pomdp.idle]
 
 

@@ -4,7 +4,7 @@ import math
 
 import pandas as pd
 
-from pomdp_inverse.process.wording import describe_schedule
+from pomdp_inverse.process.wording import describe_policy
 from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table, plots
 from pomdp_inverse.report.forward import belief_words
 from pomdp_inverse.studies.compare import Comparison, Implication
@@ -24,12 +24,18 @@ def comparison_report(comparison: Comparison) -> Document:
             **{name: words.cohort * table[f"expected_{name}"] for name in counted},
         }
     )
-    accepted = f"{term} accepted per {words.unit or 'unit of value'}"
+    accepted = f"{term} accepted per {words.unit}"
     implied = pd.DataFrame(
-        (name, _point(found), _interval(found.low, found.high, ".3g"), _accepted(found), words.cohort * found.regret)
+        (
+            name,
+            _point(found),
+            _interval(found.low, found.high, _digits(found.cost)),
+            _accepted(found),
+            words.cohort * found.regret,
+        )
         for name, found in comparison.implications.items()
     ).set_axis(["schedule", "implied cost", "near-least regret", accepted, "regret"], axis=1)
-    best = [(name, describe_schedule(pomdp, found.best)) for name, found in comparison.implications.items()]
+    best = [(name, describe_policy(pomdp, found.best)) for name, found in comparison.implications.items()]
     frontier = comparison.frontier
     sample = frontier.iloc[
         sorted({round(i * (len(frontier) - 1) / (_FRONTIER_ROWS - 1)) for i in range(_FRONTIER_ROWS)})
@@ -47,6 +53,7 @@ def comparison_report(comparison: Comparison) -> Document:
         status = (
             f"unverified: a search reached its limit, so regrets may be up to {comparison.curve.shortfall:.3g} greater"
         )
+    values = ",.0f" if outcomes[words.value].abs().max() >= 1000 else "#.4g"
     counts = ",.0f" if words.cohort >= 1000 else ".4g"
     return Document(
         f"What each schedule implies: {pomdp.name}, {pomdp.timeline.label}",
@@ -60,11 +67,11 @@ def comparison_report(comparison: Comparison) -> Document:
             ),
             Picture("frontier", "The frontier", [lambda ax: plots().frontier(comparison, ax)]),
             Table("schedules", "Schedules", table.reset_index(), shown=0),
-            Table("outcomes", f"Outcomes{cohort}", outcomes, {words.value: "#.4g", **dict.fromkeys(counted, counts)}),
+            Table("outcomes", f"Outcomes{cohort}", outcomes, {words.value: values, **dict.fromkeys(counted, counts)}),
             Table(
                 "implied",
                 f"The cost of {term} at which each schedule's regret is least",
-                implied,
+                implied if words.unit else implied.drop(columns=accepted),
                 {"regret": ".3g"},
                 f"Regret{cohort} is how much the best schedule gains at that cost. Within the interval, it is at most "
                 "5% above its least.",
@@ -74,7 +81,7 @@ def comparison_report(comparison: Comparison) -> Document:
                 "frontier_sample",
                 f"The frontier{cohort}: {len(sample)} of the {len(frontier)} schedules that are best at some cost",
                 sampled,
-                {term: counts, words.value: "#.4g", "best from the cost": ".3g", "to": ".3g"},
+                {term: counts, words.value: values, "best from the cost": ",.4g", "to": ",.4g"},
             ),
             Table("frontier", "Frontier", frontier, shown=0),
             Paragraphs([words.caveat] if words.caveat else []),
@@ -86,7 +93,13 @@ def _point(found: Implication) -> str:
     if math.isnan(found.cost):
         return "any"
     one_sided = found.cost in (found.low, found.high) and not math.isfinite(found.high - found.low)
-    return _interval(found.low, found.high, ".3g") if one_sided else f"{found.cost:.3g}"
+    return (
+        _interval(found.low, found.high, _digits(found.cost)) if one_sided else format(found.cost, _digits(found.cost))
+    )
+
+
+def _digits(number: float) -> str:
+    return ",.0f" if abs(number) >= 100 else ".3g"
 
 
 def _interval(low: float, high: float, spec: str) -> str:
@@ -101,6 +114,6 @@ def _accepted(found: Implication) -> str:
     if math.isnan(found.cost) or high <= 0:
         return "any number"
     fewest, most = 1 / high if math.isfinite(high) else -math.inf, 1 / low if low > 0 else math.inf
-    spec = ",.0f" if 1 / abs(found.cost or high) >= 100 else ".3g"
+    spec = _digits(1 / (found.cost or high))
     interval = _interval(fewest, most, spec)
     return f"{1 / abs(found.cost):{spec}} ({interval})" if math.isfinite(most - fewest) else interval

@@ -100,7 +100,7 @@ def _has_content(section: Section) -> bool:
 def cell_text(value: object, spec: str = ".6g", blank: str = "") -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None or value is pd.NA or (isinstance(value, float) and math.isnan(value)):
         return blank
     if isinstance(value, int | np.integer):
         return f"{value:,}"

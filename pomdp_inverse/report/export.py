@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
+
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.files import check_target, replacing, write_text
 from pomdp_inverse.formats.latex import escape
@@ -69,6 +71,8 @@ def _write_workbook(tables: Sequence[Table], path: Path) -> None:
 
 
 def _workbook_value(value: object) -> object:
+    if value is pd.NA:
+        return None
     if isinstance(value, float) and not math.isfinite(value):
         return None if math.isnan(value) else str(value)
     return plain(value)[:_LONGEST_CELL] if isinstance(value, str) else value

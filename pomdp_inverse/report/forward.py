@@ -1,15 +1,21 @@
 """Reports on models and on forward solves."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from pomdp_inverse.forward.evaluation import Evaluation
 from pomdp_inverse.forward.tree import BeliefTree
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.controllers import PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table, plots
+from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
+
+_MOST_EPOCHS_DRAWN = 10
+_MOST_NODES_DRAWN = 150
 
 
 def belief_words(beliefs: Mapping[str, Mapping[str, float]], unit: str) -> str:
@@ -37,26 +43,38 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
     elif evaluation.status:
         facts.append(("Status", evaluation.status))
 
-    def tree(ax: object) -> None:
-        plots().belief_tree(
-            BeliefTree(pomdp, evaluation.policy, np.mean(list(evaluation.beliefs.values()), axis=0)), ax
-        )
-
+    sections: list[Section] = [Facts(facts), expected_table(evaluation.expected, pomdp.discount < 1)]
+    panels: list[Panel] = [lambda ax: _draw_tree(evaluation, ax)]
+    if isinstance(graph := evaluation.policy, PolicyGraph):
+        footnote = 'It starts in node 0. Each "after" column gives the next epoch\'s node after that observation.'
+        sections.append(Table("policy", "The policy", graph.to_frame().reset_index(), footnote=footnote, shown=20))
+        panels.insert(0, lambda ax: plots().policy_graph(pomdp, graph, _mean_belief(evaluation), ax))
     title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
-    return Document(
-        f"{title}: {pomdp.name}, {pomdp.timeline.label}",
-        [
-            Facts(facts),
-            expected_table(evaluation.expected, pomdp.discount < 1),
-            Paragraphs(notes, "Notes"),
-            Picture("tree", "The belief tree", [tree]),
-        ],
-    )
+    sections += [Paragraphs(notes, "Notes"), Picture("policy", "Pictures", panels)]
+    return Document(f"{title}: {pomdp.name}, {pomdp.timeline.label}", sections)
+
+
+def _mean_belief(evaluation: Evaluation) -> Floats:
+    return np.asarray(np.mean(list(evaluation.beliefs.values()), axis=0))
+
+
+def _draw_tree(evaluation: Evaluation, ax: object) -> None:
+    """As many of the first epochs as stay readable."""
+    pomdp, graph, tree = evaluation.pomdp, as_graph(evaluation.policy, evaluation.pomdp.observations), None
+    for horizon in range(1, min(pomdp.horizon, _MOST_EPOCHS_DRAWN) + 1):
+        opening = replace(graph, choices=graph.choices[:horizon], successors=graph.successors[:horizon])
+        longer = BeliefTree(pomdp.window(horizon=horizon), opening, _mean_belief(evaluation))
+        if tree is not None and len(longer) > _MOST_NODES_DRAWN:
+            break
+        tree = longer
+    drawn = plots().belief_tree(tree, ax)
+    if tree is not None and tree.pomdp.horizon < pomdp.horizon:
+        drawn.set_title(f"Belief tree: the first {tree.pomdp.horizon} of {pomdp.horizon} epochs", loc="left")
 
 
 def expected_table(expected: Mapping[str, float], discounted: bool) -> Table:
     frame = pd.DataFrame(expected.items(), columns=["term", "expected count"])
-    return Table("expected", "Expected counts per person" + (", discounted" if discounted else ""), frame, shown=40)
+    return Table("expected", "Expected counts" + (", discounted" if discounted else ""), frame, shown=40)
 
 
 def model_report(pomdp: POMDP) -> Document:
@@ -84,6 +102,7 @@ def model_report(pomdp: POMDP) -> Document:
             ", ".join(f"{name} ({len(beliefs)})" for name, beliefs in pomdp.named_beliefs.items()),
         ),
         ("Schedules", ", ".join(pomdp.named_schedules)),
+        ("Policies", ", ".join(pomdp.named_policies)),
     ]
     return Document(
         f"{pomdp.name} is a valid model",

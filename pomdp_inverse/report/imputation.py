@@ -127,7 +127,7 @@ def _rewards(result: Result, record: Record) -> list[Table]:
     if len(varying) <= _TERMS_SIDE_BY_SIDE:
         columns: dict[str, object] = {record.time_unit: record.ages}
         schedules = {belief.schedule for belief in record.beliefs}
-        if len(schedules) == 1 and len(actions := schedules.pop().split(",")) == len(record.ages):
+        if len(schedules) == 1 and len(actions := schedules.pop().split(",")) == len(record.ages) > 1:
             columns["action"] = actions
         for name in varying:
             columns |= {f"{name} imputed": by_age[name].to_numpy(), f"{name} known": record.known[name]}

@@ -15,9 +15,9 @@ from pomdp_inverse.inverse.check import RELATIVE_PRECISION
 from pomdp_inverse.inverse.objectives import NEAR_LEAST_REGRET
 from pomdp_inverse.inverse.records import finite
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.schedules import Schedule
-from pomdp_inverse.process.wording import describe_schedule
+from pomdp_inverse.process.wording import describe_policy
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Comparison:
                 "count": curve.counts,
                 "cost_from": curve.prices[:-1],
                 "cost_to": curve.prices[1:],
-                "description": [describe_schedule(self.pomdp, schedule) for schedule in curve.schedules],
+                "description": [describe_policy(self.pomdp, schedule) for schedule in curve.schedules],
                 "schedule": [str(schedule) for schedule in curve.schedules],
             }
         )
@@ -76,7 +76,7 @@ class Comparison:
             "cost_high": implied.high,
             "accepted": 1 / abs(implied.cost) if implied.cost else np.inf,
             "regret": implied.regret,
-            "best_description": describe_schedule(self.pomdp, implied.best),
+            "best_description": describe_policy(self.pomdp, implied.best),
             "best_schedule": str(implied.best),
             "expected": dict(implied.evaluation.expected),
         }
@@ -100,7 +100,7 @@ class Comparison:
 
 def compare(
     pomdp: POMDP,
-    schedules: Iterable[ScheduleLike] | Mapping[str, ScheduleLike] | None = None,
+    schedules: Iterable[PolicyLike] | Mapping[str, PolicyLike] | None = None,
     belief: BeliefsLike = None,
     *,
     term: str | None = None,
@@ -114,7 +114,7 @@ def compare(
     term = _cost_term(pomdp, term)
     if not isinstance(schedules, Mapping):
         given = pomdp.named_schedules if schedules is None else [schedules] if isinstance(schedules, str) else schedules
-        schedules = {(policy := pomdp.schedule(item)).name or str(policy): policy for item in given}
+        schedules = {(policy := pomdp.policy(item)).name or str(policy): policy for item in given}
     if not schedules:
         raise InputError("There are no schedules to compare. Give some, or name some in the model file.")
     free, beliefs = pomdp.with_values({term: 0}), np.array(list(pomdp.beliefs(belief).values()))

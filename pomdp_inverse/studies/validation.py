@@ -15,9 +15,9 @@ from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.beliefs import BeliefLike
 from pomdp_inverse.process.limits import check_array
-from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
+from pomdp_inverse.process.pomdp import POMDP, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.process.wording import describe_schedule
+from pomdp_inverse.process.wording import describe_policy
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +75,7 @@ def policy_map(
     rows[winners] = np.arange(len(winners))
     table = pd.DataFrame(
         {
-            "description": [describe_schedule(pomdp, as_schedule(pomdp, schedules[n])) for n in winners],
+            "description": [describe_policy(pomdp, as_schedule(pomdp, schedules[n])) for n in winners],
             "tests": count_tests(pomdp, schedules[winners]),
             "share": np.bincount(rows[best].ravel()) / best.size,
             "schedule": [str(as_schedule(pomdp, schedules[n])) for n in winners],
@@ -93,7 +93,7 @@ class RoundTrip:
     difference: float | None
 
 
-def round_trip(pomdp: POMDP, designated: ScheduleLike, belief: BeliefLike | None = None, **options: Any) -> RoundTrip:
+def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None = None, **options: Any) -> RoundTrip:
     """Impute, then optimise under the answer (Table 5.1). `options` are as in `sweep`."""
     recipe = Recipe.of(**options)
     program = recipe.build(pomdp, designated, pomdp.belief(belief))

@@ -1,14 +1,20 @@
-"""Plots of policies: the belief tree and the map of the best schedule."""
+"""Plots of policies: the belief tree, the policy graph and the map of the best schedule."""
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
 
 from pomdp_inverse.errors import LimitError
+from pomdp_inverse.forward.graphs import node_masses
 from pomdp_inverse.forward.tree import BeliefTree
-from pomdp_inverse.report.plots.style import GREY, axes, colour, legend_below, literal, with_unit
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.controllers import as_graph
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.report.plots.style import GREY, axes, colour, legend_below, literal, marker, with_unit
 from pomdp_inverse.studies.validation import PolicyMap
 
 MOST_NODES_DRAWN = 3_000
@@ -17,7 +23,7 @@ _LEGEND_UP_TO = 12
 
 
 def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
-    """Each node shows its belief as a bar. A branch is as thick as it is likely."""
+    """Each node's belief as a bar, under its probability and action. A branch is as thick as it is likely."""
     if len(tree) > MOST_NODES_DRAWN:
         raise LimitError(
             f"The tree has {len(tree):,} nodes, and at most {MOST_NODES_DRAWN:,} can be drawn. Use fewer epochs."
@@ -31,34 +37,89 @@ def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
         for row, node in enumerate(level)
     }
     for node, (x, y) in places.items():
-        for branch in node.branches:
-            x_end, y_end = places[branch.child]
-            weight = 0.4 + 2.5 * node.probability * branch.probability
-            ax.plot([x + 0.2, x_end - 0.2], [y, y_end], color=GREY, linewidth=weight, alpha=0.7, zorder=1)
-            if labelled:
-                box = {"facecolor": "white", "edgecolor": "none", "pad": 0.5}
-                ax.text(
-                    x + 0.62,
-                    y + 0.7 * (y_end - y),
-                    literal(branch.observation),
-                    fontsize=7,
-                    ha="center",
-                    va="center",
-                    bbox=box,
-                )
+        for child in dict.fromkeys(branch.child for branch in node.branches):
+            branches, end = [branch for branch in node.branches if branch.child is child], places[child]
+            weight = 0.4 + 2.5 * node.probability * sum(branch.probability for branch in branches)
+            ends = np.array([(x + 0.2, y), (end[0] - 0.2, end[1])])
+            ax.plot(*ends.T, color=GREY, linewidth=weight, alpha=0.7, zorder=1)
+            if labelled and len(branches) < len(node.branches):
+                _label_edge(ax, ends, [branch.observation for branch in branches])
         if labelled:
-            caption = f"p = {node.probability:.3g}" + (f", {node.action}" if node.action else "")
-            ax.text(x, y + 0.17, literal(caption), fontsize=7, ha="center", va="bottom")
+            ax.text(
+                x,
+                y + 0.17,
+                literal(f"{node.probability:.3g}\n{node.action or ''}".strip()),
+                fontsize=7,
+                ha="center",
+                va="bottom",
+            )
     beliefs, (xs, ys) = np.array([node.belief for node in places]), np.array(list(places.values())).T
     for state, name in enumerate(pomdp.states):
         left = xs - 0.2 + 0.4 * beliefs[:, :state].sum(axis=1)
         ax.barh(ys, 0.4 * beliefs[:, state], 0.3, left, color=colour(state), label=name, zorder=2)
     epochs = range(0, pomdp.horizon, max(1, pomdp.horizon // 10))
     ax.set_xticks([*epochs, pomdp.horizon], [*(f"{pomdp.timeline.ages[t]:g}" for t in epochs), "end"])
-    ax.set(yticks=[], xlim=(-0.35, pomdp.horizon + 0.35), ylim=(-widest / 2, widest / 2))
+    ax.set(yticks=[], xlim=(-0.35, pomdp.horizon + 0.35), ylim=(-widest / 2, widest / 2 + 0.2))
     ax.spines["left"].set_visible(False)
     legend_below(ax, ax.containers[:16], columns=min(len(pomdp.states), 6))
     return ax
+
+
+def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, ax: Axes | None = None) -> Axes:
+    """A policy's reachable nodes by epoch, likeliest on top. An edge is as thick as it is likely."""
+    graph = as_graph(pomdp.policy(policy), pomdp.observations)
+    chances = [joint.sum(axis=2) for _, joint in node_masses(pomdp, pomdp.belief(belief), graph)]
+    rows = [np.argsort(np.argsort(-layer.sum(axis=1), kind="stable")) for layer in chances]
+    ages, widest = pomdp.timeline.ages, max(int(layer.any(axis=1).sum()) for layer in chances)
+    ax = axes(ax, pomdp.timeline.unit, "", f"Policy: {graph.name or pomdp.name}")
+    labelled = widest <= _LABELLED_UP_TO and pomdp.horizon <= _LABELLED_UP_TO + 2
+    segments, widths = [], []
+    for t, layer in enumerate(chances[:-1]):
+        for node in np.flatnonzero(layer.any(axis=1)):
+            targets = graph.successors[t][node]
+            for target in set(targets[layer[node] > 0].tolist()):
+                seen = np.flatnonzero((targets == target) & (layer[node] > 0))
+                ends = np.array([(ages[t], rows[t][node]), (ages[t + 1], rows[t + 1][target])])
+                segments.append(ends)
+                widths.append(0.4 + 2.5 * layer[node, seen].sum())
+                if labelled and len(seen) < (layer[node] > 0).sum():
+                    _label_edge(ax, ends, [pomdp.observations[z] for z in seen])
+    ax.add_collection(LineCollection(segments, colors=GREY, linewidths=widths, alpha=0.6, zorder=1))
+    for action, name in enumerate(pomdp.actions):
+        taken = [
+            (ages[t], rows[t][n])
+            for t, layer in enumerate(chances)
+            for n in np.flatnonzero(layer.any(axis=1) & (graph.choices[t] == action))
+        ]
+        if taken:
+            ax.plot(
+                *zip(*taken, strict=True),
+                marker(action),
+                color=colour(action),
+                markersize=11 if labelled else 3.5,
+                label=name,
+            )
+    ax.set(yticks=[], ylim=(widest - 0.5, -0.5))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.spines["left"].set_visible(False)
+    legend_below(ax, columns=4)
+    return ax
+
+
+def _label_edge(ax: Axes, ends: Floats, observations: list[str]) -> None:
+    """Rising and falling edges are labelled at different points, so that labels miss each other where they cross."""
+    along = 0.42 + 0.13 * np.sign(ends[1, 1] - ends[0, 1])
+    x, y = (1 - along) * ends[0] + along * ends[1]
+    words = ", ".join(observations) if len(observations) < 3 else "other"
+    ax.text(
+        x,
+        y,
+        literal(words),
+        fontsize=6.5,
+        ha="center",
+        va="center",
+        bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.3},
+    )
 
 
 def policy_map(found: PolicyMap, ax: Axes | None = None) -> Axes:

@@ -14,7 +14,7 @@ from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.inverse.records import finite
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, ScheduleLike
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.studies.sensitivity.box import Box
 from pomdp_inverse.studies.sensitivity.samplers import SAMPLERS
@@ -89,7 +89,7 @@ def summarise(draws: pd.DataFrame) -> pd.DataFrame:
 
 def sensitivity(
     pomdp: POMDP,
-    designated: ScheduleLike,
+    designated: PolicyLike,
     belief: BeliefsLike = None,
     *,
     draws: int = 50,
@@ -141,7 +141,7 @@ def sensitivity(
     )
 
 
-def _solve_draw(task: tuple[POMDP, ScheduleLike, BeliefsLike, Recipe]) -> tuple[str, Floats]:
+def _solve_draw(task: tuple[POMDP, PolicyLike, BeliefsLike, Recipe]) -> tuple[str, Floats]:
     pomdp, designated, belief, recipe = task
     program = recipe.build(pomdp, designated, belief, generate=recipe.variant is None or None)
     result = recipe.solve(program, diagnose=False)

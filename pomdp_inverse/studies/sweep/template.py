@@ -10,7 +10,7 @@ from pomdp_inverse.inverse import objectives
 from pomdp_inverse.inverse.answer import direct_use
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.recipe import Recipe
-from pomdp_inverse.inverse.rivals import Rivals
+from pomdp_inverse.inverse.rivals import Adaptive, Rivals
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
 from pomdp_inverse.process.schedules import Schedule
@@ -65,11 +65,16 @@ def compile_template(
     digest = _digest(matrix, costs, [m.margin.value, *(program.value_limits or ())])
     objective = getattr(chain[0], "objective", chain[0])
     simple = len(chain) == len(program.pools) == 1 and solver.is_highs and costs[0].is_linear and not matrix.nonlinear
-    if not simple or not _is_blind_to_the_policy(pomdp, schedule, belief, recipe, objective):
+    if (
+        not simple
+        or isinstance(program.rivals, Adaptive)
+        or not _is_blind_to_the_policy(pomdp, schedule, belief, recipe, objective)
+    ):
         return None, digest
     (label,) = program.pools
     weight = float(type(objective) is objectives.MaxSumGap)
-    m.mean_gap[label] = 0
+    if weight:
+        m.mean_gap[label] = 0
     cost = compiler.cost(stages[0].expression, chain[0].maximize)
     used, ties = direct_use(program, matrix, cost)
     template = Template(

@@ -1,0 +1,114 @@
+"""Writing Cassandra's .pomdp format, which knows no time and observes after it moves."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pomdp_inverse.formats.files import PathLike, write_text
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.pomdp import POMDP
+
+_RESERVED = {"discount", "values", "states", "actions", "observations", "T", "O", "R", "start"}
+_RESERVED |= {"uniform", "identity", "reward", "cost", "include", "exclude", "reset"}
+State = tuple[int, int, int | None]  # epoch, state, and the observation just seen
+
+
+def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
+    """Write a model with its known rewards, so that every policy keeps its value over the model's horizon.
+
+    A model that changes with time or has terminal rewards gets the epoch in its state. One that observes before
+    it moves gets the last observation in its state.
+    """
+    timed = not pomdp.dynamics.stationary or any(term.terminal or len(term.value) > 1 for term in pomdp.terms)
+    remembers = pomdp.dynamics.order == "observe-then-move"
+    states = _states(pomdp, timed, remembers)
+    numbers = {state: number for number, state in enumerate(states)}
+    words = [
+        pomdp.states[s] + (f"_t{t}" if timed else "") + ("" if z is None else f"_{pomdp.observations[z]}")
+        for t, s, z in states
+    ]
+    names, actions, signals = _legal(words), _legal(pomdp.actions), _legal(pomdp.observations)
+    start = pomdp.belief()
+    lines = [
+        f"# {' '.join(pomdp.name.split())}, {pomdp.timeline.label}. Read it with a horizon of {pomdp.horizon}.",
+        f"discount: {_number(pomdp.discount)}",
+        f"values: {'cost' if pomdp.sense == 'minimize' else 'reward'}",
+        *(
+            f"{key}: {_declared(given)}"
+            for key, given in (("states", names), ("actions", actions), ("observations", signals))
+        ),
+        "start: " + " ".join(_number(start[s] if t == 0 and z is None else 0) for t, s, z in states),
+    ]
+    for state, name in zip(states, names, strict=True):
+        for action, label in enumerate(actions):
+            lines += [
+                f"T: {label} : {name} : {names[numbers[to]]} {_number(p)}"
+                for to, p in _moves(pomdp, state, action, timed)
+            ]
+            seen = _signals(pomdp, state, action, timed)
+            lines += [f"O: {label} : {name} : {signals[z]} {_number(seen[z])}" for z in np.flatnonzero(seen)]
+            if reward := _reward(pomdp, state, action, timed):
+                lines.append(f"R: {label} : {name} : * : * {_number(reward)}")
+    write_text(path, "\n".join(lines) + "\n")
+
+
+def _states(pomdp: POMDP, timed: bool, remembers: bool) -> list[State]:
+    states: list[State] = [(0, s, None) for s in range(len(pomdp.states))]
+    for t in range(pomdp.horizon if timed else int(remembers)):
+        if remembers:
+            states += [(t + timed, s, z) for z, s in np.argwhere(pomdp.dynamics.kernel(t).any(axis=(0, 1))).tolist()]
+        else:
+            states += [(t + 1, s, None) for s in range(len(pomdp.states))]
+    return states
+
+
+def _moves(pomdp: POMDP, state: State, action: int, timed: bool) -> Iterator[tuple[State, float]]:
+    t, s, _ = state
+    if timed and t == pomdp.horizon:
+        yield state, 1.0
+    elif pomdp.dynamics.order == "observe-then-move":
+        joint = pomdp.dynamics.kernel(t)[action, s]
+        yield from (((t + timed, n, z), joint[z, n]) for z, n in np.argwhere(joint).tolist())
+    else:
+        row = pomdp.moves(t)[action, s]
+        yield from (((t + timed, n, None), row[n]) for n in np.flatnonzero(row).tolist())
+
+
+def _signals(pomdp: POMDP, state: State, action: int, timed: bool) -> Floats:
+    """What is seen on entering the state. One that is never entered still needs a row."""
+    t, s, z = state
+    if pomdp.dynamics.order == "observe-then-move":
+        return np.asarray(np.eye(len(pomdp.observations))[z or 0])
+    table = pomdp.dynamics.observation
+    return np.asarray(table[max(t - timed, 0) if len(table) > 1 else 0, action, s])
+
+
+def _reward(pomdp: POMDP, state: State, action: int, timed: bool) -> float:
+    t, s, _ = state
+    if timed and t == pomdp.horizon:
+        return 0.0
+    counts = pomdp.undiscounted_incidence(t)[action, s]
+    return float(counts @ pomdp.rewards[:, t])
+
+
+def _legal(names: Sequence[str]) -> list[str]:
+    """Names that the format allows, all different. Plain indices stay as they are."""
+    if list(names) == [str(i) for i in range(len(names))]:
+        return list(names)
+    legal: dict[str, None] = {}
+    for name in names:
+        word = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+        word = word if word[0].isalpha() else f"x{word}"
+        while word in legal or word in _RESERVED:
+            word += "_"
+        legal[word] = None
+    return list(legal)
+
+
+def _declared(names: list[str]) -> str:
+    return str(len(names)) if names[0] == "0" else " ".join(names)
+
+
+def _number(value: float) -> str:
+    return np.format_float_positional(value, trim="0")

@@ -1,0 +1,142 @@
+"""The best belief-dependent policy (Eqs. 2.24 and 2.33), exactly.
+
+The tree of reachable beliefs, with equal ones merged, grows forwards from the start. Pruned cost vectors grow
+backwards from the horizon. Each epoch goes to whichever side is cheaper, until they meet.
+"""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from pomdp_inverse.forward.graphs import trimmed
+from pomdp_inverse.forward.search import visible_bounds
+from pomdp_inverse.forward.vectors import Vectors, backup_at, exact_backup
+from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.process.controllers import PolicyGraph
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.solvers.envelope import Budget, OverBudget
+
+MAX_PROGRAMS = 100_000  # pruning LPs in one solve
+_MOST_ENTRIES = 40_000_000  # beliefs x states in the whole tree
+_ENTRIES_PER_PROGRAM = 1_500  # tree entries that take as long as one LP
+_SAMPLED_BELIEFS = 300
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class FoundPolicy:
+    """The best policy found and its cost. No policy costs less than `bound`."""
+
+    policy: PolicyGraph
+    cost: float
+    bound: float
+
+
+@dataclass(frozen=True, eq=False)
+class _Level:
+    beliefs: Floats  # [node, state]
+    chances: Floats  # [node, action, observation]
+    children: Ints  # the same axes: a node of the next level
+
+
+def best_policy(
+    pomdp: POMDP,
+    belief: Floats,
+    costs: Floats,
+    *,
+    tolerance: float = 0.0,
+    max_programs: int = MAX_PROGRAMS,
+    deadline: float = np.inf,
+) -> FoundPolicy:
+    """The policy of least cost under `costs` [epoch, action, state], to within `tolerance`.
+
+    At a limit, the epochs between the two sides are backed up at sampled beliefs alone. The policy is then
+    still a real one, and the bound still true.
+    """
+    levels, tail = list[_Level](), list[Vectors]()
+    frontier, later, error = belief[None], np.zeros((1, len(belief))), 0.0
+    entries, programs_left, last_refused = 0, float(max_programs), 0.0
+    while (epoch := pomdp.horizon - 1 - len(tail)) >= len(levels):
+        growth = frontier.size * len(pomdp.actions) * len(pomdp.observations)
+        can_grow = entries + growth <= _MOST_ENTRIES and time.monotonic() < deadline
+        allowed = min(programs_left, max(20, growth / _ENTRIES_PER_PROGRAM)) if can_grow else programs_left
+        if allowed > 3 * last_refused or not can_grow:
+            budget = Budget(allowed, deadline)
+            try:
+                vectors, loss = exact_backup(
+                    pomdp.dynamics.kernel(epoch), costs[epoch], later, tolerance / pomdp.horizon, budget
+                )
+            except OverBudget:
+                last_refused = allowed
+            else:
+                tail.append(vectors)
+                later, error = vectors.costs, error + loss
+                continue
+            finally:
+                programs_left -= allowed - max(budget.programs, 0)
+        if not can_grow:
+            break
+        level, frontier = _expand(pomdp.dynamics.kernel(len(levels)), frontier)
+        levels.append(level)
+        entries += growth
+    met = len(levels) + len(tail) == pomdp.horizon
+    for epoch in reversed(range(len(levels), pomdp.horizon - len(tail))):
+        tail.append(backup_at(pomdp.dynamics.kernel(epoch), costs[epoch], later, _sample(frontier, epoch)))
+        later = tail[-1].costs
+    policy, cost = _join(pomdp, costs, levels, frontier, tail[::-1])
+    if met:
+        return FoundPolicy(trimmed(pomdp, belief, policy), cost, cost - error)
+    optimistic = frontier @ visible_bounds(pomdp, costs)[0][len(levels)]
+    return FoundPolicy(trimmed(pomdp, belief, policy), cost, min(cost, _roll_back(costs, levels, optimistic)[1]))
+
+
+def _expand(kernel: Floats, beliefs: Floats) -> tuple[_Level, Floats]:
+    joint = np.tensordot(beliefs, kernel, (1, 1))
+    chances = joint.sum(axis=-1)
+    reached = joint[chances > 0] / chances[chances > 0][:, None]
+    keys = np.ascontiguousarray(reached.round(13)).view(f"V{8 * reached.shape[1]}").ravel()
+    _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
+    children = np.zeros(chances.shape, dtype=np.intp)
+    children[chances > 0] = merged
+    return _Level(beliefs, chances, children), reached[first]
+
+
+def _sample(frontier: Floats, epoch: int) -> Floats:
+    """Beliefs that were reached, the corners, and mixtures spread between them."""
+    rng, n_states = np.random.default_rng(epoch), frontier.shape[1]
+    reached = frontier[rng.integers(len(frontier), size=_SAMPLED_BELIEFS)]
+    return np.vstack([reached, np.eye(n_states), rng.dirichlet(np.full(n_states, 0.3), _SAMPLED_BELIEFS)])
+
+
+def _roll_back(costs: Floats, levels: list[_Level], to_go: Floats) -> tuple[list[Ints], float]:
+    """The best action at each node of the tree, and the cost at its root, given the frontier's costs."""
+    choices = []
+    for t, level in reversed(list(enumerate(levels))):
+        by_action = level.beliefs @ costs[t].T + (level.chances * to_go[level.children]).sum(axis=2)
+        choices.append(by_action.argmin(axis=1))
+        to_go = by_action.min(axis=1)
+    return choices[::-1], float(to_go[0])
+
+
+def _join(
+    pomdp: POMDP, costs: Floats, levels: list[_Level], frontier: Floats, tail: list[Vectors]
+) -> tuple[PolicyGraph, float]:
+    """One policy from the tree's best actions and the vectors beyond it, with only the nodes that it uses."""
+    later = tail[0].costs if tail else np.zeros((1, frontier.shape[1]))
+    entry = np.concatenate(
+        [(frontier[i : i + _ROWS_AT_ONCE] @ later.T).argmin(axis=1) for i in range(0, len(frontier), _ROWS_AT_ONCE)]
+    )
+    best, cost = _roll_back(costs, levels, (frontier * later[entry]).sum(axis=1))
+    choices, successors, nodes = [], [], np.zeros(1, dtype=np.intp) if levels else entry
+    for t in range(pomdp.horizon):
+        if t < len(levels):
+            actions = best[t][nodes]
+            targets = levels[t].children[nodes, actions]
+            targets = entry[targets] if t + 1 == len(levels) else targets
+        else:
+            actions, targets = tail[t - len(levels)].actions[nodes], tail[t - len(levels)].successors[nodes]
+        nodes, numbers = np.unique(targets, return_inverse=True)
+        choices.append(actions)
+        successors.append(numbers.reshape(targets.shape))
+    return PolicyGraph(tuple(choices), tuple(successors), pomdp.actions, pomdp.observations), cost

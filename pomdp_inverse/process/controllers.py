@@ -1,0 +1,163 @@
+"""Policies that react to what is observed."""
+
+import hashlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.process.arrays import Ints, position
+from pomdp_inverse.process.limits import check_array
+from pomdp_inverse.process.schedules import Schedule, from_age_rules, last_epoch_of, whole_epochs
+from pomdp_inverse.process.timeline import Timeline
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What a policy needs to know of a model."""
+
+    actions: tuple[str, ...]
+    observations: tuple[str, ...]
+    idle_action: str | None
+    timeline: Timeline
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PolicyGraph:
+    """A policy with memory, laid out epoch by epoch. It starts in node 0 of epoch 0.
+
+    Node n of epoch t takes `choices[t][n]`, and on the observation z goes to node `successors[t][n, z]`
+    of the next epoch.
+    """
+
+    choices: tuple[Ints, ...]
+    successors: tuple[Ints, ...]
+    action_names: tuple[str, ...]
+    observation_names: tuple[str, ...]
+    name: str | None = None
+    description: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.choices)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.choices))
+
+    @cached_property
+    def _label(self) -> str:
+        parts = np.concatenate([layer.ravel() for layer in (*self.choices, *self.successors)])
+        return f"policy-{hashlib.sha256(parts.astype('<i8').tobytes()).hexdigest()[:16]}"
+
+    def __str__(self) -> str:
+        return self._label
+
+    def __repr__(self) -> str:
+        return f"<PolicyGraph {self.name or self}: {self.size} nodes over {len(self)} epochs>"
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per node: its action, and the next epoch's node after each observation."""
+        index = [(epoch, node) for epoch, layer in enumerate(self.choices) for node in range(len(layer))]
+        columns = [f"after {name}" for name in self.observation_names]
+        table = pd.DataFrame(
+            np.concatenate(self.successors), pd.MultiIndex.from_tuples(index, names=["epoch", "node"]), columns
+        )
+        table = table.astype("Int64")
+        table.iloc[self.size - len(self.choices[-1]) :] = pd.NA
+        table.insert(0, "action", [self.action_names[action] for action in np.concatenate(self.choices)])
+        return table
+
+
+Policy = Schedule | PolicyGraph
+
+
+def as_graph(policy: Policy, observations: tuple[str, ...]) -> PolicyGraph:
+    if isinstance(policy, PolicyGraph):
+        return policy
+    stay = (np.zeros((1, len(observations)), dtype=np.intp),) * len(policy)
+    return PolicyGraph(
+        tuple(np.array([a]) for a in policy.indices), stay, policy.action_names, observations, policy.name
+    )
+
+
+def unroll(
+    labels: Labels, start: Hashable, step: Callable[[int, Hashable], tuple[int, Sequence[Hashable]]], words: str
+) -> PolicyGraph:
+    """Lay out a policy whose `step(epoch, memory)` gives its action and its memory after each observation."""
+    choices, successors, layer, total = [], [], [start], 0
+    for epoch in range(labels.timeline.horizon):
+        check_array(
+            "The policy", ((total := total + len(layer)), len(labels.observations)), "Use fewer nodes or epochs."
+        )
+        steps, following = [step(epoch, memory) for memory in layer], dict[Hashable, int]()
+        choices.append(np.array([action for action, _ in steps]))
+        successors.append(np.array([[following.setdefault(m, len(following)) for m in after] for _, after in steps]))
+        layer = list(following)
+    successors[-1] = np.zeros_like(successors[-1])
+    return PolicyGraph(tuple(choices), tuple(successors), labels.actions, labels.observations, description=words)
+
+
+@dataclass(frozen=True)
+class Controller:
+    """A finite-state controller. `nodes` maps each node's name to (action, {observation: next node}).
+
+    The observation "*" stands for all the others. It starts in `start`, or else in the first node.
+    """
+
+    nodes: Mapping[str, tuple[str, Mapping[str, str]]]
+    start: str | None = None
+
+    def unrolled(self, labels: Labels) -> PolicyGraph:
+        names, steps = list(self.nodes), dict[Hashable, tuple[int, list[str]]]()
+        if not names:
+            raise InputError("A controller needs at least one node.")
+        for name, (action, following) in self.nodes.items():
+            with located(f"node {name}"):
+                for observation, target in following.items():
+                    position(observation, [*labels.observations, "*"], "observation")
+                    position(target, names, "node")
+                if missing := [z for z in labels.observations if z not in following and "*" not in following]:
+                    raise InputError(f'nothing follows {", ".join(missing)}. Add a next node for each, or one for "*".')
+                after = [following.get(z) or following["*"] for z in labels.observations]
+                steps[name] = position(action, labels.actions, "action"), after
+        start = names[position(self.start or names[0], names, "node")]
+        return unroll(
+            labels, start, lambda _, node: steps[node], f"a controller of {len(names)} nodes, from node {start}"
+        )
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Test by one age rule, such as "50-74/2", but `after` some results wait another time.
+
+    `Rule("50-74/2", {"Ab": 0.5})` screens every two years, but six months after an abnormal result. Each wait
+    counts from the last test, and none runs past the rule's last age. A window that opens later than the rule
+    takes the earlier tests to have been routine.
+    """
+
+    routine: str
+    after: Mapping[str, float] = field(default_factory=dict)
+
+    def unrolled(self, labels: Labels) -> PolicyGraph:
+        timeline = labels.timeline
+        plan = from_age_rules(self.routine, labels.actions, labels.idle_action, timeline)
+        last, every = last_epoch_of(self.routine, timeline)
+        waits = [every] * len(labels.observations)
+        for observation, years in self.after.items():
+            wait = whole_epochs(years * timeline.epochs_per_year, f"{years:g} after {observation}", timeline)
+            if wait < 1:
+                raise InputError(f"The wait after {observation} is {years:g}. Give a positive time.")
+            waits[position(observation, labels.observations, "observation")] = wait
+        idle = labels.actions.index(str(labels.idle_action))
+        first = next((t for t, action in enumerate(plan) if action != idle), None)
+
+        def step(epoch: int, due: Hashable) -> tuple[int, Sequence[Hashable]]:
+            if due != epoch or first is None:
+                return idle, [due] * len(waits)
+            return plan[first], [epoch + wait if epoch + wait <= last else None for wait in waits]
+
+        reactions = "".join(f", but {years:g} after {observation}" for observation, years in self.after.items())
+        return unroll(labels, first, step, f"{self.routine}{reactions}")

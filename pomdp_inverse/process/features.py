@@ -1,0 +1,71 @@
+"""Reward terms for a table of rewards by action and state, as a .pomdp file has."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.process.arrays import Floats, position
+from pomdp_inverse.process.dynamics import Dynamics
+from pomdp_inverse.process.limits import check_array
+from pomdp_inverse.process.pomdp import POMDP, InverseDefaults
+from pomdp_inverse.process.terms import Term
+
+
+def terms_for(dynamics: Dynamics, table: Floats, features: Mapping[str, Floats]) -> tuple[list[Term], InverseDefaults]:
+    """Terms that add up to `table` [action, state], with the defaults for imputing them.
+
+    Each feature takes the mean of what its cells still hold. Whatever is left stays in one term per cell,
+    named ACTION@STATE. The features are unknown by default; without any, every cell is.
+    """
+    check_array("One reward term per action and state", (table.size, table.size))
+    left, values = table.copy(), {}
+    for name, cells in features.items():
+        held = left[cells > 0]
+        values[name] = float(held[0] if (held == held[0]).all() else held.mean())
+        left -= values[name] * cells
+    low, high = min([table.min(), *values.values()]), max([table.max(), *values.values()])
+    bounds = (low, high) if low < high else (min(low, 0.0), max(high, 0.0) + float(low == 0))
+    terms = [Term(name, cells, values[name], bounds) for name, cells in features.items()]
+    covered = sum(features.values(), np.zeros(table.shape))
+    for action, state in np.argwhere((covered == 0) | (left != 0)):
+        cell = np.zeros(table.shape)
+        cell[action, state] = 1
+        terms.append(Term(f"{dynamics.actions[action]}@{dynamics.states[state]}", cell, left[action, state], bounds))
+    unknown = terms[: len(features) or None]
+    can_shift = not features or bool((covered == 1).all())
+    blocks = () if features and np.ptp(left) > 0 else _normalisation(unknown, can_shift)
+    return terms, InverseDefaults(tuple(term.name for term in unknown), blocks=blocks)
+
+
+def _normalisation(unknown: list[Term], can_shift: bool) -> tuple[dict[str, object], ...]:
+    """Rewards explain a policy equally well when scaled or shifted, so one or two are held to settle that."""
+    by_value = sorted(unknown, key=lambda term: term.value[0])
+    extremes = sorted([by_value[0], by_value[-1]], key=lambda term: -abs(term.value[0]))
+    if len(unknown) < 2:
+        return ()
+    if extremes[0].value[0] == 0:
+        return ({"type": "normalized", "total": 1.0},)
+    both = can_shift and len(unknown) > 2 and extremes[0].value[0] != extremes[1].value[0]
+    return ({"type": "anchored", "terms": [term.name for term in extremes[: 1 + both]]},)
+
+
+def with_features(pomdp: POMDP, features: Mapping[str, str]) -> POMDP:
+    """The same process and rewards, with named features as the terms to impute.
+
+    A feature lists its cells as ACTION@STATE, with + between them and * for all: "open-left@left+open-right@right".
+    """
+    table = pomdp.running_incidence(0) @ pomdp.rewards[:, 0]
+    if not pomdp.dynamics.stationary or any(term.terminal or len(term.value) > 1 for term in pomdp.terms):
+        raise InputError("Features are for models that do not change with time. Declare terms in the model file.")
+    patterns = {}
+    for name, text in features.items():
+        patterns[name] = cells = np.zeros(table.shape)
+        with located(f"Feature {name}"):
+            for cell in text.split("+"):
+                action, _, state = (part.strip() for part in cell.partition("@"))
+                rows = slice(None) if action == "*" else position(action, pomdp.actions, "action")
+                cells[rows, slice(None) if state in ("", "*") else position(state, pomdp.states, "state")] = 1
+    terms, defaults = terms_for(pomdp.dynamics, table, patterns)
+    return replace(pomdp, terms=tuple(terms), defaults=defaults)
