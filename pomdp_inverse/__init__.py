@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.forward.coefficients import coefficients as coefficients
     from pomdp_inverse.forward.evaluation import evaluate as evaluate
     from pomdp_inverse.forward.evaluation import optimize as optimize
+    from pomdp_inverse.forward.qmdp import qmdp as qmdp
     from pomdp_inverse.forward.tree import BeliefTree as BeliefTree
     from pomdp_inverse.forward.tree import update_belief as update_belief
     from pomdp_inverse.inverse import blocks as blocks
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from pomdp_inverse.inverse.evidence import Evidence as Evidence
     from pomdp_inverse.inverse.program import InverseProgram as InverseProgram
     from pomdp_inverse.inverse.result import Result as Result
+    from pomdp_inverse.learning import risk as risk
+    from pomdp_inverse.learning.pipeline import learn as learn
     from pomdp_inverse.process.controllers import Controller as Controller
     from pomdp_inverse.process.controllers import PolicyGraph as PolicyGraph
     from pomdp_inverse.process.controllers import Rule as Rule
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.terms import Term as Term
     from pomdp_inverse.process.timeline import Timeline as Timeline
     from pomdp_inverse.report import plots as plots
+    from pomdp_inverse.report.learning import write_learned as write_learned
     from pomdp_inverse.solvers.solver import Solver as Solver
     from pomdp_inverse.studies.compare import compare as compare
     from pomdp_inverse.studies.sensitivity.run import sensitivity as sensitivity
@@ -53,6 +57,9 @@ _NAMES = {
     "formats.policy_files": ("read_policy", "write_policy"),
     "process.controllers": ("Controller", "PolicyGraph", "Rule"),
     "process.features": ("with_features",),
+    "forward.qmdp": ("qmdp",),
+    "learning.pipeline": ("learn",),
+    "report.learning": ("write_learned",),
     "process.pomdp": ("POMDP",),
     "process.schedules": ("Schedule",),
     "process.terms": ("Term",),
@@ -67,6 +74,7 @@ _MODULES = {
     "blocks": "inverse.blocks",
     "objectives": "inverse.objectives",
     "plots": "report.plots",
+    "risk": "learning.risk",
     "rivals": "inverse.rivals",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

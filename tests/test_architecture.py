@@ -5,6 +5,7 @@ PACKAGE = Path(__file__).parents[1] / "pomdp_inverse"
 LAYERS = {
     "errors": 0,
     "process": 1,
+    "workers": 1,
     "formats": 2,
     "solvers": 2,
     "forward": 3,

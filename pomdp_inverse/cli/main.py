@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import typer
 
-from pomdp_inverse.cli import forward, impute, models, studies, validation
+from pomdp_inverse.cli import forward, impute, learn, models, studies, validation
 from pomdp_inverse.cli.options import with_groups
 from pomdp_inverse.errors import InputError, Interrupted
 
@@ -18,6 +18,7 @@ _COMMANDS: list[Callable[..., None]] = [
     validation.sensitivity,
     validation.validate,
     validation.reproduce,
+    learn.learn,
     models.models,
     models.new,
     models.check,

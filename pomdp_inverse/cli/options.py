@@ -81,7 +81,7 @@ class Program:
         bool, option("Terminal rewards equal the last epoch's imputed ones.", None, "--tie-terminal")
     ] = False
     prior: Annotated[
-        list[str] | None, option("For the nearest objectives: a saved result, or a value.", "FILE|TERM=X")
+        list[str] | None, option("For the nearest objectives: a result, a model or a value.", "FILE|TERM=X")
     ] = None
     weight: Annotated[list[str] | None, option("For the nearest objectives; 0 leaves a term out.", "TERM=W")] = None
     l1_penalty: Annotated[float, option("A price on the rewards' absolute values.", "X")] = 0.0

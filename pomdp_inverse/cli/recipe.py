@@ -1,12 +1,13 @@
 """From the options of an inverse program to a recipe."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from pomdp_inverse.cli.options import Program, Setting
 from pomdp_inverse.cli.setting import numbers_by_name, pairs
 from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.formats.catalog import load
 from pomdp_inverse.inverse import blocks
 from pomdp_inverse.inverse.objectives import Nearest, Objective, resolve_objectives
 from pomdp_inverse.inverse.recipe import Recipe
@@ -73,11 +74,18 @@ def _objectives(options: Program) -> list[Objective] | None:
     if not any(isinstance(objective, Nearest) for objective in chain or ()):
         raise InputError("--prior and --weight are for the nearest objectives. Add --objective nearest-l1, say.")
     with located("--prior"):
-        is_file = options.prior and len(options.prior) == 1 and "=" not in options.prior[0]
-        prior = Result.load(options.prior[0]) if options.prior and is_file else numbers_by_name(options.prior) or None
+        prior = _prior(options.prior) if options.prior else None
     with located("--weight"):
         weights = numbers_by_name(options.weight)
     return [replace(o, prior=prior, weights=weights) if isinstance(o, Nearest) else o for o in chain or ()]
+
+
+def _prior(items: list[str]) -> Result | Mapping[str, Any]:
+    if len(items) > 1 or "=" in items[0]:
+        return numbers_by_name(items)
+    if items[0].lower().endswith(".json"):
+        return Result.load(items[0])
+    return {term.name: term.value for term in load(items[0]).terms}
 
 
 def _blocks(options: Program) -> Iterator[blocks.Block]:

@@ -44,7 +44,7 @@ def sweep(
     from pomdp_inverse.report.document import Document, Facts, Picture
     from pomdp_inverse.report.studies import sweep_panels
     from pomdp_inverse.studies.sweep import run
-    from pomdp_inverse.studies.workers import dask_executor
+    from pomdp_inverse.workers import dask_executor
 
     files = Files(plot)
     pomdp = load_window(setting if setting.horizon is not None else replace(setting, ages=None))

@@ -59,7 +59,7 @@ def sensitivity(
     from pomdp_inverse.cli.setting import load_policy, load_window
     from pomdp_inverse.report.studies import sensitivity_report
     from pomdp_inverse.studies.sensitivity import run
-    from pomdp_inverse.studies.workers import dask_executor
+    from pomdp_inverse.workers import dask_executor
 
     pomdp = load_window(setting)
     with located(setting.model), dask_executor(scheduler) as executor, progress("Programs") as advance:

@@ -1,12 +1,11 @@
 """Finding a model by its bundled name or its path."""
 
 import shutil
-import tempfile
 from importlib import resources
 from pathlib import Path
 
 from pomdp_inverse.errors import InputError, located, unknown_name
-from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.formats.files import PathLike, staged_folder
 from pomdp_inverse.formats.model_file import read_model_file
 from pomdp_inverse.process.pomdp import POMDP
 
@@ -59,11 +58,7 @@ def copy_bundled(name: str, folder: PathLike) -> Path:
         raise unknown_name("model", name, bundled)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already exists. Choose a new folder, so that nothing is overwritten.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            copy = shutil.copytree(bundled[name], Path(scratch) / name, copy_function=shutil.copyfile)
-            copy.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    with staged_folder(target) as scratch:
+        for file in bundled[name].iterdir():
+            shutil.copyfile(file, scratch / file.name)
     return target / MODEL_FILE

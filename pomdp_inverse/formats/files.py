@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -64,6 +65,20 @@ def replacing(path: PathLike) -> Iterator[Path]:
             scratch.replace(target)
         finally:
             scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def staged_folder(target: Path) -> Iterator[Path]:
+    """A scratch folder whose files move into `target` once they are all complete."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target if target.is_dir() else target.parent, prefix=".") as scratch:
+            yield Path(scratch)
+            target.mkdir(exist_ok=True)
+            for file in Path(scratch).iterdir():
+                file.replace(target / file.name)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror or error}.") from None
 

@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -24,6 +24,10 @@ _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 Row = tuple[int, list[str]]  # the line number, and the cells
+
+
+class AmbiguousNumber(InputError):
+    """A number whose mark could be for decimals or for thousands."""
 
 
 def heading(text: str) -> str:
@@ -55,14 +59,14 @@ class Table:
         cells = [row[found[0]] if found[0] < len(row) else "" for row in self.rows]
         return ["" if cell.casefold() in _BLANKS else cell for cell in cells]
 
-    def numbers(self, column: str, allow_blank: bool = False) -> Floats:
-        """A column's numbers, with NaN for the blank cells where those are allowed."""
+    def numbers(self, column: str, allow_blank: bool = False, words: Mapping[str, float] | None = None) -> Floats:
+        """A column's numbers, with NaN for the blank cells where those are allowed, and for any `words`."""
         cells = self.texts(column)
         parsed = {"": np.nan} if allow_blank else {}
         for row, cell in enumerate(cells):
             if cell not in parsed:
                 with located(self.place(row, column)):
-                    parsed[cell] = self.number(cell)
+                    parsed[cell] = words[cell.casefold()] if words and cell.casefold() in words else self.number(cell)
         with_sign = [cell.endswith("%") for cell, value in parsed.items() if cell and value]
         if self.separator and any(with_sign) and not all(with_sign):
             bare = next(cell for cell, value in parsed.items() if cell and value and not cell.endswith("%"))
@@ -81,7 +85,7 @@ class Table:
             raise InputError(f"{cell!r} is not a number. Write it as 0.25, 0,25 or 25%, with no thousands marks.")
         digits, exponent, percent = match.groups()
         if _MAYBE_THOUSANDS.fullmatch(text) and text[-4] not in self._decimal_marks:
-            raise InputError(
+            raise AmbiguousNumber(
                 f"{cell!r} could mean {text.replace(',', '.')} or {text[:-4]}{text[-3:]}. Remove the thousands "
                 "mark, or add a decimal digit."
             )

@@ -19,13 +19,14 @@ from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.latex import formulation_latex
 from pomdp_inverse.inverse.notes import notes_on
 from pomdp_inverse.inverse.objectives import Objective, resolve_objectives
-from pomdp_inverse.inverse.ranges import Progress, explaining, find_polygon, find_ranges, term_means
+from pomdp_inverse.inverse.ranges import explaining, find_polygon, find_ranges, term_means
 from pomdp_inverse.inverse.records import Record
 from pomdp_inverse.inverse.result import Result, range_frame
 from pomdp_inverse.inverse.session import Session, Settings
 from pomdp_inverse.inverse.solving import Diagnostics, solve_each, solve_jointly
 from pomdp_inverse.solvers.export import write_program
 from pomdp_inverse.solvers.solver import Solver
+from pomdp_inverse.workers import Progress
 
 _COMBINE = {"joint": solve_jointly, "average": solve_each}
 _RANGES = {"auto": None, "outer": False, "exact": True, "none": None}

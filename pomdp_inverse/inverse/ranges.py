@@ -1,6 +1,6 @@
 """What the policy really identifies: the extent of all the rewards that explain it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -13,8 +13,8 @@ from pomdp_inverse.inverse.session import Session
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.matrix import Cost
+from pomdp_inverse.workers import Progress
 
-Progress = Callable[[int, int], None]  # (done, total)
 Labelled = Mapping[tuple[str, str], Any]  # (term, ages) -> expression
 _ALWAYS_TIGHTEN_UP_TO = 3  # unknowns; with so few, each end takes only a few searches
 _FLAT = 1e-8

@@ -24,12 +24,13 @@ from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.notes import TOLERANCE_SAYS_NOTHING
 from pomdp_inverse.inverse.objectives import MinTolerance, Objective
-from pomdp_inverse.inverse.ranges import NothingExplains, Progress, explaining, find_ranges, term_means
+from pomdp_inverse.inverse.ranges import NothingExplains, explaining, find_ranges, term_means
 from pomdp_inverse.inverse.records import finite
 from pomdp_inverse.inverse.session import Outcome, Session, Settings
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.irreducible import Undecided
 from pomdp_inverse.solvers.matrix import Cost
+from pomdp_inverse.workers import Progress
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from pomdp_inverse.formats.files import PathLike, replacing
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
 from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.inverse.program import InverseProgram
-from pomdp_inverse.inverse.ranges import Progress
 from pomdp_inverse.report import plots
 from pomdp_inverse.report.document import Document, Paragraphs, Picture, Section, Table
 from pomdp_inverse.report.export import write_tables
@@ -25,7 +24,7 @@ from pomdp_inverse.studies.dissertation.run import EXACT, RECURSION, Reproductio
 from pomdp_inverse.studies.dissertation.tables import COLUMNS, SideBySide, all_tables
 from pomdp_inverse.studies.sensitivity.run import sensitivity
 from pomdp_inverse.studies.validation import policy_map
-from pomdp_inverse.studies.workers import in_order, workers
+from pomdp_inverse.workers import Progress, in_order, workers
 
 _ARITHMETICS = (RECURSION, EXACT)
 _PRINTED_ROUNDING = 5.0001e-6

@@ -50,7 +50,10 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
         sections.append(Table("policy", "The policy", graph.to_frame().reset_index(), footnote=footnote, shown=20))
         panels.insert(0, lambda ax: plots().policy_graph(pomdp, graph, _mean_belief(evaluation), ax))
     title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
-    sections += [Paragraphs(notes, "Notes"), Picture("policy", "Pictures", panels)]
+    sections += [
+        Paragraphs([*notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),
+        Picture("policy", "Pictures", panels),
+    ]
     return Document(f"{title}: {pomdp.name}, {pomdp.timeline.label}", sections)
 
 

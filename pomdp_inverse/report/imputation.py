@@ -48,7 +48,10 @@ def imputation_report(result: Result, program: InverseProgram) -> Document:
             Table("reduced_costs", "Variables", result.reduced_costs.reset_index(), shown=0),
         ]
         sections.insert(2, Picture("rewards", "Pictures", _panels(result, program)))
-    sections += [*failure_sections(record), Paragraphs(record.notes, "Notes")]
+    sections += [
+        *failure_sections(record),
+        Paragraphs([*record.notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),
+    ]
     return Document(f"Imputed rewards: {record.model}, {pomdp.timeline.label}", sections)
 
 

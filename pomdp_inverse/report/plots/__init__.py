@@ -5,7 +5,19 @@ from pomdp_inverse.errors import require_extra
 require_extra("matplotlib", "plot")
 
 from pomdp_inverse.report.plots.imputed import feasible_set, rewards  # noqa: E402
+from pomdp_inverse.report.plots.learning import convergence, held_out  # noqa: E402
 from pomdp_inverse.report.plots.policies import belief_tree, policy_graph, policy_map  # noqa: E402
 from pomdp_inverse.report.plots.studies import frontier, tornado, tradeoff  # noqa: E402
 
-__all__ = ["belief_tree", "feasible_set", "frontier", "policy_graph", "policy_map", "rewards", "tornado", "tradeoff"]
+__all__ = [
+    "belief_tree",
+    "convergence",
+    "feasible_set",
+    "frontier",
+    "held_out",
+    "policy_graph",
+    "policy_map",
+    "rewards",
+    "tornado",
+    "tradeoff",
+]

@@ -11,10 +11,9 @@ from typing import Any
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.files import PathLike, read_json, write_text
 from pomdp_inverse.formats.schema import check_format
-from pomdp_inverse.inverse.ranges import Progress
 from pomdp_inverse.studies.dissertation import computations as compute
 from pomdp_inverse.studies.sweep.folder import claimed
-from pomdp_inverse.studies.workers import in_order, workers
+from pomdp_inverse.workers import Progress, in_order, workers
 
 FORMAT = 1
 MANIFEST = "reproduction.json"

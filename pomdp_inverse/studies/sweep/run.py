@@ -16,7 +16,6 @@ from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules
 from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
-from pomdp_inverse.inverse.ranges import Progress
 from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.inverse.rivals import resolve_rivals
 from pomdp_inverse.inverse.variant import VariantFile
@@ -27,7 +26,7 @@ from pomdp_inverse.studies.sweep.answers import KEY_COLUMNS, Answers, lines, res
 from pomdp_inverse.studies.sweep.compiled import CompiledSweep
 from pomdp_inverse.studies.sweep.folder import Extent, Manifest, open_folder, read_manifest
 from pomdp_inverse.studies.sweep.template import Template, compile_template, digest_of
-from pomdp_inverse.studies.workers import in_order, workers
+from pomdp_inverse.workers import Progress, in_order, workers
 
 RESULTS, REWARDS = "results.csv", "rewards.csv"
 _COMPILED_BATCH, _REBUILT_BATCH = 1024, 16

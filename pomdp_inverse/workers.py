@@ -14,6 +14,7 @@ from pomdp_inverse.errors import InputError, Interrupted, require_extra
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
+Progress = Callable[[int, int], None]  # (done, total)
 
 MAX_JOBS = 256
 _TASKS_IN_FLIGHT = 256

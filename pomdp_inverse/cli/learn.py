@@ -1,0 +1,78 @@
+"""The command `learn`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pomdp_inverse.cli.options import Jobs, Json, option
+from pomdp_inverse.cli.output import progress, show
+from pomdp_inverse.errors import InputError, require_extra
+
+
+def learn(
+    out: Annotated[Path, option("The folder for index.html, metrics.csv and model.toml.", "DIR")],
+    records: Annotated[
+        Path | None, typer.Argument(help="A table of visits, as CSV or xlsx.", show_default=False)
+    ] = None,
+    spec: Annotated[str | None, option("How to read it: a file, or nlst or aneur.", "FILE")] = None,
+    demo: Annotated[str | None, option("Simulate the records: lung or breast.", "NAME")] = None,
+    people: Annotated[int, option("How many to simulate; 5,000 by default.", "N")] = 5_000,
+    method: Annotated[str, option("Whose rewards go in model.toml: causal (default) or petousis.", "NAME")] = "causal",
+    folds: Annotated[int, option("5 by default.", "N")] = 5,
+    bootstrap: Annotated[int, option("Refits for the intervals; 100 by default, 0 for none.", "N")] = 100,
+    ridge: Annotated[float, option("The causal method's penalty; 0.001 by default.", "X")] = 1e-3,
+    normalisation: Annotated[str, option("For petousis: -1..1 (default), 0..1, range or none.", "NAME")] = "-1..1",
+    step: Annotated[str, option("For petousis: adaptive (default) or fixed.", "RULE")] = "adaptive",
+    recommendations: Annotated[
+        Path | None, option("Also write each person's visits, beliefs and advice.", "FILE.csv")
+    ] = None,
+    seed: Annotated[int, option("0 by default.", "N")] = 0,
+    jobs: Jobs = 1,
+    as_json: Json = False,
+) -> None:
+    """A process and its rewards, from records of visits."""
+    require_extra("matplotlib", "learn")
+    from pomdp_inverse.formats.files import check_target, write_text
+    from pomdp_inverse.learning import pipeline
+    from pomdp_inverse.learning.simulate import simulate
+    from pomdp_inverse.learning.spec import read_spec
+    from pomdp_inverse.report.document import Table
+    from pomdp_inverse.report.export import write_tables
+    from pomdp_inverse.report.learning import check_learning_folder, learning_report, summary, write_learned
+
+    if (records is None, spec is None) != (demo is not None,) * 2:
+        raise InputError("Give either RECORDS with --spec, or --demo lung or --demo breast.")
+    pipeline.known_method(method)
+    check_learning_folder(out)
+    if recommendations and recommendations.parent.resolve() != out.resolve():
+        check_target(recommendations)
+    if recommendations and (
+        recommendations.suffix.lower() not in (".csv", ".xlsx")
+        or (records and recommendations.resolve() == records.resolve())
+    ):
+        raise InputError("--recommendations must be a .csv or .xlsx file other than the records.")
+    layout = read_spec(demo or spec or "")
+    with tempfile.TemporaryDirectory() as scratch, progress("Fits") as advance:
+        made_up = simulate(layout, people, seed).to_csv(index=False, lineterminator="\n") if demo else ""
+        if records is None:
+            write_text(records := Path(scratch) / "simulated.csv", made_up)
+        learned = pipeline.learn(
+            records,
+            layout,
+            folds=folds,
+            bootstrap=bootstrap,
+            ridge=ridge,
+            seed=seed,
+            jobs=jobs,
+            progress=advance,
+            normalisation=normalisation,
+            step=step,
+        )
+    write_learned(learned, out, method)
+    if demo:
+        write_text(out / "simulated.csv", made_up)
+    if recommendations:
+        write_tables([Table("recommendations", "", learned.recommendations(method))], recommendations)
+    show(as_json, summary(learned), lambda: learning_report(learned, brief=True))

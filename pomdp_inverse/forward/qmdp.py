@@ -1,0 +1,45 @@
+"""QMDP: act on the belief as if the state would be visible from the next epoch on."""
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.beliefs import BeliefLike
+from pomdp_inverse.process.pomdp import POMDP
+
+_MOST_ROUNDS = 200
+
+
+def action_values(moves: Floats, rewards: Floats, discount: float, soft: bool = False) -> Floats:
+    """Q [action, state] over an endless horizon, for `moves` [action, state, next] and `rewards` [action, state].
+
+    With `soft`, the maximum over actions is a log-sum-exp, as in maximum causal entropy. Policy iteration
+    converges in a few rounds either way.
+    """
+    values = rewards
+    for _ in range(_MOST_ROUNDS):
+        if soft:
+            log_policy = values - np.logaddexp.reduce(values, axis=0)
+            policy, earned = np.exp(log_policy), rewards - log_policy
+        else:
+            policy, earned = np.eye(len(values))[values.argmax(axis=0)].T, rewards
+        chain = np.einsum("as,asn->sn", policy, moves)
+        to_go = np.linalg.solve(np.eye(len(chain)) - discount * chain, (policy * earned).sum(axis=0))
+        before, values = values, rewards + discount * moves @ to_go
+        if np.abs(values - before).max() <= 1e-13 * (1 + np.abs(values).max()):
+            break
+    return values
+
+
+def qmdp(pomdp: POMDP, belief: BeliefLike | None = None, epoch: int = 0) -> dict[str, float]:
+    """Each action's QMDP value at a belief over the rest of the model's horizon, the best first."""
+    if not 0 <= epoch < pomdp.horizon:
+        raise InputError(f"Epoch {epoch} is outside the model. Choose one from 0 to {pomdp.horizon - 1}.")
+    to_go = np.zeros(len(pomdp.states))
+    for t in reversed(range(epoch, pomdp.horizon)):
+        costs = (
+            pomdp.sign * pomdp.undiscounted_incidence(t) @ pomdp.rewards[:, t] + pomdp.discount * pomdp.moves(t) @ to_go
+        )
+        to_go = costs.min(axis=0)
+    by_action = costs @ pomdp.belief(belief)
+    return {pomdp.actions[a]: float(pomdp.sign * by_action[a]) for a in np.argsort(by_action, kind="stable")}

@@ -1,0 +1,1 @@
+"""From records of visits to a process and its rewards."""

@@ -1,0 +1,56 @@
+"""People's histories as arrays [person, epoch]."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+
+MISSING = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """At each epoch, someone is in a state, may be observed, and may then be given an action.
+
+    An epoch with no recorded action moves as under the routine one, action 0.
+    """
+
+    observations: Ints  # MISSING where nothing was seen
+    actions: Ints  # MISSING where none was recorded
+    labels: Ints  # a row of `label_sets`
+    label_sets: Bools  # [label, state]: the states that it leaves possible; row 0 leaves all
+    visited: Bools
+    lengths: Ints  # [person]
+    weights: Floats  # [person]
+    starts: Floats | None = None  # [person, state], from a risk score
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def only(self, people: Ints | Bools) -> "Cohort":
+        arrays = {
+            name: getattr(self, name)[people]
+            for name in ("observations", "actions", "labels", "visited", "lengths", "weights")
+        }
+        return replace(self, starts=None if self.starts is None else self.starts[people], **arrays)
+
+    def merged(self) -> tuple["Cohort", Ints]:
+        """Identical histories as one, with their weights added, longest first; and where each person went."""
+        parts = [self.lengths[:, None], self.observations, self.actions, self.labels, self.visited]
+        rows = np.hstack([np.ascontiguousarray(part, dtype=np.int32) for part in parts])
+        if self.starts is not None:
+            rows = np.hstack([rows, np.ascontiguousarray(self.starts).view(np.int32)])
+        _, first, owner = np.unique(rows.view(f"V{4 * rows.shape[1]}").ravel(), return_index=True, return_inverse=True)
+        order = np.argsort(-self.lengths[first], kind="stable")
+        places = np.argsort(order)[owner]
+        return replace(self.only(first[order]), weights=np.bincount(places, self.weights).astype(float)), places
+
+    @property
+    def decisions(self) -> Bools:
+        return np.asarray(self.actions != MISSING)
+
+    def known_to_be(self, state: int) -> Floats:
+        """[person, epoch]: 1 where surely in `state`, 0 where surely not, and NaN where it is not known."""
+        possible, alone = self.label_sets[:, state], self.label_sets.sum(axis=1) == 1
+        return np.where(possible, np.where(alone, 1.0, np.nan), 0.0)[self.labels]

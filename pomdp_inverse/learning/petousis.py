@@ -1,0 +1,142 @@
+"""MaxEnt IRL as Petousis, Han, Hsu and Bui use it: rewards for states times rewards for actions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.forward.qmdp import action_values
+from pomdp_inverse.learning.cohort import MISSING
+from pomdp_inverse.learning.rewards import RewardFit
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+
+LONGEST_PATH = 12  # epochs; a longer history is cut into pieces
+_FLAT_GRADIENT = 1e-4
+
+
+def _unit_interval(rewards: Floats) -> Floats:
+    return (rewards - rewards.min()) / np.ptp(rewards) if np.ptp(rewards) else np.full(len(rewards), 0.5)
+
+
+NORMALISATIONS: dict[str, Callable[[Floats], Floats]] = {
+    "none": lambda rewards: rewards,
+    "range": lambda rewards: rewards / (np.abs(rewards).sum() or 1.0),  # what Table 1 calls "by range"
+    "0..1": _unit_interval,
+    "-1..1": lambda rewards: 2 * _unit_interval(rewards) - 1,
+}
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The step rule's constants are those of the first author's code. Both rules start with `first_step`."""
+
+    normalisation: str = "-1..1"
+    step: str = "adaptive"
+    first_step: float = 1.0
+    iterations: int = 300
+    alpha: float = 1.0
+    offset: float = 1.0  # the paper's A
+    f_min: float = -0.5
+    f_max: float = 1.0
+    omega: float = 0.1
+
+    def __post_init__(self) -> None:
+        if self.normalisation not in NORMALISATIONS:
+            raise unknown_name("normalisation", self.normalisation, NORMALISATIONS)
+        if self.step not in ("adaptive", "fixed"):
+            raise unknown_name("step rule", self.step, ["adaptive", "fixed"])
+        if not (self.first_step > 0 and self.iterations > 0 and self.f_min < 0 < self.f_max and self.omega > 0):
+            raise InputError("first_step, iterations, f_max and omega must be positive, and f_min negative.")
+
+
+class Demonstrations:
+    """Paths [path, epoch] through an MDP, each ending at its first MISSING or in a `terminal` state."""
+
+    def __init__(self, paths: Ints, weights: Floats, moves: Floats, terminal: Bools) -> None:
+        horizon = min(paths.shape[1], LONGEST_PATH)
+        pieces = np.pad(paths, ((0, 0), (0, -paths.shape[1] % horizon)), constant_values=MISSING).reshape(-1, horizon)
+        weights = np.repeat(weights, len(pieces) // len(paths))
+        ended = (pieces != MISSING) & terminal[pieces]
+        live = np.logical_and.accumulate(pieces != MISSING, axis=1) & (np.cumsum(ended, axis=1) - ended == 0)
+        pieces, weights, live, ended = (array[live[:, 0]] for array in (pieces, weights, live, ended))
+        shares = weights / weights.sum()
+        self.visits = np.bincount(pieces[live], (shares[:, None] * live)[live], len(terminal))
+        # Someone who reached a terminal state was on course for the whole horizon; others, for as long as they stayed.
+        planned = np.where((ended & live).any(axis=1), horizon, live.sum(axis=1))
+        self._starts = np.zeros((horizon, len(terminal)))  # [steps that remain, state]
+        np.add.at(self._starts, (planned - 1, pieces[:, 0]), shares)
+        self._moves, self._terminal = moves, terminal
+
+    def gradient(self, rewards: Floats) -> Floats:
+        """Eq. 6: the visits seen, less those under Ziebart's policy. Z sums over all paths, not the seen ones."""
+        log_z, policies = rewards, []
+        for _ in range(len(self._starts) - 1):
+            top = log_z.max()
+            by_action = self._moves @ np.exp(log_z - top) + 1e-300
+            total = by_action.sum(axis=0)
+            policies.append(by_action / total * ~self._terminal)
+            log_z = rewards + np.where(self._terminal, 0.0, top + np.log(total))
+        mass = expected = self._starts[-1]
+        for policy, starting in zip(policies[::-1], self._starts[-2::-1], strict=True):
+            mass = (policy * mass).ravel() @ self._moves.reshape(-1, len(mass)) + starting
+            expected = expected + mass
+        return np.asarray(self.visits - expected)
+
+    def is_identified(self) -> bool:
+        """Whether rewards other than a common shift change the expected visits at all."""
+        slopes = np.array(
+            [self.gradient(1e-4 * unit) - self.gradient(-1e-4 * unit) for unit in np.eye(len(self.visits))]
+        )
+        return bool(np.linalg.matrix_rank(slopes / 2e-4, tol=1e-7) >= len(self.visits) - 1)
+
+
+def climb(gradient: Callable[[Floats], Floats], size: int, settings: Settings, step: str) -> tuple[Floats, bool]:
+    """Eqs. 5 and 7 from zero rewards: the path [iteration, reward], and whether the gradient vanished."""
+    path, clock, before = [np.zeros(size)], 0.0, np.zeros(size)
+    for _ in range(settings.iterations):
+        slope = gradient(path[-1])
+        if np.abs(slope).max() < _FLAT_GRADIENT:
+            return np.array(path), True
+        if step == "adaptive":
+            sigmoid = 1 - settings.f_max / settings.f_min * np.exp(min(float(slope @ before) / settings.omega, 700.0))
+            clock = max(clock + settings.f_min + (settings.f_max - settings.f_min) / sigmoid, 0.0)
+        rate = settings.first_step * ((settings.offset + 1) / (clock + settings.offset + 1)) ** settings.alpha
+        path.append(path[-1] + rate * slope)
+        before = slope
+    return np.array(path), False
+
+
+def fit_petousis(
+    states: Ints,
+    actions: Ints,
+    weights: Floats,
+    moves: Floats,
+    absorbing: Bools,
+    discount: float,
+    settings: Settings,
+    diagnose: bool = True,
+) -> RewardFit:
+    """`states` and `actions` are paths [person, epoch]. In the action MDP, one enters the state of the action taken."""
+    n_actions = len(moves)
+    recorded_first = np.take_along_axis(actions, np.argsort(actions == MISSING, axis=1, kind="stable"), axis=1)
+    from_routine = np.column_stack([np.zeros(len(actions), dtype=np.intp), recorded_first])
+    entering = np.repeat(np.eye(n_actions)[:, None], n_actions, axis=1)
+    mdps = {
+        "state": Demonstrations(states, weights, moves, absorbing),
+        "action": Demonstrations(from_routine, weights, entering, np.zeros(n_actions, dtype=bool)),
+    }
+    paths, raw, problems = {}, {}, {}
+    for name, mdp in mdps.items():
+        for step in ("adaptive", "fixed") if diagnose else (settings.step,):
+            paths[f"{name} MDP, {step} step"], converged = climb(mdp.gradient, len(mdp.visits), settings, step)
+            if step == settings.step and not converged:
+                problems[f"{name} rewards not converged"] = (
+                    f"They were still moving after {settings.iterations} iterations. Normalising hides that."
+                )
+        raw[name] = paths[f"{name} MDP, {settings.step} step"][-1]
+        if diagnose and not mdp.is_identified():
+            problems[f"{name} rewards not identified"] = "Some of them do not change what the MDP's agent would visit."
+    normalise = NORMALISATIONS[settings.normalisation]
+    rewards = np.outer(normalise(raw["action"]), normalise(raw["state"]))  # Eq. 8
+    return RewardFit(rewards, action_values(moves, rewards, discount), problems, paths, raw)
