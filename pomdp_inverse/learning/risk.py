@@ -99,7 +99,7 @@ def plcom2012(
 @functools.cache
 def _gail_table(name: str) -> pd.DataFrame:
     with (resources.files("pomdp_inverse.models") / "risk" / f"gail_{name}.csv").open() as file:
-        return pd.read_csv(file, index_col=0, float_precision="round_trip")
+        return pd.read_csv(file, index_col=0)
 
 
 def gail_relative_risks(

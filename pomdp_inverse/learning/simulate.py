@@ -58,7 +58,7 @@ def simulate(spec: Spec, people: int = 5_000, seed: int = 0) -> pd.DataFrame:
         belief = (belief * ~spec.absorbing) @ chain.transition[0]
         state = draw(chain.transition[0, state])
     traits[spec.diagnosis.column], traits[SIMULATED] = diagnosed, "yes"
-    table = pd.concat(visits).sort_index(kind="stable").join(traits)
+    table: pd.DataFrame = pd.concat(visits).sort_index(kind="stable").join(traits)
     table.insert(0, spec.visits.person, [f"simulated-{number + 1}" for number in table.index])
     return table.reset_index(drop=True)
 

@@ -52,7 +52,7 @@ def learning_report(learned: Learned, brief: bool = False) -> Document:
             f"The belief in {process.target} above which {process.intervention} is chosen",
             estimates.loc[estimates["quantity"] == "threshold", columns],
             dict.fromkeys(columns, ".4g"),
-            f"The rest of the belief is shared as on average: {shares}. {samples}{planted}",
+            f"The rest of the belief is shared as on average: {shares}. {_other_reasons(learned)}{samples}{planted}",
             blank="never",
         ),
         Table(
@@ -103,6 +103,19 @@ def learning_report(learned: Learned, brief: bool = False) -> Document:
     return Document(
         f"Learned from {'simulated ' * records.simulated}records: {spec.name}",
         [Paragraphs(records.caveats), Facts(facts), Paragraphs(warnings, "Warnings"), *tables, *_pictures(learned)],
+    )
+
+
+def _other_reasons(learned: Learned) -> str:
+    """A threshold says little where another state calls for the intervention too."""
+    spec, values = learned.records.spec, learned.fit.rewards["causal"].values
+    also = [
+        s
+        for s, gain in zip(spec.process.states, values[spec.intervention] - values[0], strict=True)
+        if gain > 0 and s != spec.process.target
+    ]
+    return f"The causal rewards also favour it in {', '.join(also)}, so the threshold depends on that share. " * bool(
+        also
     )
 
 

@@ -1,0 +1,65 @@
+"""NLST with five folds; EM beside hmmlearn; and ten times the records."""
+
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from hmmlearn.hmm import CategoricalHMM
+from timing import command, report, seconds
+
+from pomdp_inverse.learning.em import Histories, Sharing, first_guess
+from pomdp_inverse.learning.records import read_records
+from pomdp_inverse.learning.simulate import simulate
+from pomdp_inverse.learning.spec import read_spec
+
+nlst = Path(os.environ["POMDP_INVERSE_CORPUS"]) / "records" / "nlst_ct_visits.csv"
+
+
+def growth(what, small, large):
+    (time, memory), (more_time, more_memory) = command(small), command(large)
+    report(f"{what} ({memory:.0f} MB)", time, "s", at_most=60)
+    report("  ten times the records: time", more_time / time, "x", at_most=12)
+    report("  ten times the records: memory", more_memory / memory, "x", at_most=12)
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    table = pd.read_csv(nlst, dtype=str)
+    pd.concat(table.assign(pid=table["pid"] + f"-{copy}") for copy in range(10)).to_csv(
+        f"{scratch}/ten.csv", index=False
+    )
+    line = "learn {} --spec {} --bootstrap 0 --out " + f"{scratch}/out"
+    growth("NLST, five folds", line.format(nlst, "nlst"), line.format(f"{scratch}/ten.csv", "nlst"))
+    # Copies of one person merge into one history. With a risk score each, these people do not.
+    for people in (5_000, 50_000):
+        simulate(read_spec("lung"), people).to_csv(f"{scratch}/{people}.csv", index=False)
+    growth("5,000 simulated people", *(line.format(f"{scratch}/{people}.csv", "lung") for people in (5_000, 50_000)))
+
+# Where the two overlap: no actions, labels or gaps.
+cohort = read_records(nlst, read_spec("nlst")).cohort
+cohort = cohort.only(cohort.visited.sum(axis=1) == cohort.lengths)
+cohort = replace(cohort, labels=0 * cohort.labels, actions=0 * cohort.actions)
+guess = first_guess(np.ones((3, 3), dtype=bool), np.ones((3, 5), dtype=bool), 1)
+fitted = {}
+
+
+def ours(cohort=cohort):
+    histories, chain = Histories(cohort, 1, 5), guess
+    for _ in range(5):
+        chain = histories.step(chain, Sharing())[1]
+    fitted["ours"] = chain.transition[0]
+
+
+def theirs():
+    model = CategoricalHMM(3, n_iter=5, tol=0, init_params="", implementation="scaling")
+    model.startprob_, model.transmat_, model.emissionprob_ = guess.start, guess.transition[0], guess.observation[0]
+    fitted["theirs"] = model.fit(cohort.observations[cohort.visited][:, None], cohort.lengths).transmat_
+
+
+baseline = seconds(theirs, 1)
+report(f"five EM steps on {len(cohort):,} people, against hmmlearn", baseline / seconds(ours), "x", at_least=10)
+assert np.allclose(fitted["ours"], fitted["theirs"], rtol=0, atol=1e-10)
+distinct = replace(cohort, starts=np.random.default_rng(0).dirichlet(np.ones(3), len(cohort)))
+report("  with no two histories alike", baseline / seconds(lambda: ours(distinct)), "x", at_least=10)

@@ -1,0 +1,109 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import precision_score, recall_score
+from support import render_in_chromium
+
+import pomdp_inverse as pi
+from pomdp_inverse.learning.evaluation import assign_folds, hold_out
+from pomdp_inverse.learning.simulate import simulate
+from pomdp_inverse.learning.spec import read_spec
+
+
+def simulated(folder, name, people, **settings):
+    table = simulate(read_spec(name), people)
+    table.to_csv(folder / "visits.csv", index=False)
+    return table, pi.learn(folder / "visits.csv", name, **settings)
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return simulated(tmp_path_factory.mktemp("small"), "lung", 800, bootstrap=0, folds=2)
+
+
+@pytest.mark.parametrize("name", ["lung", "breast"])
+def test_a_planted_threshold_is_recovered(tmp_path, name):
+    _, learned = simulated(tmp_path, name, 5000, bootstrap=40, iterations=1)
+    found, scores = learned.estimates.loc["causal", "threshold"], learned.log_likelihoods
+    planted = learned.records.spec.simulation.threshold
+    assert planted / 2 < found["low"] < planted < found["high"] < 2 * planted
+    assert scores["causal"] == pytest.approx(scores["planted"], rel=0.02)
+    assert learned.problems["causal"] == learned.problems["EM"] == {}
+
+
+def test_the_recorded_metrics_match_scikit_learn_on_the_raw_table(small):
+    table, learned = small
+    for year, visits in table.groupby("year"):
+        row = learned.metrics.set_index(["epoch", "policy"]).loc[f"{year:g}", "recorded"]
+        case, positive = visits["diagnosed"] == year, visits["decision"] == "intervention"
+        expected = [precision_score(case, positive), recall_score(case, positive), recall_score(~case, ~positive)]
+        assert row[["precision", "recall", "tn_rate"]].tolist() == pytest.approx(expected)
+
+
+def test_folds_are_stratified_and_nothing_held_out_is_fitted(small):
+    learner, cohort = small[1].learner, small[1].records.cohort
+    fold = assign_folds(cohort, learner.spec, 5, 0)
+    assert np.ptp(np.bincount(fold, (cohort.known_to_be(2) == 1).any(axis=1))) <= 1
+    testing = fold == 0
+    first = np.flatnonzero(testing)[0]
+    others = (testing & (np.arange(len(cohort)) != first))[:, None] & cohort.visited
+    spoiled = replace(
+        cohort, observations=np.where(others, 3, cohort.observations), actions=np.where(others, 1, cohort.actions)
+    )
+    own = slice(cohort.decisions[first].sum())
+    before, after = (hold_out((learner, given, testing)).log_likelihoods for given in (cohort, spoiled))
+    for policy in ("causal", "logistic"):
+        assert before[policy][own] == pytest.approx(after[policy][own], rel=1e-12)
+
+
+def test_a_recommendation_follows_from_the_belief_behind_it(small):
+    table, learned = small
+    advice = learned.recommendations()
+    beliefs = advice.filter(like="belief_").to_numpy()
+    assert (len(advice), beliefs.sum(axis=1)) == (len(table), pytest.approx(1))
+    assert advice["recorded"].value_counts().to_dict() == table["decision"].value_counts().to_dict()
+    gain = beliefs @ np.diff(learned.fit.rewards["causal"].values, axis=0)[0]
+    assert ((gain > 0) == (advice["recommended"] == "intervention")).all()
+    assert advice["belief_IC"].max() < 1  # a diagnosis is hindsight
+
+
+def test_the_demo_writes_a_labelled_report_with_nobody_in_it_and_a_model_that_works(run):
+    line = "learn --demo breast --people 600 --bootstrap 2 --folds 2 --out out"
+    done = run(line, "--recommendations", "each.csv")
+    assert (done.code, "SIMULATED" in done.out) == (0, True)
+    for path in Path("out").iterdir():
+        assert "simulated" in path.read_text().lower(), path
+        assert ("simulated-1" in path.read_text()) == (path.name == "simulated.csv"), path
+    assert len(pd.read_csv("each.csv")) == len(pd.read_csv("out/simulated.csv"))
+    assert render_in_chromium(Path("out/index.html")).count("<img") == 3
+    assert run("evaluate out/model.toml --schedule never").code == 0
+    best = run("optimize out/model.toml --json").json["schedule"]
+    nearest = run("impute out/model.toml --objective nearest-l1 --prior out/model.toml --json --schedule", best).json
+    assert (nearest["status"], nearest["objective"]) == ("optimal", pytest.approx(0, abs=1e-7))
+
+
+def test_learn_refuses_a_folder_of_other_files(run):
+    Path("mine").mkdir()
+    Path("mine/model.toml").write_text("my work")
+    assert "not empty" in run("learn --demo lung --out mine").err
+    assert "Give either" in run("learn --out new").err
+
+
+def test_nlst(corpus):
+    learned = pi.learn(corpus / "records" / "nlst_ct_visits.csv", "nlst", bootstrap=0, folds=2)
+    records, overall = learned.records, learned.metrics.set_index(["epoch", "policy"]).loc["all"]
+    assert (records.rows_read, len(records.people), records.labels) == (75138, 26453, ["proxy actions"])
+    assert records.audit.set_index("finding").loc["rows after diagnosis", "rows"] == 11
+    # The rule "4 mm or more", as measured independently of this project.
+    assert overall.loc["recorded", ["recall", "fp_rate"]].tolist() == pytest.approx([0.910, 0.273], abs=5e-4)
+    assert "no finite optimum" in learned.problems["causal"]
+
+
+def test_aneur(corpus):
+    learned = pi.learn(corpus / "records" / "aneur.csv", "aneur", bootstrap=0, folds=2)
+    records = learned.records
+    assert records.cohort.visited.sum() + records.audit.query("treatment == 'left out'")["rows"].sum() == 4337
+    assert np.diff(learned.fit.rewards["causal"].rewards[1, :3]).min() > 0  # a wider aorta is recalled sooner

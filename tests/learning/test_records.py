@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+
+import pomdp_inverse as pi
+from pomdp_inverse.learning.records import read_records
+from pomdp_inverse.learning.spec import read_spec
+
+SPEC = """
+format = 1
+name = "clinic"
+visits = { person = "id", time = "when" }
+observation = { column = "size", blank = "small", codes = { 99 = [] }, bins = { small = 0, large = 10 } }
+action = { column = "plan", codes = { W = "wait", 2 = "treat" } }
+diagnosis = { column = "found" }
+start = { model = "column", inputs = { risk = "risk" }, multiplier = 0.5, rest = { well = 1 } }
+
+[process]
+states = ["well", "ill"]
+actions = ["wait", "treat"]
+observations = ["small", "large"]
+target = "ill"
+intervention = "treat"
+absorbing = "ill"
+"""
+CLEAN = """id,when,size,plan,found,risk
+a,50,2.5,W,,0.1
+a,51.1,,w,,0.1
+a,53.9,12,2.0,,0.1
+b,60,99,wait,61,0.2
+b,61,30,Treat,61,0.2
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read_text(text, spec=SPEC):
+        (tmp_path / "spec.toml").write_text(spec)
+        (tmp_path / "visits.csv").write_text(text, encoding="utf-8")
+        return read_records(tmp_path / "visits.csv", read_spec(tmp_path / "spec.toml"))
+
+    return read_text
+
+
+def arrays(records):
+    cohort = records.cohort
+    return [
+        part.tolist() for part in (cohort.observations, cohort.actions, cohort.labels, cohort.lengths, cohort.starts)
+    ]
+
+
+def findings(records):
+    return {row.finding: row.rows for row in records.audit.itertuples() if row.rows}
+
+
+def test_irregular_and_missed_visits_and_people_who_leave(read):
+    records = read(CLEAN)
+    cohort = records.cohort
+    assert cohort.observations.tolist() == [[0, 0, -1, -1, 1], [-1, 1, -1, -1, -1]]
+    assert cohort.actions.tolist() == [[0, 0, -1, -1, 1], [0, 1, -1, -1, -1]]
+    assert (cohort.lengths.tolist(), cohort.known_to_be(1)[1, :2].tolist()) == ([5, 2], [0, 1])
+    assert cohort.starts == pytest.approx(np.array([[0.95, 0.05], [0.9, 0.1]]))
+    assert findings(records) == {}
+
+
+def test_the_table_as_people_save_it_and_in_any_order(read):
+    header, *rows = CLEAN.splitlines()
+    messy = "\ufeffVisits\r\n\r\n" + "\r\n".join([header.upper(), *rows[::-1]]).replace(",", "; ").replace(".", ",")
+    assert arrays(read(messy)) == arrays(read(CLEAN))
+
+
+def test_dates(read):
+    dated = CLEAN.replace("a,50", "a,2010-03-01").replace("51.1", "2011-04-05").replace("53.9", "2014-01-30")
+    assert arrays(read(dated.replace("60", "2015-06-01").replace("61", "2016-06-01"))) == arrays(read(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("row", "finding"),
+    [
+        ("a,50,2.5,W,,0.1", "duplicate rows"),
+        ("b,62,30,2,61,0.2", "rows after diagnosis"),
+        (",52,1,W,,0.1", "rows with no person or time"),
+        ("a,,1,W,,0.1", "rows with no person or time"),
+        ("a,50.9,40,2,,0.1", "visits followed by another in the same epoch"),
+    ],
+)
+def test_a_row_that_is_left_out_is_counted_with_its_line(read, row, finding):
+    records = read(CLEAN + row)
+    assert (findings(records), arrays(records)) == ({finding: 1}, arrays(read(CLEAN)))
+    assert records.audit.set_index("finding").loc[finding, "first lines"] == "7"
+    assert records.cohort.visited.sum() + 1 == records.rows_read
+
+
+def test_unknown_codes_and_disputed_rows_become_missing(read):
+    records = read(CLEAN.replace("2.5,W", "huge,X") + "a,53.9,3,2,,0.1")
+    assert sorted(findings(records).values()) == [1, 1, 1]
+    assert (records.cohort.observations[0].tolist(), records.cohort.actions[0].tolist()) == (
+        [-1, 0, -1, -1, -1],
+        [-1, 0, -1, -1, 1],
+    )
+
+
+def test_actions_from_real_intervals(read):
+    spec = SPEC.replace(
+        'column = "plan", codes = { W = "wait", 2 = "treat" }', 'source = "interval", bins = { treat = 0, wait = 2 }'
+    )
+    assert read(CLEAN, spec).cohort.actions.tolist() == [[1, 0, -1, -1, -1], [1, -1, -1, -1, -1]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("wait,61,0.2", "wait,61,1.2", r"visits\.csv, line 5: The risk must be a probability"),
+        ("a,50,", "a,soon,", "line 2, column when: 'soon' is not a number"),
+        ("a,50,", "a,-1e7,", "epochs are past the limit"),
+        ("size,plan", "sizes,plan", "Did you mean 'sizes'"),
+        ('target = "ill"', 'target = "il"', r"spec\.toml: process: .*Did you mean 'ill'"),
+        ("multiplier = 0.5, ", "", "start: `multiplier` is missing"),
+        ('column = "plan"', 'column = "id"', "knows no code of the column id"),
+        ('model = "column"', 'model = "gail"', "Unknown input 'risk'"),
+    ],
+)
+def test_bad_records_and_specs(read, old, new, message):
+    with pytest.raises(pi.InputError, match=message):
+        read(CLEAN.replace(old, new), SPEC.replace(old, new))

@@ -1,0 +1,140 @@
+import itertools
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import cohen_kappa_score
+
+import pomdp_inverse as pi
+from pomdp_inverse.forward.qmdp import action_values
+from pomdp_inverse.learning.causal import Choices, fit_causal, loss_and_gradient
+from pomdp_inverse.learning.evaluation import cohens_kappa
+from pomdp_inverse.learning.petousis import NORMALISATIONS, Demonstrations, Settings, climb, fit_petousis
+from pomdp_inverse.learning.rewards import RewardFit
+
+NONE_TERMINAL = np.zeros(3, dtype=bool)
+
+
+def finite_differences(function, point):
+    return [(function(point + step) - function(point - step)) / 2e-6 for step in 1e-6 * np.eye(len(point))]
+
+
+def random_choices(rng, n_actions, count=300):
+    return Choices(
+        rng.dirichlet(np.ones(3), count), rng.integers(n_actions, size=count), rng.integers(1, 4, count) * 1.0
+    )
+
+
+@pytest.mark.parametrize("n_actions", [2, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_causal_gradient_matches_finite_differences(seed, n_actions):
+    rng = np.random.default_rng(seed)
+    given = random_choices(rng, n_actions), rng.dirichlet(np.ones(3), (n_actions, 3)), 0.9, 0.1
+    point = rng.normal(size=3 * (n_actions - 1))
+    expected = finite_differences(lambda x: loss_and_gradient(x, *given)[0], point)
+    assert loss_and_gradient(point, *given)[1] == pytest.approx(expected, rel=1e-5)
+
+
+def test_the_causal_fit_is_logistic_regression_on_the_beliefs():
+    rng = np.random.default_rng(0)
+    choices = random_choices(rng, 2)
+    fit = fit_causal(choices, rng.dirichlet(np.ones(3), (2, 3)), 0.9, ridge=0)
+    theirs = LogisticRegression(C=1e12, fit_intercept=False, tol=1e-10).fit(
+        choices.beliefs, choices.actions, choices.weights
+    )
+    assert fit.problems == {}
+    assert fit.values[1] - fit.values[0] == pytest.approx(theirs.coef_[0], abs=1e-5)
+
+
+def test_no_finite_optimum_and_no_identification_are_reported():
+    rng = np.random.default_rng(0)
+    beliefs, moves, weights = rng.dirichlet(np.ones(3), 300), np.full((2, 3, 3), 1 / 3), np.ones(300)
+    actions = 1 * (beliefs[:, 2] > 0.3)
+    separated = fit_causal(Choices(beliefs, actions, weights), moves, 0.9)
+    assert list(separated.problems) == ["no finite optimum"]
+    assert separated.threshold(2, 1, np.array([0.5, 0.5, 0])) == pytest.approx(0.3, abs=0.01)
+    actions[np.argmin(np.abs(beliefs - [0.1, 0.1, 0.8]).sum(axis=1))] = 0
+    assert fit_causal(Choices(beliefs, actions, weights), moves, 0.9).problems == {}
+    alike = np.column_stack([(1 - beliefs[:, 2]) / 2] * 2 + [beliefs[:, 2]])
+    assert "not identified" in fit_causal(Choices(alike, actions, weights), moves, 0.9).problems
+
+
+def test_the_maxent_gradient_matches_finite_differences_of_the_likelihood_over_all_paths():
+    rng = np.random.default_rng(0)
+    following = np.array([[0, 1, 0], [1, 2, 2]])  # deterministic, where Ziebart's update is a true gradient
+
+    def path(actions):
+        return list(itertools.accumulate(actions, lambda state, action: following[action, state], initial=0))
+
+    seen, every = (
+        np.array([path(row) for row in rng.integers(2, size=(20, 3))]),
+        np.array([path(row) for row in np.ndindex(2, 2, 2)]),
+    )
+    point = rng.normal(size=3)
+    expected = finite_differences(
+        lambda r: r[seen].sum(axis=1).mean() - np.logaddexp.reduce(r[every].sum(axis=1)), point
+    )
+    mdp = Demonstrations(seen, np.ones(20), np.eye(3)[following], NONE_TERMINAL)
+    assert mdp.gradient(point) == pytest.approx(expected, abs=1e-7)
+    assert mdp.is_identified()
+
+
+def test_the_adaptive_step_starts_as_the_fixed_one_and_tames_an_overshoot():
+    settings = Settings(first_step=2.5)
+    (fixed, settled), (adaptive, converged) = (
+        climb(lambda r: 1 - r, 1, settings, step) for step in ("fixed", "adaptive")
+    )
+    assert fixed[1] == adaptive[1] == 2.5
+    assert (settled, converged, adaptive[-1, 0]) == (False, True, pytest.approx(1, abs=1e-4))
+
+
+def test_rewards_that_run_away_are_reported():
+    rng = np.random.default_rng(0)
+    states, actions = rng.choice(3, (50, 3), p=[0.7, 0.2, 0.1]), 1 * (rng.random((50, 3)) < 0.2)
+    fit = fit_petousis(states, actions, np.ones(50), np.full((2, 3, 3), 1 / 3), NONE_TERMINAL, 0.9, Settings())
+    assert list(fit.problems) == ["state rewards not converged", "state rewards not identified"]
+    assert fit.rewards[0].tolist() == (-fit.rewards[1]).tolist()  # two actions always become +1 and -1
+    assert (fit.rewards[0].max(), fit.rewards[0].argmax()) == (1, 0)
+
+
+# Petousis et al., Table 1, which is rounded to two decimals.
+@pytest.mark.parametrize(
+    ("raw", "rows"),
+    [
+        ([83.53, 127.41, -835.73], [[0.08, 0.12, -0.8], [0.95, 1, 0], [0.91, 1, -1]]),
+        ([497.61, -427.53], [[0.54, -0.46], [1, 0], [1, -1]]),
+        ([-37.93, 103.95, -571.42], [[-0.05, 0.15, -0.8], [0.79, 1, 0], [0.58, 1, -1]]),
+        ([-0.84, -1179.82], [[-0.001, -0.999], [1, 0], [1, -1]]),
+    ],
+)
+def test_table_1(raw, rows):
+    ours = np.array([normalise(np.array(raw)) for normalise in NORMALISATIONS.values()])
+    assert ours == pytest.approx(np.array([raw, *rows]), abs=5e-3)
+
+
+def test_table_1s_rewards_make_qmdp_a_threshold():
+    rewards = np.outer([1, -1], [0.58, 1, -1])
+    fit = RewardFit(rewards, action_values(np.full((2, 3, 3), 1 / 3), rewards, 0.9), {}, {})
+    assert [fit.threshold(2, 1, others) for others in np.eye(3)[:2]] == pytest.approx([0.37, 0.5], abs=5e-3)
+    assert fit.recommend(np.array([[0.64, 0, 0.36], [0.63, 0, 0.37]])).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_action_values_equal_value_iteration(soft):
+    rng = np.random.default_rng(0)
+    moves, rewards, values = rng.dirichlet(np.ones(4), (3, 4)), rng.normal(size=(3, 4)), np.zeros((3, 4))
+    for _ in range(400):
+        values = rewards + 0.9 * moves @ (np.log(np.exp(values).sum(axis=0)) if soft else values.max(axis=0))
+    assert action_values(moves, rewards, 0.9, soft) == pytest.approx(values, rel=1e-10)
+
+
+def test_qmdp_on_the_tiger():
+    later = 0.95 * 10  # whoever sees the tiger opens the other door
+    values = pi.qmdp(pi.load("tiger", horizon=2), [0.95, 0.05])
+    assert values == pytest.approx({"open-right": 4.5 + later, "listen": -1 + later, "open-left": -94.5 + later})
+    assert next(iter(values)) == "open-right"
+
+
+def test_kappa_matches_scikit_learn():
+    first, second = np.random.default_rng(0).choice(3, (2, 200), p=[0.7, 0.2, 0.1])
+    assert cohens_kappa(first, second) == pytest.approx(cohen_kappa_score(first, second))
