@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from pyomo.core.expr import identify_variables
 
-from pomdp_inverse.inverse.check import Check
+from pomdp_inverse.inverse.check import Check, tie_width
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.records import BeliefRecord, finite
 from pomdp_inverse.inverse.session import Session
@@ -24,7 +24,7 @@ def input_fields(program: Formulation) -> Fields:
     size = sizes.pop() if len(sizes) == 1 else None
     count = "" if size is None else f" ({size:,})" if size < 10**9 else f" (about 10^{math.log10(size):.0f})"
     in_force = [part.local_name for part in program.additions()]
-    tolerances = {m.epsilon[group].value for group, block in (m.component("tolerance") or {}).items() if block.active}
+    tolerances = set(program.tolerances.values())
     if tolerances and any(term.per == "epoch" for term in program.unknowns.terms):
         in_force.append("tolerance " + ", ".join(f"{tolerance:g}" for tolerance in sorted(tolerances)))
     if m.margin.value:
@@ -120,7 +120,10 @@ def point_fields(
     """`values` has one number per unknown, NaN where the program does not use it."""
     pomdp, weights = program.pomdp, program.weights
     shown, rewards = program.unknowns.rewards(values), with_known_for_unused(program, values)
-    ties = np.sum([program.pools[label].ties(rewards, precision) for label in weights], axis=0)
+    ties = np.sum(
+        [program.pools[label].ties(rewards, tie_width(precision, program.value_scale(rewards))) for label in weights],
+        axis=0,
+    )
     beliefs = []
     for label, check in checks.items():
         pool, rivals = program.pools[label], check.challenge.rivals

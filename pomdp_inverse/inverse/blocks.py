@@ -56,7 +56,7 @@ class Tolerance(Block):
     """|reward at an epoch - reward at the group's first epoch| <= epsilon (Eq. 2.46), within one age group."""
 
     group: str
-    epsilon: Any  # a number, a Param or a Var
+    epsilon: Any  # a number or a Pyomo expression
     name: ClassVar[str] = "tolerance"
 
     def build(self, program: "Formulation", block: Any) -> None:
@@ -69,7 +69,7 @@ class Tolerance(Block):
             return (change if key[2] == "above" else -change) <= self.epsilon
 
         def words(key: tuple[str, int, str]) -> str:
-            size = f"{pyo.value(self.epsilon):g}" if not pyo.is_variable_type(self.epsilon) else "the tolerance"
+            size = f"{pyo.value(self.epsilon):g}" if pyo.is_fixed(self.epsilon) else "the tolerance"
             return f"{key[0]} at {when(key[1])} is at most {size} {key[2]} its value at {when(first)}"
 
         self._rows(program, block, itertools.product(terms, later, ["above", "below"]), within, words)

@@ -65,7 +65,7 @@ def _norms_within_equalities(
         rows = Rows.from_dense(with_radius, np.full(len(faces), -np.inf), limits)
         free = np.full(len(matrix.variables), np.inf)
         found = Solver().open(replace(relaxation, rows=rows, lower=-free, upper=free)).solve(widest)
-        if found.x is None or found.duals is None or found.x[radius] > _FLAT:
+        if found.x is None or found.duals is None or found.x[radius] > _FLAT * matrix.units[radius]:
             return norms
         blocking = np.abs(found.duals) * norms > _FLAT
         if not blocking.any():

@@ -45,13 +45,21 @@ def find_repairs(session: Session, conflict: list[Member]) -> list[Repair]:
             words = f"Lower the margin to {m.margin.value - amount:.10g}."
             repairs.append(Repair(kind="margin", target="margin", amount=amount, description=words))
         elif kind == "rival":
-            words = f"Allow a regret of {amount:g}: use the objective min-regret."
+            shortfall = (
+                f"Allow gaps to fall {amount:g} short of the margin"
+                if m.margin.value
+                else f"Allow a regret of {amount:g}"
+            )
+            words = f"{shortfall}: use the objective min-regret."
             repairs.append(Repair(kind="regret", target="optimality", amount=amount, description=words))
         elif kind == "tolerance":
-            words = f"Raise the tolerance to {max(epsilon.value for epsilon in m.epsilon.values()) + amount:.10g}."
+            words = f"Raise the tolerance to {max(program.tolerances.values()) + amount:.10g}."
             repairs.append(Repair(kind="tolerance", target="tolerance", amount=amount, description=words))
         elif kind == "bound":
-            words = f"Widen the bounds of every {'unknown reward' if family == 'reward' else family} by {amount:g}."
+            fixed = " and fixed values" * any(variable.fixed for variable in session.matrix.variables)
+            words = (
+                f"Widen the bounds{fixed} of every {'unknown reward' if family == 'reward' else family} by {amount:g}."
+            )
             repairs.append(Repair(kind="bounds", target=family, amount=amount, description=words))
         else:
             words = f"Loosen {family} by {amount:g}."

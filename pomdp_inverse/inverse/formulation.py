@@ -102,6 +102,8 @@ class Formulation:
         m.reward = pyo.Var(m.unknowns, bounds=lambda m, term, _: (m.lower[term], m.upper[term]))
         m.scaling_factor = pyo.Suffix()
         self.variables = list(m.reward.values())
+        scale = self.reward_scale
+        m.scaling_factor.update((variable, 1 / scale) for variable in self.variables if None in variable.bounds)
 
     def _declare_comparisons(self, margin: float, limits: tuple[float, float] | None) -> None:
         m = self.model
@@ -129,7 +131,14 @@ class Formulation:
             m.epsilon = _parameter(m.groups, dict.fromkeys(groups, epsilon))
             m.tolerance = pyo.Block(m.groups)
             for group in groups:
-                Tolerance(group, m.epsilon[group]).build(self, m.tolerance[group])
+                m.tolerance[group].limit = pyo.Expression(expr=m.epsilon[group])
+                Tolerance(group, m.tolerance[group].limit).build(self, m.tolerance[group])
+
+    @property
+    def tolerances(self) -> dict[str, float]:
+        """The tolerance of each age group where it is switched on, and is a number rather than a variable."""
+        blocks = (self.model.component("tolerance") or {}).items()
+        return {group: pyo.value(block.limit) for group, block in blocks if block.active and block.limit.is_fixed()}
 
     def _expression(self, form: Floats) -> Any:
         return affine_expression(form, self.variables)
@@ -151,9 +160,19 @@ class Formulation:
         )
 
     def largest_rewards(self) -> Floats:
-        """[term, epoch]: the greatest size that the bounds allow, where an infinite bound counts as 1."""
-        sizes = [max(1.0 if bound is None else abs(bound) for bound in variable.bounds) for variable in self.variables]
-        return self.unknowns.rewards(np.array(sizes))
+        """[term, epoch]: the greatest size within the bounds. An infinite one counts as the largest known reward."""
+        return self.unknowns.rewards(self._largest_unknowns())
+
+    def _largest_unknowns(self) -> Floats:
+        known = float(np.abs(self.pomdp.rewards).max()) or 1.0
+        return np.array(
+            [max(known if end is None else abs(end) for end in variable.bounds) for variable in self.variables]
+        )
+
+    @property
+    def reward_scale(self) -> float:
+        """The unit in which solvers see a quantity of the rewards' size."""
+        return min(1.0, float(self._largest_unknowns().max()) or 1.0)
 
     @property
     def gap_scale(self) -> float:
@@ -188,6 +207,11 @@ class Formulation:
 
         `block` is one of `pomdp_inverse.blocks`, or any function (program, pyomo_block) that fills it.
         """
+        if isinstance(block, type) or hasattr(block, "ctype") or not (isinstance(block, Block) or callable(block)):
+            raise InputError(
+                "add() takes a block such as Monotone(term, direction), or a function (program, block). Put a Pyomo "
+                "component on program.model directly."
+            )
         build = block.build if isinstance(block, Block) else block
         if name is None:
             name = stem = block.name if isinstance(block, Block) else getattr(block, "__name__", "block")

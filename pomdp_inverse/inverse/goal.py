@@ -51,37 +51,37 @@ class Goal:
         return None
 
     def push(self, objective: Objective) -> Stage:
-        """Make `objective` the model's one active objective. Earlier stages keep their constraints."""
+        """Add `objective` as the next stage. Earlier stages keep their constraints."""
         m = self._program.model
         if not self.stages:
             if hasattr(m, "goal"):
                 raise InputError("The name model.goal is kept for the objective's block. Rename your component.")
             m.goal = pyo.Block(pyo.NonNegativeIntegers, dense=False)
             self._undo.callback(self._remove_block)
-        switches = [*(m.component("tolerance") or {}).values(), *self.own_objectives()]
-        were_active = [component for component in switches if component.active]
-        required = {label: gap.expr for label, gap in m.required_gap.items()}
+        tolerances = (m.component("tolerance") or {}).values()
+        shared = [(named, named.expr) for named in (*m.required_gap.values(), *(block.limit for block in tolerances))]
         stage = Stage(objective, m.goal[len(self.stages)])
         try:
-            for other in m.component_data_objects(pyo.Objective, active=True):
-                other.deactivate()
             expression = objective.build(self._program, stage.block)
-            if expression is None or getattr(expression, "is_logical_type", lambda: False)():
+            if not _is_numeric(expression):
                 raise InputError(f"The objective {objective.name} must give a numeric Pyomo expression.")
-            sense = pyo.maximize if objective.maximize else pyo.minimize
-            stage.block.objective = pyo.Objective(expr=expression, sense=sense)
+            stage.block.objective = pyo.Objective(
+                expr=expression, sense=pyo.maximize if objective.maximize else pyo.minimize
+            )
         finally:
-            for component in (component for component in were_active if not component.active):
-                self._undo.callback(component.activate)
-            for label in (label for label in required if m.required_gap[label].expr is not required[label]):
-                self._undo.callback(m.required_gap[label].set_value, required[label])
+            for named, before in shared:
+                self._undo.callback(_restore, named, before, named.expr)
         self.stages.append(stage)
+        # The model keeps one active objective, and the user's own are theirs to switch.
+        for superseded in self.stages if self.own_objectives() else self.stages[:-1]:
+            superseded.block.objective.deactivate()
         return stage
 
-    def hold(self, stage: Stage, value: float, slack: float) -> None:
+    def hold(self, stage: Stage, slack: float) -> None:
         """Keep a solved stage at its optimum while later ones are solved."""
-        kept = stage.expression >= value - slack if stage.objective.maximize else stage.expression <= value + slack
-        stage.block.hold = pyo.Constraint(expr=kept, doc=f"{stage.objective.name} stays at its optimum")
+        rows = list(stage.objective.hold(self._program, stage.block, slack))
+        words = f"{stage.objective.name} stays at its optimum"
+        stage.block.hold = pyo.Constraint(range(len(rows)), rule=lambda _, n: rows[n], doc=words)
 
     def _remove_block(self) -> None:
         m = self._program.model
@@ -91,3 +91,15 @@ class Goal:
             for constraint in block.component_objects(pyo.Constraint):
                 self._program.wording.pop(constraint, None)
         m.del_component("goal")
+
+
+def _restore(named: Any, before: Any, installed: Any) -> None:
+    """Undo an objective's change to a named expression, unless the user has set it since."""
+    if named.expr is installed:
+        named.set_value(before)
+
+
+def _is_numeric(expression: Any) -> bool:
+    if not hasattr(expression, "is_numeric_type"):
+        return isinstance(expression, int | float) and not isinstance(expression, bool)
+    return bool(expression.is_numeric_type()) and not expression.is_indexed()

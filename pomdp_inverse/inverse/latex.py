@@ -46,7 +46,7 @@ def formulation_latex(program: Formulation, goal: Goal) -> str:
                 r"\forall b,\ \varphi",
             )
         )
-    limits = {f"{m.epsilon[g].value:g}" for g, block in (m.component("tolerance") or {}).items() if block.active}
+    limits = {f"{tolerance:g}" for tolerance in program.tolerances.values()}
     limits |= {r"\varepsilon"} if "min-tolerance" in names else set()
     if limits or "min-group-tolerance" in names:
         limit = limits.pop() if len(limits) == 1 else r"\varepsilon_\alpha"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pomdp_inverse.forward.arithmetic import EXACT
+from pomdp_inverse.inverse.check import tie_width
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives import NEAR_LEAST_REGRET, MinRegret
 from pomdp_inverse.inverse.records import Record
@@ -36,10 +37,11 @@ def notes_on(record: Record, program: Formulation) -> Iterator[str]:
         listed = ", ".join(names[:_MOST_NAMED])
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         yield f"Not determined by the policy, since no rival's gap depends on it: {listed}{more}."
+    negligible = tie_width(record.precision, record.value or 0.0)
     least_regret = next((value for name, value in record.stages if name == MinRegret.name), None)
-    if least_regret is not None and least_regret > record.precision and record.ranges:
+    if least_regret is not None and least_regret > negligible and record.ranges:
         yield f"The ranges cover the rewards whose regret is within {NEAR_LEAST_REGRET:.0%} of the least."
-    elif least_regret is not None and least_regret <= record.precision:
+    elif least_regret is not None and least_regret <= negligible:
         yield (
             "The least regret is 0: the policy is exactly optimal, here and wherever else the ranges allow. "
             "For one answer, use fewer unknowns or chain a second objective."

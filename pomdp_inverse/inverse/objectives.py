@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -19,13 +19,14 @@ from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.unknowns import Key
 
 NEAR_LEAST_REGRET = 0.05
+_L2_HOLD = 1e-7
 
 
 class Objective(ABC):
     """Subclass this, or write a function (program, block) -> expression to minimise, for one of your own.
 
     Whatever `build` declares on its block goes away when the objective is switched, and so do its changes
-    to `model.required_gap` and `model.tolerance`.
+    to the Expressions `model.required_gap` and `model.tolerance[group].limit`.
     """
 
     name = "custom"
@@ -37,6 +38,15 @@ class Objective(ABC):
     @abstractmethod
     def build(self, program: Formulation, block: Any) -> Any:
         """Declare any helper variables and constraints on the Pyomo `block`, and return the expression."""
+
+    def hold(self, program: Formulation, block: Any, slack: float) -> Iterator[Any]:
+        """Inequalities that keep the optimum, which the model now holds, for the later stages of a chain."""
+        expression = block.objective.expr
+        yield (
+            expression >= pyo.value(expression) - slack
+            if self.maximize
+            else expression <= pyo.value(expression) + slack
+        )
 
 
 class Minimize(Objective):
@@ -107,12 +117,14 @@ class MinTolerance(Objective):
         m = program.model
         if not any(term.per == "epoch" for term in program.unknowns.terms):
             raise InputError(f"{self.name} needs an unknown term with one value per epoch, and there is none.")
-        for replaced in (m.component("tolerance") or {}).values():
-            replaced.deactivate()
-        block.epsilon = pyo.Var(list(m.groups) if self.per_group else ["all"], within=pyo.NonNegativeReals)
+        block.epsilon = _like_a_reward(program, list(m.groups) if self.per_group else ["all"])
         block.tolerance = pyo.Block(m.groups)
         for group in m.groups:
-            Tolerance(group, block.epsilon[group if self.per_group else "all"]).build(program, block.tolerance[group])
+            epsilon = block.epsilon[group if self.per_group else "all"]
+            if group in program.tolerances:
+                m.tolerance[group].limit.set_value(epsilon)
+            else:
+                Tolerance(group, epsilon).build(program, block.tolerance[group])
         return pyo.quicksum(block.epsilon.values())
 
 
@@ -139,8 +151,18 @@ class Nearest(Objective):
     def build(self, program: Formulation, block: Any) -> Any:
         deviations = self._deviations(program)
         if self.norm == "l2":
+            block.deviation = pyo.Expression(list(deviations), initialize=deviations)
             return pyo.quicksum(deviation**2 for deviation in deviations.values())
-        return _absolute_size(block, deviations, largest=self.norm == "linf")
+        return _absolute_size(program, block, deviations, largest=self.norm == "linf")
+
+    def hold(self, program: Formulation, block: Any, slack: float) -> Iterator[Any]:
+        if self.norm != "l2":
+            yield from super().hold(program, block, slack)
+            return
+        # The nearest point is unique in the rewards that count, so holding them keeps the program linear.
+        reach = _L2_HOLD * max(program.reward_scale, *(abs(pyo.value(part)) for part in block.deviation.values()))
+        for deviation in block.deviation.values():
+            yield pyo.inequality(pyo.value(deviation) - reach, deviation, pyo.value(deviation) + reach)
 
     def _deviations(self, program: Formulation) -> dict[Key, Any]:
         pomdp, unknowns = program.pomdp, program.unknowns
@@ -170,7 +192,7 @@ class Smoothest(Objective):
         changes = {key: reward[key] - reward[before] for before, key in pairs if key[0] == before[0]}
         if not changes:
             raise InputError("smoothest needs an unknown term that can change with time, and there is none.")
-        return _absolute_size(block, changes)
+        return _absolute_size(program, block, changes)
 
 
 class Center(Objective):
@@ -186,7 +208,7 @@ class Center(Objective):
                 "for the rival nearest to a point. Choose fewer ages, listed rivals or another objective."
             )
         program.list_all_rivals()
-        block.radius = pyo.Var(within=pyo.NonNegativeReals)
+        block.radius = _like_a_reward(program)
         rows = ball_rows(program, block.radius)
         block.inside = pyo.Constraint(range(len(rows)), rule=lambda _, n: rows[n][1])
         program.describe_rows(block.inside, lambda n: f"the ball stays within {rows[n][0]}")
@@ -208,7 +230,7 @@ class Penalized(Objective):
     def build(self, program: Formulation, block: Any) -> Any:
         block.unpenalized = pyo.Expression(expr=self.objective.build(program, block))
         block.penalty = pyo.Block()
-        size = _absolute_size(block.penalty, dict(program.model.reward.items()))
+        size = _absolute_size(program, block.penalty, dict(program.model.reward.items()))
         return block.unpenalized + (-self.weight if self.maximize else self.weight) * size
 
 
@@ -258,18 +280,26 @@ def _weighted(program: Formulation, by_belief: Any) -> Any:
 def _shift_required_gap(program: Formulation, sign: int) -> Any:
     """A variable per belief that is added to, or taken from, the gap that every rival must have."""
     m = program.model
-    shift = pyo.Var(m.beliefs, within=pyo.NonNegativeReals)
-    shift.construct()
-    scale = program.gap_scale
+    shift = _scaled_variable(program, program.gap_scale, m.beliefs)
     for label in m.beliefs:
         m.required_gap[label] = m.required_gap[label].expr + sign * shift[label]
-        m.scaling_factor[shift[label]] = 1 / scale
     return shift
 
 
-def _absolute_size(block: Any, parts: Mapping[Key, Any], largest: bool = False) -> Any:
+def _like_a_reward(program: Formulation, *index: Any) -> Any:
+    return _scaled_variable(program, program.reward_scale, *index)
+
+
+def _scaled_variable(program: Formulation, unit: float, *index: Any) -> Any:
+    variable = pyo.Var(*index, within=pyo.NonNegativeReals)
+    variable.construct()
+    program.model.scaling_factor.update((part, 1 / unit) for part in variable.values())
+    return variable
+
+
+def _absolute_size(program: Formulation, block: Any, parts: Mapping[Key, Any], largest: bool = False) -> Any:
     """The sum, or the largest, of the parts' absolute values. It must be minimised."""
-    block.size = pyo.Var(["largest"] if largest else list(parts), within=pyo.NonNegativeReals)
+    block.size = _like_a_reward(program, ["largest"] if largest else list(parts))
     block.covers = pyo.Constraint(
         [(*key, sign) for key in parts for sign in (1, -1)],
         rule=lambda _, term, epoch, sign: (

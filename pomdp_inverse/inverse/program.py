@@ -1,6 +1,7 @@
 """The inverse program: build it, edit its Pyomo model, solve it, and ask why."""
 
 import math
+import numbers
 import time
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -52,9 +53,12 @@ class InverseProgram(Formulation):
         )
 
     def set_objective(self, objective: Any) -> None:
-        """Put an objective on `model` without solving, and make it the default of `solve`."""
+        """Put an objective on `model` in place of any other, without solving, and make it the default of `solve`."""
         self.goal.clear()
-        self.goal.push(resolve_objectives(objective)[0])
+        first = resolve_objectives(objective)[0]
+        for own in self.goal.own_objectives():
+            own.deactivate()
+        self.goal.push(first)
         self._default_objective = objective
 
     def chain(self, objective: Any = None, l1_penalty: float = 0.0) -> list[Objective]:
@@ -135,7 +139,10 @@ class InverseProgram(Formulation):
             per: Each epoch's reward, or each age group's mean.
             tighten: Whether to generate rivals until each end is exact. By default, wherever that is quick.
         """
-        named = term_means(self, per) if expressions is None else {(n, ""): e for n, e in expressions.items()}
+        if expressions is not None and not isinstance(expressions, Mapping):
+            raise InputError('Give the expressions by name, as in {"benefit": expression}.')
+        given = {(name, ""): self.mean(e) if isinstance(e, str) else e for name, e in (expressions or {}).items()}
+        named = term_means(self, per) if expressions is None else given
         frame = range_frame(find_ranges(self._explaining(solver), named, tighten, progress)).drop(columns="value")
         return frame if expressions is None else frame.droplevel("ages").rename_axis("expression")
 
@@ -168,6 +175,10 @@ class InverseProgram(Formulation):
             label = parameter.name
         else:
             raise InputError('Trace along "tolerance", "margin" or a mutable Pyomo Param.')
+        values = list(values)
+        least = 0 if label in ("tolerance", "margin") else -math.inf
+        for bad in (value for value in values if not (isinstance(value, numbers.Real) and float(value) >= least)):
+            raise InputError(f"Cannot set {label} to {bad}. Give numbers{' of at least 0' * (least == 0)}.")
         cells = list(parameter.values()) if parameter.is_indexed() else [parameter]
         before, rows = [cell.value for cell in cells], []
         try:

@@ -32,7 +32,9 @@ def explaining(session: Session, goal: Goal) -> Session:
 
     def keep(constraint: Any) -> bool:
         stage = goal.stage_of(constraint)
-        return stage is None or (stage.objective.leeway is not None and constraint is not stage.block.component("hold"))
+        return stage is None or (
+            stage.objective.leeway is not None and constraint.parent_component() is not stage.block.component("hold")
+        )
 
     free = session.diagnostic(keep=keep)
     costs = [

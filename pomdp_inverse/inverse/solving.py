@@ -156,7 +156,7 @@ def _solve_chain(program: Formulation, goal: Goal, chain: Sequence[Objective], s
             break
         if len(stages) < len(chain):
             size = abs(cost.constant) + float(np.abs(cost.linear) @ np.abs(outcome.x))
-            goal.hold(stage, value, settings.solver.traits.accuracy * size)
+            goal.hold(stage, settings.solver.traits.accuracy * size)
     return _Solved(session, cost, outcome, stages, unused)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.quadratic import polish
 
 
 class Backend(ABC):
@@ -25,6 +26,8 @@ class Backend(ABC):
         if (self.program.lower > self.program.upper).any():
             return Solution("infeasible")
         solution = self._solve(cost or nothing, seconds)
+        if solution.x is not None and cost and cost.hessian is not None and self.program.is_linear and cost.is_convex:
+            return polish(self.program, cost, solution)
         if solution.termination not in ("infeasible or unbounded", "unbounded"):
             return solution
         if cost is None:

@@ -57,10 +57,17 @@ class Compiler:
         active = self._model.component_data_objects(pyo.Constraint, active=True)
         linear, rows, nonlinear = self.rows([constraint for constraint in active if include(constraint)])
         bounds = np.array([self._variable_bounds(variable) for variable in self.variables])
-        integer = np.array([not variable.is_continuous() for variable in self.variables])
+        for variable in (v for v in self.variables if not (v.is_continuous() or v.is_integer())):
+            raise InputError(
+                f"{variable.name} has the domain {variable.domain.name}, which solvers would read as any integer. "
+                "Use real, integer or binary variables, with constraints."
+            )
+        integer = np.array([variable.is_integer() for variable in self.variables])
         # A variable with narrow bounds is measured in their size, so that the solver's tolerances shrink with it.
         sizes = [min(1.0, size) or 1.0 for size in np.abs(bounds).max(axis=1)]
         factors = self._model.component("scaling_factor") or {}
+        for variable in (v for v in self.variables if factors and v in factors and not 0 < factors[v] < math.inf):
+            raise InputError(f"The scaling factor of {variable.name} is {factors[variable]}. Give a positive number.")
         units = [
             1 / factors[v] if factors and v in factors else size for v, size in zip(self.variables, sizes, strict=True)
         ]
@@ -128,7 +135,7 @@ def _parts(expression: Any, constraint: Any, quadratic: bool) -> Any:
         if bad is None:
             return parts
         fault = f"holds the number {bad:g}, which a solver would misread"
-    except (ValueError, ArithmeticError, TypeError) as error:
+    except (ValueError, ArithmeticError, TypeError, AttributeError) as error:
         fault = f"cannot be evaluated ({error})"
     owner = "The objective" if constraint is None else f"The constraint {constraint.name}"
     raise InputError(f"{owner} {fault}. Use finite numbers below {LARGEST_COEFFICIENT:g} in size.")

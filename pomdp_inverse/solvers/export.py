@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 from pyomo.common.collections import ComponentMap
+from pyomo.opt import ProblemFormat
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 from pomdp_inverse.solvers.mirror import mirror
 
+_FORMATS = {".lp": ProblemFormat.cpxlp, ".mps": ProblemFormat.mps}
 _LONGEST_NAME = 90  # CBC's reader allows 100 characters, with the writer's prefix
 
 
@@ -32,4 +34,4 @@ def write_program(program: MatrixProgram, cost: Cost, path: Path) -> None:
         taken.add(name)
         return str(name)
 
-    model.write(str(path), format=path.suffix[1:].lower(), io_options={"labeler": label})
+    model.write(str(path), format=_FORMATS[path.suffix.lower()], io_options={"labeler": label})

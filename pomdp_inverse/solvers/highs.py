@@ -20,8 +20,10 @@ _DEFAULTS = {
     "mip_feasibility_tolerance": 1e-9,
     "mip_rel_gap": 1e-9,
     "mip_abs_gap": 1e-9,
+    "qp_regularization_value": 0.0,  # its default pulls large rewards towards zero
     "qp_iteration_limit": 5_000,  # it can cycle for ever
 }
+_SECOND_OPINION = {"solver": "ipm", "presolve": "on"}
 _ACCURACY = 2e-8  # the tolerance, and the coefficients that scaling drops
 _ACTIVE_SET_UP_TO = 100  # columns; past this HiGHS's quadratic method is slow, and often fails
 _Status = highspy.HighsModelStatus
@@ -38,11 +40,15 @@ _TERMINATIONS: dict[Any, Termination] = {
 
 def new_highs(options: Mapping[str, object]) -> Any:
     highs: Any = highspy.Highs()  # type: ignore[no-untyped-call]
-    for name, value in {**_DEFAULTS, **options}.items():
+    _set_options(highs, {**_DEFAULTS, **options})
+    return highs
+
+
+def _set_options(highs: Any, options: Mapping[str, object]) -> None:
+    for name, value in options.items():
         # As text, HiGHS reads the value by the option's own type.
         if highs.setOptionValue(name, str(value)) != highspy.HighsStatus.kOk:
             raise SolverError(f"HiGHS does not accept the option {name}={value}. Check its name and its range.")
-    return highs
 
 
 def load_highs(program: MatrixProgram, options: Mapping[str, object]) -> tuple[Any, Floats]:
@@ -96,22 +102,25 @@ class HighsBackend(Backend):
             solution = self._read(run(highs))
         if self._is_doubtful(solution) and self.program.is_linear:
             # On a badly conditioned basis the simplex method can call a point optimal that breaks a row.
-            method = highs.getOptionValue("solver")[1]
+            usual = {name: highs.getOptionValue(name)[1] for name in _SECOND_OPINION}
             highs.clearSolver()
-            highs.setOptionValue("solver", "ipm")
+            _set_options(highs, _SECOND_OPINION)
             solution = self._read(run(highs))
-            highs.setOptionValue("solver", method)
+            _set_options(highs, usual)
         return solution
 
     def _solve_quadratic(self, cost: Cost) -> Solution:
+        first = Solution("failed")
         if len(self._columns) <= _ACTIVE_SET_UP_TO:
-            solution = self._read(run(self._highs))
-            if not self._is_doubtful(solution) and self._highs.getModelStatus() != _Status.kIterationLimit:
-                return solution
+            first = self._read(run(self._highs))
+            if (
+                first.x is not None and not self._is_doubtful(first)
+            ) or self._highs.getModelStatus() == _Status.kTimeLimit:
+                return first
         solution = solve_by_interior_point(self.program, cost)
-        if solution.termination == "failed" and self.solve().termination == "infeasible":
+        if solution.x is None and self.solve().termination == "infeasible":
             return Solution("infeasible")
-        return solution
+        return first if solution.x is None and first.termination == "unbounded" else solution
 
     def _is_doubtful(self, solution: Solution) -> bool:
         if solution.x is None:

@@ -4,9 +4,13 @@ HiGHS's active-set method gives up where many rows meet in one point, as they do
 interior-point method is not troubled by that.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
+
+_ZOOM = 1e-4
 
 
 def solve_by_interior_point(program: MatrixProgram, cost: Cost) -> Solution:
@@ -37,3 +41,21 @@ def solve_by_interior_point(program: MatrixProgram, cost: Cost) -> Solution:
         return Solution("failed", message=f"the quadratic program was not solved ({status.name})")
     duals = (solver.result.z_l - solver.result.z_u) * scale / row_scales
     return Solution("optimal", solver.result.x * units, duals)
+
+
+def polish(program: MatrixProgram, cost: Cost, rough: Solution) -> Solution:
+    """Solve again in units ten thousand times finer, around a first answer.
+
+    A distance is flat at its least, so an objective that is right to 1e-10 leaves the point wrong by 1e-5.
+    """
+    assert rough.x is not None
+    x, activity = rough.x, program.rows.times(rough.x)
+    around = replace(
+        program,
+        lower=program.lower - x,
+        upper=program.upper - x,
+        units=_ZOOM * np.maximum(program.units, np.abs(x)),
+        rows=replace(program.rows, lower=program.rows.lower - activity, upper=program.rows.upper - activity),
+    )
+    step = solve_by_interior_point(around, replace(cost, linear=cost.gradient(x)))
+    return rough if step.x is None else replace(step, x=x + step.x)

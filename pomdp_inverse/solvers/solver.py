@@ -38,6 +38,8 @@ class Solver:
     ) -> "Solver":
         """A solver or its name, with further options and a time limit."""
         base = cls(solver) if isinstance(solver, str) else solver
+        if not isinstance(base, Solver):
+            raise SolverError('Give the solver by its name, such as "glpk", and its options as `options`.')
         return cls(
             base.name, {**base.options, **(options or {})}, base.time_limit if time_limit is None else time_limit
         )

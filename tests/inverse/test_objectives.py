@@ -2,7 +2,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from scipy.optimize import minimize_scalar, nnls
-from support import BELIEF, CLINICAL, PRECLINICAL, one_choice
+from support import BELIEF, CLINICAL, PRECLINICAL, one_choice, require_solver
 
 import pomdp_inverse as pi
 from pomdp_inverse.inverse.objectives import BY_NAME, Maximize, MinTolerance, Nearest
@@ -166,3 +166,86 @@ def test_a_margin_holds_forward(program):
     result = program.solve()
     table = pi.coefficients(result.apply(program.pomdp), belief=BELIEF, unknown=["mammogram"]).to_frame()
     assert np.sort(table.iloc[-1] - result.value)[:2] == pytest.approx([0, 1e-4], abs=1e-12)
+
+
+def at_most(prior, limit, bounds):
+    """One unknown u, and a choice that is the best while u <= limit."""
+    terms = [pi.Term("u", [[0], [1]], prior, bounds), pi.Term("limit", [[1], [0]], limit)]
+    return pi.InverseProgram(
+        pi.POMDP.from_arrays(np.ones((2, 1, 1)), np.ones((2, 1, 1)), terms, horizon=1), "a1", unknown="u"
+    )
+
+
+@pytest.mark.parametrize("objective", ["nearest-l1", "nearest-l2", "nearest-linf"])
+@pytest.mark.parametrize("scale", [1e-10, 1e-6, 1, 1e4, 1e7])
+@pytest.mark.parametrize("upper", [5, np.inf])
+def test_the_nearest_point_at_any_scale(objective, scale, upper):
+    for prior, expected in ((0.5, 0.5), (3, 1)):
+        result = at_most(prior * scale, scale, (0, upper * scale)).solve(objective)
+        assert (result.status, point(result)[0] / scale) == ("optimal", pytest.approx(expected, rel=1e-7))
+
+
+@pytest.mark.parametrize("name", ["highs", "scip"])
+def test_nearest_l2_finds_a_small_reward_within_wide_bounds(name):
+    for prior, expected in ((3e-6, 1e-6), (5e-7, 5e-7)):
+        result = at_most(prior, 1e-6, (0, 1)).solve("nearest-l2", require_solver(name))
+        assert point(result)[0] == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("scale", [1e-10, 1e6])
+def test_the_centre_at_any_scale(scale):
+    assert at_most(0, scale, (0, 5 * scale)).solve("center").objective / scale == pytest.approx(0.5)
+
+
+def test_a_chain_can_go_on_from_nearest_l2(program):
+    first = Nearest("l2", weights={CLINICAL: 0})
+    alone, chained = program.solve(first), program.solve([first, "smoothest"])
+    assert chained.status == "optimal"
+    assert chained.rewards[PRECLINICAL].tolist() == pytest.approx(alone.rewards[PRECLINICAL].tolist(), abs=2e-7)
+
+
+@pytest.mark.parametrize(
+    ("first", "edit"),
+    [
+        (None, lambda m: m.mine.deactivate()),
+        (
+            "smoothest",
+            lambda m: (m.mine.deactivate(), m.add_component("other", pyo.Objective(expr=m.reward[CLINICAL, 1]))),
+        ),
+        ("min-tolerance", lambda m: m.tolerance.deactivate()),
+        ("min-regret", lambda m: m.required_gap["start"].set_value(1e-4)),
+    ],
+)
+def test_an_edit_after_a_solve_counts_as_it_would_before(short, first, edit):
+    fresh, used = pi.InverseProgram(short, "uspstf-2009"), pi.InverseProgram(short, "uspstf-2009")
+    for each in (fresh, used):
+        each.model.mine = pyo.Objective(expr=each.mean(CLINICAL), sense=pyo.maximize)
+    used.solve(first)
+    for each in (fresh, used):
+        edit(each.model)
+    assert used.solve().stages == fresh.solve().stages
+
+
+def test_a_wide_bound_does_not_turn_regret_into_ties(short):
+    wide = short.with_bounds({"mammogram": (0, 1e6)})
+    result = pi.InverseProgram(wide, "uspstf-2009", unknown="mammogram", value_bounds=None).solve("min-regret")
+    assert (result.ties, "exactly optimal" in " ".join(result.notes)) == (0, False)
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda p: p.solve(solver=pyo.SolverFactory("highs")),
+        lambda p: p.solve(p.model.reward),
+        lambda p: p.ranges(p.variables),
+        lambda p: p.trace("tolerance", [None]),
+        lambda p: p.trace("margin", [-1]),
+        lambda p: p.add(pi.blocks.Monotone),
+        lambda p: p.add(pyo.Constraint(expr=p.variables[0] <= 1)),
+        lambda p: (p.model.scaling_factor.set_value(p.variables[0], -1), p.solve()),
+        lambda p: (p.model.add_component("z", pyo.Var(within=pyo.RangeSet(0, 10, 5))), p.solve()),
+    ],
+)
+def test_slips_get_a_message(program, slip):
+    with pytest.raises(pi.InputError):
+        slip(program)

@@ -66,11 +66,12 @@ def test_a_solver_that_cannot_do_what_is_asked_is_refused(three_state):
 
 
 @pytest.mark.parametrize("suffix", [".lp", ".mps"])
-def test_an_exported_file_has_readable_names_and_the_same_optimum(short, tmp_path, suffix):
+def test_an_exported_file_has_readable_names_and_the_same_optimum(short, tmp_path, suffix, caplog):
     program = pi.InverseProgram(short, "uspstf-2009")
     program.model.cap = pyo.Constraint(expr=program.mean(CLINICAL) <= 0.4)
     path = tmp_path / f"program{suffix}"
     program.export(path)
+    assert not caplog.records  # Pyomo logs to stdout, where a warning would break --json
     for name in ("reward(mortality_clinical_3)", "optimality(start_S_NS_NS_NS_NS_NS)", "cap"):
         assert name in path.read_text()
     highs = highspy.Highs()

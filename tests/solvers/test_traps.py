@@ -107,7 +107,7 @@ def test_an_answer_that_breaks_a_row_is_unverified(program, monkeypatch):
     solve = HighsBackend._solve
     monkeypatch.setattr(HighsBackend, "_solve", lambda *given: replace(solve(*given), x=np.array([0, 0.50001])))
     program.model.mine = pyo.Constraint(expr=program.reward("y") <= 0.5)
-    result = program.solve("nearest-l2")
+    result = program.solve()
     assert result.status == "unverified"
     assert "violates mine" in result.message
 

@@ -44,6 +44,12 @@ def cap_the_value(program):
     program.model.cap = pyo.Constraint(program.model.beliefs, rule=lambda m, b: m.value[b] <= 0.03)
 
 
+def cap_any_gaps(program):
+    program.model.caps = pyo.ConstraintList()
+    for gap in getattr(program.model, "gap", {}).values():
+        program.model.caps.add(gap <= 0.01)
+
+
 def only_for_two_screens(program):
     if any(pool.case.designated.actions.count("S") == 2 for pool in program.pools.values()):
         cap(program)
@@ -97,6 +103,8 @@ def test_the_fast_path_with_equivalent_rivals_and_on_a_random_model(tiny, tmp_pa
     [
         {"variant": cap_the_value},
         {"variant": only_for_two_screens},
+        {"variant": cap_any_gaps},
+        {"variant": own_objective, "objective": lambda program, block: sum(program.model.value.values())},
         {"objective": "center"},
         {"objective": ["max-min-gap", "nearest-l2"]},
         {"solver": "glpk"},
@@ -131,6 +139,10 @@ def test_one_failed_solve_is_a_row(tiny, tmp_path):
     done = pi.sweep(tiny, tmp_path, variant=fussy)
     assert done.statuses == {"optimal": 15, "error": 1}
     assert done.results.set_index("schedule").loc["S,NS,S,NS", "message"] == "RuntimeError: not this one"
+
+
+def test_a_schedule_with_no_rival_is_an_error_row(tiny, tmp_path):
+    assert pi.sweep(tiny, tmp_path, rivals=["never"]).results["status"].tolist()[:2] == ["error", "optimal"]
 
 
 def test_combined_beliefs_give_one_row_per_schedule(tiny, tmp_path):

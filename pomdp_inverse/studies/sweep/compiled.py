@@ -7,7 +7,7 @@ from pomdp_inverse.forward.enumeration import all_schedules, schedule_numbers
 from pomdp_inverse.forward.evaluation import value_scale
 from pomdp_inverse.forward.product import all_values
 from pomdp_inverse.inverse.answer import spread_through
-from pomdp_inverse.inverse.check import RELATIVE_PRECISION
+from pomdp_inverse.inverse.check import RELATIVE_PRECISION, tie_width
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.solvers.loop import DenseRows, Loop
 from pomdp_inverse.solvers.matrix import ROW_TOLERANCE
@@ -47,6 +47,9 @@ class CompiledSweep:
         )
         points = np.full(costs.shape, np.nan)
         for i, own in enumerate(designated.tolist()):
+            if len(self.rivals) == self.is_rival[own]:
+                answers.message[i] = "There is no rival to compare with."
+                continue
             self.loop.start(scaled_costs[i], seeds[i])
             termination, x = self._generate(own, neighbours[i])
             if x is None:
@@ -157,7 +160,8 @@ class CompiledSweep:
         failed |= set(
             np.flatnonzero(template.matrix.violations(points).max(axis=1, initial=0) > ROW_TOLERANCE).tolist()
         )
-        ties = (np.abs(gaps) <= self.precision).sum(axis=1)
+        widths = np.array([tie_width(self.precision, size) for size in np.abs(values).max(axis=1).tolist()])
+        ties = (np.abs(gaps) <= widths[:, None]).sum(axis=1)
         answers.summary[solved, 1:] = np.stack([np.maximum(-gaps.min(axis=1), 0), values[cases, own], ties], axis=1)
         answers.values[solved] = thetas
         for case, row in enumerate(solved.tolist()):

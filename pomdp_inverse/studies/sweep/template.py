@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyomo.environ as pyo
 
 from pomdp_inverse.inverse import objectives
 from pomdp_inverse.inverse.answer import direct_use
@@ -56,20 +55,17 @@ def compile_template(
     """The template, or None where each program has to be built afresh; and a digest of the program."""
     program = recipe.build(pomdp, schedule, belief, generate=True if recipe.variant is None else None)
     chain = program.chain(recipe.solving.get("objective"), recipe.solving.get("l1_penalty", 0.0))
+    edited = _shared_part(program)[2]
     stages = [program.goal.push(objective) for objective in chain]
     m, compiler, solver = program.model, program.compiler(), recipe.solver
-    per_policy = (m.optimality, m.component("value_bounds"))
-    matrix = compiler.program(lambda row: not any(row.parent_component() is family for family in per_policy))
-    costs = [compiler.cost(stage.expression, stage.objective.maximize) for stage in stages]
+    matrix, costs, digest = _shared_part(program)
     solver.require(matrix, costs[-1])
-    digest = _digest(matrix, costs, [m.margin.value, *(program.value_limits or ())])
     objective = getattr(chain[0], "objective", chain[0])
     simple = len(chain) == len(program.pools) == 1 and solver.is_highs and costs[0].is_linear and not matrix.nonlinear
-    if (
-        not simple
-        or isinstance(program.rivals, Adaptive)
-        or not _is_blind_to_the_policy(pomdp, schedule, belief, recipe, objective)
-    ):
+    is_custom = type(objective) not in _REUSABLE
+    if not simple or isinstance(program.rivals, Adaptive):
+        return None, digest
+    if _digest_without_the_policy(pomdp, schedule, belief, recipe, is_custom) != (digest if is_custom else edited):
         return None, digest
     (label,) = program.pools
     weight = float(type(objective) is objectives.MaxSumGap)
@@ -96,25 +92,34 @@ def compile_template(
     return template, digest
 
 
-def _is_blind_to_the_policy(
-    pomdp: POMDP, schedule: Schedule, belief: BeliefsLike, recipe: Recipe, objective: objectives.Objective
-) -> bool:
-    """Whether the user's code still runs on a program that has lost every trace of its policy and belief.
+def _shared_part(program: InverseProgram) -> tuple[MatrixProgram, list[Cost], str]:
+    """Everything but the rivals' rows and value bounds, the objectives so far, and a digest of both."""
+    m, compiler = program.model, program.compiler()
+    per_policy = (m.component("optimality"), m.component("value_bounds"))
+    matrix = compiler.program(lambda row: not any(row.parent_component() is family for family in per_policy))
+    costs = [compiler.cost(stage.expression, stage.objective.maximize) for stage in program.goal.stages]
+    limits = [limit.value for limit in (m.component("value_limit") or {}).values()]
+    return matrix, costs, _digest(matrix, costs, [m.margin.value, *limits])
 
-    If it does, what it adds is the same for all of them, and can be compiled once.
+
+def _digest_without_the_policy(
+    pomdp: POMDP, schedule: Schedule, belief: BeliefsLike, recipe: Recipe, with_objective: bool
+) -> str | None:
+    """What the user's code makes of a program that has lost every trace of its policy and belief.
+
+    If that is what it makes of a whole program, it is the same for all of them, and can be compiled once.
     """
-    program: InverseProgram = Recipe(recipe.building).build(pomdp, schedule, belief, generate=True)
+    program = Recipe(recipe.building).build(pomdp, schedule, belief, generate=True)
     for name in _ABOUT_THE_POLICY:
         program.model.del_component(name)
     del program.pools, program.policies
     try:
         recipe.edit(program)
-        if type(objective) not in _REUSABLE and not program.goal.own_objectives():
-            program.model.probe = pyo.Block(concrete=True)
-            objective.build(program, program.model.probe)
+        if with_objective:
+            program.goal.push(program.chain(recipe.solving.get("objective"), recipe.solving.get("l1_penalty", 0.0))[0])
+        return _shared_part(program)[2]
     except Exception:  # the same code has just run on a whole program, so this is the missing policy
-        return False
-    return True
+        return None
 
 
 def _digest(matrix: MatrixProgram, costs: list[Cost], numbers: list[float]) -> str:
