@@ -65,7 +65,7 @@ def _with_rewards(setting: Setting, path: Path | None) -> tuple["POMDP", list[st
 
     pomdp = load_window(setting)
     if path is None:
-        return pomdp, []
+        return pomdp, [f"The value leaves out {name}, which has no known value." for name in pomdp.unvalued]
     result = Result.load(path)
     record = result.record
     with located(path):

@@ -34,25 +34,24 @@ def learn(
 ) -> None:
     """A process and its rewards, from records of visits."""
     require_extra("matplotlib", "learn")
-    from pomdp_inverse.formats.files import check_target, write_text
+    from pomdp_inverse.formats.files import check_target, read_json, write_text
     from pomdp_inverse.learning import pipeline
     from pomdp_inverse.learning.simulate import simulate
     from pomdp_inverse.learning.spec import read_spec
     from pomdp_inverse.report.document import Table
     from pomdp_inverse.report.export import write_tables
-    from pomdp_inverse.report.learning import check_learning_folder, learning_report, summary, write_learned
+    from pomdp_inverse.report.learning import MARKER, check_learning_folder, learning_report, summary, write_learned
 
     if (records is None, spec is None) != (demo is not None,) * 2:
         raise InputError("Give either RECORDS with --spec, or --demo lung or --demo breast.")
     pipeline.known_method(method)
     check_learning_folder(out)
-    if recommendations and recommendations.parent.resolve() != out.resolve():
-        check_target(recommendations)
-    if recommendations and (
-        recommendations.suffix.lower() not in (".csv", ".xlsx")
-        or (records and recommendations.resolve() == records.resolve())
-    ):
-        raise InputError("--recommendations must be a .csv or .xlsx file other than the records.")
+    if recommendations and out.resolve() in recommendations.resolve().parents:
+        raise InputError(
+            f"--recommendations holds individuals' rows, so it must go outside {out}, which can be shared."
+        )
+    check_target(recommendations, (".csv", ".xlsx"))
+    after_demo = (out / MARKER).exists() and read_json(out / MARKER).get("simulated")
     layout = read_spec(demo or spec or "")
     with tempfile.TemporaryDirectory() as scratch, progress("Fits") as advance:
         made_up = simulate(layout, people, seed).to_csv(index=False, lineterminator="\n") if demo else ""
@@ -73,6 +72,8 @@ def learn(
     write_learned(learned, out, method)
     if demo:
         write_text(out / "simulated.csv", made_up)
+    elif after_demo and records.resolve() != (out / "simulated.csv").resolve():
+        (out / "simulated.csv").unlink(missing_ok=True)
     if recommendations:
         write_tables([Table("recommendations", "", learned.recommendations(method))], recommendations)
     show(as_json, summary(learned), lambda: learning_report(learned, brief=True))

@@ -74,8 +74,6 @@ def convert(
     check_target(out, (".pomdp",))
     pomdp = load_window(setting)
     with located(setting.model):
-        if out.exists() and Path(setting.model).exists() and out.samefile(setting.model):
-            raise InputError("--out is the file that is being read. Choose another name.")
         write_pomdp(replace(pomdp, start=pomdp.belief(setting.belief)), out)
     advice = f"Wrote {out}. Read it with --horizon {pomdp.horizon}."
     show(as_json, {"path": str(out), "horizon": pomdp.horizon}, lambda: Document(advice, []))

@@ -20,6 +20,7 @@ def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
     A model that changes with time or has terminal rewards gets the epoch in its state. One that observes before
     it moves gets the last observation in its state.
     """
+    pomdp.require_values()
     timed = not pomdp.dynamics.stationary or any(term.terminal or len(term.value) > 1 for term in pomdp.terms)
     remembers = pomdp.dynamics.order == "observe-then-move"
     states = _states(pomdp, timed, remembers)

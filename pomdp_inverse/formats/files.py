@@ -3,8 +3,9 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,31 @@ from pomdp_inverse.process.limits import MAX_FILE_BYTES
 PathLike = str | os.PathLike[str]
 
 
+_inputs: ContextVar[set[Path] | None] = ContextVar("inputs", default=None)
+
+
+@contextmanager
+def guarding_inputs() -> Iterator[None]:
+    """Within this, a file that has been read cannot be written over."""
+    token = _inputs.set(set())
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def refuse_inputs(paths: Iterable[Path]) -> None:
+    for path in (path for path in paths if path.resolve() in (_inputs.get() or ())):
+        raise InputError(f"Cannot write {path}: it is one of this command's inputs. Choose another name.")
+
+
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
         size = path.stat().st_size
         if size > limit:
             raise LimitError(f"{path} has {size:,} bytes, past the limit of {limit:,}.")
+        if (inputs := _inputs.get()) is not None and path.suffix.lower() != ".json":  # those we wrote ourselves
+            inputs.add(path.resolve())
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
@@ -58,6 +79,7 @@ def check_target(path: Path | None, suffixes: Sequence[str] = ()) -> None:
 def replacing(path: PathLike) -> Iterator[Path]:
     """A scratch file that takes the place of `path` once it is complete, so nothing is half written."""
     target = Path(path)
+    refuse_inputs([target])
     scratch = target.parent / f".{target.stem}.{os.getpid()}.partial{target.suffix}"
     try:
         try:
@@ -76,6 +98,7 @@ def staged_folder(target: Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target if target.is_dir() else target.parent, prefix=".") as scratch:
             yield Path(scratch)
+            refuse_inputs(target / file.name for file in Path(scratch).iterdir())
             target.mkdir(exist_ok=True)
             for file in Path(scratch).iterdir():
                 file.replace(target / file.name)

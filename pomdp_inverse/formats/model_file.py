@@ -155,7 +155,7 @@ class _Reader:
             for event in entry.on:
                 pattern[self._select(event, axes)] = event.times
             value = self._by_epoch(entry.value or 0.0)
-        return Term(name, pattern, value, **entry.model_dump(exclude={"on", "value"}))
+        return Term(name, pattern, value, valued=entry.value is not None, **entry.model_dump(exclude={"on", "value"}))
 
 
 def _policy(name: str, entry: schema.PolicyEntry) -> Controller | Rule:

@@ -5,7 +5,7 @@ import io
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -48,8 +48,8 @@ class Table:
     def place(self, row: int, column: str) -> str:
         return f"{self.path}, {'line' if self.separator else 'row'} {self.lines[row]}, column {column}"
 
-    def texts(self, column: str) -> list[str]:
-        """A column's cells. Blank ones, and marks such as NA, are empty strings."""
+    def texts(self, column: str, meaningful: Container[object] = ()) -> list[str]:
+        """A column's cells. Marks such as NA are empty strings, unless they are `meaningful` in lower case."""
         with located(self.path):
             found = [i for i, name in enumerate(self.headings) if heading(name) == heading(column)]
             if not found:
@@ -57,7 +57,8 @@ class Table:
             if len(found) > 1:
                 raise InputError(f"{len(found)} columns are headed {column!r}. Rename all but one.")
         cells = [row[found[0]] if found[0] < len(row) else "" for row in self.rows]
-        return ["" if cell.casefold() in _BLANKS else cell for cell in cells]
+        blanks = {mark for mark in _BLANKS if mark not in meaningful}
+        return ["" if cell.casefold() in blanks else cell for cell in cells]
 
     def numbers(self, column: str, allow_blank: bool = False, words: Mapping[str, float] | None = None) -> Floats:
         """A column's numbers, with NaN for the blank cells where those are allowed, and for any `words`."""

@@ -88,6 +88,7 @@ def optimize(
     """
     if time_limit is not None and not time_limit > 0:
         raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")
+    pomdp.require_values()
     count, deadline = counter(arithmetic), time.monotonic() + (time_limit or np.inf)
     beliefs = list(pomdp.beliefs(belief).values())
     mean_belief = np.mean(beliefs, axis=0)

@@ -40,7 +40,7 @@ def input_fields(program: Formulation) -> Fields:
         "expected": dict(zip(pomdp.term_names, _mean_counts(program).sum(axis=1).tolist(), strict=True)),
         "rival_rows": len(m.optimality),
         "unknown": list(program.unknowns.names),
-        "known": dict(zip(pomdp.term_names, pomdp.rewards.tolist(), strict=True)),
+        "known": {term.name: row for term, row in zip(pomdp.terms, pomdp.rewards.tolist(), strict=True) if term.valued},
         "units": {term.name: term.unit for term in pomdp.terms},
         "per": {term.name: term.per for term in pomdp.terms},
         "constraints_in_force": in_force,

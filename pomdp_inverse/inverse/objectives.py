@@ -135,7 +135,7 @@ class Nearest(Objective):
     Args:
         norm: "l1", "l2" or "linf".
         prior: One number or one per epoch for each term, or an earlier Result. Terms that it does not name
-            are left out. By default, the model's known values.
+            are left out. By default, the model's known values, where it has them.
         weights: One number or one per epoch for each term; 1 by default, and 0 leaves a term out.
     """
 
@@ -174,7 +174,7 @@ class Nearest(Objective):
         deviations = {
             key: weight * (program.model.reward[key] - target)
             for key, target, weight in zip(unknowns.keys, targets.tolist(), weights.tolist(), strict=True)
-            if weight > 0 and (prior is None or key[0] in prior)
+            if weight > 0 and (pomdp.term(key[0]).valued if prior is None else key[0] in prior)
         }
         if not deviations:
             raise InputError(f"{self.name} has no unknown term with a prior and a positive weight. Give one.")

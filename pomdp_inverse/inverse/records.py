@@ -107,7 +107,7 @@ class Record(Section):
     rivals: str
     rival_rows: int
     unknown: list[str]
-    known: dict[str, list[float]]
+    known: dict[str, list[float]]  # of the terms that have a known value
     units: dict[str, str]
     per: dict[str, str]
     constraints_in_force: list[str]

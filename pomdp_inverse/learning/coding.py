@@ -1,7 +1,9 @@
 """From the cells of a table of visits to times, names and start beliefs."""
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
+from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -14,19 +16,32 @@ from pomdp_inverse.learning.spec import Coding, Spec
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.beliefs import parse_belief
 
+_DATE_LIKE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
 _WORDS = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0, "unknown": np.nan, "?": np.nan}
+
+
+def holds_dates(table: Table, column: str) -> bool | None:
+    """None for an empty column."""
+    return next((bool(_DATE_LIKE.match(cell)) for cell in table.texts(column) if cell), None)
 
 
 def read_times(table: Table, column: str) -> Floats:
     """Numbers as they are, and dates (2020-12-31) in years. A blank is NaN."""
-    cells = pd.Series(table.texts(column), dtype=str)
-    first = next((cell for cell in cells if cell), "")
-    if not (first[:4].isdigit() and first[4:5] == "-"):
+    if not holds_dates(table, column):
         return table.numbers(column, allow_blank=True)
-    dates = pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True)
-    for row in np.flatnonzero(dates.isna() & (cells != ""))[:1]:
-        raise InputError(f"{table.place(row, column)}: {cells[row]!r} is not a date. Write it as 2020-12-31.")
-    return np.asarray(1970 + (dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=365.25), dtype=float)
+    cells, years = table.texts(column), {"": np.nan}
+    for row, cell in enumerate(cells):
+        try:
+            years[cell] = years[cell] if cell in years else in_years(datetime.fromisoformat(cell))
+        except ValueError:
+            raise InputError(
+                f"{table.place(row, column)}: write the date {cell!r} year first, as in 2020-12-31."
+            ) from None
+    return np.array([years[cell] for cell in cells])
+
+
+def in_years(time: float | date) -> float:
+    return time.toordinal() / 365.25 if isinstance(time, date) else time
 
 
 def code_of(table: Table, cell: str) -> object:
@@ -42,9 +57,9 @@ def code_of(table: Table, cell: str) -> object:
 def decode(table: Table, coding: Coding, names: Sequence[str]) -> tuple[Bools, Bools]:
     """[row, name]: the names that each cell stands for, which are none if it is missing; and the unknown codes."""
     assert coding.column is not None
-    numbers, cells = pd.factorize(np.array(table.texts(coding.column), dtype=object))
     codes = {spec_code(name): [name] for name in names if not coding.bins}
     codes |= {spec_code(code): meanings for code, meanings in coding.codes.items()}
+    numbers, cells = pd.factorize(np.array(table.texts(coding.column, codes), dtype=object))
     meanings: list[list[str] | None] = []
     for number, cell in enumerate(cells):
         try:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.learning.causal import log_policy
@@ -34,16 +33,10 @@ def assign_folds(cohort: Cohort, spec: Spec, folds: int, seed: int) -> Ints:
         raise InputError(
             f"{folds} folds do not suit {deciding.sum():,} people with an action. Give from 2 to that many."
         )
-    # Stratify by as much as there are people for.
-    strata = next(
-        s
-        for s in (2 * reached + deciding, 1 * reached, 0 * reached)
-        if np.unique(s, return_counts=True)[1].min() >= folds
-    )
-    fold = np.empty(len(cohort), dtype=np.intp)
-    for number, (_, test) in enumerate(StratifiedKFold(folds, shuffle=True, random_state=seed).split(strata, strata)):
-        fold[test] = number
-    return fold
+    # Deal people out in an order that keeps both the cases and those with an action together.
+    strata = np.where(reached, 3 - deciding, deciding)
+    order = np.lexsort((np.random.default_rng(seed).permutation(len(cohort)), strata))
+    return np.argsort(order) % folds
 
 
 def hold_out(task: tuple[Learner, Cohort, Bools]) -> HeldOut:

@@ -81,7 +81,8 @@ class Learned:
             process.discount,
             process.actions[0],
             spec.name,
-            f"Learned from records by the {method} method, in epochs of {spec.visits.step:g}. {caveat}".strip(),
+            f"Learned from records by the {method} method, in epochs of {spec.visits.step:g}. Its first "
+            f"action is chosen before anything is observed. {caveat}".strip(),
             named_schedules={"never": "never"},
             presentation=Presentation(caveat=caveat),
         )

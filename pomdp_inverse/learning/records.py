@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +11,28 @@ import pandas as pd
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.table import Table, heading, read_table
-from pomdp_inverse.learning.coding import binned, code_of, decode, read_times, spec_code, start_beliefs
+from pomdp_inverse.learning.coding import (
+    binned,
+    code_of,
+    decode,
+    holds_dates,
+    in_years,
+    read_times,
+    spec_code,
+    start_beliefs,
+)
 from pomdp_inverse.learning.cohort import MISSING, Cohort
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.limits import check_array, check_count
 
-SIMULATED = "simulated"  # a column of this name marks the whole table as made up
+SIMULATED = "simulated"  # a "yes" in a column of this name marks the whole table as made up
 _LABELS = {
     "simulated data": "no real person or decision is behind these numbers.",
     "proxy actions": "the records hold no decisions, so each is derived from the observation.",
 }
 _LINES_LISTED = 5
+_UNKNOWN = {"observation": MISSING, "action": MISSING, "state": 0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +59,16 @@ class Records:
 class _Audit:
     def __init__(self, table: Table) -> None:
         self._lines, self.rows = np.array(table.lines), list[tuple[str, int, str, str]]()
+        self._path = table.path
 
     def note(self, finding: str, rows: "Ints | pd.Index[int]", treatment: str) -> None:
         lines = np.sort(self._lines[np.asarray(rows, dtype=np.intp)])
         listed = ", ".join(map(str, lines[:_LINES_LISTED])) + ", ..." * (len(lines) > _LINES_LISTED)
         self.rows.append((finding, len(lines), treatment, listed))
+
+    def refuse(self, rows: "pd.Index[int]", fault: str) -> None:
+        if len(rows):
+            raise InputError(f"{self._path}, lines {' and '.join(map(str, self._lines[rows]))}: {fault}")
 
     def leave_out(self, visits: pd.DataFrame, which: "pd.Series[bool] | Bools", finding: str) -> pd.DataFrame:
         self.note(finding, visits.index[which], "left out")
@@ -61,6 +77,7 @@ class _Audit:
 
 def read_records(path: PathLike, spec: Spec) -> Records:
     table = read_table(Path(path), spec.visits.person, spec.visits.sheet)
+    _check_clocks(table, spec)
     audit = _Audit(table)
     visits, label_sets = _decoded(table, spec, audit)
     visits = _tidied(visits, spec, label_sets, audit)
@@ -75,7 +92,9 @@ def read_records(path: PathLike, spec: Spec) -> Records:
             _epochs(visits["diagnosis"].to_numpy()[first], origins, spec), nan=np.inf, posinf=np.inf
         )
         if spec.diagnosis.follow_up is not None:
-            lengths = np.maximum(lengths, _epochs(np.full(len(people), spec.diagnosis.follow_up), origins, spec) + 1)
+            lengths = np.maximum(
+                lengths, _epochs(np.full(len(people), in_years(spec.diagnosis.follow_up)), origins, spec) + 1
+            )
         late = np.isfinite(diagnosed) & (diagnosed >= lengths)
         audit.note(
             "people diagnosed after their follow-up", visits.index[first][late], "kept, as undiagnosed until then"
@@ -105,8 +124,20 @@ def read_records(path: PathLike, spec: Spec) -> Records:
         start_beliefs(table, spec, visits.index.to_numpy()[first]),
     )
     findings = pd.DataFrame(audit.rows, columns=["finding", "rows", "treatment", "first lines"])
-    simulated = spec.simulation is not None or SIMULATED in map(heading, table.headings)
+    marks = table.texts(SIMULATED) if SIMULATED in map(heading, table.headings) else []
+    simulated = spec.simulation is not None or any(mark.casefold() in ("yes", "true", "1") for mark in marks)
     return Records(spec, cohort, list(people), spread(visits["time"], np.nan), len(table.rows), findings, simulated)
+
+
+def _check_clocks(table: Table, spec: Spec) -> None:
+    """Dates and numbers cannot be compared, so every time must be of one kind."""
+    settings = {"visits.origin": spec.visits.origin, "diagnosis.follow_up": spec.diagnosis and spec.diagnosis.follow_up}
+    columns = [spec.visits.time, *([spec.diagnosis.column] if spec.diagnosis else [])]
+    kinds = {f"the column {column}": holds_dates(table, column) for column in columns}
+    kinds |= {key: isinstance(time, date) for key, time in settings.items() if time is not None}
+    dated, numbered = ([name for name, kind in kinds.items() if kind is wanted] for wanted in (True, False))
+    if dated and numbered:
+        raise InputError(f"{table.path}: {dated[0]} is in dates, but {numbered[0]} in numbers. Use one kind for both.")
 
 
 def _decoded(table: Table, spec: Spec, audit: _Audit) -> tuple[pd.DataFrame, Bools]:
@@ -123,6 +154,7 @@ def _decoded(table: Table, spec: Spec, audit: _Audit) -> tuple[pd.DataFrame, Boo
             sets, unknown = decode(table, coding, names)
             visits[kind] = np.where(sets.any(axis=1), sets.argmax(axis=1), MISSING)
             audit.note(f"unknown {kind} codes", np.flatnonzero(unknown), f"kept, with the {kind} missing")
+            audit.note(f"rows with no {kind}", np.flatnonzero(~sets.any(axis=1) & ~unknown), "kept")
     visits["state"], label_sets = 0, np.ones((1, len(process.states)), dtype=bool)
     if spec.state is not None:
         sets, unknown = decode(table, spec.state, process.states)
@@ -130,6 +162,15 @@ def _decoded(table: Table, spec: Spec, audit: _Audit) -> tuple[pd.DataFrame, Boo
         excluded: Bools = np.vstack([~label_sets, ~sets & sets.any(axis=1, keepdims=True)])
         ruled_out, numbers = np.unique(excluded, return_inverse=True, axis=0)
         visits["state"], label_sets = numbers.ravel()[1:], ~ruled_out
+        if spec.diagnosis is None and spec.absorbing.any() and label_sets[:, spec.absorbing].any(axis=1).all():
+            raise InputError(
+                f"{table.path}: the column {spec.state.column} never rules out an absorbing state, "
+                "so EM would put everyone there. Say what an empty cell rules in, with `blank` under [state]."
+            )
+    inputs = [
+        table.texts(given) for given in (spec.start.inputs.values() if spec.start else ()) if isinstance(given, str)
+    ]
+    visits["risk inputs"] = pd.factorize(pd.Series(list(zip(*inputs, strict=True))))[0] if inputs else 0
     visits = audit.leave_out(visits, (visits["person"] == "") | visits["time"].isna(), "rows with no person or time")
     for column, values in spec.visits.skip.items():
         cells, codes = pd.Series(table.texts(column)), {spec_code(value) for value in values}
@@ -150,7 +191,10 @@ def _tidied(visits: pd.DataFrame, spec: Spec, label_sets: Bools, audit: _Audit) 
     visits["diagnosis"] = diagnoses.transform("min")
     visits = audit.leave_out(visits, visits.duplicated(), "duplicate rows")
     twins = visits[visits.duplicated(["person", "time"], keep=False)]
-    for column, unknown in (("observation", MISSING), ("action", MISSING), ("state", 0)):
+    opening = twins[twins["time"] == visits.groupby("person")["time"].transform("min")[twins.index]]
+    disputed = opening.groupby("person")["risk inputs"].transform("nunique") > 1
+    audit.refuse(opening.index[disputed][:2], "one first visit has rows with different inputs of the risk. Keep one.")
+    for column, unknown in _UNKNOWN.items():
         stated = twins[column].where(twins[column] != unknown).groupby([twins["person"], twins["time"]])
         agreed = stated.transform("max").where(stated.transform("nunique") == 1, unknown)
         visits.loc[twins.index, column] = agreed.astype(int)
@@ -162,7 +206,11 @@ def _tidied(visits: pd.DataFrame, spec: Spec, label_sets: Bools, audit: _Audit) 
     )
     visits = visits[~repeats]
 
-    origin = visits.groupby("person")["time"].transform("min") if spec.visits.origin is None else spec.visits.origin
+    origin = (
+        visits.groupby("person")["time"].transform("min")
+        if spec.visits.origin is None
+        else in_years(spec.visits.origin)
+    )
     visits = visits.assign(origin=origin)
     visits["epoch"] = _epochs(visits["time"].to_numpy(), visits["origin"].to_numpy(), spec)
     visits["action"] = _actions(visits, spec)
@@ -170,9 +218,15 @@ def _tidied(visits: pd.DataFrame, spec: Spec, label_sets: Bools, audit: _Audit) 
     absorbed = np.asarray(~(label_sets & ~spec.absorbing)[visits["state"]].any(axis=1))
     left = np.fmin(visits["diagnosis"], visits["time"].where(absorbed).groupby(visits["person"]).transform("min"))
     visits = audit.leave_out(visits, visits["time"] > left, "rows after diagnosis")
-    return audit.leave_out(
-        visits, visits.duplicated(["person", "epoch"], keep="last"), "visits followed by another in the same epoch"
-    )
+    epochs = [visits["person"], visits["epoch"]]
+    latest = {
+        column: visits[column].mask(visits[column] == unknown).groupby(epochs).transform("last")
+        for column, unknown in _UNKNOWN.items()
+    }
+    visits = visits.assign(**{column: found.fillna(_UNKNOWN[column]).astype(int) for column, found in latest.items()})
+    later = visits.duplicated(["person", "epoch"])
+    audit.note("further visits within one epoch", visits.index[later], "merged; the latest of each field counts")
+    return visits[~later]
 
 
 def _epochs(times: Floats, origins: Floats, spec: Spec) -> Floats:

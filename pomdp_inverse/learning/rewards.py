@@ -24,7 +24,7 @@ class RewardFit:
         """The belief in the target above which the intervention beats the routine action.
 
         The rest of the belief is shared as in `others`. It is 0 where the intervention always wins, and NaN where
-        no belief in the target is high enough.
+        it does not win even when the target is certain.
         """
         advantage = self.values[intervention] - self.values[0]
         without, within = float(advantage @ others), float(advantage[target])

@@ -1,6 +1,7 @@
 """The spec file, which says how a table of visits maps onto a process. docs/learning.md explains its keys."""
 
 from collections.abc import Iterable
+from datetime import date
 from importlib import resources
 from pathlib import Path
 from typing import Annotated, Literal
@@ -38,7 +39,7 @@ class Visits(Section):
     time: str
     sheet: str | None = None
     step: Positive = 1.0
-    origin: FiniteFloat | None = None  # the time of epoch 0; each person's first visit by default
+    origin: FiniteFloat | date | None = None  # the time of epoch 0; each person's first visit by default
     skip: dict[str, Names] = Field(default_factory=dict)
     outcome: Literal["this visit", "next visit"] = "this visit"
 
@@ -58,7 +59,7 @@ class ActionCoding(Coding):
 
 class Diagnosis(Section):
     column: str  # the time at which the target state was reached; blank for never
-    follow_up: FiniteFloat | None = None  # the time up to which that is known for everyone
+    follow_up: FiniteFloat | date | None = None  # the time up to which that is known for everyone
 
 
 class Start(Section):
@@ -165,6 +166,10 @@ def _check_names(spec: Spec) -> None:
                 raise InputError(
                     f"{kind}: give a `column`" + (" or a `source`, not both." if kind == "action" else ".")
                 )
+    if spec.action.source == "observation":
+        known("action.codes", "observation", spec.action.codes)
+        if missing := [name for name in process.observations if name not in spec.action.codes]:
+            raise InputError(f"action.codes: give an action for {', '.join(missing)}, or [] for none.")
     if spec.action.source == "interval" and not spec.action.bins:
         raise InputError("action: an interval needs `bins`.")
     if spec.diagnosis and process.target not in process.absorbing:

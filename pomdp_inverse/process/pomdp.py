@@ -168,6 +168,16 @@ class POMDP:
     def term(self, name: str) -> Term:
         return self.terms[position(name, self.term_names, "reward term")]
 
+    @property
+    def unvalued(self) -> list[str]:
+        return [term.name for term in self.terms if not term.valued]
+
+    def require_values(self) -> None:
+        for name in self.unvalued:
+            raise InputError(
+                f"{name} has no known value. Give one with --set {name}=X, or impute it and use --rewards."
+            )
+
     def terms_matching(self, pattern: str) -> list[str]:
         """One term's name, or all that fit a pattern such as "open-*@*"."""
         found = [] if pattern in self.term_names else [name for name in self.term_names if fnmatchcase(name, pattern)]
@@ -228,7 +238,7 @@ class POMDP:
 
     def with_values(self, values: Mapping[str, ArrayLike]) -> "POMDP":
         """A copy with new known values, each one number or one per epoch."""
-        return self._with_terms("value", values)
+        return self._with_terms("value", values)._with_terms("valued", dict.fromkeys(values, True))
 
     def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> "POMDP":
         """A copy with new (least, greatest) values for some terms."""

@@ -27,6 +27,7 @@ class Term:
         terminal: Whether it is earned once, in the state after the last epoch.
         follows: For a terminal term, the running term whose last value it can be tied to.
         unit: What the value is measured in, for tables and plots.
+        valued: False where nobody has given a value, and `value` only holds its place.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Term:
     terminal: bool
     follows: str | None
     unit: str
+    valued: bool
 
     def __init__(
         self,
@@ -48,6 +50,7 @@ class Term:
         terminal: bool = False,
         follows: str | None = None,
         unit: str = "",
+        valued: bool = True,
     ) -> None:
         with located(f"Term {name!r}"):
             events, values = frozen(pattern, "The pattern"), np.atleast_1d(frozen(value, "The value"))
@@ -73,6 +76,7 @@ class Term:
             terminal=terminal,
             follows=follows,
             unit=unit,
+            valued=valued,
         )
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.formats.files import check_target, replacing, write_text
+from pomdp_inverse.formats.files import check_target, refuse_inputs, replacing, staged_folder, write_text
 from pomdp_inverse.formats.latex import escape
 from pomdp_inverse.formats.spreadsheet import as_text
 from pomdp_inverse.report.document import Table
@@ -33,15 +33,14 @@ def write_tables(tables: Sequence[Table], path: Path) -> None:
     elif suffix == ".tex":
         write_text(path, "\n".join(_latex(table) for table in tables if table.shown != 0))
     elif suffix == ".csv":
-        for number, table in enumerate(tables):
-            write_text(path.with_stem(f"{path.stem}-{table.key}") if number else path, _csv(table))
+        paths = [path.with_stem(f"{path.stem}-{table.key}") if number else path for number, table in enumerate(tables)]
+        refuse_inputs(paths)
+        for table, target in zip(tables, paths, strict=True):
+            write_text(target, _csv(table))
     else:
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}.") from None
-        for table in tables:
-            write_text(path / f"{table.key}.csv", _csv(table))
+        with staged_folder(path) as folder:
+            for table in tables:
+                write_text(folder / f"{table.key}.csv", _csv(table))
 
 
 def _csv(table: Table) -> str:

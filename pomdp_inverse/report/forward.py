@@ -86,7 +86,9 @@ def model_report(pomdp: POMDP) -> Document:
         {
             "term": term.name,
             "kind": "terminal" if term.terminal else {"one": "one number"}.get(term.per, f"per {term.per}"),
-            "known value": " to ".join(dict.fromkeys(f"{v:g}" for v in (values.min(), values.max()))),
+            "known value": " to ".join(dict.fromkeys(f"{v:g}" for v in (values.min(), values.max())))
+            if term.valued
+            else "none",
             "bounds": "{:g} to {:g}".format(*term.bounds),
             "unknown by default": term.name in unknown,
         }

@@ -15,7 +15,7 @@ from pomdp_inverse.report.forward import belief_words, expected_table
 
 _TERMS_SIDE_BY_SIDE = 3
 _MOST_RANGES = 60
-_UNUSED = "undetermined"
+_UNUSED = "none"
 
 
 def imputation_report(result: Result, program: InverseProgram) -> Document:
@@ -127,22 +127,22 @@ def _verdict(record: Record) -> Facts:
 def _rewards(result: Result, record: Record) -> list[Table]:
     varying = [name for name in record.unknown if record.per[name] != "one"]
     by_age = result.rewards[varying]
+    given = {name: record.known.get(name, [np.nan] * len(record.ages)) for name in record.unknown}
     if len(varying) <= _TERMS_SIDE_BY_SIDE:
         columns: dict[str, object] = {record.time_unit: record.ages}
         schedules = {belief.schedule for belief in record.beliefs}
         if len(schedules) == 1 and len(actions := schedules.pop().split(",")) == len(record.ages) > 1:
             columns["action"] = actions
         for name in varying:
-            columns |= {f"{name} imputed": by_age[name].to_numpy(), f"{name} known": record.known[name]}
+            columns |= {f"{name} imputed": by_age[name].to_numpy(), f"{name} known": given[name]}
         frame = pd.DataFrame(columns if varying else {})
     else:
-        rows = [
-            (name, *row) for name in varying for row in zip(record.ages, by_age[name], record.known[name], strict=True)
-        ]
+        rows = [(name, *row) for name in varying for row in zip(record.ages, by_age[name], given[name], strict=True)]
         frame = pd.DataFrame(rows, columns=["term", record.time_unit, "imputed", "known"])
     values = {**result.rewards.iloc[0], **result.terminal_rewards} if record.rewards else dict(result.terminal_rewards)
-    singles = [(name, values[name], np.mean(record.known[name])) for name in record.unknown if name not in varying]
+    singles = [(name, values[name], np.mean(given[name])) for name in record.unknown if name not in varying]
     known = '"known" is the value that the model gives, from the literature or the user.'
+    known += " An imputed value of none is undetermined." * bool(by_age.isna().any(axis=None))
     return [
         Table("rewards", f"Rewards by {record.time_unit}", frame, footnote=known, blank=_UNUSED),
         Table(

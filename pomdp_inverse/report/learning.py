@@ -50,10 +50,11 @@ def learning_report(learned: Learned, brief: bool = False) -> Document:
         Table(
             "thresholds",
             f"The belief in {process.target} above which {process.intervention} is chosen",
-            estimates.loc[estimates["quantity"] == "threshold", columns],
+            estimates.loc[estimates["quantity"] == "threshold", columns].replace(np.inf, np.nan),
             dict.fromkeys(columns, ".4g"),
+            f"None: it is not chosen even when {process.target} is certain. "
             f"The rest of the belief is shared as on average: {shares}. {_other_reasons(learned)}{samples}{planted}",
-            blank="never",
+            blank="none",
         ),
         Table(
             "rewards",
@@ -114,9 +115,7 @@ def _other_reasons(learned: Learned) -> str:
         for s, gain in zip(spec.process.states, values[spec.intervention] - values[0], strict=True)
         if gain > 0 and s != spec.process.target
     ]
-    return f"The causal rewards also favour it in {', '.join(also)}, so the threshold depends on that share. " * bool(
-        also
-    )
+    return f"The causal rewards favour it in {', '.join(also)}, so the threshold depends on that share. " * bool(also)
 
 
 def _rows(array: Floats, learned: Learned, outcomes: list[str]) -> pd.DataFrame:

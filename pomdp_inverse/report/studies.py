@@ -70,7 +70,7 @@ def sensitivity_report(found: "Sensitivity") -> Document:
         "Over the solved draws. H is the half-length of the mean's 95% interval and D is H / mean: both shrink with "
         "more draws. The spread is std and the percentiles."
     )
-    moving = tornado.groupby("term", sort=False)["swing"].max().nlargest(2).index
+    moving = tornado.groupby("term", sort=False)["swing"].max().astype(float).nlargest(2).index
     panels: list[Panel] = [partial(lambda term, ax: plots().tornado(found, term, ax=ax), term) for term in moving]
     draws = pd.concat([found.statuses, found.draws.set_axis(names, axis=1)], axis=1).reset_index()
     return Document(

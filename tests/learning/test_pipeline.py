@@ -89,6 +89,7 @@ def test_learn_refuses_a_folder_of_other_files(run):
     Path("mine").mkdir()
     Path("mine/model.toml").write_text("my work")
     assert "not empty" in run("learn --demo lung --out mine").err
+    assert "must go outside" in run("learn --demo lung --out new --recommendations new/metrics.csv").err
     assert "Give either" in run("learn --out new").err
 
 
@@ -105,5 +106,8 @@ def test_nlst(corpus):
 def test_aneur(corpus):
     learned = pi.learn(corpus / "records" / "aneur.csv", "aneur", bootstrap=0, folds=2)
     records = learned.records
-    assert records.cohort.visited.sum() + records.audit.query("treatment == 'left out'")["rows"].sum() == 4337
+    assert (
+        records.cohort.visited.sum() + records.audit.query("treatment.str.match('left out|merged')")["rows"].sum()
+        == 4337
+    )
     assert np.diff(learned.fit.rewards["causal"].rewards[1, :3]).min() > 0  # a wider aorta is recalled sooner

@@ -59,7 +59,7 @@ def test_irregular_and_missed_visits_and_people_who_leave(read):
     assert cohort.actions.tolist() == [[0, 0, -1, -1, 1], [0, 1, -1, -1, -1]]
     assert (cohort.lengths.tolist(), cohort.known_to_be(1)[1, :2].tolist()) == ([5, 2], [0, 1])
     assert cohort.starts == pytest.approx(np.array([[0.95, 0.05], [0.9, 0.1]]))
-    assert findings(records) == {}
+    assert findings(records) == {"rows with no observation": 1}
 
 
 def test_the_table_as_people_save_it_and_in_any_order(read):
@@ -70,7 +70,12 @@ def test_the_table_as_people_save_it_and_in_any_order(read):
 
 def test_dates(read):
     dated = CLEAN.replace("a,50", "a,2010-03-01").replace("51.1", "2011-04-05").replace("53.9", "2014-01-30")
-    assert arrays(read(dated.replace("60", "2015-06-01").replace("61", "2016-06-01"))) == arrays(read(CLEAN))
+    dated = dated.replace("60", "2015-06-01").replace("61", "2016-06-01").replace(",,0.1", ",9999-12-31,0.1")
+    assert arrays(read(dated)) == arrays(read(CLEAN))
+    followed = read(dated, SPEC.replace('"found"', '"found", follow_up = 2016-03-01'))
+    assert followed.cohort.lengths.tolist() == [7, 2]
+    with pytest.raises(pi.InputError, match="'01/03/2010' year first"):
+        read(dated.replace("2010-03-01", "01/03/2010"))
 
 
 @pytest.mark.parametrize(
@@ -80,22 +85,28 @@ def test_dates(read):
         ("b,62,30,2,61,0.2", "rows after diagnosis"),
         (",52,1,W,,0.1", "rows with no person or time"),
         ("a,,1,W,,0.1", "rows with no person or time"),
-        ("a,50.9,40,2,,0.1", "visits followed by another in the same epoch"),
+        ("a,50.2,,,,", "further visits within one epoch"),
     ],
 )
-def test_a_row_that_is_left_out_is_counted_with_its_line(read, row, finding):
+def test_a_row_that_adds_nothing_is_counted_with_its_line(read, row, finding):
     records = read(CLEAN + row)
-    assert (findings(records), arrays(records)) == ({finding: 1}, arrays(read(CLEAN)))
+    assert (findings(records)[finding], arrays(records)) == (1, arrays(read(CLEAN)))
     assert records.audit.set_index("finding").loc[finding, "first lines"] == "7"
     assert records.cohort.visited.sum() + 1 == records.rows_read
 
 
 def test_unknown_codes_and_disputed_rows_become_missing(read):
     records = read(CLEAN.replace("2.5,W", "huge,X") + "a,53.9,3,2,,0.1")
-    assert sorted(findings(records).values()) == [1, 1, 1]
+    assert sorted(findings(records).values()) == [1, 1, 1, 1]
     assert (records.cohort.observations[0].tolist(), records.cohort.actions[0].tolist()) == (
         [-1, 0, -1, -1, -1],
         [-1, 0, -1, -1, 1],
+    )
+
+
+def test_a_declared_code_is_never_a_blank(read):
+    assert arrays(read(CLEAN.replace("W", "NA").replace(",w,", ",na,"), SPEC.replace("W =", "NA ="))) == arrays(
+        read(CLEAN)
     )
 
 
@@ -116,6 +127,14 @@ def test_actions_from_real_intervals(read):
         ('target = "ill"', 'target = "il"', r"spec\.toml: process: .*Did you mean 'ill'"),
         ("multiplier = 0.5, ", "", "start: `multiplier` is missing"),
         ('column = "plan"', 'column = "id"', "knows no code of the column id"),
+        ("a,51.1,,w,,0.1", "a,50,2.5,W,,0.9", "lines 2 and 3: one first visit has rows with different inputs"),
+        ("wait,61,", "wait,2020-01-01,", "column found is in dates, but the column when in numbers"),
+        ('column = "plan", codes = { W', 'source = "observation", codes = { Small', "Did you mean 'small'"),
+        (
+            'diagnosis = { column = "found" }',
+            'state = { column = "found", codes = { 61 = "ill" } }',
+            "put everyone there",
+        ),
         ('model = "column"', 'model = "gail"', "Unknown input 'risk'"),
     ],
 )

@@ -94,3 +94,15 @@ def test_plots_take_and_return_axes_and_show_the_data(short):
     assert lines["test"].get_xdata().tolist() == [50, 52]
     polygon = program.polygon(PRECLINICAL, CLINICAL)
     assert np.array_equal(pi.plots.feasible_set(polygon, result, right).patches[0].get_xy()[:-1], polygon)
+
+
+@pytest.mark.parametrize("target", ["mine/rates.csv", "mine/../mine/rates.csv"])
+def test_a_command_does_not_write_over_its_own_input(run, target):
+    run("new breast_cancer mine")
+    before = Path("mine/rates.csv").read_bytes()
+    assert "one of this command's inputs" in run("evaluate mine --schedule never --out", target).err
+    assert Path("mine/rates.csv").read_bytes() == before
+
+
+def test_sensitivity_without_a_tornado(run):
+    assert "97.5%" in run("sensitivity three_state --schedule example --draws 2 --no-tornado --report page.html").out

@@ -36,7 +36,14 @@ def rewards(result: Result, ranges: pd.DataFrame | None = None, ax: Axes | None 
             ages, table[name], color=colour(number), marker=marker(number), markersize=size, linewidth=1.3, label=name
         )
         if few:
-            ax.plot(ages, record.known[name], color=colour(number), linestyle="--", linewidth=1.2, label="known value")
+            ax.plot(
+                ages,
+                record.known.get(name, np.nan * ages),
+                color=colour(number),
+                linestyle="--",
+                linewidth=1.2,
+                label="known value",
+            )
         if few and name in bands.index:
             spans, ends = zip(*((str(label), row) for label, row in bands.loc[name].iterrows()), strict=True)
             edges = [parse_ages(span)[0] for span in spans]
@@ -73,7 +80,13 @@ def _single_numbers(result: Result, ax: Axes | None) -> Axes:
     if len(ranges):
         ax.hlines(rows, ranges["low"], ranges["high"], color=colour(0), alpha=0.3, linewidth=10, label="range")
     ax.plot([values[name] for name in record.unknown], rows, "o", color=colour(0), label="imputed")
-    ax.plot([np.mean(record.known[name]) for name in record.unknown], rows, "x", color=colour(1), label="known value")
+    ax.plot(
+        [np.mean(record.known.get(name, np.nan)) for name in record.unknown],
+        rows,
+        "x",
+        color=colour(1),
+        label="known value",
+    )
     ax.set_yticks(rows, [literal(name) for name in record.unknown])
     ax.set_ylim(len(rows) - 0.5, -0.5)
     legend_below(ax, columns=3)
@@ -90,9 +103,15 @@ def feasible_set(polygon: pd.DataFrame, result: Result | None = None, ax: Axes |
     x, y = polygon.to_numpy().T
     ax.fill(x, y, facecolor=colour(5) + "55", edgecolor=colour(0), linewidth=1.5, label="feasible set")
     ax.plot(x, y, ".", color=colour(0), markersize=3 if len(x) > 2 else 8)
-    if result and record and set(names) <= set(record.known):
+    if result and record and set(names) <= set(record.units):
         means = {**result.rewards.mean(), **result.terminal_rewards}
         ax.plot(*(means[name] for name in names), "o", color=colour(1), label=f"imputed ({record.objective_name})")
-        ax.plot(*(np.mean(record.known[name]) for name in names), "X", color=GREY, markersize=8, label="known values")
+        ax.plot(
+            *(np.mean(record.known.get(name, np.nan)) for name in names),
+            "X",
+            color=GREY,
+            markersize=8,
+            label="known values",
+        )
     legend_below(ax, columns=3)
     return ax
