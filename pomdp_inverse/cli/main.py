@@ -1,5 +1,6 @@
 """The `pomdp-inverse` program."""
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 
@@ -38,6 +39,7 @@ for _command in _COMMANDS:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exits with 0 when solved, 1 when infeasible, unbounded or unverified, and 2 on bad input."""
+    gc.set_threshold(100_000)  # imports and Pyomo models make many objects, and little garbage
     try:
         app(arguments, prog_name="pomdp-inverse")
     except (InputError, Interrupted) as error:

@@ -13,6 +13,11 @@ from pomdp_inverse.process.controllers import Policy
 RELATIVE_PRECISION = 1e-8
 
 
+def hair_width(precision: float, row_scales: Floats) -> Floats:
+    """How far rivals' rows give way before a program is called infeasible."""
+    return np.minimum(precision / 100, 1e-6 * row_scales)
+
+
 def tie_width(precision: float, size: float) -> float:
     """The precision, unless a wide bound has made it more than a millionth of the values that actually occur."""
     return min(precision, 1e-6 * abs(size) or precision)

@@ -21,6 +21,7 @@ from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.compiler import Compiler
+from pomdp_inverse.solvers.matrix import MatrixProgram
 
 LIST_UP_TO = 5_000  # rivals over all beliefs; past this, rows are generated as they are needed
 FromModel = Literal["model"]
@@ -286,15 +287,19 @@ class Formulation:
     def compiler(self) -> Compiler:
         return Compiler(self.model, keep=self.variables)
 
+    def is_about_a_policy(self, constraint: Any) -> bool:
+        """Whether it is a rival's row or a value bound, and so is indexed by (belief, policy)."""
+        family = constraint.parent_component()
+        return family is self.model.component("optimality") or family is self.model.component("value_bounds")
+
     def in_force(self) -> Callable[[Any], bool]:
         """A test for constraints that leaves out those of the beliefs with weight 0."""
-        by_belief, weights = (self.model.optimality, self.model.component("value_bounds")), self.weights
+        weights = self.weights
+        return lambda constraint: not self.is_about_a_policy(constraint) or constraint.index()[0] in weights
 
-        def test(constraint: Any) -> bool:
-            family = constraint.parent_component()
-            return not any(family is other for other in by_belief) or constraint.index()[0] in weights
-
-        return test
+    def shared_rows(self) -> MatrixProgram:
+        """The program without any rival's row or value bound."""
+        return self.compiler().program(lambda constraint: not self.is_about_a_policy(constraint))
 
 
 def _parameter(index: Any, values: dict[str, float]) -> Any:

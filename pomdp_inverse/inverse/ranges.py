@@ -17,6 +17,7 @@ from pomdp_inverse.workers import Progress
 
 Labelled = Mapping[tuple[str, str], Any]  # (term, ages) -> expression
 _ALWAYS_TIGHTEN_UP_TO = 3  # unknowns; with so few, each end takes only a few searches
+_QUICK_TO_CHECK = 1_000_000  # rivals x epochs
 _FLAT = 1e-8
 
 
@@ -70,7 +71,8 @@ def term_means(program: Formulation, per: Literal["group", "epoch"] = "group") -
 
 
 def is_quick_to_measure(program: Formulation) -> bool:
-    return program.listable or len(program.unknowns) <= _ALWAYS_TIGHTEN_UP_TO
+    listed = sum(pool.size or 0 for pool in program.pools.values()) * program.pomdp.horizon
+    return (program.listable and listed <= _QUICK_TO_CHECK) or len(program.unknowns) <= _ALWAYS_TIGHTEN_UP_TO
 
 
 def find_ranges(

@@ -28,7 +28,9 @@ class Result:
     @property
     def record(self) -> Record:
         """A copy of everything that the result holds, as it is saved."""
-        return self._record.model_copy(deep=True)
+        # The long tables hold frozen rows, which need no copying.
+        tables = {name: list(getattr(self._record, name)) for name in ("constraints", "variables")}
+        return self._record.model_copy(update=dict.fromkeys(tables, ())).model_copy(deep=True, update=tables)
 
     @property
     def status(self) -> Status:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pomdp_inverse.inverse.check import RELATIVE_PRECISION, Check, check_forward
+from pomdp_inverse.inverse.check import RELATIVE_PRECISION, Check, check_forward, hair_width
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.pools import Effort
 from pomdp_inverse.inverse.records import Status
@@ -51,6 +51,7 @@ class Session:
         self.precision = settings.precision or RELATIVE_PRECISION * (program.value_scale() or 1.0)
         self.reward_columns: Ints = np.array([self.compiler.column(variable) for variable in program.variables])
         self._required = {label: self.compiler.cost(program.model.required_gap[label]) for label in program.weights}
+        self._forgives = False
         self._present = {id(constraint) for constraint in matrix.constraints}
 
     @property
@@ -64,7 +65,9 @@ class Session:
             matrix = matrix.only(np.array([keep(constraint) for constraint in matrix.constraints], dtype=bool))
             matrix = replace(matrix, nonlinear=tuple(filter(keep, matrix.nonlinear)))
         stay = matrix.nonlinear or self.settings.solver.is_highs
-        return Session(self.program, self.settings if stay else replace(self.settings, solver=Solver()), matrix)
+        session = Session(self.program, self.settings if stay else replace(self.settings, solver=Solver()), matrix)
+        session._forgives = self._forgives
+        return session
 
     def cap(self, cost: Cost, limit: float) -> None:
         """Keep a linear cost at or below `limit`, in this session alone."""
@@ -87,7 +90,33 @@ class Session:
         return replace(solution, x=np.where(self.matrix.integer, x.round(), x))
 
     def optimise(self, cost: Cost) -> Outcome:
-        """Solve against all rivals. The last forward check is the certificate."""
+        """Solve against all rivals. The last forward check is the certificate.
+
+        Where nearly every rival ties, the rows can meet in one point or miss it by round-off. So before a program
+        is called infeasible, its rivals' rows give way by a hair, and the forward check judges what comes of that.
+        """
+        outcome = self._generate_until_proven(cost)
+        if outcome.status != "infeasible" or self._forgives:
+            return outcome
+        strict, self._forgives = self.matrix, True
+        self.backend = self.settings.solver.open(replace(strict, rows=self._forgiven(strict.constraints, strict.rows)))
+        retried = self._generate_until_proven(cost)
+        finest = 0.0 if retried.x is None else 10 * self.effort(self.rewards(retried.x)).tolerance
+        holds = retried.status == "optimal" and all(check.passes(finest) for check in retried.checks.values())
+        if holds or retried.status in ("unverified", "unbounded"):
+            return retried
+        generated, self._forgives = self.matrix.constraints[len(strict.constraints) :], False
+        self.backend = self.settings.solver.open(strict.with_rows(*self.compiler.rows(generated)[:2]))
+        return outcome
+
+    def _forgiven(self, constraints: Sequence[Any], rows: Rows) -> Rows:
+        optimality = self.program.model.optimality
+        is_rival = np.array([c is not None and c.parent_component() is optimality for c in constraints], dtype=bool)
+        hair = hair_width(self.precision, rows.scaled(self.matrix.units)[1])
+        give = hair * (is_rival & (np.diff(rows.starts) > 0))
+        return replace(rows, lower=rows.lower - give, upper=rows.upper + give)
+
+    def _generate_until_proven(self, cost: Cost) -> Outcome:
         latest = Outcome("unverified")
         for _ in range(MAX_ROUNDS):
             solution = self.relax(cost)
@@ -155,7 +184,8 @@ class Session:
         new = [c for c in constraints if id(c) not in self._present and in_force(c)]
         if new:
             self._present.update(map(id, new))
-            self.backend.add_rows(*self.compiler.rows(new)[:2])
+            linear, rows, _ = self.compiler.rows(new)
+            self.backend.add_rows(linear, self._forgiven(linear, rows) if self._forgives else rows)
         return bool(new)
 
     def _judge(self, outcome: Outcome, x: Floats) -> Outcome:

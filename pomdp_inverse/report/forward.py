@@ -14,6 +14,7 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
 
+_MOST_STATES_LISTED = 10
 _MOST_EPOCHS_DRAWN = 10
 _MOST_NODES_DRAWN = 150
 
@@ -22,7 +23,8 @@ def belief_words(beliefs: Mapping[str, Mapping[str, float]], unit: str) -> str:
     if len(beliefs) > 1:
         return f"{len(beliefs)} beliefs"
     ((label, belief),) = beliefs.items()
-    entries = ", ".join(f"{state} {p:.5g}" for state, p in belief.items() if p)
+    held = [f"{state} {p:.5g}" for state, p in belief.items() if p]
+    entries = ", ".join(held) if len(held) <= _MOST_STATES_LISTED else f"spread over {len(held)} states"
     return f"{entries} (the model's start belief at this {unit})" if label == "start" else entries
 
 

@@ -77,7 +77,7 @@ def _panels(result: Result, program: InverseProgram) -> list[Panel]:
     """Per-epoch ranges and the polygon take many solves, so they are added only where those are quick."""
     ranges, names = result.ranges, program.unknowns.names
     measured = len(ranges) > 0 and bool(ranges["exact"].all() and np.isfinite(ranges[["low", "high"]]).all(axis=None))
-    quick = measured and is_quick_to_measure(program) and program.compiler().program().is_linear
+    quick = measured and is_quick_to_measure(program) and program.shared_rows().is_linear
     per_epoch = functools.cache(lambda: program.ranges() if quick and len(program.unknowns) <= _MOST_RANGES else None)
     polygon = functools.cache(lambda: program.polygon(*names))
     panels: list[Panel] = [lambda ax: plots().rewards(result, per_epoch(), ax)]

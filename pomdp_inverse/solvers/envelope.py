@@ -9,6 +9,7 @@ from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.solvers.highs import new_highs, run
 
 _FINEST = 1e-10  # of the vectors' spread: the least gain that the LP can resolve
+_ENTRIES_PER_PROGRAM = 1_000  # a larger LP counts as several
 
 
 class OverBudget(Exception):
@@ -83,7 +84,7 @@ def _filter(vectors: Floats, slack: float, budget: Budget) -> tuple[Ints, float]
         loss, waiting = max(loss, excess[excess <= slack].max(initial=0.0)), waiting[excess > slack]
         if not len(waiting):
             break
-        budget.spend(1)
+        budget.spend(1 + n_states * (len(kept) + len(waiting) / 20) / _ENTRIES_PER_PROGRAM)
         candidate = vectors[waiting[0]]
         highs.changeColsCost(n_states + 1, columns, np.append(candidate, -1.0))
         witness, below = candidate.max() - candidate + slack, None  # if the LP fails, keeping a vector is always safe

@@ -16,9 +16,10 @@ class DenseRows:
 
     matrix: Floats  # [..., row, column]
     lower: Floats  # [..., row]
+    scales: Floats
 
     def __getitem__(self, index: object) -> "DenseRows":
-        return DenseRows(self.matrix[index], self.lower[index])  # type: ignore[call-overload]
+        return DenseRows(self.matrix[index], self.lower[index], self.scales[index])  # type: ignore[call-overload]
 
 
 class Loop:
@@ -37,7 +38,7 @@ class Loop:
         sizes = np.abs(matrix)
         scales = row_scales(sizes.max(axis=-1), np.where(sizes > 0, sizes, np.inf).min(axis=-1), np.abs(lower))
         matrix = matrix / scales[..., None]
-        return DenseRows(np.where(np.abs(matrix) > NEGLIGIBLE, matrix, 0.0), lower / scales)
+        return DenseRows(np.where(np.abs(matrix) > NEGLIGIBLE, matrix, 0.0), lower / scales, scales)
 
     def scale_costs(self, costs: Floats) -> Floats:
         """Scale costs [program, column] to be minimised."""

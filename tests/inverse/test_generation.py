@@ -125,3 +125,11 @@ def test_at_a_size_limit_the_result_is_unverified_with_true_bounds(lifetime):
     assert result.status == "unverified"
     assert result.objective <= 0.000708757306
     assert result.regret - 1e-12 <= true_regret <= result.regret_bound
+
+
+@pytest.mark.parametrize("schedule", ["uspstf-2009", "acs-2013"])
+def test_a_program_that_misses_by_round_off_is_not_called_infeasible(lifetime, schedule):
+    result = pi.InverseProgram(lifetime, schedule, tolerance=0).solve(diagnose=False)
+    assert result.status == "optimal"
+    assert result.value - pi.optimize(result.apply(lifetime)).value <= result.precision
+    assert pi.InverseProgram(lifetime, schedule, tolerance=0, margin=1e-7).solve(diagnose=False).status == "infeasible"

@@ -124,6 +124,10 @@ def test_the_reference_values_come_out_of_a_full_window(window, tmp_path):
     )
 
 
+def test_the_one_point_at_which_all_tie_is_not_lost_to_round_off(lifetime, tmp_path):
+    assert pi.sweep(lifetime, tmp_path, ["85-89"], "NBC", tolerance=0).statuses == {"optimal": 1024}
+
+
 def test_a_wrong_answer_on_the_fast_path_is_caught(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(Loop, "solve", lambda self: ("optimal", np.repeat([0.1, 0.5], 4)))
     results = pi.sweep(tiny, tmp_path, belief=BELIEF).results

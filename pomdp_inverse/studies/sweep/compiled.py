@@ -1,5 +1,8 @@
 """The fast path: one HiGHS object, started from each schedule's one-epoch changes, adding violated rows."""
 
+from collections.abc import Callable
+from dataclasses import replace
+
 import numpy as np
 
 from pomdp_inverse.forward.arithmetic import EXACT, counter
@@ -7,7 +10,7 @@ from pomdp_inverse.forward.enumeration import all_schedules, schedule_numbers
 from pomdp_inverse.forward.evaluation import value_scale
 from pomdp_inverse.forward.product import all_values
 from pomdp_inverse.inverse.answer import spread_through
-from pomdp_inverse.inverse.check import RELATIVE_PRECISION, tie_width
+from pomdp_inverse.inverse.check import RELATIVE_PRECISION, hair_width, tie_width
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.solvers.loop import DenseRows, Loop
 from pomdp_inverse.solvers.matrix import ROW_TOLERANCE
@@ -45,13 +48,17 @@ class CompiledSweep:
         seeds = self._gap_rows(
             designated[:, None], np.where(self.is_rival[neighbours], neighbours, designated[:, None])
         )
-        points = np.full(costs.shape, np.nan)
+        points, forgiven = np.full(costs.shape, np.nan), np.zeros(len(designated), dtype=bool)
         for i, own in enumerate(designated.tolist()):
             if len(self.rivals) == self.is_rival[own]:
                 answers.message[i] = "There is no rival to compare with."
                 continue
             self.loop.start(scaled_costs[i], seeds[i])
-            termination, x = self._generate(own, neighbours[i])
+            termination, x = self._generate(own, neighbours[i], lambda rows: rows)
+            if termination == "infeasible":  # perhaps only by round-off, as in Session.optimise
+                forgiven[i] = True
+                self.loop.start(scaled_costs[i], self._forgiven(seeds[i]))
+                termination, x = self._generate(own, neighbours[i], self._forgiven)
             if x is None:
                 answers.status[i] = _STATUSES.get(termination, "unverified")
                 answers.message[i] = "" if termination in _STATUSES else f"HiGHS: {termination}"
@@ -60,10 +67,19 @@ class CompiledSweep:
         points = np.clip(points, template.matrix.lower, template.matrix.upper)
         answers.summary[:, 0] = (costs * points).sum(axis=1) + template.cost.constant + mean_gaps[:, -1]
         answers.expected[:] = self.counts[designated].sum(axis=2)
-        self._check_forward(designated, points, answers)
+        shortfalls = self._check_forward(designated, points, answers)
+        for i in np.flatnonzero(forgiven & (shortfalls > RELATIVE_PRECISION)).tolist():
+            answers.status[i], answers.message[i] = "infeasible", ""
+            answers.summary[i] = answers.values[i] = np.nan
         return answers
 
-    def _generate(self, own: int, seeded: Ints) -> tuple[str, Floats | None]:
+    def _forgiven(self, rows: DenseRows) -> DenseRows:
+        give = hair_width(self.precision, rows.scales) / rows.scales
+        return replace(rows, lower=rows.lower - give * rows.matrix.any(axis=-1))
+
+    def _generate(
+        self, own: int, seeded: Ints, loosened: Callable[[DenseRows], DenseRows]
+    ) -> tuple[str, Floats | None]:
         """Solve, and add the rows that the answer violates, until there are none."""
         template, loop = self.template, self.loop
         waiting = self.is_rival.copy()
@@ -83,7 +99,7 @@ class CompiledSweep:
             required = template.required_gap.linear @ x + template.required_gap.constant
             suspects = np.flatnonzero((costs < costs[own] + required) & waiting)
             if len(suspects):
-                rows = self._gap_rows(own, suspects)
+                rows = loosened(self._gap_rows(own, suspects))
                 violation = loop.violated(rows, x)
                 worst = np.argsort(-violation)[: min(_ROWS_PER_ROUND, int((violation > 0).sum()))]
                 if len(worst):
@@ -139,11 +155,15 @@ class CompiledSweep:
         slopes, constants = self._spread(self.forms[schedules, :-1]), self.forms[schedules, -1]
         return self.loop.scale(np.vstack([slopes, -slopes]), np.concatenate([lower - constants, constants - upper]))
 
-    def _check_forward(self, designated: Ints, points: Floats, answers: Answers) -> None:
-        """Value every schedule under every answer, with none of the rows that found it."""
+    def _check_forward(self, designated: Ints, points: Floats, answers: Answers) -> Floats:
+        """Value every schedule under every answer, with none of the rows that found it.
+
+        Returns how much each regret exceeds its claim, relative to the values that occur.
+        """
+        shortfalls = np.zeros(len(designated))
         template, solved = self.template, np.flatnonzero(~np.isnan(points[:, 0]))
         if not len(solved):
-            return
+            return shortfalls
         own, points, cases = designated[solved], points[solved], np.arange(len(solved))
         thetas = np.where(self._unused(), np.nan, points[:, template.reward_columns])
         rewards = self.unknowns.rewards(thetas)
@@ -167,6 +187,8 @@ class CompiledSweep:
         for case, row in enumerate(solved.tolist()):
             answers.status[row] = "unverified" if case in failed else "optimal"
             answers.message[row] = "The forward check failed." if case in failed else ""
+        shortfalls[solved] = (np.minimum(required, 0) - gaps.min(axis=1)) / (np.abs(values).max(axis=1) + 1e-300)
+        return shortfalls
 
     def _unused(self) -> Bools:
         template, used = self.template, self.template.used.copy()

@@ -95,8 +95,7 @@ def compile_template(
 def _shared_part(program: InverseProgram) -> tuple[MatrixProgram, list[Cost], str]:
     """Everything but the rivals' rows and value bounds, the objectives so far, and a digest of both."""
     m, compiler = program.model, program.compiler()
-    per_policy = (m.component("optimality"), m.component("value_bounds"))
-    matrix = compiler.program(lambda row: not any(row.parent_component() is family for family in per_policy))
+    matrix = program.shared_rows()
     costs = [compiler.cost(stage.expression, stage.objective.maximize) for stage in program.goal.stages]
     limits = [limit.value for limit in (m.component("value_limit") or {}).values()]
     return matrix, costs, _digest(matrix, costs, [m.margin.value, *limits])
