@@ -3,6 +3,8 @@
 import gc
 import sys
 from collections.abc import Callable, Sequence
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -34,7 +36,21 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for _command in _COMMANDS:
-    app.command()(with_groups(_command))
+    # Given explicitly, a summary is wrapped in the list of commands rather than cut short.
+    app.command(short_help=(_command.__doc__ or "").splitlines()[0])(with_groups(_command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pomdp-inverse {metadata.version('pomdp_inverse')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Options that come before any command."""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,16 @@ def test_the_main_job_prints_what_it_promises(run):
     assert (done.code, done.err) == (0, "")
     for words in ("optimal", "0.001214902431", "0.11102", "0.45382", "mammogram", "of 1,023 rivals", "forward check"):
         assert words in done.out
+
+
+def test_the_version_is_the_project_s(run):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert run("--version").out == f"pomdp-inverse {project['version']}\n"
+
+
+def test_help_lists_each_command_with_its_whole_summary(run):
+    listed = run("--help").out.partition("Commands:")[2]
+    assert "reproduce" in listed and "..." not in listed
 
 
 def test_json_keys(run):
