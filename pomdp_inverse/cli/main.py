@@ -3,7 +3,6 @@
 import gc
 import sys
 from collections.abc import Callable, Sequence
-from importlib import metadata
 from typing import Annotated
 
 import typer
@@ -42,6 +41,8 @@ for _command in _COMMANDS:
 
 def _show_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         print(f"pomdp-inverse {metadata.version('pomdp_inverse')}")
         raise typer.Exit
 

@@ -29,7 +29,8 @@ def shaped(pomdp: POMDP, options: Program) -> POMDP:
 def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
     unknown = list(Unknowns(pomdp, options.unknown).names)
     if options.unknown is None:
-        unknown = [name for name in unknown if name not in numbers_by_name(setting.values)]
+        known = numbers_by_name(setting.values)
+        unknown = [name for name in unknown if name not in known]
         if not unknown:
             raise InputError("--set has made every default unknown known. Say what to impute with --unknown.")
     tied = [term.name for term in pomdp.terms if options.tie_terminal and term.follows in unknown]

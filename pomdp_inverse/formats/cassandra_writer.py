@@ -21,7 +21,7 @@ def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
     it moves gets the last observation in its state.
     """
     pomdp.require_values()
-    timed = not pomdp.dynamics.stationary or any(term.terminal or len(term.value) > 1 for term in pomdp.terms)
+    timed = not pomdp.stationary
     remembers = pomdp.dynamics.order == "observe-then-move"
     states = _states(pomdp, timed, remembers)
     numbers = {state: number for number, state in enumerate(states)}

@@ -69,19 +69,17 @@ def _belief_record(program: Formulation, label: str, **found: Any) -> BeliefReco
 def informative(session: Session) -> Bools:
     """[unknown]: whether some rival's gap depends on it."""
     program, matrix = session.program, session.matrix
-    optimality = program.model.optimality
-    is_rival = np.array([constraint.parent_component() is optimality for constraint in matrix.constraints], dtype=bool)
     used = np.zeros(len(matrix.variables), dtype=bool)
-    used[matrix.rows.only(is_rival).columns] = True
+    used[matrix.rows.only(program.rival_rows(matrix.constraints)).columns] = True
     for label in program.weights.keys() & program.model.mean_gap.keys():
         used |= session.compiler.cost(program.model.mean_gap[label]).linear != 0
     return used[session.reward_columns]
 
 
-def unused_columns(session: Session, cost: Cost) -> Bools:
+def unused_columns(session: Session, cost: Cost, informs: Bools) -> Bools:
     """[column]: variables that nothing bears on, so that the solver's value for them means nothing."""
     used, ties = direct_use(session.program, session.matrix, cost)
-    used[session.reward_columns] |= informative(session)
+    used[session.reward_columns] |= informs
     for expression in [cost.expression, *(constraint.body for constraint in session.matrix.nonlinear)]:
         used[[session.compiler.column(v) for v in identify_variables(expression, include_fixed=False)]] = True
     return ~spread_through(ties, used)
@@ -108,18 +106,12 @@ def spread_through(ties: Rows, used: Bools) -> Bools:
     return used
 
 
-def with_known_for_unused(program: Formulation, values: Floats) -> Floats:
-    """Rewards [term, epoch] from the unknowns' values, where NaN falls back on the known value."""
-    rewards = program.unknowns.rewards(values)
-    return np.where(np.isnan(rewards), program.pomdp.rewards, rewards)
-
-
 def point_fields(
     program: Formulation, values: Floats, informs: Bools, checks: Mapping[str, Check], precision: float
 ) -> Fields:
     """`values` has one number per unknown, NaN where the program does not use it."""
     pomdp, weights = program.pomdp, program.weights
-    shown, rewards = program.unknowns.rewards(values), with_known_for_unused(program, values)
+    shown, rewards = program.unknowns.rewards(values), program.unknowns.rewards_or_known(values)
     ties = np.sum(
         [program.pools[label].ties(rewards, tie_width(precision, program.value_scale(rewards))) for label in weights],
         axis=0,

@@ -15,7 +15,7 @@ from pomdp_inverse.forward.evaluation import value_scale
 from pomdp_inverse.inverse.blocks import Block, Tolerance, default_blocks
 from pomdp_inverse.inverse.evidence import Evidence, resolve_cases
 from pomdp_inverse.inverse.rivals import RivalsLike, resolve_rivals
-from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
@@ -291,6 +291,11 @@ class Formulation:
         """Whether it is a rival's row or a value bound, and so is indexed by (belief, policy)."""
         family = constraint.parent_component()
         return family is self.model.component("optimality") or family is self.model.component("value_bounds")
+
+    def rival_rows(self, constraints: Sequence[Any]) -> Bools:
+        """[row]: whether it is a rival's. None stands for a row that is not in the model."""
+        optimality = self.model.optimality
+        return np.array([c is not None and c.parent_component() is optimality for c in constraints], dtype=bool)
 
     def in_force(self) -> Callable[[Any], bool]:
         """A test for constraints that leaves out those of the beliefs with weight 0."""

@@ -110,10 +110,8 @@ class Session:
         return outcome
 
     def _forgiven(self, constraints: Sequence[Any], rows: Rows) -> Rows:
-        optimality = self.program.model.optimality
-        is_rival = np.array([c is not None and c.parent_component() is optimality for c in constraints], dtype=bool)
         hair = hair_width(self.precision, rows.scaled(self.matrix.units)[1])
-        give = hair * (is_rival & (np.diff(rows.starts) > 0))
+        give = hair * (self.program.rival_rows(constraints) & (np.diff(rows.starts) > 0))
         return replace(rows, lower=rows.lower - give, upper=rows.upper + give)
 
     def _generate_until_proven(self, cost: Cost) -> Outcome:

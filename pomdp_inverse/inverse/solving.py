@@ -15,7 +15,6 @@ from pomdp_inverse.inverse.answer import (
     input_fields,
     point_fields,
     unused_columns,
-    with_known_for_unused,
 )
 from pomdp_inverse.inverse.check import check_forward
 from pomdp_inverse.inverse.conflict import find_conflict, find_repairs
@@ -52,6 +51,7 @@ class _Solved:
     cost: Cost
     outcome: Outcome
     stages: list[tuple[str, float | None]]
+    informs: Bools
     unused: Bools
 
     @property
@@ -71,7 +71,7 @@ def solve_jointly(
         fields |= _conflict_fields(session)
     if outcome.solution is None or outcome.x is None:
         return fields
-    fields |= point_fields(program, solved.values, informative(session), outcome.checks, session.precision)
+    fields |= point_fields(program, solved.values, solved.informs, outcome.checks, session.precision)
     if wanted.duals:
         duals = outcome.solution.duals if outcome.status == "optimal" else None
         # The derivative of the square root, where the result reports one.
@@ -96,7 +96,7 @@ def solve_each(
             solved = _solve_chain(program, goal, chain, settings)
             if solved.outcome.status == "optimal":
                 answers[label] = (solved.values, solved.stages, solved.outcome.checks[label].required)
-                informs |= informative(solved.session)
+                informs |= solved.informs
             elif solved.outcome.status == "infeasible" and len(infeasible) + 1 < len(weights):
                 infeasible.append(label)
             else:
@@ -109,7 +109,7 @@ def solve_each(
     points = np.ma.masked_invalid([values for values, _, _ in answers.values()])
     values = np.ma.filled(np.ma.average(points, axis=0, weights=shares), np.nan)
     optima = np.average([[value for _, value in stages] for _, stages, _ in answers.values()], axis=0, weights=shares)
-    session, rewards = Session(program, settings), with_known_for_unused(program, values)
+    session, rewards = Session(program, settings), program.unknowns.rewards_or_known(values)
     checks = {}
     for label in weights:
         # The average claims each belief's own regret and the margin, but not each belief's widest gap.
@@ -144,7 +144,8 @@ def _solve_chain(program: Formulation, goal: Goal, chain: Sequence[Objective], s
         outcome = session.optimise(cost)
         if stages and outcome.status == "infeasible":
             outcome = Outcome("unverified", f"The solver lost the optimum of {stages[-1][0]} to round-off.")
-        unused, value = unused_columns(session, cost), None
+        informs = informative(session)
+        unused, value = unused_columns(session, cost, informs), None
         if outcome.x is not None:
             _load(session.matrix.variables, outcome.x)
             value = float(pyo.value(stage.expression))
@@ -157,7 +158,7 @@ def _solve_chain(program: Formulation, goal: Goal, chain: Sequence[Objective], s
         if len(stages) < len(chain):
             size = abs(cost.constant) + float(np.abs(cost.linear) @ np.abs(outcome.x))
             goal.hold(stage, settings.solver.traits.accuracy * size)
-    return _Solved(session, cost, outcome, stages, unused)
+    return _Solved(session, cost, outcome, stages, informs, unused)
 
 
 def _load(variables: Sequence[Any], values: Floats) -> None:

@@ -57,7 +57,7 @@ def with_features(pomdp: POMDP, features: Mapping[str, str]) -> POMDP:
     A feature lists its cells as ACTION@STATE, with + between them and * for all: "open-left@left+open-right@right".
     """
     table = pomdp.running_incidence(0) @ pomdp.rewards[:, 0]
-    if not pomdp.dynamics.stationary or any(term.terminal or len(term.value) > 1 for term in pomdp.terms):
+    if not pomdp.stationary:
         raise InputError("Features are for models that do not change with time. Declare terms in the model file.")
     patterns = {}
     for name, text in features.items():

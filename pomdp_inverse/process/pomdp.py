@@ -169,6 +169,11 @@ class POMDP:
         return self.terms[position(name, self.term_names, "reward term")]
 
     @property
+    def stationary(self) -> bool:
+        """Whether every epoch has the same probabilities and rewards, with no terminal ones."""
+        return self.dynamics.stationary and not any(term.terminal or len(term.value) > 1 for term in self.terms)
+
+    @property
     def unvalued(self) -> list[str]:
         return [term.name for term in self.terms if not term.valued]
 

@@ -60,6 +60,11 @@ class Unknowns:
         """All rewards as [..., term, epoch], given the unknowns' `values` [..., unknown]."""
         return np.where(self.column >= 0, values[..., self.column], self._known)
 
+    def rewards_or_known(self, values: Floats) -> Floats:
+        """As `rewards`, where NaN falls back on the known value."""
+        rewards = self.rewards(values)
+        return np.where(np.isnan(rewards), self.pomdp.rewards, rewards)
+
     def means(self, rewards: Floats) -> Floats:
         """Each unknown's mean in `rewards` [term, epoch], over the epochs that it covers."""
         return self._affine(rewards, self._known)[:-1] / [len(span) for span in self.spans.values()]

@@ -41,19 +41,19 @@ def irreducible_subset(program: MatrixProgram, solver: Solver, deadline: float =
     solver gives a dual ray, only the rows in it are candidates.
     """
 
-    def infeasible(items: list[Item], within: MatrixProgram) -> bool:
+    def infeasible(items: list[Item]) -> bool:
         left = deadline - time.monotonic()
         if left <= 0:
             raise Undecided
         termination = (
-            solver.open(restricted(within, items)).solve(None, left if np.isfinite(left) else None).termination
+            solver.open(restricted(program, items)).solve(None, left if np.isfinite(left) else None).termination
         )
         if termination not in ("optimal", "infeasible"):
             raise Undecided
         return termination == "infeasible"
 
     def needed(given: list[Item], candidates: list[Item], grew: bool) -> list[Item]:
-        if grew and infeasible(given, program):
+        if grew and infeasible(given):
             return []
         if len(candidates) <= 1:
             return candidates
@@ -67,7 +67,7 @@ def irreducible_subset(program: MatrixProgram, solver: Solver, deadline: float =
     if backend.solve().termination != "infeasible":
         raise Undecided
     proof = backend.rows_in_proof()
-    if proof is None or not infeasible(_items(program, proof), program):
+    if proof is None or not infeasible(_items(program, proof)):
         proof = np.ones(len(program.rows), dtype=bool)
     return needed([], _items(program, proof), False)
 

@@ -14,6 +14,7 @@ from pomdp_inverse.forward.coefficients import coefficients
 from pomdp_inverse.forward.enumeration import count_schedules, schedule_numbers
 from pomdp_inverse.forward.evaluation import evaluate
 from pomdp_inverse.inverse.recipe import Recipe
+from pomdp_inverse.process.arrays import Bools
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.studies.sensitivity.box import Box
 from pomdp_inverse.studies.sensitivity.samplers import SAMPLERS
@@ -64,13 +65,18 @@ def solve_many(pomdp: POMDP, beliefs: Sequence[str], schedules: Sequence[str] | 
     return [CompiledSweep(template, pomdp.belief(belief)).solve(numbers) for belief in beliefs]
 
 
+def _solved(answers: list[Answers]) -> Bools:
+    """[belief, schedule]: whether it ended optimal."""
+    return np.array([[status == "optimal" for status in found.status] for found in answers])
+
+
 def averaged(
     ages: str, arithmetic: str, beliefs: Sequence[str], schedules: Sequence[str] | None, pomdp: POMDP | None = None
 ) -> dict[str, Any]:
     """Eqs. 4.10 to 4.12 for each schedule. Rewards and values are means over the beliefs where it was solved."""
     pomdp = pomdp or window(ages)
     answers = solve_many(pomdp, beliefs, schedules, **chapter_4_options(ages, arithmetic))
-    solved = np.array([[status == "optimal" for status in found.status] for found in answers])
+    solved = _solved(answers)
     numbers = np.array([np.column_stack([found.values, found.summary[:, 2]]) for found in answers])
     means = np.ma.masked_invalid(np.where(solved[:, :, None], numbers, np.nan)).mean(axis=0).filled(np.nan)
     return {
@@ -86,7 +92,7 @@ def averaged(
 def least_tolerance(ages: str, arithmetic: str, beliefs: Sequence[str]) -> dict[str, Any]:
     """Table 4.8: the least tolerance at which every schedule is feasible at every belief."""
     answers = solve_many(window(ages), beliefs, None, objective="min-tolerance", **chapter_4_options(ages, arithmetic))
-    solved = np.array([[status == "optimal" for status in found.status] for found in answers])
+    solved = _solved(answers)
     tolerances = np.array([found.summary[:, 0] for found in answers])
     return {"tolerance": float(tolerances[solved].max()), "unsolved": int((~solved).sum())}
 

@@ -126,15 +126,15 @@ def sensitivity(
             answers.append(answer)
             if progress:
                 progress(len(answers), len(points))
-    means = np.array([values for _, values in answers])
+    original, means = _means(baseline, program.unknowns), np.array([values for _, values in answers])
     numbers = pd.RangeIndex(1, draws + 1, name="draw")
     return Sensitivity(
         pomdp,
         baseline,
-        pd.Series(_means(baseline, program.unknowns), outputs),
+        pd.Series(original, outputs),
         pd.DataFrame(means[:draws], numbers, outputs),
         pd.Series([status for status, _ in answers[:draws]], numbers, dtype=str, name="status"),
-        _tornado(means[draws:], list(factors), outputs, _means(baseline, program.unknowns)),
+        _tornado(means[draws:], list(factors), outputs, original),
         amount,
         sampler,
         seed,

@@ -166,8 +166,7 @@ class CompiledSweep:
             return shortfalls
         own, points, cases = designated[solved], points[solved], np.arange(len(solved))
         thetas = np.where(self._unused(), np.nan, points[:, template.reward_columns])
-        rewards = self.unknowns.rewards(thetas)
-        rewards = np.where(np.isnan(rewards), self.pomdp.rewards, rewards)
+        rewards = self.unknowns.rewards_or_known(thetas)
         if template.arithmetic == EXACT:
             values = all_values(self.pomdp, self.belief, rewards)
         else:
