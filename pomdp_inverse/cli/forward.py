@@ -16,14 +16,15 @@ def evaluate(setting: Setting, policy: Policy, files: Files, rewards: Rewards = 
     """A policy's value and expected counts."""
     from pomdp_inverse.cli.setting import load_policy
     from pomdp_inverse.forward import evaluation
-    from pomdp_inverse.report.forward import evaluation_report
+    from pomdp_inverse.report.forward import EVALUATION_TABLES, evaluation_report
 
     pomdp, notes = _with_rewards(setting, rewards)
     with located(setting.model):
-        found = evaluation.evaluate(
-            pomdp, load_policy(policy, pomdp, setting), setting.belief, arithmetic=setting.arithmetic
-        )
-    show(as_json, found.to_dict() | {"notes": notes}, lambda: evaluation_report(found, notes), files=files)
+        chosen = load_policy(policy, pomdp, setting)
+    outputs = files.checked(EVALUATION_TABLES)
+    with located(setting.model):
+        found = evaluation.evaluate(pomdp, chosen, setting.belief, arithmetic=setting.arithmetic)
+    show(as_json, found.to_dict() | {"notes": notes}, lambda: evaluation_report(found, notes), outputs=outputs)
 
 
 def optimize(
@@ -36,25 +37,30 @@ def optimize(
     as_json: Json = False,
 ) -> None:
     """The best schedule, or the best belief-dependent policy."""
-    from pomdp_inverse.formats.files import check_target
+    from pomdp_inverse.formats.contents import POLICY
+    from pomdp_inverse.formats.outputs import Output
     from pomdp_inverse.formats.policy_files import write_policy
     from pomdp_inverse.forward import evaluation
-    from pomdp_inverse.report.forward import evaluation_report
+    from pomdp_inverse.report.forward import EVALUATION_TABLES, evaluation_report
 
-    check_target(save, (".json",))
     pomdp, notes = _with_rewards(setting, rewards)
+    outputs = files.checked(EVALUATION_TABLES, Output(save, kind=POLICY, suffixes=(".json",)) if save else None)
     with located(setting.model):
         found = evaluation.optimize(
             pomdp, setting.belief, adaptive=adaptive, arithmetic=setting.arithmetic, time_limit=time_limit
         )
-    if save:
-        write_policy(found.policy, pomdp, save)
+
+    def write_others() -> None:
+        if save:
+            write_policy(found.policy, pomdp, save)
+
     show(
         as_json,
         found.to_dict() | {"notes": notes},
         lambda: evaluation_report(found, notes),
         found.status == "optimal",
-        files,
+        outputs,
+        write_others,
     )
 
 

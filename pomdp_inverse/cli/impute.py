@@ -8,6 +8,18 @@ from pomdp_inverse.cli.options import Json, Policy, Program, Setting, option
 from pomdp_inverse.cli.output import progress, show
 from pomdp_inverse.errors import located
 
+IMPUTATION_TABLES = (
+    "rewards",
+    "single_rewards",
+    "ranges",
+    "expected",
+    "binding_rivals",
+    "beliefs",
+    "duals",
+    "reduced_costs",
+    "conflict",
+)
+
 
 def impute(
     setting: Setting,
@@ -22,25 +34,34 @@ def impute(
     """The rewards that make a policy the best one."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
     from pomdp_inverse.cli.setting import load_policy, load_window
-    from pomdp_inverse.formats.files import check_target
+    from pomdp_inverse.formats.contents import RESULT
+    from pomdp_inverse.formats.outputs import Output
     from pomdp_inverse.report.imputation import imputation_report
 
-    check_target(save)
-    check_target(export, (".lp", ".mps", ".tex"))
     pomdp = load_window(setting)
-    with located(setting.model), progress("Ranges") as advance:
+    with located(setting.model):
         pomdp = shaped(pomdp, options)
-        recipe = recipe_for(pomdp, setting, options)
-        program = recipe.build(pomdp, load_policy(policy, pomdp, setting), setting.belief)
+        recipe, designated = recipe_for(pomdp, setting, options), load_policy(policy, pomdp, setting)
+    outputs = files.checked(
+        IMPUTATION_TABLES,
+        Output(save, kind=RESULT, suffixes=(".json",)) if save else None,
+        Output(export, suffixes=(".lp", ".mps", ".tex")) if export else None,
+    )
+    with located(setting.model), progress("Ranges") as advance:
+        program = recipe.build(pomdp, designated, setting.belief)
         result = recipe.solve(program, ranges=ranges, progress=advance)
-    if save:
-        result.save(save)
-    if export:
-        program.export(export)
+
+    def write_others() -> None:
+        if save:
+            result.save(save)
+        if export:
+            program.export(export)
+
     show(
         as_json,
         result.to_dict(brief=True),
         lambda: imputation_report(result, program),
         result.status == "optimal",
-        files,
+        outputs,
+        write_others,
     )

@@ -1,6 +1,7 @@
 """The command `learn`."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -34,29 +35,41 @@ def learn(
 ) -> None:
     """A process and its rewards, from records of visits."""
     require_extra("matplotlib", "learn")
-    from pomdp_inverse.formats.files import check_target, read_json, write_text
+    from pomdp_inverse.formats.atomic import real_path
+    from pomdp_inverse.formats.contents import LEARNING, study_in
+    from pomdp_inverse.formats.files import encoded, write_text
+    from pomdp_inverse.formats.outputs import check_outputs, note_input, write_output
     from pomdp_inverse.learning import pipeline
     from pomdp_inverse.learning.simulate import simulate
     from pomdp_inverse.learning.spec import read_spec
     from pomdp_inverse.report.document import Table
-    from pomdp_inverse.report.export import write_tables
-    from pomdp_inverse.report.learning import MARKER, check_learning_folder, learning_report, summary, write_learned
+    from pomdp_inverse.report.export import table_files, tables_output
+    from pomdp_inverse.report.learning import DEMO_RECORDS, learning_files, learning_output, learning_report, summary
 
     if (records is None, spec is None) != (demo is not None,) * 2:
         raise InputError("Give either RECORDS with --spec, or --demo lung or --demo breast.")
     pipeline.known_method(method)
-    check_learning_folder(out)
-    if recommendations and out.resolve() in recommendations.resolve().parents:
-        raise InputError(
-            f"--recommendations holds individuals' rows, so it must go outside {out}, which can be shared."
-        )
-    check_target(recommendations, (".csv", ".xlsx"))
-    after_demo = (out / MARKER).exists() and read_json(out / MARKER).get("simulated")
     layout = read_spec(demo or spec or "")
+    if records:
+        note_input(records)
+    folder, per_person = learning_output(out, demo is not None), None
+    if recommendations:
+        home = real_path(recommendations).parent
+        if home.is_relative_to(real_path(out)) or study_in(home) == LEARNING:
+            raise InputError(
+                "--recommendations holds individuals' rows, so it must go outside a folder of learn, which can be "
+                "shared."
+            )
+        if recommendations.is_dir() or not recommendations.suffix:
+            raise InputError(f"Cannot write {recommendations}: name a file that ends in .csv or .xlsx.")
+        per_person = replace(
+            tables_output(recommendations, ["recommendations"]), suffixes=(".csv", ".xlsx"), private=True
+        )
+    check_outputs(folder, per_person)
     with tempfile.TemporaryDirectory() as scratch, progress("Fits") as advance:
         made_up = simulate(layout, people, seed).to_csv(index=False, lineterminator="\n") if demo else ""
         if records is None:
-            write_text(records := Path(scratch) / "simulated.csv", made_up)
+            write_text(records := Path(scratch) / DEMO_RECORDS, made_up)
         learned = pipeline.learn(
             records,
             layout,
@@ -69,11 +82,14 @@ def learn(
             normalisation=normalisation,
             step=step,
         )
-    write_learned(learned, out, method)
-    if demo:
-        write_text(out / "simulated.csv", made_up)
-    elif after_demo and records.resolve() != (out / "simulated.csv").resolve():
-        (out / "simulated.csv").unlink(missing_ok=True)
-    if recommendations:
-        write_tables([Table("recommendations", "", learned.recommendations(method))], recommendations)
-    show(as_json, summary(learned), lambda: learning_report(learned, brief=True))
+
+    def write() -> None:
+        files = learning_files(learned, out, method)
+        if demo:
+            files[out / DEMO_RECORDS] = encoded(made_up)
+        write_output(folder, files)
+        if per_person:
+            table = Table("recommendations", "", learned.recommendations(method))
+            write_output(per_person, table_files([table], per_person))
+
+    show(as_json, summary(learned), lambda: learning_report(learned, brief=True), write_others=write)

@@ -9,6 +9,7 @@ import typer
 
 from pomdp_inverse.cli import forward, impute, learn, models, studies, validation
 from pomdp_inverse.cli.options import with_groups
+from pomdp_inverse.cli.streams import discard, emit, require_stdout, tell
 from pomdp_inverse.errors import InputError, Interrupted
 
 _COMMANDS: list[Callable[..., None]] = [
@@ -43,7 +44,7 @@ def _show_version(asked: bool) -> None:
     if asked:
         from importlib import metadata
 
-        print(f"pomdp-inverse {metadata.version('pomdp_inverse')}")
+        emit(f"pomdp-inverse {metadata.version('pomdp_inverse')}")
         raise typer.Exit
 
 
@@ -55,12 +56,17 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 when solved, 1 when infeasible, unbounded or unverified, and 2 on bad input."""
+    """Exits with 0 when solved, 1 when infeasible, unbounded or unverified, and 2 on bad input or output."""
     gc.set_threshold(100_000)  # imports and Pyomo models make many objects, and little garbage
     try:
+        require_stdout()
         app(arguments, prog_name="pomdp-inverse")
     except (InputError, Interrupted) as error:
         from pomdp_inverse.report.text import plain
 
-        print(f"Error: {plain(error)}", file=sys.stderr)
+        tell(f"Error: {plain(error)}")
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:  # from a library, as when Typer prints the help to a full disk
+        discard(sys.stdout)
+        tell(f"Error: {error}")
+        sys.exit(2)

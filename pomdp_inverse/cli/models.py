@@ -68,11 +68,12 @@ def convert(
     """Write a model, with its known rewards, in Cassandra's .pomdp format."""
     from pomdp_inverse.cli.setting import load_window
     from pomdp_inverse.formats.cassandra_writer import write_pomdp
-    from pomdp_inverse.formats.files import check_target
+    from pomdp_inverse.formats.contents import CONVERTED
+    from pomdp_inverse.formats.outputs import Output, check_outputs
     from pomdp_inverse.report.document import Document
 
-    check_target(out, (".pomdp",))
     pomdp = load_window(setting)
+    check_outputs(Output(out, kind=CONVERTED, suffixes=(".pomdp",)))
     with located(setting.model):
         write_pomdp(replace(pomdp, start=pomdp.belief(setting.belief)), out)
     advice = f"Wrote {out}. Read it with --horizon {pomdp.horizon}."

@@ -107,7 +107,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     def run(**given: Any) -> None:
         for name, group in groups.items():
             given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
-        from pomdp_inverse.formats.files import guarding_inputs
+        from pomdp_inverse.formats.outputs import guarding_inputs
 
         with guarding_inputs():
             command(**given)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from pomdp_inverse.cli.files import Files
+from pomdp_inverse.cli.files import ReportOutputs
+from pomdp_inverse.cli.streams import emit, tell
 from pomdp_inverse.errors import Interrupted
 
 if TYPE_CHECKING:
@@ -20,18 +21,32 @@ _SECONDS_BETWEEN_LINES = 2.0
 
 
 def show(
-    as_json: bool, data: Any, document: Callable[[], "Document"], solved: bool = True, files: Files | None = None
+    as_json: bool,
+    data: Any,
+    document: Callable[[], "Document"],
+    solved: bool = True,
+    outputs: ReportOutputs | None = None,
+    write_others: Callable[[], None] | None = None,
 ) -> None:
-    """Write any files, and print JSON or the report. What was not solved is still printed, and then exits with 1."""
-    document = functools.cache(document)
-    if files:
-        files.write(document)
-    if as_json:
-        print(json.dumps(data, indent=1, allow_nan=False))
-    else:
-        from pomdp_inverse.report.text import print_document
+    """Write the files, all or none, and print JSON or the report. What was not solved then exits with 1.
 
-        print_document(document())
+    Args:
+        data: What `--json` prints.
+        document: Makes the report, which JSON alone does not need.
+        outputs: Where the report's picture, page and tables go.
+        write_others: Writes the command's other files.
+    """
+    from pomdp_inverse.formats.outputs import all_or_nothing
+    from pomdp_inverse.report.text import render_text
+
+    document = functools.cache(document)
+    text = json.dumps(data, indent=1, allow_nan=False) if as_json else render_text(document())
+    with all_or_nothing():
+        if outputs:
+            outputs.write(document)
+        if write_others:
+            write_others()
+    emit(text)
     if not solved:
         raise typer.Exit(1)
 
@@ -49,7 +64,7 @@ def resumable() -> Iterator[None]:
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     """A callback (done, total): a bar on a terminal, and otherwise a line every few seconds."""
-    if sys.stderr.isatty():
+    if sys.stderr and sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import Progress
 
@@ -63,6 +78,6 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
         nonlocal last
         if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
             last = time.monotonic()
-            print(f"{label}: {done:,} of {total:,}", file=sys.stderr)
+            tell(f"{label}: {done:,} of {total:,}")
 
     yield report

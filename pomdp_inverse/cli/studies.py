@@ -4,9 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import typer
+
 from pomdp_inverse.cli.files import Files, Plot
 from pomdp_inverse.cli.options import Jobs, Json, Program, Scheduler, Setting, option
 from pomdp_inverse.cli.output import progress, resumable, show
+from pomdp_inverse.cli.streams import tell
 from pomdp_inverse.errors import located
 
 
@@ -19,14 +22,16 @@ def compare(
 ) -> None:
     """What each schedule implies about the cost of a test, and the exact frontier."""
     from pomdp_inverse.cli.setting import load_policy, load_window
-    from pomdp_inverse.report.comparison import comparison_report
+    from pomdp_inverse.report.comparison import COMPARISON_TABLES, comparison_report
     from pomdp_inverse.studies import compare as study
 
     pomdp = load_window(setting)
     with located(setting.model):
         policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
+    outputs = files.checked(COMPARISON_TABLES)
+    with located(setting.model):
         found = study.compare(pomdp, policies, setting.belief, term=unknown, arithmetic=setting.arithmetic)
-    show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal", files)
+    show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal", outputs)
 
 
 def sweep(
@@ -41,23 +46,30 @@ def sweep(
     """Every schedule as the designated one, at every belief. --ages takes several windows: 40-44,50-54."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
     from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.formats.contents import SWEEP
+    from pomdp_inverse.formats.outputs import Output
     from pomdp_inverse.report.document import Document, Facts, Picture
-    from pomdp_inverse.report.studies import sweep_panels
+    from pomdp_inverse.report.studies import sweep_errors, sweep_panels
+    from pomdp_inverse.report.text import plain
     from pomdp_inverse.studies.sweep import run
     from pomdp_inverse.workers import dask_executor
 
-    files = Files(plot)
     pomdp = load_window(setting if setting.horizon is not None else replace(setting, ages=None))
     with located(setting.model):
         pomdp = shaped(pomdp, options)
         recipe = recipe_for(pomdp, setting, options)
-        with dask_executor(scheduler) as executor, resumable(), progress("Programs") as advance:
-            done = run.sweep(
-                pomdp, out, setting.ages, setting.belief, jobs=jobs, executor=executor, progress=advance, recipe=recipe
-            )
-    statuses = done.statuses
+    outputs = Files(plot).checked((), Output(out, is_folder=True, study=SWEEP))
+    with located(setting.model), dask_executor(scheduler) as executor, resumable(), progress("Programs") as advance:
+        done = run.sweep(
+            pomdp, out, setting.ages, setting.belief, jobs=jobs, executor=executor, progress=advance, recipe=recipe
+        )
+    statuses, errors = done.statuses, done.errors
     facts = [(status, f"{count:,}") for status, count in statuses.items()]
     facts.append(("Tables", f"{out / run.RESULTS}, {out / run.REWARDS}"))
-    data = {"folder": str(out), "programs": sum(statuses.values()), "statuses": statuses}
+    data = {"folder": str(out), "programs": sum(statuses.values()), "statuses": statuses, "errors": errors}
     picture = Picture("tradeoff", "", sweep_panels(pomdp, done.results) if plot else [])
-    show(as_json, data, lambda: Document(f"Swept {data['programs']:,} programs", [Facts(facts), picture]), files=files)
+    document = Document(f"Swept {data['programs']:,} programs", [Facts(facts), picture])
+    show(as_json, data, lambda: document, outputs=outputs)
+    if errors:
+        tell(f"Error: {plain(sweep_errors(errors))}")
+        raise typer.Exit(1)

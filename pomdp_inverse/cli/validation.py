@@ -20,14 +20,15 @@ def validate(
 ) -> None:
     """The map of the best schedule over two rewards, and the round trip."""
     from pomdp_inverse.cli.setting import load_policy, load_window
-    from pomdp_inverse.report.studies import validation_report
+    from pomdp_inverse.report.studies import VALIDATION_TABLES, validation_report
     from pomdp_inverse.studies.validation import policy_map, round_trip
 
     pomdp = load_window(setting)
     with located(setting.model):
-        belief = pomdp.belief(setting.belief)
+        belief, policy = pomdp.belief(setting.belief), schedule and load_policy(schedule, pomdp, setting)
+    outputs = files.checked(VALIDATION_TABLES)
+    with located(setting.model):
         found = policy_map(pomdp, unknown, belief, points=points, arithmetic=setting.arithmetic)
-        policy = schedule and load_policy(schedule, pomdp, setting)
         trip = round_trip(pomdp, policy, belief, unknown=unknown, arithmetic=setting.arithmetic) if policy else None
     data: dict[str, object] = {
         "terms": found.terms,
@@ -37,7 +38,7 @@ def validate(
     if trip:
         best = trip.best and str(trip.best.policy)
         data["round_trip"] = {"status": trip.result.status, "schedule": best, "difference": trip.difference}
-    show(as_json, data, lambda: validation_report(found, trip), not trip or trip.result.status == "optimal", files)
+    show(as_json, data, lambda: validation_report(found, trip), not trip or trip.result.status == "optimal", outputs)
 
 
 def sensitivity(
@@ -57,16 +58,19 @@ def sensitivity(
     """Imputed rewards under perturbed probabilities."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
     from pomdp_inverse.cli.setting import load_policy, load_window
-    from pomdp_inverse.report.studies import sensitivity_report
+    from pomdp_inverse.report.studies import SENSITIVITY_TABLES, sensitivity_report
     from pomdp_inverse.studies.sensitivity import run
     from pomdp_inverse.workers import dask_executor
 
     pomdp = load_window(setting)
-    with located(setting.model), dask_executor(scheduler) as executor, progress("Programs") as advance:
+    with located(setting.model):
         pomdp = shaped(pomdp, options)
+        designated, recipe = load_policy(policy, pomdp, setting), recipe_for(pomdp, setting, options)
+    outputs = files.checked(SENSITIVITY_TABLES)
+    with located(setting.model), dask_executor(scheduler) as executor, progress("Programs") as advance:
         found = run.sensitivity(
             pomdp,
-            load_policy(policy, pomdp, setting),
+            designated,
             setting.belief,
             draws=draws,
             amount=amount,
@@ -76,9 +80,9 @@ def sensitivity(
             jobs=jobs,
             executor=executor,
             progress=advance,
-            recipe=recipe_for(pomdp, setting, options),
+            recipe=recipe,
         )
-    show(as_json, found.to_dict(), lambda: sensitivity_report(found), bool(found.original.notna().any()), files)
+    show(as_json, found.to_dict(), lambda: sensitivity_report(found), bool(found.original.notna().any()), outputs)
 
 
 def reproduce(

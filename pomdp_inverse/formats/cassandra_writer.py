@@ -19,6 +19,10 @@ def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
 
     A model that changes with time or has terminal rewards gets the epoch in its state. One that observes before
     it moves gets the last observation in its state.
+
+    Raises:
+        InputError: A term has no known value, or `path` cannot be written or holds something else, such as a model
+            that this function did not write.
     """
     pomdp.require_values()
     timed = not pomdp.stationary

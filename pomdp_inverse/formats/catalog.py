@@ -1,12 +1,12 @@
 """Finding a model by its bundled name or its path."""
 
-import shutil
 from importlib import resources
 from pathlib import Path
 
 from pomdp_inverse.errors import InputError, located, unknown_name
-from pomdp_inverse.formats.files import PathLike, staged_folder
+from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.model_file import read_model_file
+from pomdp_inverse.formats.outputs import Output, write_output
 from pomdp_inverse.process.pomdp import POMDP
 
 MODEL_FILE = "model.toml"
@@ -58,7 +58,5 @@ def copy_bundled(name: str, folder: PathLike) -> Path:
         raise unknown_name("model", name, bundled)
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{target} already exists. Choose a new folder, so that nothing is overwritten.")
-    with staged_folder(target) as scratch:
-        for file in bundled[name].iterdir():
-            shutil.copyfile(file, scratch / file.name)
+    write_output(Output(target, is_folder=True), {target / f.name: f.read_bytes() for f in bundled[name].iterdir()})
     return target / MODEL_FILE

@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 import tomli_w
 
-from pomdp_inverse.formats.files import PathLike, write_text
 from pomdp_inverse.formats.model_schema import FORMAT
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
 
 
-def write_model_file(pomdp: POMDP, path: PathLike) -> None:
+def model_file_text(pomdp: POMDP) -> str:
     """For move-then-observe models whose terms depend on the action and state alone, as learned ones do."""
     dynamics, states = pomdp.dynamics, pomdp.states
     assert dynamics.stationary and dynamics.order == "move-then-observe"
@@ -45,4 +44,4 @@ def write_model_file(pomdp: POMDP, path: PathLike) -> None:
         "report": {"caveat": pomdp.presentation.caveat},
         "schedules": dict(pomdp.named_schedules),
     }
-    write_text(path, tomli_w.dumps(document))
+    return tomli_w.dumps(document)

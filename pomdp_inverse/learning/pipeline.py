@@ -162,7 +162,7 @@ def learn(
         name: float(np.concatenate([part.log_likelihoods[name] for part in held]).mean())
         for name in held[0].log_likelihoods
     }
-    if learner.spec.simulation is not None:
+    if read.simulated and learner.spec.simulation is not None:
         chain, values = planted(learner.spec)
         logs = log_policy(values, learner.beliefs(chain, cohort)[cohort.decisions])
         scores["planted"] = float(logs[cohort.actions[cohort.decisions], np.arange(logs.shape[1])].mean())

@@ -37,6 +37,7 @@ _UNKNOWN = {"observation": MISSING, "action": MISSING, "state": 0}
 
 @dataclass(frozen=True, eq=False)
 class Records:
+    path: Path
     spec: Spec
     cohort: Cohort
     people: list[str]
@@ -125,8 +126,9 @@ def read_records(path: PathLike, spec: Spec) -> Records:
     )
     findings = pd.DataFrame(audit.rows, columns=["finding", "rows", "treatment", "first lines"])
     marks = table.texts(SIMULATED) if SIMULATED in map(heading, table.headings) else []
-    simulated = spec.simulation is not None or any(mark.casefold() in ("yes", "true", "1") for mark in marks)
-    return Records(spec, cohort, list(people), spread(visits["time"], np.nan), len(table.rows), findings, simulated)
+    simulated = any(mark.casefold() in ("yes", "true", "1") for mark in marks)
+    times = spread(visits["time"], np.nan)
+    return Records(table.path.absolute(), spec, cohort, list(people), times, len(table.rows), findings, simulated)
 
 
 def _check_clocks(table: Table, spec: Spec) -> None:

@@ -9,6 +9,7 @@ from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, 
 from pomdp_inverse.report.forward import belief_words
 from pomdp_inverse.studies.compare import Comparison, Implication
 
+COMPARISON_TABLES = ("schedules", "outcomes", "implied", "best", "frontier_sample", "frontier")
 _FRONTIER_ROWS = 12
 
 

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.formats.files import PathLike, replacing
+from pomdp_inverse.formats.contents import REPRODUCTION
+from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.formats.outputs import Output, check_outputs, write_output
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
 from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.report import plots
 from pomdp_inverse.report.document import Document, Paragraphs, Picture, Section, Table
-from pomdp_inverse.report.export import write_tables
-from pomdp_inverse.report.html import write_page
+from pomdp_inverse.report.export import csv_files
+from pomdp_inverse.report.html import render_page
 from pomdp_inverse.report.pictures import render
 from pomdp_inverse.report.plots.style import axes, colour, legend_below, marker
 from pomdp_inverse.studies.compare import compare
@@ -32,16 +34,23 @@ _MAP_BELIEFS = ("NBC=0.8,P=0.2", "NBC=0.6,P=0.2,C=0.2", "NBC=0.3,P=0.7")
 
 
 def reproduce(out: PathLike, quick: bool = False, jobs: int = 1, progress: Progress | None = None) -> Document:
-    """Write index.html, the tables and the figures into the folder `out`. Running it again resumes."""
+    """Write index.html, the tables and the figures into the folder `out`. Running it again resumes.
+
+    Returns:
+        A summary, with the differences that remain.
+
+    Raises:
+        InputError: The folder holds something else, or one of its files was edited.
+    """
     folder = Path(out)
+    page = folder / "index.html"
+    # A folder without a receipt must still resume, so its page, tables and figures are kept and not refused.
+    output = Output(folder, is_folder=True, unnamed=(page,), study=REPRODUCTION, has_receipt=True, sets_aside=True)
+    check_outputs(output)
     run = run_experiments(folder, quick, jobs, progress)
     tables, pictures = all_tables(run), list(_pictures(run))
     with workers(jobs) as pool:
         images = dict(zip((p.key for p in pictures), in_order(render, (p.panels for p in pictures), pool), strict=True))
-    (folder / "figures").mkdir(exist_ok=True)
-    for key, image in images.items():
-        with replacing(folder / "figures" / f"{key}.png") as scratch:
-            scratch.write_bytes(image)
     introduction = [
         "The source is K.-H. Buch, A POMDP Approach for Imputing Rewards to Time-Dependent Breast Cancer Screening "
         "Policies. Each table gives its printed numbers, the same recomputed with its own arithmetic, and the exact "
@@ -61,9 +70,11 @@ def reproduce(out: PathLike, quick: bool = False, jobs: int = 1, progress: Progr
         Table("differences", "The differences that remain", overview, {"largest difference": ".2g"}),
     ]
     document = Document("Buch's dissertation, reproduced", [*front, *map(_table, tables), *pictures])
-    write_tables(document.tables, folder / "tables")
-    write_page(document, folder / "index.html", images=images)
-    return Document(f"Wrote {folder / 'index.html'}", front)
+    files = {folder / "figures" / f"{key}.png": image for key, image in images.items()}
+    files |= csv_files(document.tables, folder / "tables")
+    if aside := write_output(output, files | {page: render_page(document, images=images)}):
+        front.append(Paragraphs([f"Earlier files that may hold your edits are kept in {aside}."]))
+    return Document(f"Wrote {page}", front)
 
 
 def _overview(table: SideBySide) -> dict[str, Any]:

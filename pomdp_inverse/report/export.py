@@ -1,5 +1,6 @@
 """A document's tables as CSV, xlsx or LaTeX. Users' text stays text in each."""
 
+import io
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from pomdp_inverse.errors import InputError
-from pomdp_inverse.formats.files import check_target, refuse_inputs, replacing, staged_folder, write_text
+from pomdp_inverse.formats.contents import WORKBOOK
+from pomdp_inverse.formats.files import encoded
 from pomdp_inverse.formats.latex import escape
+from pomdp_inverse.formats.outputs import Output
 from pomdp_inverse.formats.spreadsheet import as_text
 from pomdp_inverse.report.document import Table
 from pomdp_inverse.report.text import plain
@@ -17,40 +19,50 @@ from pomdp_inverse.report.text import plain
 _LONGEST_CELL = 32_767  # Excel's limit
 
 
-def check_tables_target(path: Path | None) -> None:
-    if path is not None and path.suffix and not path.is_dir():
-        check_target(path, (".csv", ".xlsx", ".tex"))
-    elif path is not None and path.is_file():
-        raise InputError(f"Cannot write {path}: name a folder, or a file that ends in .csv, .xlsx or .tex.")
+def tables_output(path: Path, keys: Sequence[str]) -> Output:
+    """The output for some of the tables `keys`, in that order: a workbook, a LaTeX file, or CSV files.
+
+    CSV files go in a folder, or the first goes to `path` and the rest beside it.
+    """
+    if path.is_dir() or not path.suffix:
+        return Output(path, is_folder=True, unnamed=tuple(path / f"{key}.csv" for key in keys), has_receipt=True)
+    output = Output(path, suffixes=(".csv", ".xlsx", ".tex"), has_receipt=len(keys) > 1)
+    if path.suffix.lower() == ".xlsx":
+        return replace(output, kind=WORKBOOK, sheets=tuple(keys))
+    if path.suffix.lower() == ".csv":
+        return replace(output, unnamed=tuple(_beside(path, key) for key in keys[1:]))
+    return output
 
 
-def write_tables(tables: Sequence[Table], path: Path) -> None:
-    """A workbook, a LaTeX file, or CSV files: in a folder, or the first as `path` and the rest beside it."""
-    tables = [table for table in tables if not table.frame.empty]
-    suffix = "" if path.is_dir() else path.suffix.lower()
-    if suffix == ".xlsx":
-        _write_workbook(tables, path)
-    elif suffix == ".tex":
-        write_text(path, "\n".join(_latex(table) for table in tables if table.shown != 0))
-    elif suffix == ".csv":
-        paths = [path.with_stem(f"{path.stem}-{table.key}") if number else path for number, table in enumerate(tables)]
-        refuse_inputs(paths)
-        for table, target in zip(tables, paths, strict=True):
-            write_text(target, _csv(table))
-    else:
-        with staged_folder(path) as folder:
-            for table in tables:
-                write_text(folder / f"{table.key}.csv", _csv(table))
+def table_files(tables: Sequence[Table], output: Output) -> dict[Path, bytes]:
+    """The content of each file that `tables` make at `output`. Empty tables are left out."""
+    tables, path = [table for table in tables if not table.frame.empty], output.path
+    if output.is_folder or not tables:
+        return csv_files(tables, path)
+    if output.kind == WORKBOOK:
+        return {path: _workbook(tables)}
+    if path.suffix.lower() == ".tex":
+        return {path: encoded("\n".join(_latex(table) for table in tables if table.shown != 0))}
+    return {path: _csv(tables[0]), **{_beside(path, table.key): _csv(table) for table in tables[1:]}}
 
 
-def _csv(table: Table) -> str:
+def csv_files(tables: Sequence[Table], folder: Path) -> dict[Path, bytes]:
+    """The content of a CSV file in `folder` for each table that is not empty."""
+    return {folder / f"{table.key}.csv": _csv(table) for table in tables if not table.frame.empty}
+
+
+def _beside(path: Path, key: str) -> Path:
+    return path.with_stem(f"{path.stem}-{key}")
+
+
+def _csv(table: Table) -> bytes:
     def safe(cell: object) -> object:
         return as_text(cell) if isinstance(cell, str) else cell
 
-    return table.frame.map(safe).rename(columns=safe).to_csv(index=False, lineterminator="\n")
+    return encoded(table.frame.map(safe).rename(columns=safe).to_csv(index=False, lineterminator="\n"))
 
 
-def _write_workbook(tables: Sequence[Table], path: Path) -> None:
+def _workbook(tables: Sequence[Table]) -> bytes:
     import openpyxl
     from openpyxl.utils import get_column_letter
 
@@ -65,8 +77,9 @@ def _write_workbook(tables: Sequence[Table], path: Path) -> None:
         for number, column in enumerate(sheet.iter_cols(max_row=50, values_only=True), 1):
             sheet.column_dimensions[get_column_letter(number)].width = min(50, 2 + max(len(str(v)) for v in column))
         sheet.freeze_panes = "A2"
-    with replacing(path) as scratch:
-        book.save(scratch)
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()
 
 
 def _workbook_value(value: object) -> object:

@@ -14,6 +14,7 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
 
+EVALUATION_TABLES = ("expected", "policy")
 _MOST_STATES_LISTED = 10
 _MOST_EPOCHS_DRAWN = 10
 _MOST_NODES_DRAWN = 150

@@ -5,11 +5,10 @@ import platform
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib import metadata, resources
-from pathlib import Path
 
 import jinja2
 
-from pomdp_inverse.formats.files import write_text
+from pomdp_inverse.formats.files import encoded
 from pomdp_inverse.report.document import Document, Facts, Picture, Table
 from pomdp_inverse.report.pictures import render
 
@@ -17,7 +16,7 @@ _PACKAGES = ("pomdp-inverse", "pyomo", "highspy", "numpy", "pandas")
 _MOST_ROWS = 1_000
 
 
-def write_page(document: Document, path: Path, command: str = "", images: Mapping[str, bytes] | None = None) -> None:
+def render_page(document: Document, command: str = "", images: Mapping[str, bytes] | None = None) -> bytes:
     """`images` holds any pictures that are already drawn, by their keys."""
     versions = ", ".join(
         [*(f"{name} {metadata.version(name)}" for name in _PACKAGES), f"Python {platform.python_version()}"]
@@ -32,4 +31,4 @@ def write_page(document: Document, path: Path, command: str = "", images: Mappin
     source = (resources.files(__package__) / "page.html.j2").read_text(encoding="utf-8")
     template = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(source)
     named = [(type(section).__name__, section) for section in [*sections, made_by]]
-    write_text(path, template.render(title=document.title, sections=named, image=image))
+    return encoded(template.render(title=document.title, sections=named, image=image))

@@ -9,17 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.errors import InputError
-from pomdp_inverse.formats.files import PathLike, staged_folder, write_text
-from pomdp_inverse.formats.model_writer import write_model_file
+from pomdp_inverse.formats.contents import LEARNING
+from pomdp_inverse.formats.files import PathLike, encoded
+from pomdp_inverse.formats.model_writer import model_file_text
+from pomdp_inverse.formats.outputs import Output, check_outputs, guarding_inputs, note_input, write_output
 from pomdp_inverse.learning.petousis import NORMALISATIONS
 from pomdp_inverse.learning.pipeline import Learned
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Table, plots
-from pomdp_inverse.report.export import write_tables
-from pomdp_inverse.report.html import write_page
+from pomdp_inverse.report.export import csv_files
+from pomdp_inverse.report.html import render_page
 
-MARKER = "learned.json"
+DEMO_RECORDS = "simulated.csv"
+_TABLES = (
+    "audit",
+    "thresholds",
+    "rewards",
+    "metrics",
+    "log_likelihoods",
+    "normalisations",
+    "transitions",
+    "observations",
+)
 _RATES = ("tn_rate", "fp_rate", "fn_rate", "tp_rate", "precision", "recall", "kappa")
 
 
@@ -40,7 +51,9 @@ def learning_report(learned: Learned, brief: bool = False) -> Document:
         if len(learned.resampled)
         else ""
     )
-    planted = f" The planted threshold is {spec.simulation.threshold:g}." if spec.simulation else ""
+    planted = (
+        f" The planted threshold is {spec.simulation.threshold:g}." if spec.simulation and records.simulated else ""
+    )
     when = spec.visits.outcome.replace("next", "the next")
     columns = ["method", "estimate", *["low", "high"] * bool(samples)]
     tables = [
@@ -190,21 +203,38 @@ def summary(learned: Learned) -> dict[str, Any]:
     }
 
 
-def check_learning_folder(out: Path) -> None:
-    """An earlier run's files may be replaced, and nobody else's."""
-    if out.exists() and not (out.is_dir() and ((out / MARKER).exists() or not any(out.iterdir()))):
-        raise InputError(f"{out} is not empty, and holds no earlier run of learn. Choose a new folder.")
+def learning_output(out: Path, demo: bool = False) -> Output:
+    """The folder of a run of `learn`. That of a `demo` holds its records too."""
+    names = [*(f"{key}.csv" for key in _TABLES), "model.toml", LEARNING.manifest, "index.html"]
+    if demo:
+        names.append(DEMO_RECORDS)
+    return Output(out, is_folder=True, unnamed=tuple(out / name for name in names), study=LEARNING, has_receipt=True)
+
+
+def learning_files(learned: Learned, folder: Path, method: str) -> dict[Path, bytes]:
+    """The content of the page, the tables, learned.json and model.toml."""
+    document, label = learning_report(learned), ", ".join(learned.records.labels)
+    tables = [replace(table, frame=table.frame.assign(data=label)) if label else table for table in document.tables]
+    return csv_files(tables, folder) | {
+        folder / "model.toml": encoded(model_file_text(learned.pomdp(method))),
+        folder / LEARNING.manifest: encoded(json.dumps(summary(learned), indent=1, allow_nan=False) + "\n"),
+        folder / "index.html": render_page(document),
+    }
 
 
 def write_learned(learned: Learned, out: PathLike, method: str = "causal") -> None:
-    """Write index.html, the tables, learned.json, and model.toml with the rewards of `method`, all or none."""
-    check_learning_folder(Path(out))
-    document, label = learning_report(learned), ", ".join(learned.records.labels)
-    with staged_folder(Path(out)) as folder:
-        write_tables(
-            [replace(table, frame=table.frame.assign(data=label)) if label else table for table in document.tables],
-            folder,
-        )
-        write_model_file(learned.pomdp(method), folder / "model.toml")
-        write_text(folder / MARKER, json.dumps(summary(learned), indent=1, allow_nan=False) + "\n")
-        write_page(document, folder / "index.html")
+    """Write index.html, the tables, learned.json and model.toml, all or none, in place of any earlier run.
+
+    Args:
+        learned: What `learn` returned.
+        out: A folder that is new, or empty, or holds an earlier run.
+        method: Whose rewards go in model.toml.
+
+    Raises:
+        InputError: The folder holds something else, one of its files was edited, or it cannot be written.
+    """
+    output = learning_output(Path(out))
+    with guarding_inputs():
+        note_input(learned.records.path)
+        check_outputs(output)
+        write_output(output, learning_files(learned, output.path, method))

@@ -3,10 +3,8 @@
 import io
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from pomdp_inverse.errors import require_extra
-from pomdp_inverse.formats.files import replacing
 from pomdp_inverse.report.document import Panel
 
 SUFFIXES = (".png", ".svg", ".pdf")
@@ -25,9 +23,3 @@ def render(panels: Sequence[Panel], kind: str = "png") -> bytes:
     image = io.BytesIO()
     figure.savefig(image, format=kind, dpi=110)
     return image.getvalue()
-
-
-def write_picture(panels: Sequence[Panel], path: Path) -> None:
-    image = render(panels, path.suffix[1:].lower())
-    with replacing(path) as scratch:
-        scratch.write_bytes(image)

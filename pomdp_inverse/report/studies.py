@@ -1,5 +1,6 @@
 """The reports of `validate`, `sensitivity` and `sweep`."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,8 +15,12 @@ from pomdp_inverse.studies.validation import PolicyMap, RoundTrip
 if TYPE_CHECKING:  # it loads SciPy, which the other reports can do without
     from pomdp_inverse.studies.sensitivity.run import Sensitivity
 
+VALIDATION_TABLES = ("schedules", "map")
+SENSITIVITY_TABLES = ("summary", "tornado", "draws", "conflict")
 _SIDE_BY_SIDE = 3
 _MOST_WINDOWS = 15
+_MOST_REASONS = 3
+_LONGEST_REASON = 300
 
 
 def validation_report(found: PolicyMap, trip: RoundTrip | None) -> Document:
@@ -103,7 +108,7 @@ def sensitivity_report(found: "Sensitivity") -> Document:
 
 
 def sweep_panels(pomdp: POMDP, results: pd.DataFrame) -> list[Panel]:
-    """For each window: the rewards, and the value, against the expected count of tests."""
+    """For each window with an answer: the rewards, and the value, against the expected count of tests."""
     tests = pomdp.defaults.implied_cost or Unknowns(pomdp).names[0]
     means = [str(column) for column in results if str(column).startswith("mean_")][:8]
 
@@ -119,5 +124,15 @@ def sweep_panels(pomdp: POMDP, results: pd.DataFrame) -> list[Panel]:
         drawn = plots().tradeoff(results[results["ages"] == ages], f"expected_{tests}", columns, marked, ax, unit=unit)
         drawn.set_title(window.timeline.label, loc="left")
 
-    windows = results["ages"].unique()[:_MOST_WINDOWS]
+    windows = results.loc[results["value"].notna(), "ages"].unique()[:_MOST_WINDOWS]
     return [partial(panel, ages, columns) for ages in windows for columns in (means, ["value"])]
+
+
+def sweep_errors(errors: Mapping[str, int]) -> str:
+    """Why some of a sweep's programs failed, from each message's count, and what to do."""
+    reasons = [f"{count:,} with {message[:_LONGEST_REASON]}" for message, count in errors.items()]
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS:] = ["the rest as the column `message` of results.csv says"]
+    return "\n- ".join(
+        [f"{sum(errors.values()):,} of the programs failed. Remove the cause and run again to retry them.", *reasons]
+    )

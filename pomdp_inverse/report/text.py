@@ -23,29 +23,31 @@ def plain(words: object) -> str:
     return _CONTROL.sub("?", str(words))
 
 
-def print_document(document: Document) -> None:
+def render_text(document: Document) -> str:
+    """The document as it is printed, laid out for where stdout goes."""
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
-    _print(_text(document.title, "bold"), room)
+    parts = [_lines(_text(document.title, "bold"), room)]
     for section in (section for section in document.visible if not isinstance(section, Picture)):
-        print()
+        parts.append("")
         if section.title:
-            _print(_text(section.title, "bold"), room)
+            parts.append(_lines(_text(section.title, "bold"), room))
         if isinstance(section, Facts):
-            _print(_grid(list(section.rows), 2), room)
+            parts.append(_lines(_grid(list(section.rows), 2), room))
         elif isinstance(section, Paragraphs):
-            _print(_grid([("-", item) for item in section.items], 1), room)
+            parts.append(_lines(_grid([("-", item) for item in section.items], 1), room))
         elif isinstance(section, Table):
             drawn = _table(section, room)
-            _print(drawn, drawn.width or room)
+            parts.append(_lines(drawn, drawn.width or room))
             if section.caption:
-                _print(_text(section.caption), room)
+                parts.append(_lines(_text(section.caption), room))
+    return "\n".join(parts)
 
 
-def _print(part: Text | RichTable, width: int) -> None:
+def _lines(part: Text | RichTable, width: int) -> str:
     console = Console(width=width)
     with console.capture() as captured:
         console.print(part)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
 def _text(words: object, style: str = "") -> Text:

@@ -9,14 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.formats.files import PathLike, read_json, write_text
+from pomdp_inverse.formats.atomic import Change, apply_changes
+from pomdp_inverse.formats.contents import REPRODUCTION
+from pomdp_inverse.formats.files import PathLike, read_json
+from pomdp_inverse.formats.outputs import check_writable
 from pomdp_inverse.formats.schema import check_format
 from pomdp_inverse.studies.dissertation import computations as compute
 from pomdp_inverse.studies.sweep.folder import claimed
 from pomdp_inverse.workers import Progress, in_order, workers
 
 FORMAT = 1
-MANIFEST = "reproduction.json"
+MANIFEST = REPRODUCTION.manifest
 RECURSION, EXAMPLE, EXACT = "buch-recursion", "buch-example", "exact"
 SAMPLERS = {RECURSION: "buch", EXACT: "uniform"}
 SENSITIVITY_AGES = ("40-44", "75-79")
@@ -58,12 +61,14 @@ def run_experiments(
     folder, scope = Path(out), Scope.of(quick)
     tasks = _tasks(scope)
     paths = {key: folder / "work" / f"{'_'.join(key)}.json" for key in tasks}
-    with workers(jobs) as pool, claimed(folder, MANIFEST):
-        if (folder / MANIFEST).exists() and _read(folder / MANIFEST) != {"quick": quick}:
+    with workers(jobs) as pool, claimed(folder, REPRODUCTION):
+        if not (folder / MANIFEST).exists():
+            _write(folder / MANIFEST, {"quick": quick})
+        if _read(folder / MANIFEST) != {"quick": quick}:
             raise InputError(f"{folder} holds a {'full' if quick else 'quick'} run. Choose a new folder.")
-        _write(folder / MANIFEST, {"quick": quick})
-        (folder / "work").mkdir(exist_ok=True)
         missing = [key for key in tasks if not paths[key].exists()]
+        for key in missing:
+            check_writable(paths[key])
         with closing(in_order(_call, [tasks[key] for key in missing], pool)) as answers:
             for done, (key, answer) in enumerate(zip(missing, answers, strict=True), len(tasks) - len(missing) + 1):
                 _write(paths[key], answer)
@@ -104,7 +109,7 @@ def _call(task: Callable[[], Any]) -> Any:
 
 
 def _write(path: Path, answer: Any) -> None:
-    write_text(path, json.dumps({"format": FORMAT, "answer": answer}))
+    apply_changes([Change(path, json.dumps({"format": FORMAT, "answer": answer}).encode())])
 
 
 def _read(path: Path) -> Any:

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.unknowns import Key, Unknowns
 
 KEY_COLUMNS = ["schedule", "belief", "ages"]
+ERROR = "error"  # the status of a program whose solve raised one
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +29,7 @@ class Answers:
     @classmethod
     def blank(cls, size: int, unknowns: Unknowns) -> "Answers":
         widths = (4, len(unknowns), len(unknowns.pomdp.terms))
-        return cls(["error"] * size, [""] * size, *(np.full((size, width), np.nan) for width in widths))
+        return cls([ERROR] * size, [""] * size, *(np.full((size, width), np.nan) for width in widths))
 
     def fill(self, row: int, result: Result, unknowns: Unknowns) -> None:
         record = result.record
@@ -84,6 +85,10 @@ def lines(rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return text.getvalue()
+
+
+def parse_lines(text: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=""))
 
 
 def _cells(numbers: Floats) -> list[list[str]]:

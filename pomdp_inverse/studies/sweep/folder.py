@@ -2,22 +2,29 @@
 
 A batch is appended and flushed, and only then counted in the manifest, which is replaced in one step. So
 whatever stops a run, cutting the tables back to the manifest's sizes loses and doubles nothing.
+
+Rows that are solved again change the middle of the tables. New tables, and then a new manifest, are first written
+under hidden names. Once that manifest is there, whoever opens the folder next can finish moving them into place.
 """
 
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from pomdp_inverse.errors import InputError, Interrupted, located
-from pomdp_inverse.formats.files import read_json, write_text
+from pomdp_inverse.formats.atomic import Change, apply_changes
+from pomdp_inverse.formats.contents import SWEEP, Study
+from pomdp_inverse.formats.files import read_json
+from pomdp_inverse.formats.outputs import Output, check_outputs, check_writable
 from pomdp_inverse.formats.schema import Section, check_format, validate
+from pomdp_inverse.studies.sweep.answers import lines, parse_lines
 
 FORMAT = 1
-MANIFEST = "study.json"
+MANIFEST = SWEEP.manifest
 
 
 class Extent(Section):
@@ -32,6 +39,9 @@ class Manifest(Section):
     done: int = 0
     tables: dict[str, Extent]
 
+    def to_bytes(self) -> bytes:
+        return (self.model_dump_json(indent=1) + "\n").encode()
+
 
 class Folder:
     def __init__(self, path: Path, manifest: Manifest) -> None:
@@ -39,7 +49,7 @@ class Folder:
 
     def append(self, texts: Mapping[str, str], programs: int) -> None:
         extents = dict(self.manifest.tables)
-        try:
+        with self._stopping_on_failure():
             for name, text in texts.items():
                 data, before = text.encode(), extents[name]
                 with (self.path / name).open("ab") as table:
@@ -48,11 +58,52 @@ class Folder:
                     os.fsync(table.fileno())
                 extents[name] = Extent(size=before.size + len(data), crc32=zlib.crc32(data, before.crc32))
             self.commit(self.manifest.model_copy(update={"done": self.manifest.done + programs, "tables": extents}))
+
+    def replace_rows(self, rows: Mapping[str, Mapping[int, Sequence[str]]]) -> None:
+        """Give some rows new cells. `rows` holds them by table and by number, from 0 under the header."""
+        self.check_rewritable()
+        contents = {}
+        with self._stopping_on_failure():
+            for name, new in rows.items():
+                old = parse_lines((self.path / name).read_bytes().decode())
+                contents[name] = lines(new.get(number, row) for number, row in enumerate(old, -1)).encode()
+            extents = {name: Extent(size=len(data), crc32=zlib.crc32(data)) for name, data in contents.items()}
+            manifest = self.manifest.model_copy(update={"tables": extents})
+            contents[MANIFEST] = manifest.to_bytes()
+            apply_changes([Change(_next(self.path / name), data, private=True) for name, data in contents.items()])
+            self.finish_replacing()
+
+    def finish_replacing(self) -> None:
+        """Move new tables into place if their manifest is complete, and otherwise drop them."""
+        paths = [self.path / name for name in (*self.manifest.tables, MANIFEST)]
+        if _next(paths[-1]).exists():
+            for path in paths:
+                if _next(path).exists():
+                    apply_changes([Change(path, _next(path).read_bytes())])
+            self.manifest = read_manifest(self.path)
+        for path in reversed(paths):
+            if _next(path).exists():
+                _next(path).unlink()
+
+    def check_rewritable(self) -> None:
+        """Refuse a table that someone has added to, since rewriting it would lose that."""
+        for name, extent in self.manifest.tables.items():
+            if (self.path / name).stat().st_size != extent.size:
+                raise _changed(self.path / name)
+
+    def check_writable(self) -> None:
+        for name in (*self.manifest.tables, MANIFEST):
+            check_writable(self.path / name)
+
+    @contextmanager
+    def _stopping_on_failure(self) -> Iterator[None]:
+        try:
+            yield
         except (OSError, InputError) as error:
             raise Interrupted(f"Cannot write to {self.path}: {getattr(error, 'strerror', error)}") from error
 
     def commit(self, manifest: Manifest) -> None:
-        write_text(self.path / MANIFEST, manifest.model_dump_json(indent=1) + "\n")
+        apply_changes([Change(self.path / MANIFEST, manifest.to_bytes())])
         self.manifest = manifest
 
     def cut_back(self) -> None:
@@ -70,10 +121,15 @@ class Folder:
                 while left and (data := table.read(min(left, 1 << 24))):
                     crc32, left = zlib.crc32(data, crc32), left - len(data)
             if left or crc32 != extent.crc32:
-                raise InputError(
-                    f"{self.path / name} was changed or removed after the sweep wrote it. Restore it, or choose "
-                    "a new folder."
-                )
+                raise _changed(self.path / name)
+
+
+def _changed(table: Path) -> InputError:
+    return InputError(f"{table} was changed or removed after the sweep wrote it. Restore it, or choose a new folder.")
+
+
+def _next(path: Path) -> Path:
+    return path.with_name(f".next-{path.name}")
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -86,7 +142,7 @@ def read_manifest(path: Path) -> Manifest:
 @contextmanager
 def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str]) -> Iterator[Folder]:
     """Start `wanted` in a new or empty folder, or take it up where it stopped."""
-    with claimed(path, MANIFEST):
+    with claimed(path, SWEEP):
         if (path / MANIFEST).exists():
             folder = Folder(path, read_manifest(path))
             if differing := [part for part, text in wanted.study.items() if folder.manifest.study.get(part) != text]:
@@ -95,7 +151,10 @@ def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str]) -> Ite
                 )
             if folder.manifest.tables.keys() != headers.keys():
                 raise InputError(f"{path / MANIFEST} lists other tables than a sweep has. Choose a new folder.")
+            folder.finish_replacing()
             folder.verify()
+            if folder.manifest.done < folder.manifest.programs:
+                folder.check_writable()
             folder.cut_back()
         else:
             folder = Folder(path, wanted)
@@ -111,13 +170,12 @@ def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str]) -> Ite
 
 
 @contextmanager
-def claimed(path: Path, manifest: str) -> Iterator[None]:
-    """Lock a folder that is new, or empty, or already holds a study with this manifest file."""
+def claimed(path: Path, study: Study) -> Iterator[None]:
+    """Lock a folder that is new, or empty, or already holds this kind of study."""
+    check_outputs(Output(path, is_folder=True, study=study))
     lock = FileLock(path / ".lock", timeout=0)
     try:
         path.mkdir(parents=True, exist_ok=True)
-        if not (path / manifest).exists() and any(not entry.name.startswith(".") for entry in path.iterdir()):
-            raise InputError(f"{path} is not empty, and holds no such study. Choose a new folder.")
         lock.acquire()
     except Timeout:
         raise InputError(f"Another run is writing to {path}. Wait for it, or choose a new folder.") from None

@@ -13,18 +13,29 @@ import pandas as pd
 
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.formats.spreadsheet import from_text
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules
 from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
 from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.inverse.rivals import resolve_rivals
 from pomdp_inverse.inverse.variant import VariantFile
+from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.beliefs import BeliefLike
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
 from pomdp_inverse.process.unknowns import Key, Unknowns
-from pomdp_inverse.studies.sweep.answers import KEY_COLUMNS, Answers, lines, result_columns, reward_columns, table_rows
+from pomdp_inverse.studies.sweep.answers import (
+    ERROR,
+    KEY_COLUMNS,
+    Answers,
+    lines,
+    parse_lines,
+    result_columns,
+    reward_columns,
+    table_rows,
+)
 from pomdp_inverse.studies.sweep.compiled import CompiledSweep
-from pomdp_inverse.studies.sweep.folder import Extent, Manifest, open_folder, read_manifest
+from pomdp_inverse.studies.sweep.folder import Extent, Folder, Manifest, open_folder, read_manifest
 from pomdp_inverse.studies.sweep.template import Template, compile_template, digest_of
 from pomdp_inverse.workers import Progress, in_order, workers
 
@@ -52,12 +63,22 @@ class Sweep:
     def statuses(self) -> dict[str, int]:
         return {str(status): int(n) for status, n in self._read(RESULTS, ["status"])["status"].value_counts().items()}
 
+    @property
+    def errors(self) -> dict[str, int]:
+        """How many programs failed with each message, the commonest first. Sweeping again retries them."""
+        table = self._read(RESULTS, ["status", "message"])
+        messages = table.loc[table["status"] == ERROR, "message"].fillna("no message")
+        return {str(message): int(n) for message, n in messages.value_counts().items()}
+
     def _read(self, name: str, columns: list[str] | None = None) -> pd.DataFrame:
         path = Path(self.folder)
         texts = dict.fromkeys([*KEY_COLUMNS, "message"], str)
         options: dict[str, Any] = {"dtype": texts, "keep_default_na": False, "na_values": [""], "usecols": columns}
         table: pd.DataFrame = pd.read_csv(path / name, nrows=read_manifest(path).done, **options)
-        return table
+        for column in table.columns.intersection(list(texts)):
+            guarded = table[column].str.startswith("'", na=False)
+            table.loc[guarded, column] = table.loc[guarded, column].map(from_text)
+        return table.rename(columns=from_text)
 
     def __repr__(self) -> str:
         manifest = read_manifest(Path(self.folder))
@@ -72,7 +93,7 @@ class _Batch:
     plan: Template | Recipe
     label: str
     beliefs: list[BeliefLike]
-    schedules: range
+    schedules: Sequence[int]
     keys: list[Key]
     arithmetic: str
 
@@ -91,7 +112,8 @@ def sweep(
 ) -> Sweep:
     """Designate every schedule in turn, at every belief, and write the answers to the folder `out`.
 
-    Running it again resumes where it stopped.
+    A solve that raises an error becomes a row with the status `error`. Running it again retries those rows, and
+    resumes where it stopped.
 
     Args:
         ages: Windows, such as ["40-44", "50-54"]. By default, the model as it is.
@@ -99,6 +121,13 @@ def sweep(
         progress: Called with (programs done, programs in all).
         options: Those of `InverseProgram` and of its `solve`; `blocks`; and `variant`, a function that
             edits each program. With `combine`, each schedule gets one row for all the beliefs.
+
+    Returns:
+        The folder, to read.
+
+    Raises:
+        InputError: The folder holds another study or other files, or its tables were edited.
+        Interrupted: A worker was lost or the disk is full. What was finished is kept.
     """
     recipe = recipe or Recipe.of(**options)
     spans = ages.split(",") if isinstance(ages, str) else ages
@@ -113,13 +142,34 @@ def sweep(
     }
     wanted = Manifest(study=study, programs=total, tables=dict.fromkeys(headers, Extent()))
     with workers(jobs, executor) as pool, open_folder(Path(out), wanted, headers) as folder:
-        remaining = list(_after(batches, folder.manifest.done))
+        _retry_errors(folder, batches, pool, progress)
+        remaining = list(_only(batches, np.arange(folder.manifest.done, total)))
         with closing(in_order(_solve_batch, remaining, pool)) as answers:
             for batch, texts in zip(remaining, answers, strict=True):
                 folder.append(dict(zip(headers, texts, strict=True)), len(batch.schedules))
                 if progress:
                     progress(folder.manifest.done, total)
     return Sweep(out)
+
+
+def _retry_errors(folder: Folder, batches: list[_Batch], pool: Executor | None, progress: Progress | None) -> None:
+    """Solve again the programs that failed in an earlier run, and put the new rows in their places."""
+    failed = np.flatnonzero(Sweep(folder.path)._read(RESULTS, ["status"])["status"] == ERROR)
+    if not len(failed):
+        return
+    folder.check_writable()
+    folder.check_rewritable()
+    retried: list[tuple[list[str], list[str]]] = []
+    try:
+        with closing(in_order(_solve_batch, _only(batches, failed), pool)) as answers:
+            for results, rewards in answers:
+                retried += list(zip(parse_lines(results), parse_lines(rewards), strict=True))
+                if progress:
+                    progress(folder.manifest.done - len(failed) + len(retried), folder.manifest.programs)
+    finally:
+        if retried:  # also when the run is stopped, which must not lose what it finished
+            tables = zip((RESULTS, REWARDS), zip(*retried, strict=True), strict=True)
+            folder.replace_rows({name: dict(zip(failed.tolist(), rows, strict=False)) for name, rows in tables})
 
 
 def _plan(windows: list[POMDP], belief: BeliefsLike, recipe: Recipe) -> tuple[list[_Batch], dict[str, str]]:
@@ -192,11 +242,14 @@ def _model_digest(pomdp: POMDP) -> str:
     return digest_of(arrays, [pomdp.sense, dynamics.order, *pomdp.states, *pomdp.actions, *pomdp.term_names])
 
 
-def _after(batches: list[_Batch], done: int) -> Iterator[_Batch]:
+def _only(batches: list[_Batch], rows: Ints) -> Iterator[_Batch]:
+    """The batches, cut down to the programs in these rows of the tables. The rows must be in order."""
+    first = 0
     for batch in batches:
-        if done < len(batch.schedules):
-            yield replace(batch, schedules=batch.schedules[max(done, 0) :])
-        done -= len(batch.schedules)
+        start, stop = np.searchsorted(rows, [first, first + len(batch.schedules)])
+        if start < stop:
+            yield replace(batch, schedules=[batch.schedules[row - first] for row in rows[start:stop].tolist()])
+        first += len(batch.schedules)
 
 
 def _solve_batch(batch: _Batch) -> tuple[str, str]:
