@@ -12,7 +12,7 @@ import typer
 
 from pomdp_inverse.cli.files import ReportOutputs
 from pomdp_inverse.cli.streams import emit, tell
-from pomdp_inverse.errors import Interrupted
+from pomdp_inverse.errors import InputError, Interrupted
 
 if TYPE_CHECKING:
     from pomdp_inverse.report.document import Document
@@ -40,7 +40,7 @@ def show(
     from pomdp_inverse.report.text import render_text
 
     document = functools.cache(document)
-    text = json.dumps(data, indent=1, allow_nan=False) if as_json else render_text(document())
+    text = _json(data) if as_json else render_text(document())
     with all_or_nothing():
         if outputs:
             outputs.write(document)
@@ -49,6 +49,16 @@ def show(
     emit(text)
     if not solved:
         raise typer.Exit(1)
+
+
+def _json(data: Any) -> str:
+    try:
+        return json.dumps(data, indent=1, allow_nan=False)
+    except ValueError:
+        raise InputError(
+            "The answer holds a number that overflowed, which JSON cannot show. Give the rewards and their bounds in "
+            "larger units."
+        ) from None
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """From the shared options to a model."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from pomdp_inverse.cli.options import Setting
 from pomdp_inverse.errors import InputError, located
@@ -21,7 +22,11 @@ def load_window(setting: Setting) -> POMDP:
 
 
 def load_policy(text: str, pomdp: POMDP, setting: Setting) -> PolicyLike:
-    return read_policy(text, pomdp, setting.belief) if names_a_policy_file(text) else text
+    if not names_a_policy_file(text):
+        return text
+    # --set and --rewards change the rewards, but a graph was most likely solved for the model's own.
+    own = load_window(replace(setting, values=None))
+    return read_policy(text, pomdp, setting.belief, solved_for=own)
 
 
 def pairs(items: Iterable[str] | None) -> Iterator[tuple[str, str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.files import PathLike, write_text
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
@@ -94,7 +95,11 @@ def _reward(pomdp: POMDP, state: State, action: int, timed: bool) -> float:
     if timed and t == pomdp.horizon:
         return 0.0
     counts = pomdp.undiscounted_incidence(t)[action, s]
-    return float(counts @ pomdp.rewards[:, t])
+    with np.errstate(over="ignore", invalid="ignore"):
+        reward = float(counts @ pomdp.rewards[:, t])
+    if not np.isfinite(reward):
+        raise InputError(f"The rewards of {pomdp.actions[action]} in {pomdp.states[s]} overflow. Use larger units.")
+    return reward
 
 
 def _legal(names: Sequence[str]) -> list[str]:

@@ -1,7 +1,7 @@
 """The forward questions: what is a policy worth, and which one is best?"""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.wording import describe_policy
 
 ENUMERATE_UP_TO = 2**14  # past this many schedules the search is quicker
+_HEADROOM = 4  # a search adds up differences of values
 _TIE = 1e-13  # of the largest value: what a test must gain to be preferred to none
 
 
@@ -66,11 +67,18 @@ class Evaluation:
 
 
 def evaluate(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, arithmetic: str = EXACT) -> Evaluation:
-    """A policy's value and expected counts under the known rewards."""
+    """A policy's value and expected counts under the known rewards.
+
+    Raises:
+        InputError: The policy or the belief does not fit the model, or the value is too large to compute.
+    """
     chosen, beliefs = pomdp.policy(policy), pomdp.beliefs(belief)
     counts = np.mean([policy_counts(pomdp, b, [chosen], arithmetic)[0] for b in beliefs.values()], axis=0)
     expected = dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True))
-    return Evaluation(pomdp, chosen, float((counts * pomdp.rewards).sum()), expected, beliefs, arithmetic)
+    with np.errstate(over="ignore", invalid="ignore"):
+        value = float((counts * pomdp.rewards).sum())
+    _refuse_overflow([value, *expected.values()])
+    return Evaluation(pomdp, chosen, value, expected, beliefs, arithmetic)
 
 
 def optimize(
@@ -85,6 +93,9 @@ def optimize(
     """The best schedule under the known rewards, or with `adaptive` the best belief-dependent policy.
 
     Ties go to fewer tests. At a limit, the status is `unverified`, and the optimum lies from `value` to `bound`.
+
+    Raises:
+        InputError: A term has no known value, or values are too large to compute.
     """
     if time_limit is not None and not time_limit > 0:
         raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")
@@ -123,11 +134,29 @@ def optimize(
 
 def best_of(pomdp: POMDP, schedules: Ints, values: Floats, scale: float) -> Ints:
     """The index of the best schedule along the last axis of `values`. Ties go to fewer tests."""
+    _refuse_overflow([values.min(), values.max(), scale])
     return np.asarray((pomdp.sign * values + _TIE * scale * count_tests(pomdp, schedules)).argmin(axis=-1))
+
+
+def check_size(pomdp: POMDP, rewards: Floats) -> None:
+    """Raise InputError where `rewards` [term, epoch] could make some policy's value overflow."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        largest = sum((np.abs(pomdp.incidence(t)) @ np.abs(rewards[:, t])).max() for t in range(pomdp.horizon))
+        _refuse_overflow([_HEADROOM * largest])
+
+
+def _refuse_overflow(numbers: Sequence[float]) -> None:
+    if not np.isfinite(numbers).all():
+        raise InputError(
+            "The values overflow: they reach about 1e308, the largest number that can be held. Give the rewards and "
+            "their bounds in larger units."
+        )
 
 
 def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats, limits: tuple[float, float] | None = None) -> float:
     """A bound on any policy's absolute value, at any of `beliefs`, under rewards no larger in size than `rewards`."""
+    if limits is None and np.isfinite(rewards).all():  # an infinite bound is no overflow
+        check_size(pomdp, rewards)
     sizes = np.array([np.abs(pomdp.incidence(t)) @ np.abs(rewards[:, t]) for t in range(pomdp.horizon)])
     allowed = max(map(abs, limits or [np.inf])) or np.inf
     return min(float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0])), allowed)

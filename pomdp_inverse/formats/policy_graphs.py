@@ -1,0 +1,229 @@
+"""pomdp-solve's policy graphs.
+
+A line of a graph holds a node, its action, and its next node for each observation. In a converged FILE.pg those are
+nodes of the same file. After a finite horizon they belong to the next epoch's graph. With `-save_all`, FILE.pgK is
+the graph with K epochs to go, and FILE.pg repeats the last one written. FILE.alpha and FILE.alphaK hold the values.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.formats import convergence
+from pomdp_inverse.formats.convergence import Graph
+from pomdp_inverse.formats.files import read_text
+from pomdp_inverse.formats.outputs import note_input
+from pomdp_inverse.process.arrays import Floats, position
+from pomdp_inverse.process.controllers import Labels, PolicyGraph, unroll
+from pomdp_inverse.process.pomdp import POMDP
+
+_IMPOSSIBLE = ("-", "X")  # in place of the next node, after an observation that cannot occur
+
+
+@dataclass(frozen=True)
+class _Node:
+    line: int
+    action: int
+    following: list[str]
+
+
+_Nodes = dict[str, _Node]
+
+
+def read_graph(file: Path, start: str | None, belief: Floats, models: Sequence[POMDP]) -> PolicyGraph:
+    """The policy in FILE.pg or FILE.pgK, from the node `start` or else from the best one at `belief`.
+
+    Args:
+        models: The model to lay the policy out for, and then any copies with other rewards that pomdp-solve may
+            have been given.
+
+    Raises:
+        InputError: The graph does not fit the model, or it is neither converged nor beside its other epochs.
+    """
+    pomdp, nodes = models[0], _read_nodes(file, models[0])
+    epochs = _epochs_of(file)
+    if pomdp.horizon in epochs:
+        layers, values = _read_epochs(file, nodes, models)
+        kind = f"a graph for {pomdp.horizon} epochs"
+    else:
+        graph, values = _read_converged(file, nodes, belief, models, epochs)
+        layers, kind = [graph] * pomdp.horizon, f"a controller of {len(nodes)} nodes"
+    names = list(nodes)
+    with located(file):
+        if start is not None:
+            first = position(start, names, "node")
+        elif values is not None:
+            first = int((values @ belief).argmax())
+        else:
+            raise InputError(
+                f"nothing says where it starts: the model has no known rewards, and {_values_file(file).name} is not "
+                f"beside it. Give the node, as in {file.name}:0."
+            )
+
+    def step(epoch: int, node: object) -> tuple[int, list[int]]:
+        assert isinstance(node, int)
+        return int(layers[epoch].actions[node]), layers[epoch].successors[node].tolist()
+
+    labels = Labels(pomdp.actions, pomdp.observations, pomdp.idle_action, pomdp.timeline)
+    return replace(unroll(labels, first, step, f"{kind}, from node {names[first]}"), name=file.name)
+
+
+def _epochs_of(file: Path) -> list[int]:
+    """Each K for which FILE.pgK is a copy of `file`. Any later ones are left from another run of pomdp-solve."""
+    numbered = {}
+    for path in file.parent.iterdir():
+        match = re.fullmatch(r"\.(pg|alpha)(\d*)", path.suffix.lower())
+        if match and path.stem == file.stem:
+            note_input(path)
+            if match[1] == "pg" and match[2]:
+                numbered[int(match[2])] = path
+    if own := file.suffix[len(".pg") :]:
+        return [int(own)]
+    return sorted(epoch for epoch, path in numbered.items() if _same_solution(file, path))
+
+
+def _same_solution(first: Path, second: Path) -> bool:
+    """Graphs repeat from epoch to epoch long before their values do, so the values are compared too."""
+    if read_text(first).split() != read_text(second).split():
+        return False
+    values = [_values_file(first), _values_file(second)]
+    return not all(map(Path.exists, values)) or read_text(values[0]).split() == read_text(values[1]).split()
+
+
+def _read_epochs(file: Path, nodes: _Nodes, models: Sequence[POMDP]) -> tuple[list[Graph], Floats | None]:
+    """Each epoch's graph in the order of time, and the values of the first one's nodes if they can be known."""
+    pomdp = models[0]
+    paths = [file.with_suffix(f"{file.suffix[: len('.pg')]}{to_go}") for to_go in range(pomdp.horizon, 0, -1)]
+    missing = [path.name for path in paths if not path.exists()]
+    if missing:
+        raise InputError(f"{file}: the epoch in {missing[0]} is missing. {_how_to_get_epochs(file, pomdp)}")
+    by_epoch = [nodes, *(_read_nodes(path, pomdp) for path in paths[1:])]
+    layers = []
+    for epoch in range(pomdp.horizon - 1):
+        if dangling := _dangling(by_epoch[epoch], by_epoch[epoch + 1]):
+            raise InputError(
+                f"{paths[epoch]}: {dangling} in {paths[epoch + 1].name}. All must come from one run of pomdp-solve."
+            )
+        layers.append(_numbered(by_epoch[epoch], by_epoch[epoch + 1]))
+    layers.append(_numbered(by_epoch[-1], {}))
+
+    values = _read_values(file, nodes, pomdp)
+    if values is None:
+        values = _read_values(paths[0], nodes, pomdp)
+    valued = [model for model in models if convergence.has_rewards(model) and model.horizon == pomdp.horizon]
+    if values is None and valued:
+        values, costs = np.zeros((1, len(pomdp.states))), valued[-1].stage_costs(valued[-1].rewards)
+        for epoch, layer in reversed(list(enumerate(layers))):
+            values = convergence.expected_next(pomdp, layer, values, epoch) - costs[epoch, layer.actions]
+    return layers, values
+
+
+def _read_converged(
+    file: Path, nodes: _Nodes, belief: Floats, models: Sequence[POMDP], epochs: Sequence[int]
+) -> tuple[Graph, Floats]:
+    """The graph and its nodes' values, where those show that it has converged."""
+    pomdp, alpha = models[0], _values_file(file).name
+
+    def refusal(reason: str) -> InputError:
+        if not epochs:
+            return InputError(f"{file}: {reason}. {_how_to_get_epochs(file, pomdp)}")
+        other = f"give {file.stem}.pg{pomdp.horizon}" if pomdp.horizon < epochs[-1] else "run pomdp-solve with that horizon"
+        return InputError(
+            f"{file} is a policy for {epochs[-1]} epochs, and the model has {pomdp.horizon}. Use a horizon of "
+            f"{epochs[-1]}, or for {pomdp.horizon} epochs {other}."
+        )
+
+    if dangling := _dangling(nodes, nodes):
+        raise refusal(f"{dangling}, so this graph has not converged")
+    graph, vectors = _numbered(nodes, nodes), _read_values(file, nodes, pomdp)
+    known = [convergence.gains(model) for model in models if convergence.has_rewards(model)]
+    if vectors is not None:
+        if not convergence.vectors_show_convergence(pomdp, graph, vectors, known, belief):
+            raise refusal(
+                f"the values in {alpha} show that this graph has not converged, or was solved for a model with "
+                "other numbers"
+            )
+        return graph, vectors
+    if not known:
+        raise refusal(f"without {alpha} beside it, or known rewards, nothing shows that this graph has converged")
+    for rewards in reversed(known):
+        values = convergence.converged_values(pomdp, graph, rewards, belief)
+        if values is not None:
+            return graph, values
+    raise refusal(
+        "this graph's choices do not follow from its own values, so it has not converged, or was solved for other "
+        f"rewards and needs {alpha} beside it"
+    )
+
+
+def _how_to_get_epochs(file: Path, pomdp: POMDP) -> str:
+    return (
+        f"A finite-horizon policy needs a file for each epoch: run pomdp-solve with -horizon {pomdp.horizon} "
+        f"-save_all true, and keep {file.stem}.pg1 and the others beside {file.stem}.pg."
+    )
+
+
+def _read_nodes(file: Path, pomdp: POMDP) -> _Nodes:
+    nodes: _Nodes = {}
+    actions = [str(index) for index in range(len(pomdp.actions))]
+    for number, line in enumerate(read_text(file).splitlines(), 1):
+        if not line.strip():
+            continue
+        name, *words = line.split()
+        if len(words) != 1 + len(pomdp.observations) or words[0] not in actions or name in nodes:
+            raise InputError(
+                f"{file}: line {number}: expected a new node, an action from 0 to {len(actions) - 1} and "
+                f"{len(pomdp.observations)} next nodes. Check that the graph belongs to this model."
+            )
+        nodes[name] = _Node(number, int(words[0]), words[1:])
+    if not nodes:
+        raise InputError(f"{file}: line 1: the file has no nodes.")
+    return nodes
+
+
+def _dangling(nodes: _Nodes, later: _Nodes) -> str | None:
+    """The first next node that `later` lacks, in words."""
+    for node in nodes.values():
+        for target in node.following:
+            if target not in later and target not in _IMPOSSIBLE:
+                return f"line {node.line}: there is no node {target}"
+    return None
+
+
+def _numbered(nodes: _Nodes, later: _Nodes) -> Graph:
+    """Where nothing follows, any node will do: the one of the same name, or the first."""
+    places = {name: place for place, name in enumerate(later)}
+    successors = [
+        [places.get(target, places.get(name, 0)) for target in node.following] for name, node in nodes.items()
+    ]
+    return Graph(np.array([node.action for node in nodes.values()]), np.array(successors))
+
+
+def _values_file(file: Path) -> Path:
+    return file.with_suffix(f".alpha{file.suffix[len('.pg') :]}")
+
+
+def _read_values(file: Path, nodes: _Nodes, pomdp: POMDP) -> Floats | None:
+    """[node, state] from the .alpha file beside `file`, if there is one."""
+    alpha, n_states = _values_file(file), len(pomdp.states)
+    if not alpha.exists():
+        return None
+    words = read_text(alpha).split()
+    misfit = InputError(
+        f"{alpha} does not hold the action and {n_states} numbers for each node of {file.name}. The two files must "
+        "come from one run of pomdp-solve on this model."
+    )
+    try:
+        rows = np.array(words, dtype=float).reshape(len(nodes), -1)
+    except ValueError:
+        raise misfit from None
+    # `write_pomdp` gives some models more states, which come after their own.
+    widened = not pomdp.stationary or pomdp.dynamics.order == "observe-then-move"
+    fits = rows.shape[1] > n_states if widened else rows.shape[1] == 1 + n_states
+    if not (fits and np.isfinite(rows).all() and rows[:, 0].tolist() == [node.action for node in nodes.values()]):
+        raise misfit
+    return rows[:, 1 : 1 + n_states]
