@@ -6,7 +6,7 @@ from typing import Annotated
 from pomdp_inverse.cli.files import Files
 from pomdp_inverse.cli.options import Json, Policy, Program, Setting, option
 from pomdp_inverse.cli.output import progress, show
-from pomdp_inverse.errors import located
+from pomdp_inverse.errors import InputError, located
 
 IMPUTATION_TABLES = (
     "rewards",
@@ -49,6 +49,8 @@ def impute(
     )
     with located(setting.model), progress("Ranges") as advance:
         program = recipe.build(pomdp, designated, setting.belief)
+        if export and export.suffix.lower() != ".tex" and program.shared_rows().nonlinear:
+            raise InputError(f"Cannot write {export}: LP and MPS files cannot hold this nonlinear program.")
         result = recipe.solve(program, ranges=ranges, progress=advance)
 
     def write_others() -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from pomdp_inverse.cli.files import ReportOutputs
-from pomdp_inverse.cli.streams import emit, tell
+from pomdp_inverse.cli.streams import emit, tell, using_stdout
 from pomdp_inverse.errors import InputError, Interrupted
 
 if TYPE_CHECKING:
@@ -37,15 +37,19 @@ def show(
         write_others: Writes the command's other files.
     """
     from pomdp_inverse.formats.outputs import all_or_nothing
-    from pomdp_inverse.report.text import render_text
 
     document = functools.cache(document)
-    text = _json(data) if as_json else render_text(document())
+    text = _json(data) if as_json else None
     with all_or_nothing():
         if outputs:
             outputs.write(document)
         if write_others:
             write_others()
+    if text is None:
+        from pomdp_inverse.report.text import render_text
+
+        with using_stdout():  # Rich touches it even as it only lays the text out
+            text = render_text(document())
     emit(text)
     if not solved:
         raise typer.Exit(1)

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from pomdp_inverse.errors import InputError
@@ -14,14 +15,21 @@ def require_stdout() -> None:
         raise InputError("Cannot write to stdout: it is closed.")
 
 
-def emit(text: str) -> None:
-    """Print a result, with escapes for what stdout cannot encode. Raises InputError where it cannot be written."""
-    encoding = sys.stdout.encoding or "utf-8"
+@contextmanager
+def using_stdout() -> Iterator[None]:
+    """Turn a failure of stdout into InputError."""
     try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        yield
     except OSError as error:
         discard(sys.stdout)
         raise InputError(f"Cannot write to stdout: {error.strerror}.") from None
+
+
+def emit(text: str) -> None:
+    """Print a result, with escapes for what stdout cannot encode. Raises InputError where it cannot be written."""
+    encoding = sys.stdout.encoding or "utf-8"
+    with using_stdout():
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 def tell(message: str) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import re
 import tomllib
 from dataclasses import dataclass
@@ -85,7 +86,11 @@ def study_in(folder: Path) -> Study | None:
     """The kind of study that `folder` holds, if any."""
     for study in _STUDIES:
         manifest = folder / study.manifest
-        if manifest.is_file() and {"format", study.key} <= _json(_read(manifest)).keys():
+        if (
+            os.access(manifest, os.R_OK)
+            and manifest.is_file()
+            and {"format", study.key} <= _json(_read(manifest)).keys()
+        ):
             return study
     return None
 

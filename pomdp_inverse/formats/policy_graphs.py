@@ -131,7 +131,9 @@ def _read_converged(
     def refusal(reason: str) -> InputError:
         if not epochs:
             return InputError(f"{file}: {reason}. {_how_to_get_epochs(file, pomdp)}")
-        other = f"give {file.stem}.pg{pomdp.horizon}" if pomdp.horizon < epochs[-1] else "run pomdp-solve with that horizon"
+        other = (
+            f"give {file.stem}.pg{pomdp.horizon}" if pomdp.horizon < epochs[-1] else "run pomdp-solve with that horizon"
+        )
         return InputError(
             f"{file} is a policy for {epochs[-1]} epochs, and the model has {pomdp.horizon}. Use a horizon of "
             f"{epochs[-1]}, or for {pomdp.horizon} epochs {other}."

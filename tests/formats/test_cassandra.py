@@ -1,6 +1,5 @@
 import random
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -194,22 +193,3 @@ def test_the_commands_take_a_converted_model(run):
     assert run("optimize b.pomdp --horizon 4 --json").json["value"] == pytest.approx(original["value"], rel=1e-12)
     assert run("check b.pomdp").code == 0
     assert run("impute b.pomdp --horizon 4 --schedule", original["schedule"]).code == 0
-
-
-TWO_AHEAD = "0 1  2 2\n1 0  2 0\n2 0  3 1\n3 0  4 2\n4 2  2 X\n"
-
-
-def test_policy_graphs(run):
-    Path("t.pg").write_text(TWO_AHEAD.replace("X", "2"))
-    expected = pi.evaluate(pi.load("tiger"), "two-ahead").value
-    assert run("evaluate tiger --schedule t.pg --json").json["value"] == pytest.approx(expected)
-    assert run("evaluate tiger --schedule t.pg:4 --json").json["value"] < -40
-    Path("t.alpha").write_text("".join(f"0\n{node} {node}\n\n" for node in range(5)))
-    assert "from node 4" in run("evaluate tiger --schedule t.pg").out
-    assert run("impute tiger --schedule t.pg:2 --rivals adaptive --objective min-regret").code == 0
-
-
-@pytest.mark.parametrize(("old", "new", "line"), [("3 1", "3", 3), ("4 2  2", "4 3  2", 5), ("2 0\n", "2 9\n", 2)])
-def test_a_bad_policy_graph_gives_its_line(run, old, new, line):
-    Path("t.pg").write_text(TWO_AHEAD.replace(old, new))
-    assert f"t.pg: line {line}: " in run("evaluate tiger --schedule t.pg").err

@@ -9,7 +9,7 @@ from pomdp_inverse.studies.dissertation.run import run_experiments
 OURS = "dissertation's arithmetic"
 
 
-def test_the_quick_run(tmp_path):
+def test_the_quick_run(tmp_path, monkeypatch):
     """One test, since the run is the slowest thing in the suite."""
     reproduce(tmp_path, quick=True, jobs=2)
 
@@ -35,6 +35,10 @@ def test_the_quick_run(tmp_path):
     for words in ("as printed", "Table 2.5", "Table 5.5", "Figure 4.10", "Figure 5.6", "swapped back", "quick run"):
         assert words in page
 
+    (tmp_path / "tables" / "table_2_2.csv").write_text("my edit")
+    with pytest.raises(InputError, match="table_2_2.csv: it was changed"):
+        reproduce(tmp_path, quick=True)
+
     lost = tmp_path / "work" / "policies_exact_50-54.json"
     before, steps = lost.read_bytes(), []
     lost.unlink()
@@ -42,3 +46,11 @@ def test_the_quick_run(tmp_path):
     assert (len(steps), lost.read_bytes()) == (1, before)
     with pytest.raises(InputError, match="holds a quick run"):
         run_experiments(tmp_path)
+
+    # A folder as release 0.1.0 left it has no receipt. It resumes, and what may be an edit is kept.
+    (tmp_path / ".pomdp-inverse").unlink()
+    monkeypatch.setattr("pomdp_inverse.report.dissertation._pictures", lambda run: [])  # they take the longest
+    assert "earlier-1" in reproduce(tmp_path, quick=True).sections[-1].items[0]
+    assert (tmp_path / "earlier-1" / "tables" / "table_2_2.csv").read_text() == "my edit"
+    assert (tmp_path / "earlier-1" / "index.html").read_text().count("<img") == 19
+    assert len(table("table_2_2")) > 1

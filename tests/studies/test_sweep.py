@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -279,3 +280,87 @@ def test_other_folders_that_are_refused(tiny, lifetime, tmp_path):
     with pytest.raises(pi.LimitError, match=r"2\^150"):
         pi.sweep(lifetime, tmp_path / "new")
     assert not (tmp_path / "new").exists()
+
+
+FAILING = set()
+
+
+def fails_on_demand(program):
+    if str(program.pools["start"].case.designated) in FAILING:
+        raise RuntimeError("no licence")
+    only_for_two_screens(program)  # so that each program is built afresh
+
+
+@pytest.fixture
+def flawed(lifetime, tmp_path):
+    """A sweep with three error rows, a function that runs it again, and the tables that it should end with."""
+
+    def sweep(folder=tmp_path / "out", **options):
+        return pi.sweep(lifetime, folder, ["50", "60-61"], variant=fails_on_demand, **options)
+
+    right = tables(sweep(tmp_path / "right").folder)
+    FAILING.update(["NS,S", "NS,NS,S,NS", "S,NS,S,NS"])
+    errors = sweep().errors
+    FAILING.clear()
+    assert errors == {"RuntimeError: no licence": 3}
+    return sweep, right
+
+
+def test_running_again_retries_only_the_errors(flawed):
+    (sweep, right), steps = flawed, []
+    done = sweep(progress=lambda *step: steps.append(step))
+    assert (tables(done.folder), done.errors, steps) == (right, {}, [(18, 20), (20, 20)])
+    assert sweep().statuses == done.statuses
+
+
+def test_a_stopped_retry_keeps_what_it_finished(flawed, tmp_path):
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    sweep, right = flawed
+    with pytest.raises(KeyboardInterrupt):
+        sweep(progress=stop)
+    assert pi.Sweep(tmp_path / "out").statuses["error"] == 2
+    assert tables(sweep().folder) == right
+
+
+def test_a_retry_that_is_cut_off_at_any_write_resumes(flawed, tmp_path, monkeypatch):
+    sweep, right = flawed
+    replace, copies = os.replace, []
+
+    def copy_first(source, target):  # each copy is what a kill at that moment would leave
+        copies.append(shutil.copytree(tmp_path / "out", tmp_path / f"killed-{len(copies)}"))
+        replace(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copy_first)
+        sweep()
+    assert [tables(sweep(folder).folder) == right for folder in copies] == [True] * 6
+
+
+def test_a_retry_does_not_lose_what_was_added_to_a_table(flawed, tmp_path):
+    with (tmp_path / "out" / "results.csv").open("a") as table:
+        table.write("my note\n")
+    with pytest.raises(pi.InputError, match="results.csv was changed"):
+        flawed[0]()
+    assert tables(tmp_path / "out")[0].endswith(b"my note\n")
+
+
+def test_a_sweep_with_errors_exits_with_1_and_says_why(run):
+    require_solver("glpk")
+    line = "sweep breast_cancer --ages 50 --solver glpk --out out --plot out/p.svg"
+    failed = run(line, "--solver-option", "nonsense=1", "--json")
+    assert (failed.code, failed.json["statuses"], Path("out/p.svg").exists()) == (1, {"error": 4}, False)
+    assert "4 of the programs failed" in failed.err and "nonsense" in failed.err
+    retried = run(line, "--json")
+    assert (retried.code, retried.json["statuses"], retried.json["errors"]) == (0, {"optimal": 4}, {})
+
+
+@pytest.mark.parametrize("name", ["-", "=x", "'=x", "'x"])
+def test_names_come_back_as_they_were_given(tmp_path, name):
+    term = pi.Term(name, [[[1]], [[0]]], 0.5)
+    pomdp = pi.POMDP.from_arrays([[[1]], [[1]]], [[[1]], [[1]]], [term], horizon=1, actions=[name, "b"])
+    done = pi.sweep(pomdp, tmp_path)
+    assert done.results["schedule"].tolist() == done.rewards["schedule"].tolist() == [name, "b"]
+    assert done.rewards.columns[-1] == f"{name}[0]"
+    assert tables(tmp_path)[0].splitlines()[1].startswith(b"'")

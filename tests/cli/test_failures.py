@@ -1,0 +1,77 @@
+"""A failing stdout, or a value that overflows, gives a message and never a traceback."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pomdp_inverse as pi
+
+HUGE = "machine --set breakdown=1.7e308 --set left_worn=1.7e308"
+
+
+def exit_and_errors(line, **stdout):
+    command = [sys.executable, "-m", "pomdp_inverse", *line.split()]
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True, **stdout)
+    return done.returncode, done.stderr
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs a device that is always full")
+@pytest.mark.parametrize("line", ["check tiger", "check tiger --json", "--help"])
+def test_a_full_stdout(line):
+    with Path("/dev/full").open("w") as full:
+        code, errors = exit_and_errors(line, stdout=full)
+    assert (code, errors.count("\n"), "No space left" in errors) == (2, 1, True)
+
+
+def test_a_closed_stdout():
+    closed = exit_and_errors("--version", preexec_fn=lambda: os.close(1))
+    assert closed == (2, "Error: Cannot write to stdout: it is closed.\n")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe:
+        assert exit_and_errors("--version", stdout=pipe) == (2, "Error: Cannot write to stdout: Broken pipe.\n")
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_a_name_that_stdout_cannot_encode(run, edited, monkeypatch, encoding):
+    model = edited("[terms.false_positive]", '[terms."wear \u2265 2 mm"]')
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), encoding))
+        assert run("check", model).code == 0
+    assert rb"wear \u2265 2 mm" in stdout.buffer.getvalue()
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("form", ["", "--json"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "evaluate --schedule never --out t.csv",
+        "optimize --save p.json",
+        "optimize --horizon 4",
+        "optimize --horizon 4 --adaptive",
+        "compare --schedule never --unknown inspection",
+        "convert --out m.pomdp",
+    ],
+)
+def test_overflow_is_refused(run, command, form):
+    done = run(f"{command} {HUGE} {form}")
+    assert (done.code, done.out, "overflow" in done.err, list(Path().iterdir())) == (2, "", True, [])
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_overflow_is_refused_in_python():
+    machine = pi.load("machine").window(horizon=4)
+    huge = machine.with_values({"replacement": 1.7e308, "inspection": -1.7e308})
+    for question in (
+        lambda: pi.evaluate(huge, "replace,replace,run,run"),
+        lambda: pi.optimize(huge),
+        lambda: pi.policy_map(huge, "breakdown,left_worn", points=2),
+    ):
+        with pytest.raises(pi.InputError, match="overflow"):
+            question()
+    assert pi.optimize(machine.with_values({"breakdown": 1e300})).status == "optimal"
