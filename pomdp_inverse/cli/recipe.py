@@ -44,6 +44,8 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
         if text is not None:
             with located(f"--{name.replace('_', '-')}"):
                 optional[name] = None if text.lower() == "none" else parse(text)
+    if options.rivals is not None:
+        optional["rivals"] = options.rivals
     if options.combine:
         optional["combine"] = options.combine
     if options.belief_weights:
@@ -53,7 +55,6 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
         solver_options = {name: _typed(text) for name, text in pairs(options.solver_option)}
     return Recipe.of(
         unknown=list(dict.fromkeys(unknown + tied)),
-        rivals=options.rivals,
         margin=options.margin,
         order=not options.no_order,
         without=[*(options.no_block or ()), *(["anchored", "normalized"] if options.normalize is not None else ())],

@@ -59,7 +59,7 @@ class WeightedEvent(Event):
 class TermEntry(Section):
     on: Annotated[list[WeightedEvent], _one_or_many]
     value: Value | None = None
-    bounds: tuple[float, float] = (0.0, 1.0)
+    bounds: tuple[float, float] | None = None
     per: Per = "one"
     terminal: bool = False
     follows: str | None = None

@@ -20,6 +20,7 @@ from pomdp_inverse.solvers.envelope import Budget, OverBudget
 MAX_PROGRAMS = 100_000  # pruning LPs in one solve
 _MOST_ENTRIES = 40_000_000  # beliefs x states in the whole tree
 _ENTRIES_PER_PROGRAM = 1_500  # tree entries that take as long as one LP
+_SMALL_TREE = 20_000  # entries; finishing such a tree is quick, and loses nothing to an LP's tolerance
 _SAMPLED_BELIEFS = 300
 _ROWS_AT_ONCE = 20_000
 
@@ -61,7 +62,9 @@ def best_policy(
         growth = frontier.size * len(pomdp.actions) * len(pomdp.observations)
         can_grow = entries + growth <= _MOST_ENTRIES and time.monotonic() < deadline
         allowed = min(programs_left, max(20, growth / _ENTRIES_PER_PROGRAM)) if can_grow else programs_left
-        if allowed > 3 * last_refused or not can_grow:
+        branches = float(len(pomdp.actions) * len(pomdp.observations))
+        is_nearly_done = (epoch + 1 - len(levels)) * np.log(branches) <= np.log(_SMALL_TREE / frontier.size)
+        if (allowed > 3 * last_refused and not is_nearly_done) or not can_grow:
             budget = Budget(allowed, deadline)
             try:
                 vectors, loss = exact_backup(

@@ -38,6 +38,7 @@ def find_frontier(pomdp: POMDP, term: str, beliefs: Floats, arithmetic: str = EX
     Where two schedules' values cross, either a third is better there or they are neighbours (Eisner and
     Severance's method). That takes two searches per schedule found.
     """
+    pomdp.require_bounds(term)
     low, high = pomdp.term(term).bounds
     if not np.isfinite([low, high]).all():
         raise InputError(f"The frontier runs through the bounds of {term}. Give it finite ones.")

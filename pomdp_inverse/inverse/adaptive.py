@@ -16,14 +16,15 @@ from pomdp_inverse.process.unknowns import Unknowns
 
 NO_LEAST_GAP = (
     "is not defined over belief-dependent policies: one that differs only after a history of almost no probability "
-    "has almost no gap. Use min-regret, a nearest objective or smoothest, with no margin."
+    "has almost no gap. Use min-regret, a nearest objective or smoothest, with no margin; or take schedules as the "
+    "rivals, by the name all."
 )
 _MOST_SEEDS = 400
 
 
 class AdaptivePool(Pool):
     size = None
-    has_least_gap = False
+    reacts = True
 
     def __init__(self, case: Case, unknowns: Unknowns, max_programs: int) -> None:
         super().__init__(case, unknowns, EXACT)

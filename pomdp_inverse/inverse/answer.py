@@ -5,15 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pyomo.core.expr import identify_variables
 
-from pomdp_inverse.inverse.check import Check, tie_width
+from pomdp_inverse.inverse.check import Check
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.records import BeliefRecord, finite
-from pomdp_inverse.inverse.session import Session
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.wording import describe_change, describe_policy, epochs_of_tests
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
 
 Fields = dict[str, Any]
 
@@ -66,56 +63,13 @@ def _belief_record(program: Formulation, label: str, **found: Any) -> BeliefReco
     )
 
 
-def informative(session: Session) -> Bools:
-    """[unknown]: whether some rival's gap depends on it."""
-    program, matrix = session.program, session.matrix
-    used = np.zeros(len(matrix.variables), dtype=bool)
-    used[matrix.rows.only(program.rival_rows(matrix.constraints)).columns] = True
-    for label in program.weights.keys() & program.model.mean_gap.keys():
-        used |= session.compiler.cost(program.model.mean_gap[label]).linear != 0
-    return used[session.reward_columns]
-
-
-def unused_columns(session: Session, cost: Cost, informs: Bools) -> Bools:
-    """[column]: variables that nothing bears on, so that the solver's value for them means nothing."""
-    used, ties = direct_use(session.program, session.matrix, cost)
-    used[session.reward_columns] |= informs
-    for expression in [cost.expression, *(constraint.body for constraint in session.matrix.nonlinear)]:
-        used[[session.compiler.column(v) for v in identify_variables(expression, include_fixed=False)]] = True
-    return ~spread_through(ties, used)
-
-
-def direct_use(program: Formulation, matrix: MatrixProgram, cost: Cost) -> tuple[Bools, Rows]:
-    """The columns that the objective or a row bears on, and apart from those rows the tolerance's.
-
-    A tolerance only ties rewards to each other, so it passes meaning on but gives none.
-    """
-    tolerance = program.model.component("tolerance")
-    is_tie = np.array([c.parent_block().parent_component() is tolerance for c in matrix.constraints], dtype=bool)
-    used: Bools = (cost.linear != 0) | (matrix.lower == matrix.upper)
-    used[matrix.rows.only(~is_tie).columns] = True
-    if cost.hessian is not None:
-        used |= cost.hessian.any(axis=0)
-    return used, matrix.rows.only(is_tie)
-
-
-def spread_through(ties: Rows, used: Bools) -> Bools:
-    used = used.copy()
-    for _ in range(2):  # to the group's first epoch, and from there to the rest
-        used[ties.columns[np.isin(ties.owners, ties.owners[used[ties.columns]])]] = True
-    return used
-
-
 def point_fields(
     program: Formulation, values: Floats, informs: Bools, checks: Mapping[str, Check], precision: float
 ) -> Fields:
     """`values` has one number per unknown, NaN where the program does not use it."""
     pomdp, weights = program.pomdp, program.weights
     shown, rewards = program.unknowns.rewards(values), program.unknowns.rewards_or_known(values)
-    ties = np.sum(
-        [program.pools[label].ties(rewards, tie_width(precision, program.value_scale(rewards))) for label in weights],
-        axis=0,
-    )
+    ties = np.sum([program.pools[label].ties(rewards, precision) for label in weights], axis=0)
     beliefs = []
     for label, check in checks.items():
         pool, rivals = program.pools[label], check.challenge.rivals

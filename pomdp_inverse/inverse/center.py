@@ -15,8 +15,8 @@ from pomdp_inverse.solvers.solver import Solver
 _FLAT = 1e-9
 
 
-def ball_rows(program: Formulation, radius: Any) -> list[tuple[str, Any]]:
-    """For each side of each row and bound that a ball could touch: its words, and its inequality."""
+def ball_rows(program: Formulation, radius: Any) -> list[tuple[str, Any, str | None]]:
+    """For each side of each row and bound that a ball could touch: its words, its inequality and any rival's belief."""
     compiler = program.compiler()
     matrix = compiler.program(program.in_force())
     if matrix.nonlinear:
@@ -41,7 +41,8 @@ def ball_rows(program: Formulation, radius: Any) -> list[tuple[str, Any]]:
         else:
             body = ends = matrix.variables[index - n_rows]
             words = describe_bound(program, body, "upper" if is_upper else "lower").description
-        rows.append((words, body + norm * radius <= ends.ub if is_upper else body - norm * radius >= ends.lb))
+        inside = body + norm * radius <= ends.ub if is_upper else body - norm * radius >= ends.lb
+        rows.append((words, inside, program.belief_of_gap(ends) if index < n_rows else None))
     return rows
 
 

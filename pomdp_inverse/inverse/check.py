@@ -11,16 +11,18 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import Policy
 
 RELATIVE_PRECISION = 1e-8
+FORWARD_ROUND_OFF = 1e-14  # relative to the largest value
+_LEAST_PRECISION = 1e-10  # relative to the largest value
 
 
-def hair_width(precision: float, row_scales: Floats) -> Floats:
-    """How far rivals' rows give way before a program is called infeasible."""
-    return np.minimum(precision / 100, 1e-6 * row_scales)
+def default_precision(own: Floats | float, largest: Floats | float) -> Floats:
+    """How much regret counts as none under some rewards. Bounds have no part in it.
 
-
-def tie_width(precision: float, size: float) -> float:
-    """The precision, unless a wide bound has made it more than a millionth of the values that actually occur."""
-    return min(precision, 1e-6 * abs(size) or precision)
+    Args:
+        own: The designated policy's value, with every term counted as positive.
+        largest: The same for any policy. It matters only where the designated policy earns next to nothing.
+    """
+    return np.asarray(np.maximum(RELATIVE_PRECISION * own, _LEAST_PRECISION * largest))
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,17 @@ class Check:
     def regret_bound(self) -> float:
         return max(self.regret, -self.challenge.bound)
 
+    @property
+    def shortfall(self) -> float:
+        """The most by which a rival's gap may be less than required."""
+        return max(0.0, self.required - min(self.challenge.bound, self.challenge.least_gap))
+
     def violators(self, tolerance: float) -> list[Policy]:
         gaps = zip(self.challenge.rivals, self.challenge.gaps, strict=True)
         return [rival for rival, gap in gaps if gap < self.required - tolerance]
 
     def passes(self, precision: float) -> bool:
-        least = min(self.challenge.bound, self.challenge.least_gap)
-        return least >= self.required - precision and self.value_excess <= precision
+        return self.shortfall <= precision and self.value_excess <= precision
 
 
 def check_forward(

@@ -50,9 +50,10 @@ def describe_bound(program: Formulation, variable: Any, side: str) -> Member:
     bound, relation = (variable.lb, "at least") if side == "lower" else (variable.ub, "at most")
     if variable.fixed and (bound is None or (variable.value >= bound if side == "lower" else variable.value <= bound)):
         bound, relation = variable.value, "fixed at"
+    default = ", since no bounds were stated" if program.has_default_bounds(variable) else ""
     return Member(
         kind="bound",
         family=variable.parent_component().name,
         name=f"{variable.name}.{side}",
-        description=f"{describe_variable(program, variable)} is {relation} {bound:g}",
+        description=f"{describe_variable(program, variable)} is {relation} {bound:g}{default}",
     )

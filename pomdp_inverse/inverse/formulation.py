@@ -14,7 +14,7 @@ from pomdp_inverse.forward.coefficients import affine_expression
 from pomdp_inverse.forward.evaluation import value_scale
 from pomdp_inverse.inverse.blocks import Block, Tolerance, default_blocks
 from pomdp_inverse.inverse.evidence import Evidence, resolve_cases
-from pomdp_inverse.inverse.rivals import RivalsLike, resolve_rivals
+from pomdp_inverse.inverse.rivals import RivalsLike, default_rivals, resolve_rivals
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.limits import check_array
@@ -24,6 +24,7 @@ from pomdp_inverse.solvers.compiler import Compiler
 from pomdp_inverse.solvers.matrix import MatrixProgram
 
 LIST_UP_TO = 5_000  # rivals over all beliefs; past this, rows are generated as they are needed
+_MARK = "is_inverse_program"  # an attribute of the model, which its clones keep
 FromModel = Literal["model"]
 
 
@@ -35,7 +36,8 @@ class Formulation:
         belief: One start belief, a list of them or a named set. The model's start belief by default.
         weights: One per belief; equal by default.
         unknown: The terms to impute. The others keep their known values.
-        rivals: What the designated policy must beat: see `pomdp_inverse.rivals`.
+        rivals: What the designated policy must beat: see `pomdp_inverse.rivals`. By default a schedule must beat all
+            schedules, and a policy that reacts all policies that react.
         tolerance: How far a reward may move from its age group's first epoch. 0 makes it constant there,
             and None lets it move freely.
         margin: How much worse every rival must be, equivalent ones aside.
@@ -53,7 +55,7 @@ class Formulation:
         *,
         weights: Sequence[float] | None = None,
         unknown: Iterable[str] | str | None = None,
-        rivals: RivalsLike = "all",
+        rivals: RivalsLike | None = None,
         tolerance: float | FromModel | None = "model",
         margin: float = 0.0,
         value_bounds: tuple[float, float] | FromModel | None = "model",
@@ -72,13 +74,15 @@ class Formulation:
             raise InputError(f"The value bounds {limits[0]:g} to {limits[1]:g} are empty. Put the smaller first.")
         self.pomdp, self.arithmetic = pomdp, arithmetic
         self.unknowns = Unknowns(pomdp, unknown)
-        self.rivals = resolve_rivals(rivals, pomdp)
         cases = resolve_cases(pomdp, designated, belief, weights)
+        self.rivals = default_rivals(cases) if rivals is None else resolve_rivals(rivals, pomdp)
         self.pools = {case.label: self.rivals.pool(case, self.unknowns, arithmetic) for case in cases}
         self.policies: dict[str, Policy] = {}  # by their labels in the model
         self.wording = ComponentMap()  # constraint component -> function from an index to words
         self.blocks: dict[str, object] = {}  # what was passed to `add`, by its name in the model
         self.model = pyo.ConcreteModel(name=pomdp.name)
+        setattr(self.model, _MARK, True)
+        self.copies_of_gaps = ComponentMap()  # a constraint that restates a rival's row -> that row's belief
         self._declare_rewards()
         self._declare_comparisons(margin, limits)
         self._declare_tolerance(epsilon)
@@ -149,22 +153,21 @@ class Formulation:
         return all(pool.listed for pool in self.pools.values())
 
     @property
+    def has_rivals_that_react(self) -> bool:
+        return any(pool.reacts for pool in self.pools.values())
+
+    @property
     def weights(self) -> dict[str, float]:
         """The beliefs in force, with their weights. A belief of weight 0 is left out of the program."""
         return {label: weight.value for label, weight in self.model.weight.items() if weight.value > 0}
 
-    def value_scale(self, rewards: Floats | None = None) -> float:
-        """The largest absolute value that a policy can have: under `rewards`, or as the bounds allow."""
+    def value_scale(self, rewards: Floats) -> float:
+        """The largest absolute value that a policy can have under `rewards` [term, epoch]."""
         beliefs = np.array([self.pools[label].case.belief for label in self.weights])
-        return value_scale(
-            self.pomdp, beliefs, self.largest_rewards() if rewards is None else rewards, self.value_limits
-        )
-
-    def largest_rewards(self) -> Floats:
-        """[term, epoch]: the greatest size within the bounds. An infinite one counts as the largest known reward."""
-        return self.unknowns.rewards(self._largest_unknowns())
+        return value_scale(self.pomdp, beliefs, rewards)
 
     def _largest_unknowns(self) -> Floats:
+        """The greatest size within the bounds. An infinite one counts as the largest known reward."""
         known = float(np.abs(self.pomdp.rewards).max()) or 1.0
         return np.array(
             [max(known if end is None else abs(end) for end in variable.bounds) for variable in self.variables]
@@ -178,7 +181,9 @@ class Formulation:
     @property
     def gap_scale(self) -> float:
         """The unit in which solvers see a gap, so that their tolerance stays well inside our precision."""
-        return min(1.0, self.value_scale() / 100 or 1.0)
+        largest = self.value_scale(self.unknowns.rewards(self._largest_unknowns()))
+        allowed = max(map(abs, self.value_limits or [math.inf])) or math.inf
+        return min(1.0, min(largest, allowed) / 100 or 1.0)
 
     def reward(self, term: str, epoch: int = 0) -> Any:
         """A term's reward at an epoch: its variable where it is unknown, and otherwise its number."""
@@ -285,12 +290,36 @@ class Formulation:
         return self.model.value_limit["lower"].value, self.model.value_limit["upper"].value
 
     def compiler(self) -> Compiler:
+        """What turns `model` into arrays. It refuses a model that no forward check could certify."""
+        for block in self.model.block_data_objects(active=True):
+            if block is not self.model and hasattr(block, _MARK):
+                raise InputError(
+                    f"model.{block.name} is another inverse program, whose rivals would be neither generated nor "
+                    "checked here. For several policies on one process, pass a list of Evidence to one program."
+                )
+        for term in dict.fromkeys(v.index()[0] for v in self.variables if self.has_default_bounds(v)):
+            self.pomdp.require_bounds(term)
         return Compiler(self.model, keep=self.variables)
+
+    def has_default_bounds(self, variable: Any) -> bool:
+        """Whether it is a reward between 0 and 1 only because nobody stated its bounds."""
+        if variable is None or variable.parent_component() is not self.model.reward or variable.fixed:
+            return False
+        return variable.bounds == (0, 1) and not self.pomdp.term(variable.index()[0]).has_stated_bounds
 
     def is_about_a_policy(self, constraint: Any) -> bool:
         """Whether it is a rival's row or a value bound, and so is indexed by (belief, policy)."""
+        if constraint is None:
+            return False
         family = constraint.parent_component()
         return family is self.model.component("optimality") or family is self.model.component("value_bounds")
+
+    def belief_of_gap(self, constraint: Any) -> str | None:
+        """The belief's label if the constraint holds a rival's gap, and otherwise None."""
+        if constraint is not None and constraint.parent_component() is self.model.optimality:
+            return str(constraint.index()[0])
+        label: str | None = self.copies_of_gaps.get(constraint) if self.copies_of_gaps else None
+        return label
 
     def rival_rows(self, constraints: Sequence[Any]) -> Bools:
         """[row]: whether it is a rival's. None stands for a row that is not in the model."""

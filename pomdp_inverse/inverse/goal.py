@@ -1,20 +1,24 @@
 """Putting objectives on a built program, and taking them off again."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyomo.environ as pyo
+from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
+from pyomo.core.expr import identify_variables
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.objectives import Objective
+from pomdp_inverse.inverse.objectives import NEAR_LEAST_REGRET, Objective
 
 
 @dataclass(frozen=True)
 class Stage:
     objective: Objective
     block: Any
+    leeway: float | None = None  # where it loosens the program: how far from its best value the ranges may go
 
     @property
     def expression(self) -> Any:
@@ -71,11 +75,30 @@ class Goal:
         finally:
             for named, before in shared:
                 self._undo.callback(_restore, named, before, named.expr)
+        stage = replace(stage, leeway=self._leeway(stage, shared))
         self.stages.append(stage)
         # The model keeps one active objective, and the user's own are theirs to switch.
         for superseded in self.stages if self.own_objectives() else self.stages[:-1]:
             superseded.block.objective.deactivate()
         return stage
+
+    def _leeway(self, stage: Stage, before: Sequence[tuple[Any, Any]]) -> float | None:
+        """A loss of the user's own is one that prices variables of its own, in a program that they loosen."""
+        objective, m = stage.objective, self._program.model
+        if objective.leeway is not None or not objective.is_custom:
+            return objective.leeway
+        changed = [named for named, expression in before if named.expr is not expression]
+        if not changed and all(earlier.leeway is None for earlier in self.stages):
+            changed = [named for named, _ in before]  # the user may have edited the model, before any objective
+        loosened = False
+        for named in changed:
+            if named.parent_component() is m.required_gap:
+                least = compute_bounds_on_expr(named.expr)[0]
+                loosened |= not named.is_fixed() and (least is None or least < m.margin.value)
+            else:
+                loosened |= not named.is_fixed()
+        prices_its_own = any(v.parent_component() is not m.reward for v in identify_variables(stage.unpenalized))
+        return NEAR_LEAST_REGRET if loosened and prices_its_own else None
 
     def hold(self, stage: Stage, slack: float) -> None:
         """Keep a solved stage at its optimum while later ones are solved."""
@@ -90,6 +113,8 @@ class Goal:
                 m.scaling_factor.pop(variable, None)
             for constraint in block.component_objects(pyo.Constraint):
                 self._program.wording.pop(constraint, None)
+                for row in constraint.values():
+                    self._program.copies_of_gaps.pop(row, None)
         m.del_component("goal")
 
 

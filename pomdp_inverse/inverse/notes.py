@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from pomdp_inverse.forward.arithmetic import EXACT
-from pomdp_inverse.inverse.check import tie_width
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives import NEAR_LEAST_REGRET, MinRegret
 from pomdp_inverse.inverse.records import Record
@@ -37,7 +36,7 @@ def notes_on(record: Record, program: Formulation) -> Iterator[str]:
         listed = ", ".join(names[:_MOST_NAMED])
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         yield f"Not determined by the policy, since no rival's gap depends on it: {listed}{more}."
-    negligible = tie_width(record.precision, record.value or 0.0)
+    negligible = record.precision
     least_regret = next((value for name, value in record.stages if name == MinRegret.name), None)
     if least_regret is not None and least_regret > negligible and record.ranges:
         yield f"The ranges cover the rewards whose regret is within {NEAR_LEAST_REGRET:.0%} of the least."
@@ -47,4 +46,7 @@ def notes_on(record: Record, program: Formulation) -> Iterator[str]:
             "For one answer, use fewer unknowns or chain a second objective."
         )
     if not all(found.exact for found in record.ranges):
-        yield "The ranges are outer bounds: the true ones lie within them. Tighten them with --ranges exact."
+        yield (
+            "Some ranges are outer bounds: the true ones lie within them. Where no time limit or round-off is the "
+            "cause, --ranges exact tightens them."
+        )

@@ -32,8 +32,14 @@ class Objective(ABC):
     name = "custom"
     maximize = False
     squared = False  # whether the result reports the expression's square root
-    # For an objective that loosens the program: ranges keep it within this fraction of its best value.
+    # For an objective that loosens the program: ranges keep it within this fraction of its best value. One of your
+    # own that lets the gaps fall, or the tolerance grow, gets min-regret's unless it states another.
     leeway: float | None = None
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether the user wrote what it minimises or maximises."""
+        return isinstance(self, Minimize) or type(self).build.__module__ != __name__
 
     @abstractmethod
     def build(self, program: Formulation, block: Any) -> Any:
@@ -72,10 +78,10 @@ class MaxSumGap(Objective):
     maximize = True
 
     def build(self, program: Formulation, block: Any) -> Any:
-        if not len(program.model.mean_gap):
+        if len(program.model.mean_gap) < len(program.pools):
             raise InputError(
                 f"max-sum-gap is not defined over {program.rivals.description}: they have no mean. "
-                "Use min-regret, a nearest objective or smoothest."
+                "Use min-regret, a nearest objective or smoothest; or take schedules as the rivals, by the name all."
             )
         return _weighted(program, program.model.mean_gap)
 
@@ -87,7 +93,7 @@ class MaxMinGap(Objective):
     maximize = True
 
     def build(self, program: Formulation, block: Any) -> Any:
-        if not all(pool.has_least_gap for pool in program.pools.values()):
+        if program.has_rivals_that_react:
             raise InputError(f"max-min-gap {NO_LEAST_GAP}")
         block.extra_gap = _shift_required_gap(program, +1)
         return program.model.margin + _weighted(program, block.extra_gap)
@@ -212,6 +218,7 @@ class Center(Objective):
         rows = ball_rows(program, block.radius)
         block.inside = pyo.Constraint(range(len(rows)), rule=lambda _, n: rows[n][1])
         program.describe_rows(block.inside, lambda n: f"the ball stays within {rows[n][0]}")
+        program.copies_of_gaps.update((block.inside[n], row[2]) for n, row in enumerate(rows) if row[2] is not None)
         if not rows:
             block.radius.setub(0)
         return block.radius
@@ -226,6 +233,10 @@ class Penalized(Objective):
         self.objective, self.weight = objective, weight
         self.name = f"{objective.name}{' squared' if objective.squared else ''} with an L1 penalty of {weight:g}"
         self.maximize, self.leeway = objective.maximize, objective.leeway
+
+    @property
+    def is_custom(self) -> bool:
+        return self.objective.is_custom
 
     def build(self, program: Formulation, block: Any) -> Any:
         block.unpenalized = pyo.Expression(expr=self.objective.build(program, block))

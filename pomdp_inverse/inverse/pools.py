@@ -48,7 +48,7 @@ class Pool(ABC):
 
     size: int | None
     listed = False
-    has_least_gap = True  # whether a margin means anything
+    reacts = False  # whether the rivals react to observations. Then they have no mean gap and no least one.
 
     def __init__(self, case: Case, unknowns: Unknowns, arithmetic: str) -> None:
         self.case, self.unknowns, self.arithmetic = case, unknowns, arithmetic

@@ -13,19 +13,20 @@ import pandas as pd
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.formats.files import PathLike, replacing, write_text
+from pomdp_inverse.formats.files import PathLike, write_text
 from pomdp_inverse.inverse.adaptive import NO_LEAST_GAP
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.latex import formulation_latex
 from pomdp_inverse.inverse.notes import notes_on
 from pomdp_inverse.inverse.objectives import Objective, resolve_objectives
-from pomdp_inverse.inverse.ranges import explaining, find_polygon, find_ranges, term_means
+from pomdp_inverse.inverse.ranges import Explanations, find_polygon, find_ranges, term_means
 from pomdp_inverse.inverse.records import Record
 from pomdp_inverse.inverse.result import Result, range_frame
 from pomdp_inverse.inverse.session import Session, Settings
 from pomdp_inverse.inverse.solving import Diagnostics, solve_each, solve_jointly
-from pomdp_inverse.solvers.export import write_program
+from pomdp_inverse.inverse.summary import summarise
+from pomdp_inverse.solvers.export import program_text, require_writable
 from pomdp_inverse.solvers.solver import Solver
 from pomdp_inverse.workers import Progress
 
@@ -40,7 +41,7 @@ class InverseProgram(Formulation):
     the arguments.
     """
 
-    _default_objective: Any = "max-sum-gap"
+    _chosen_objective: Any = None
 
     @cached_property
     def goal(self) -> Goal:
@@ -59,7 +60,7 @@ class InverseProgram(Formulation):
         for own in self.goal.own_objectives():
             own.deactivate()
         self.goal.push(first)
-        self._default_objective = objective
+        self._chosen_objective = objective
 
     def chain(self, objective: Any = None, l1_penalty: float = 0.0) -> list[Objective]:
         """The objectives that `solve` would use. This takes the last solve's objective off the model."""
@@ -67,7 +68,11 @@ class InverseProgram(Formulation):
         own = self.goal.own_objectives() if objective is None else []
         if len(own) > 1:
             raise InputError(f"The model has {len(own)} active objectives. Pass one to solve(), or a list as a chain.")
-        return resolve_objectives(own or (self._default_objective if objective is None else objective), l1_penalty)
+        if objective is None:
+            objective = own or self._chosen_objective
+        if objective is None:
+            objective = "min-regret" if self.has_rivals_that_react else "max-sum-gap"
+        return resolve_objectives(objective, l1_penalty)
 
     def solve(
         self,
@@ -87,12 +92,13 @@ class InverseProgram(Formulation):
 
         Args:
             objective: A name, an `Objective`, a Pyomo objective, an expression to minimise, or a list of
-                these as a lexicographic chain. By default the model's own active objective, or max-sum-gap.
+                these as a lexicographic chain. By default the model's own active objective, or else max-sum-gap;
+                against rivals that react, min-regret.
             solver: Any Pyomo solver's name, with its `options` and a `time_limit` in seconds.
             l1_penalty: The price per unit of the rewards' absolute values, on the last objective.
             combine: One set of rewards for all beliefs, or the average of one set each.
-            precision: How much regret still counts as none. By default, 1e-8 of the largest value that the
-                bounds allow.
+            precision: How much regret still counts as none. By default, 1e-8 of the policy's value under
+                the answer.
             ranges: "exact" tightens them against every rival, and "outer" uses the rows in hand. "auto" is
                 exact wherever that is quick.
             diagnose: False leaves out the ranges, duals and conflict, for speed in loops.
@@ -108,7 +114,7 @@ class InverseProgram(Formulation):
         chain = self.chain(objective, l1_penalty)
         if not self.weights:
             raise InputError("Every belief has the weight 0. Give at least one a positive weight.")
-        if self.model.margin.value and not all(pool.has_least_gap for pool in self.pools.values()):
+        if self.model.margin.value and self.has_rivals_that_react:
             raise InputError(f"A margin {NO_LEAST_GAP}")
         wanted = Diagnostics(diagnose and ranges != "none", _RANGES[ranges], diagnose, diagnose, progress)
         try:
@@ -118,7 +124,8 @@ class InverseProgram(Formulation):
             raise
         names = ", then ".join(stage.name for stage in chain)
         record = Record(**fields, objective_name=names, solver=settings.solver.name, combine=combine)
-        return Result(record.model_copy(update={"notes": [*notes_on(record, self), *record.notes]}))
+        words = {"summary": summarise(record, self), "notes": [*notes_on(record, self), *record.notes]}
+        return Result(record.model_copy(update=words))
 
     def ranges(
         self,
@@ -131,8 +138,8 @@ class InverseProgram(Formulation):
     ) -> pd.DataFrame:
         """The least and greatest value of each reward, over all the rewards that explain the policy.
 
-        After a solve with min-regret, that means those within 5% of the least regret; after min-tolerance,
-        those at the least tolerance.
+        After a solve with min-regret, or with a loss of your own that lets gaps fall, that means those within 5% of
+        the least; after min-tolerance, those at the least tolerance.
 
         Args:
             expressions: Linear Pyomo expressions by name, in place of the rewards.
@@ -155,8 +162,8 @@ class InverseProgram(Formulation):
         columns = [axis if isinstance(axis, str) else name for axis, name in ((x, "x"), (y, "y"))]
         return pd.DataFrame(find_polygon(self._explaining(solver), *axes), columns=columns)
 
-    def _explaining(self, solver: str | Solver) -> Session:
-        return explaining(Session(self, _settings(solver)), self.goal)
+    def _explaining(self, solver: str | Solver) -> Explanations:
+        return Explanations(Session(self, _settings(solver)), self.goal)
 
     def trace(self, parameter: Any, values: Iterable[float], objective: Any = None, **solve: Any) -> pd.DataFrame:
         """Solve along one mutable Param: a row per value, with each unknown term's mean.
@@ -195,10 +202,20 @@ class InverseProgram(Formulation):
         columns = [label, "status", "objective", "regret", "ties", *self.unknowns.names]
         return pd.DataFrame(rows, columns=columns).astype({"objective": float, "regret": float}).set_index(label)
 
-    def export(self, path: PathLike, objective: Any = None) -> None:
+    def export(
+        self, path: PathLike, objective: Any = None, *, solver: str | Solver = "highs", time_limit: float | None = None
+    ) -> None:
         """Write the program as .lp, .mps or .tex: with the last solve's objective, unless one is given.
 
-        Where rivals are generated, the file holds those found so far.
+        An .lp file has the program's optimum. So has an .mps file, except that a maximum is negated, as its first
+        line then says.
+
+        Args:
+            solver: Where rivals are generated, it first finds all those that the optimum needs.
+            time_limit: For that, in seconds.
+
+        Raises:
+            InputError: If the file cannot hold the program or cannot be written, or those rivals were not all found.
         """
         suffix = Path(path).suffix.lower()
         if suffix == ".tex":
@@ -207,13 +224,16 @@ class InverseProgram(Formulation):
         if suffix not in (".lp", ".mps"):
             raise unknown_name("kind of file", suffix, [".lp", ".mps", ".tex"])
         self._install(objective)
-        compiler, stage = self.compiler(), self.goal.stages[-1]
-        with replacing(path) as scratch:
-            write_program(
-                compiler.program(self.in_force()),
-                compiler.cost(stage.expression, stage.objective.maximize),
-                scratch,
-            )
+        stage, session = self.goal.stages[-1], Session(self, _settings(solver, time_limit=time_limit))
+        cost = session.compiler.cost(stage.expression, stage.objective.maximize)
+        require_writable(session.matrix, cost)
+        comments = ["The objective is the square of the distance."] if stage.objective.squared else []
+        if not self.complete:
+            outcome = session.optimise(cost)
+            if outcome.status == "unverified":
+                raise InputError(f"{path} was not written, since it would lack rivals that matter. {outcome.message}")
+            comments.append("It holds only the rivals that this objective needs: with another, it would lack some.")
+        write_text(path, program_text(session.matrix, cost, suffix, comments))
 
     def to_latex(self, objective: Any = None) -> str:
         """The formulation as LaTeX, for amsmath and amssymb."""

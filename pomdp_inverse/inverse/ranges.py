@@ -1,23 +1,33 @@
-"""What the policy really identifies: the extent of all the rewards that explain it."""
+"""What the policy really identifies: the extent of all the rewards that explain it.
+
+Each end of a range is a bound from duality, so it holds even where a solver is imprecise or stops early. It is exact
+when rewards that pass the forward check come as far.
+"""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+import pyomo.environ as pyo
+from pyomo.core.expr import identify_variables
 
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.goal import Goal
+from pomdp_inverse.inverse.goal import Goal, Stage
 from pomdp_inverse.inverse.records import RangeRecord, finite
-from pomdp_inverse.inverse.session import Session
+from pomdp_inverse.inverse.session import Outcome, Session
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.solvers.matrix import Cost
+from pomdp_inverse.solvers.linear import solve_linear
+from pomdp_inverse.solvers.matrix import Cost, Solution
 from pomdp_inverse.workers import Progress
 
 Labelled = Mapping[tuple[str, str], Any]  # (term, ages) -> expression
 _ALWAYS_TIGHTEN_UP_TO = 3  # unknowns; with so few, each end takes only a few searches
 _QUICK_TO_CHECK = 1_000_000  # rivals x epochs
+_EXACT = 1e-6  # relative: how near an end the rewards must come
+_MOST_TANGENTS = 60
 _FLAT = 1e-8
 
 
@@ -25,30 +35,112 @@ class NothingExplains(InputError):
     """There is no feasible set to measure."""
 
 
-def explaining(session: Session, goal: Goal) -> Session:
-    """A session over all the rewards that explain the policy, free of the objective that picks among them.
+@dataclass(frozen=True)
+class _Cap:
+    """A convex loss, to be minimised, stays at or below `limit`, which is known to within `error`."""
 
-    An objective that loosens the program (min-regret, min-tolerance) stays, held near its best value.
+    loss: Cost
+    limit: float
+    error: float
+
+
+class Explanations:
+    """All the rewards that explain the policy, free of the objective that picks among them.
+
+    An objective that loosens the program (min-regret, min-tolerance, a loss of the user's own) stays, held near its
+    best value.
+
+    Args:
+        precision: The precision of the answer that the model holds, if it has just been solved.
+
+    Raises:
+        NothingExplains: If such an objective has no proven optimum, or is neither linear nor convex quadratic.
     """
 
-    def keep(constraint: Any) -> bool:
-        stage = goal.stage_of(constraint)
-        return stage is None or (
-            stage.objective.leeway is not None and constraint.parent_component() is not stage.block.component("hold")
-        )
+    def __init__(self, session: Session, goal: Goal, precision: float | None = None) -> None:
+        def keep(constraint: Any) -> bool:
+            stage = goal.stage_of(constraint)
+            if stage is None:
+                return True
+            return stage.leeway is not None and constraint.parent_component() is not stage.block.component("hold")
 
-    free = session.diagnostic(keep=keep)
-    costs = [
-        (free.compiler.cost(stage.unpenalized), stage.objective.leeway)
-        for stage in goal.stages
-        if stage.objective.leeway is not None
-    ]
-    for cost, leeway in costs:
-        outcome = free.optimise(cost)
-        if outcome.status != "optimal" or outcome.objective is None:
+        self.session = session.diagnostic(keep=keep)
+        self.session.answer_precision = np.inf if precision is None else precision
+        self.holds_an_answer = precision is not None
+        self._curved: list[_Cap] = []
+        for stage in goal.stages:
+            if stage.leeway is not None:
+                self._hold_near_its_best(stage, stage.leeway)
+
+    def _hold_near_its_best(self, stage: Stage, leeway: float) -> None:
+        session, sign = self.session, -1 if stage.objective.maximize else 1
+        loss = session.compiler.cost(sign * stage.unpenalized)
+        if not loss.is_convex:
+            raise NothingExplains(f"Ranges need {stage.objective.name} to be linear, or a convex quadratic.")
+        outcome = self.optimise(loss)
+        # Its point may lie among smaller values than the answer, where the forward check asks for more.
+        is_close = self.holds_an_answer and outcome.shortfall <= (session.answer_precision or 0.0)
+        if outcome.solution is None or outcome.objective is None or not (outcome.status == "optimal" or is_close):
             raise NothingExplains(f"The program is {outcome.status}, so it has no ranges. {outcome.message}")
-        free.cap(cost, outcome.objective * (1 + leeway + 1e-9))
-    return free
+        limit = outcome.objective + leeway * abs(outcome.objective)
+        at_answer = _value(stage.unpenalized) if self.holds_an_answer else None
+        if at_answer is not None:  # a penalty can move the answer further than that
+            limit = max(limit, sign * at_answer)
+        error = (1 + leeway) * session.doubt(outcome)
+        if loss.is_linear:
+            session.cap(loss.linear, limit - loss.constant, error)
+        else:
+            self._curved.append(_Cap(loss, limit, error))
+            self._add_tangent(self._curved[-1], outcome.solution.x)
+
+    def optimise(self, cost: Cost) -> Outcome:
+        """As `Session.optimise`. A quadratic loss is held by its tangents, which are added as they are needed."""
+        for _ in range(_MOST_TANGENTS):
+            outcome = self.session.optimise(cost)
+            x = outcome.x
+            if x is None:
+                return outcome
+            broken = [cap for cap in self._curved if cap.loss.at(x) > cap.limit + _EXACT * abs(cap.limit) + cap.error]
+            if not broken:
+                return outcome
+            for cap in broken:
+                self._add_tangent(cap, x)
+        return replace(outcome, status="unverified", message="The loss could not be held near its best value.")
+
+    def _add_tangent(self, cap: _Cap, x: Floats | None) -> None:
+        assert x is not None
+        slope = cap.loss.gradient(x)
+        self.session.cap(slope, cap.limit - cap.loss.at(x) + slope @ x, cap.error)
+
+    def end(self, cost: Cost, tighten: bool, typical: float) -> tuple[float, bool]:
+        """One end of a range, and whether it is exact. Leaving rivals out can only move it outwards.
+
+        Args:
+            typical: The size of the expression, to judge an end that lies near 0.
+        """
+        session = self.session
+        if tighten:
+            outcome = self.optimise(cost)
+            solution, reached = outcome.solution or Solution("failed"), outcome.status in ("optimal", "unbounded")
+        else:
+            solution, reached = session.relax(cost), session.program.complete and not self._curved
+        if solution.termination == "infeasible":
+            raise NothingExplains("The program is infeasible, so it has no ranges. Solve it to see the conflict.")
+        reached &= solution.termination in ("optimal", "unbounded")
+        if solution.termination not in ("optimal", "unbounded") and not session.matrix.is_linear:
+            solution, reached = solve_linear(session.matrix.relaxation, cost, session.settings.deadline), False
+        within_bounds = self._end_within_bounds(cost)
+        if solution.x is None:
+            return within_bounds, reached
+        size = max(float(np.abs(cost.linear) @ np.abs(solution.x)), typical)
+        at_point = cost.at(solution.x)
+        end = cost.sign * max(cost.sign * at_point - solution.gap, cost.sign * within_bounds)
+        return end, reached and abs(end - at_point) + solution.error <= _EXACT * size
+
+    def _end_within_bounds(self, cost: Cost) -> float:
+        matrix, used = self.session.matrix, cost.linear != 0
+        corner = np.where(cost.sign * cost.linear > 0, matrix.lower, matrix.upper)
+        return float(cost.linear[used] @ corner[used] + cost.constant)
 
 
 def term_spans(unknowns: Unknowns, per: Literal["group", "epoch"] = "group") -> dict[tuple[str, str], range]:
@@ -76,58 +168,60 @@ def is_quick_to_measure(program: Formulation) -> bool:
 
 
 def find_ranges(
-    session: Session, expressions: Labelled, tighten: bool | None = None, progress: Progress | None = None
+    explanations: Explanations, expressions: Labelled, tighten: bool | None = None, progress: Progress | None = None
 ) -> list[RangeRecord]:
-    """The least and greatest value of each expression. Without `tighten`, from the rows in hand alone."""
+    """The least and greatest value of each expression, beside its value at the answer that the model holds.
+
+    Without `tighten`, no rivals are generated.
+    """
+    session = explanations.session
     if tighten is None:
         tighten = is_quick_to_measure(session.program)
+    known = np.zeros(len(session.matrix.variables))
+    known[session.reward_columns] = np.abs(session.known_rewards())
     found = []
     for done, ((term, ages), expression) in enumerate(expressions.items(), 1):
-        (low, sure_low), (high, sure_high) = (
-            _extreme(session, _linear(session, expression, maximize), tighten) for maximize in (False, True)
-        )
-        found.append(
-            RangeRecord(term=term, ages=ages, low=finite(low), high=finite(high), exact=sure_low and sure_high)
-        )
+        cost, point = _linear(session, expression), _value(expression)
+        typical = float(np.abs(cost.linear) @ np.maximum(known, np.minimum(session.matrix.units, 1e-3)))
+        low, low_is_exact = explanations.end(cost, tighten, typical)
+        high, high_is_exact = explanations.end(replace(cost, maximize=True), tighten, typical)
+        exact = low_is_exact and high_is_exact
+        if explanations.holds_an_answer and point is not None:  # it passed the forward check, so it belongs
+            low, high = min(low, point), max(high, point)
+        low, high = sorted((low, high))
+        found.append(RangeRecord(term=term, ages=ages, value=point, low=finite(low), high=finite(high), exact=exact))
         if progress:
             progress(done, len(expressions))
     return found
 
 
-def _linear(session: Session, expression: Any, maximize: bool = False) -> Cost:
-    cost = session.compiler.cost(expression, maximize)
+def _value(expression: Any) -> float | None:
+    """Its value in the model, or None where a variable in it has none."""
+    if any(variable.value is None for variable in identify_variables(expression)):
+        return None
+    return float(pyo.value(expression))
+
+
+def _linear(session: Session, expression: Any) -> Cost:
+    cost = session.compiler.cost(expression)
     if not cost.is_linear:
         raise InputError(f"Ranges are for linear expressions, and {expression} is not one.")
     return cost
 
 
-def _extreme(session: Session, cost: Cost, tighten: bool) -> tuple[float, bool]:
-    """One end of a range, and whether it is exact. Leaving rivals out can only move it outwards."""
-    if tighten:
-        outcome = session.optimise(cost)
-        status, value = str(outcome.status), outcome.objective
-        sure = status in ("optimal", "unbounded")
-    else:
-        solution = session.relax(cost)
-        status, value = solution.termination, None if solution.x is None else cost.at(solution.x)
-        sure = session.program.complete and status in ("optimal", "unbounded")
-    if status == "infeasible":
-        raise NothingExplains("The program is infeasible, so it has no ranges. Solve it to see the conflict.")
-    return value if value is not None else np.inf if cost.maximize else -np.inf, sure
-
-
-def find_polygon(session: Session, first: Any, second: Any) -> Floats:
+def find_polygon(explanations: Explanations, first: Any, second: Any) -> Floats:
     """The vertices [vertex, 2] of the feasible set's shadow on two expressions, counter-clockwise.
 
     Each edge of the polygon found so far is pushed outwards by one LP, until none moves.
     """
+    session = explanations.session
     if not session.matrix.is_linear:
         raise InputError("With integer variables or nonlinear constraints the feasible set is not a polygon.")
     axes = [_linear(session, first), _linear(session, second)]
 
     def furthest(direction: Iterable[float]) -> Floats:
         linear = np.array(list(direction)) @ [axis.linear for axis in axes]
-        outcome = session.optimise(Cost(linear, maximize=True))
+        outcome = explanations.optimise(Cost(linear, maximize=True))
         if outcome.status != "optimal" or outcome.x is None:
             raise NothingExplains(f"The program is {outcome.status}, so it has no polygon. {outcome.message}")
         return np.array([axis.at(outcome.x) for axis in axes])

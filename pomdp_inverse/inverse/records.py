@@ -76,6 +76,7 @@ class Repair(Section):
 
 class Record(Section):
     format: int = FORMAT
+    summary: str = ""
     status: Status
     message: str = ""
     objective: float | None = None

@@ -1,6 +1,7 @@
 """The answer to an inverse program: an immutable copy that later edits and solves cannot change."""
 
 import json
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,11 @@ class Result:
         # The long tables hold frozen rows, which need no copying.
         tables = {name: list(getattr(self._record, name)) for name in ("constraints", "variables")}
         return self._record.model_copy(update=dict.fromkeys(tables, ())).model_copy(deep=True, update=tables)
+
+    @property
+    def summary(self) -> str:
+        """A few plain sentences on what was found, and on how much of it the policy determines."""
+        return self._record.summary
 
     @property
     def status(self) -> Status:
@@ -149,8 +155,8 @@ class Result:
         """What the numbers mean, where they could mislead."""
         return tuple(self._record.notes)
 
-    def values_for(self, pomdp: POMDP) -> dict[str, Floats]:
-        """The rewards by term, for a model over the same ages. Unused ones keep their known values."""
+    def values_for(self, pomdp: POMDP, terms: Sequence[str] | None = None) -> dict[str, Floats]:
+        """The rewards of some `terms`, or of all, for a model over the same ages. Unused ones keep their known values."""
         record = self._record
         if not (record.rewards or record.terminal_rewards):
             raise InputError(f"The result is {record.status}, and holds no rewards.")
@@ -161,6 +167,8 @@ class Result:
             )
         values = {}
         for name, given in [*record.rewards.items(), *record.terminal_rewards.items()]:
+            if terms is not None and name not in terms:
+                continue
             imputed = np.array(given, dtype=float, ndmin=1)
             if len(imputed) not in (1, pomdp.horizon):
                 raise InputError(f"The result has {len(imputed)} values of {name} for {pomdp.horizon} epochs.")
@@ -168,8 +176,14 @@ class Result:
         return values
 
     def apply(self, pomdp: POMDP) -> POMDP:
-        """`pomdp` with these rewards as its known values, ready for `evaluate` or `optimize`."""
-        return pomdp.with_values(self.values_for(pomdp))
+        """`pomdp` with the imputed rewards as known values, ready for `evaluate` or `optimize`.
+
+        The terms that were not imputed keep `pomdp`'s own values, so it can be another population's model.
+
+        Raises:
+            InputError: If the result has no rewards, or `pomdp` covers other ages or lacks an imputed term.
+        """
+        return pomdp.with_values(self.values_for(pomdp, self._record.unknown))
 
     def to_dict(self, brief: bool = False) -> dict[str, Any]:
         """Plain data. `brief` keeps only the binding constraints."""
@@ -190,6 +204,9 @@ class Result:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Result) and self._record == other._record
+
+    def __str__(self) -> str:
+        return "\n".join([*textwrap.wrap(self.summary, 120, break_on_hyphens=False), repr(self)])
 
     def __repr__(self) -> str:
         record = self._record

@@ -17,6 +17,7 @@ from pomdp_inverse.inverse.evidence import Case
 from pomdp_inverse.inverse.pools import ListedPool, Pool
 from pomdp_inverse.inverse.searched import SearchedPool
 from pomdp_inverse.process.arrays import Ints
+from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
 from pomdp_inverse.process.unknowns import Unknowns
@@ -126,6 +127,24 @@ class Adaptive(Rivals):
     def pool(self, case: Case, unknowns: Unknowns, arithmetic: str) -> Pool:
         require_exact(arithmetic, "Belief-dependent rivals need")
         return AdaptivePool(case, unknowns, self.max_programs)
+
+
+@dataclass(frozen=True)
+class _EachItsOwnKind(All):
+    """For evidence of both kinds."""
+
+    description = "all schedules for a schedule, and all belief-dependent policies for a policy that reacts"
+
+    def pool(self, case: Case, unknowns: Unknowns, arithmetic: str) -> Pool:
+        return default_rivals([case]).pool(case, unknowns, arithmetic)
+
+
+def default_rivals(cases: Sequence[Case]) -> Rivals:
+    """Every policy of the designated one's own kind. One that reacts beats all schedules too easily."""
+    reacting = [isinstance(case.designated, PolicyGraph) for case in cases]
+    if not any(reacting):
+        return All()
+    return Adaptive() if all(reacting) else _EachItsOwnKind()
 
 
 RivalsLike = Rivals | str | Sequence[ScheduleLike]

@@ -7,28 +7,38 @@ from typing import Any
 
 import numpy as np
 
-from pomdp_inverse.inverse.check import RELATIVE_PRECISION, Check, check_forward, hair_width
+from pomdp_inverse.inverse.check import FORWARD_ROUND_OFF, RELATIVE_PRECISION, Check, check_forward, default_precision
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.pools import Effort
 from pomdp_inverse.inverse.records import Status
+from pomdp_inverse.inverse.round_off import with_errors, with_every_doubt
+from pomdp_inverse.inverse.usage import unused_columns
 from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.solvers.duality import proves_infeasible
 from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram, Rows, Solution
 from pomdp_inverse.solvers.solver import Solver
 
 MAX_ROUNDS = 1_000
+_FEW_UNKNOWNS = 30  # with more, chasing the rivals that win by less than the precision takes hundreds of rounds
 
 
 @dataclass(frozen=True)
 class Outcome:
     status: Status
     message: str = ""
-    solution: Solution | None = None  # with values, where there is one
+    solution: Solution | None = None  # the solver's last answer
     objective: float | None = None
     checks: Mapping[str, Check] = field(default_factory=dict)
+    precision: float | None = None  # where there is a point
 
     @property
     def x(self) -> Floats | None:
         return self.solution.x if self.solution else None
+
+    @property
+    def shortfall(self) -> float:
+        """The most by which a rival's gap may fall short of what the program claims."""
+        return max((check.shortfall for check in self.checks.values()), default=0.0)
 
 
 @dataclass(frozen=True)
@@ -40,18 +50,30 @@ class Settings:
     deadline: float = np.inf
 
 
+@dataclass(frozen=True)
+class Tolerances:
+    """How much regret counts as none under some rewards, in three senses."""
+
+    precision: float  # for the verdict
+    search: float  # for a search for the best rival
+    round_off: float  # for a forward solve: less than this is noise
+
+
 class Session:
     """Generated rows land both in the Pyomo model and in the solver."""
 
     def __init__(self, program: Formulation, settings: Settings, matrix: MatrixProgram | None = None) -> None:
         self.program, self.settings = program, settings
         self.compiler = program.compiler()
-        matrix = matrix or self.compiler.program(program.in_force())
-        self.backend = settings.solver.open(matrix)
-        self.precision = settings.precision or RELATIVE_PRECISION * (program.value_scale() or 1.0)
         self.reward_columns: Ints = np.array([self.compiler.column(variable) for variable in program.variables])
+        # For the ends of ranges, which must pass at the answer's precision although they lie elsewhere.
+        self.answer_precision: float | None = None
+        self._doubts_everything = False
+        if matrix is None:
+            matrix = self.compiler.program(program.in_force())
+            matrix = replace(matrix, rows=self._with_errors(matrix.constraints, matrix.rows))
+        self.backend = settings.solver.open(matrix)
         self._required = {label: self.compiler.cost(program.model.required_gap[label]) for label in program.weights}
-        self._forgives = False
         self._present = {id(constraint) for constraint in matrix.constraints}
 
     @property
@@ -59,60 +81,90 @@ class Session:
         return self.backend.program
 
     def diagnostic(self, matrix: MatrixProgram | None = None, keep: Callable[[Any], bool] | None = None) -> "Session":
-        """A session for ranges, conflicts and repairs. Their many solves go to HiGHS wherever it can do them."""
+        """A session for ranges, conflicts and repairs, whose many solves go to HiGHS wherever it can do them.
+
+        What it rules out is ruled out whatever round-off did to the rows.
+        """
         matrix = matrix or self.matrix
         if keep is not None:
             matrix = matrix.only(np.array([keep(constraint) for constraint in matrix.constraints], dtype=bool))
             matrix = replace(matrix, nonlinear=tuple(filter(keep, matrix.nonlinear)))
         stay = matrix.nonlinear or self.settings.solver.is_highs
-        session = Session(self.program, self.settings if stay else replace(self.settings, solver=Solver()), matrix)
-        session._forgives = self._forgives
+        settings = self.settings if stay else replace(self.settings, solver=Solver())
+        session = Session(self.program, settings, self._with_every_doubt(matrix))
+        session._doubts_everything = True
         return session
 
-    def cap(self, cost: Cost, limit: float) -> None:
-        """Keep a linear cost at or below `limit`, in this session alone."""
-        upper = np.array([limit - cost.constant])
-        self.backend.add_rows([None], Rows.from_dense(cost.linear[None], np.array([-np.inf]), upper))
+    def _with_errors(self, constraints: Sequence[Any], rows: Rows) -> Rows:
+        rows = with_errors(self.program, constraints, rows, self.reward_columns)
+        if self._doubts_everything:
+            return with_every_doubt(self.program, constraints, rows, self.reward_columns)
+        return rows
 
-    def rewards(self, x: Floats) -> Floats:
-        return self.program.unknowns.rewards(x[self.reward_columns])
+    def _with_every_doubt(self, matrix: MatrixProgram) -> MatrixProgram:
+        if self._doubts_everything:
+            return matrix
+        rows = with_every_doubt(self.program, matrix.constraints, matrix.rows, self.reward_columns)
+        return replace(matrix, rows=rows)
+
+    def cap(self, linear: Floats, limit: float, error: float = 0.0) -> None:
+        """Keep linear . x at or below `limit`, which is known to within `error`, in this session alone."""
+        row = Rows.from_dense(linear[None], np.array([-np.inf]), np.array([limit]))
+        self.backend.add_rows([None], replace(row, bound_errors=row.bound_errors + error))
+
+    def known_rewards(self) -> Floats:
+        """One per unknown: its known value, or the nearest within its bounds."""
+        columns, known = self.reward_columns, self.program.unknowns.means(self.program.pomdp.rewards)
+        return np.asarray(np.minimum(np.maximum(known, self.matrix.lower[columns]), self.matrix.upper[columns]))
+
+    def tolerances(self, rewards: Floats) -> Tolerances:
+        """The tolerances under `rewards` [term, epoch]."""
+        program = self.program
+        largest = program.value_scale(rewards)
+        round_off = FORWARD_ROUND_OFF * largest
+        if self.answer_precision is None:
+            own = max(np.abs(program.pools[label].designated_counts * rewards).sum() for label in program.weights)
+            default = float(default_precision(own, largest))
+        else:
+            default = max(min(self.answer_precision, RELATIVE_PRECISION * largest), 10 * round_off)
+        precision = self.settings.precision or default
+        # A coarse precision must not make the search careless.
+        return Tolerances(precision, min(precision, default) / 10, round_off)
+
+    def effort(self, tolerances: Tolerances) -> Effort:
+        return Effort(tolerances.search, self.settings.deadline)
 
     def relax(self, cost: Cost) -> Solution:
-        """Solve with the rows in hand alone."""
+        """Solve with the rivals that have rows so far."""
         self.settings.solver.require(self.matrix, cost)
         left = self.settings.deadline - time.monotonic()
         if left <= 0:
             return Solution("limit", message="the time limit passed")
-        solution = self.backend.solve(cost, left if np.isfinite(left) else None)
-        if solution.x is None:
-            return solution
-        x = np.clip(solution.x, self.matrix.lower, self.matrix.upper) + 0.0
-        return replace(solution, x=np.where(self.matrix.integer, x.round(), x))
+        return self.backend.solve(cost, left)
 
     def optimise(self, cost: Cost) -> Outcome:
         """Solve against all rivals. The last forward check is the certificate.
 
-        Where nearly every rival ties, the rows can meet in one point or miss it by round-off. So before a program
-        is called infeasible, its rivals' rows give way by a hair, and the forward check judges what comes of that.
+        A program is infeasible only if it stays so whatever round-off did to its rows. Where it does not, the forward
+        check judges the point that round-off allows.
         """
         outcome = self._generate_until_proven(cost)
-        if outcome.status != "infeasible" or self._forgives:
+        if outcome.status != "infeasible" or self._doubts_everything or not self.matrix.is_linear:
             return outcome
-        strict, self._forgives = self.matrix, True
-        self.backend = self.settings.solver.open(replace(strict, rows=self._forgiven(strict.constraints, strict.rows)))
-        retried = self._generate_until_proven(cost)
-        finest = 0.0 if retried.x is None else 10 * self.effort(self.rewards(retried.x)).tolerance
-        holds = retried.status == "optimal" and all(check.passes(finest) for check in retried.checks.values())
-        if holds or retried.status in ("unverified", "unbounded"):
-            return retried
-        generated, self._forgives = self.matrix.constraints[len(strict.constraints) :], False
-        self.backend = self.settings.solver.open(strict.with_rows(*self.compiler.rows(generated)[:2]))
-        return outcome
+        doubted, ray = self._with_every_doubt(self.matrix), outcome.solution and outcome.solution.ray
+        if ray is not None and proves_infeasible(doubted, ray):
+            return outcome
+        self.backend, self._doubts_everything = self.settings.solver.open(doubted), True
+        return self._generate_until_proven(cost)
 
-    def _forgiven(self, constraints: Sequence[Any], rows: Rows) -> Rows:
-        hair = hair_width(self.precision, rows.scaled(self.matrix.units)[1])
-        give = hair * (self.program.rival_rows(constraints) & (np.diff(rows.starts) > 0))
-        return replace(rows, lower=rows.lower - give, upper=rows.upper + give)
+    def doubt(self, outcome: Outcome) -> float:
+        """How much worse the true optimum may be: by round-off, and by what the search for rivals may have missed."""
+        assert outcome.solution is not None
+        duals = outcome.solution.duals
+        if duals is None:
+            return outcome.solution.error + outcome.shortfall
+        price = np.abs(duals[self.program.rival_rows(self.matrix.constraints[: len(duals)])]).sum()
+        return outcome.solution.error + outcome.shortfall * float(price)
 
     def _generate_until_proven(self, cost: Cost) -> Outcome:
         latest = Outcome("unverified")
@@ -124,48 +176,59 @@ class Session:
                 if verdict.status != "optimal":
                     return verdict
             if solution.termination == "infeasible":
-                return Outcome("infeasible", "No rewards within the constraints make the designated policy the best.")
+                message = "No rewards within the constraints make the designated policy the best."
+                return Outcome("infeasible", message, solution)
             if solution.termination == "unbounded":
-                return Outcome("unbounded", "The objective has no limit. Bound the rewards, or normalise them.")
+                message = "The objective has no limit. Bound the rewards, or normalise them."
+                return Outcome("unbounded", message, solution)
             if solution.x is None:
                 return _stopped(latest, solution.message)
-            rewards = self.rewards(solution.x)
-            effort = self.effort(rewards)
-            checks = self._check(solution.x, rewards, effort)
-            latest = Outcome("unverified", "", solution, cost.at(solution.x), checks)
-            if not self._generate(checks, effort.tolerance):
-                return self._judge(latest, solution.x)
+            rewards = self._rewards(solution.x, cost)
+            tolerances = self.tolerances(rewards)
+            checks = self._check(solution.x, rewards, self.effort(tolerances))
+            latest = Outcome("unverified", "", solution, cost.at(solution.x), checks, tolerances.precision)
+            if not self._generate(checks, self._worth_a_row(solution.x, tolerances)):
+                return self._judge(latest, solution, tolerances.precision)
         return _stopped(latest, f"{MAX_ROUNDS:,} rounds of rivals were not enough")
 
+    def _rewards(self, x: Floats, cost: Cost) -> Floats:
+        """The rewards at x. One that nothing bears on counts at its known value, wherever the solver left it."""
+        unused = unused_columns(self.program, self.compiler, self.matrix, cost)[self.reward_columns]
+        return self.program.unknowns.rewards(np.where(unused, self.known_rewards(), x[self.reward_columns]))
+
+    def _worth_a_row(self, x: Floats, tolerances: Tolerances) -> float:
+        """How far a rival must win to get a row: by more than noise, and than rivals that have rows already do."""
+        if len(self.reward_columns) > _FEW_UNKNOWNS:
+            return 5 * tolerances.search
+        rows = self.matrix.rows
+        activity = rows.times(x)
+        excess = np.maximum(rows.lower - activity, activity - rows.upper)
+        worst = excess[self.program.rival_rows(self.matrix.constraints)].max(initial=0.0)
+        return min(tolerances.search, tolerances.round_off + 2 * float(worst))
+
     def _look_for_a_limit(self) -> Outcome | None:
-        """The rows in hand are unbounded. Add any that could change that (None), or say if there is a point at all."""
+        """The rows so far are unbounded. Add any that could change that (None), or say if there is a point at all."""
         program = self.program
         if program.listable:
             self._load(program.list_all_rivals())
             return None
-        if not np.isfinite([self.matrix.lower[self.reward_columns], self.matrix.upper[self.reward_columns]]).all():
-            return Outcome("unverified", "The rivals in hand leave the program unbounded. Bound every reward.")
-        point = self.optimise(Cost(np.zeros(len(self.matrix.variables))))
+        if not np.isfinite(self.matrix.reach[self.reward_columns]).all():
+            return Outcome("unverified", "The rivals found so far leave the program unbounded. Bound every reward.")
+        nothing = Cost(np.zeros(len(self.matrix.variables)))
+        point = self.optimise(nothing)
         if point.x is None:
             return point
         # The rewards are bounded, so at most the required gap runs away, and any one real rival stops it.
-        rewards = self.rewards(point.x)
-        anyone = {
-            label: check_forward(program.pools[label], rewards, np.inf, self.effort(rewards))
-            for label in self._required
-        }
+        rewards = self._rewards(point.x, nothing)
+        effort = self.effort(self.tolerances(rewards))
+        anyone = {label: check_forward(program.pools[label], rewards, np.inf, effort) for label in self._required}
         return None if self._generate(anyone, 0.0) else point
-
-    def effort(self, rewards: Floats) -> Effort:
-        # Wide bounds make the precision coarse, but must not make the search careless.
-        working = min(self.precision, RELATIVE_PRECISION * self.program.value_scale(rewards) or np.inf)
-        return Effort(working / 10, self.settings.deadline)
 
     def _check(self, x: Floats, rewards: Floats, effort: Effort) -> dict[str, Check]:
         program = self.program
         limits = None if program.complete else program.value_limits
         return {
-            label: check_forward(program.pools[label], rewards, required.at(x[: len(required.linear)]), effort, limits)
+            label: check_forward(program.pools[label], rewards, self.compiler.value(required, x), effort, limits)
             for label, required in self._required.items()
         }
 
@@ -180,30 +243,48 @@ class Session:
     def _load(self, constraints: Sequence[Any]) -> bool:
         in_force = self.program.in_force()
         new = [c for c in constraints if id(c) not in self._present and in_force(c)]
-        if new:
-            self._present.update(map(id, new))
-            linear, rows, _ = self.compiler.rows(new)
-            self.backend.add_rows(linear, self._forgiven(linear, rows) if self._forgives else rows)
-        return bool(new)
+        if not new:
+            return False
+        self._present.update(map(id, new))
+        linear, rows, nonlinear = self.compiler.rows(new)
+        self.backend.add_rows(linear, self._with_errors(linear, rows))
+        if nonlinear:
+            self.backend = self.settings.solver.open(replace(self.matrix, nonlinear=self.matrix.nonlinear + nonlinear))
+        return True
 
-    def _judge(self, outcome: Outcome, x: Floats) -> Outcome:
-        excess = self.matrix.violations(x)
-        for row in np.flatnonzero(excess > ROW_TOLERANCE).tolist():
-            name = getattr(self.matrix.constraints[row], "name", "a row")
-            return replace(outcome, message=f"The solver's answer violates {name} by {excess[row]:.2g} of its size.")
+    def _judge(self, outcome: Outcome, solution: Solution, precision: float) -> Outcome:
+        assert solution.x is not None
+        if broken := self._broken_constraint(solution.x):
+            return replace(outcome, message=broken)
         for check in outcome.checks.values():
-            if check.violators(self.precision):
+            if check.violators(precision):
                 shortfall = check.required - check.challenge.least_gap
                 return replace(
                     outcome,
                     message=f"The forward check failed: a rival's gap is {shortfall:.3g} short of what the program "
                     "claims. Its row is switched off, or the solver is not precise enough.",
                 )
-            if not check.passes(self.precision):
+            if not check.passes(precision):
                 return _stopped(outcome, "the search for the best rival reached its limit")
+        if solution.termination == "unproven":
+            message = f"These rewards pass the forward check, but may not be the optimum: {solution.message}."
+            return replace(outcome, message=message)
         return replace(outcome, status="optimal")
+
+    def _broken_constraint(self, x: Floats) -> str:
+        """Words on a constraint that x violates, or none."""
+        matrix = self.matrix
+        linear = matrix.violations(x) - 2 * matrix.rows.round_off(x) / matrix.row_sizes(x)
+        nonlinear = self.compiler.violations(matrix.nonlinear, x)
+        for constraint, excess in zip(matrix.constraints + matrix.nonlinear, [*linear, *nonlinear], strict=True):
+            if not excess <= ROW_TOLERANCE:
+                name = "a row" if constraint is None else constraint.name
+                return f"The solver's answer violates {name} by {excess:.2g} of its size."
+        return ""
 
 
 def _stopped(latest: Outcome, reason: str) -> Outcome:
-    bounds = " The objective is a bound on the true optimum, and the regret is bounded too." if latest.solution else ""
+    bounds = ""
+    if latest.solution and latest.solution.termination == "optimal":
+        bounds = " The objective is a bound on the true optimum, and the regret is bounded too."
     return replace(latest, status="unverified", message=f"Stopped before a proof: {reason}.{bounds}")

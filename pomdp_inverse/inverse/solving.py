@@ -2,20 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
-from pyomo.core.expr import identify_variables
 
-from pomdp_inverse.inverse.answer import (
-    Fields,
-    informative,
-    input_fields,
-    point_fields,
-    unused_columns,
-)
+from pomdp_inverse.inverse.answer import Fields, input_fields, point_fields
 from pomdp_inverse.inverse.check import check_forward
 from pomdp_inverse.inverse.conflict import find_conflict, find_repairs
 from pomdp_inverse.inverse.duals import constraint_records, variable_records
@@ -23,9 +16,10 @@ from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.notes import TOLERANCE_SAYS_NOTHING
 from pomdp_inverse.inverse.objectives import MinTolerance, Objective
-from pomdp_inverse.inverse.ranges import NothingExplains, explaining, find_ranges, term_means
+from pomdp_inverse.inverse.ranges import Explanations, NothingExplains, find_ranges, term_means
 from pomdp_inverse.inverse.records import finite
 from pomdp_inverse.inverse.session import Outcome, Session, Settings
+from pomdp_inverse.inverse.usage import in_some_gap, unused_columns
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.irreducible import Undecided
 from pomdp_inverse.solvers.matrix import Cost
@@ -60,6 +54,13 @@ class _Solved:
         assert self.outcome.x is not None
         return np.where(self.unused, np.nan, self.outcome.x)[self.session.reward_columns]
 
+    @property
+    def precision(self) -> float:
+        """At the answer; or without one, at the known values."""
+        if self.outcome.precision is not None:
+            return self.outcome.precision
+        return self.session.tolerances(self.session.program.unknowns.rewards(self.session.known_rewards())).precision
+
 
 def solve_jointly(
     program: Formulation, goal: Goal, chain: Sequence[Objective], settings: Settings, wanted: Diagnostics
@@ -68,10 +69,10 @@ def solve_jointly(
     session, outcome = solved.session, solved.outcome
     fields = _status_fields(program, solved)
     if outcome.status == "infeasible" and wanted.conflict:
-        fields |= _conflict_fields(session)
+        fields = _merged(fields, _conflict_fields(session))
     if outcome.solution is None or outcome.x is None:
         return fields
-    fields |= point_fields(program, solved.values, solved.informs, outcome.checks, session.precision)
+    fields |= point_fields(program, solved.values, solved.informs, outcome.checks, solved.precision)
     if wanted.duals:
         duals = outcome.solution.duals if outcome.status == "optimal" else None
         # The derivative of the square root, where the result reports one.
@@ -79,7 +80,7 @@ def solve_jointly(
         fields["constraints"] = constraint_records(session, solved.cost, outcome.x, duals, factor)
         fields["variables"] = variable_records(session, solved.cost, outcome.x, duals, factor, solved.unused)
     if wanted.ranges and outcome.status == "optimal":
-        fields |= _range_fields(session, goal, wanted)
+        fields = _merged(fields, _range_fields(session, goal, wanted, solved.precision))
     return fields
 
 
@@ -110,24 +111,24 @@ def solve_each(
     values = np.ma.filled(np.ma.average(points, axis=0, weights=shares), np.nan)
     optima = np.average([[value for _, value in stages] for _, stages, _ in answers.values()], axis=0, weights=shares)
     session, rewards = Session(program, settings), program.unknowns.rewards_or_known(values)
-    checks = {}
+    tolerances, checks = session.tolerances(rewards), {}
     for label in weights:
         # The average claims each belief's own regret and the margin, but not each belief's widest gap.
         required = min(answers[label][2], program.model.margin.value) if label in answers else 0.0
-        checks[label] = check_forward(program.pools[label], rewards, required, session.effort(rewards))
-    passed = not infeasible and all(check.passes(session.precision) for check in checks.values())
+        checks[label] = check_forward(program.pools[label], rewards, required, session.effort(tolerances))
+    passed = not infeasible and all(check.passes(tolerances.precision) for check in checks.values())
     _load(program.variables, values)
     left_out = f" No rewards fit {', '.join(infeasible)}, so the average is over the rest." if infeasible else ""
     return (
         input_fields(program)
-        | point_fields(program, values, informs, checks, session.precision)
+        | point_fields(program, values, informs, checks, tolerances.precision)
         | {
             "status": "optimal" if passed else "unverified",
             "message": ""
             if passed
             else "The answers at the separate beliefs passed the forward check, but their average does not: see "
             f"its regret. A joint solve gives rewards that hold at every belief.{left_out}",
-            "precision": session.precision,
+            "precision": tolerances.precision,
             "objective": float(optima[-1]),
             "stages": [(objective.name, float(value)) for objective, value in zip(chain, optima, strict=True)],
         }
@@ -144,8 +145,11 @@ def _solve_chain(program: Formulation, goal: Goal, chain: Sequence[Objective], s
         outcome = session.optimise(cost)
         if stages and outcome.status == "infeasible":
             outcome = Outcome("unverified", f"The solver lost the optimum of {stages[-1][0]} to round-off.")
-        informs = informative(session)
-        unused, value = unused_columns(session, cost, informs), None
+        if outcome.status == "optimal" and stage.leeway and (term := _held_by_default_bound(session, cost, outcome)):
+            message = f"{term} would fit better above 1, where only the default bounds of 0 to 1 hold it. State its bounds."
+            outcome = replace(outcome, status="unverified", message=message)
+        informs = in_some_gap(program, session.compiler, session.matrix)[session.reward_columns]
+        unused, value = unused_columns(program, session.compiler, session.matrix, cost), None
         if outcome.x is not None:
             _load(session.matrix.variables, outcome.x)
             value = float(pyo.value(stage.expression))
@@ -167,11 +171,33 @@ def _load(variables: Sequence[Any], values: Floats) -> None:
             variable.set_value(finite(value), skip_validation=True)
 
 
+def _held_by_default_bound(session: Session, cost: Cost, outcome: Outcome) -> str | None:
+    """A term that would fit the policy better above 1, and is kept there only because nobody stated its bounds."""
+    matrix, solution = session.matrix, outcome.solution
+    if solution is None or solution.x is None or solution.duals is None:
+        return None
+    reduced = cost.gradient(solution.x) - matrix.rows.transposed_times(solution.duals, len(solution.x))
+    for variable, column in zip(session.program.variables, session.reward_columns, strict=True):
+        gains = -cost.sign * reduced[column] > (outcome.precision or 0.0)
+        if gains and solution.x[column] == 1 and session.program.has_default_bounds(variable):
+            return str(variable.index()[0])
+    return None
+
+
+def _merged(fields: Fields, more: Fields) -> Fields:
+    return fields | more | {"notes": [*fields["notes"], *more.get("notes", [])]}
+
+
 def _status_fields(program: Formulation, solved: _Solved) -> Fields:
+    solution, notes = solved.outcome.solution, []
+    if solution is not None and solution.correction:
+        name = solved.session.settings.solver.name
+        notes.append(f"The answer of {name} ({solution.correction}) failed our proof, so this one comes from HiGHS.")
     return input_fields(program) | {
+        "notes": notes,
         "status": solved.outcome.status,
         "message": solved.outcome.message,
-        "precision": solved.session.precision,
+        "precision": solved.precision,
         "objective": solved.stages[-1][1],
         "stages": solved.stages,
     }
@@ -182,32 +208,30 @@ def _conflict_fields(session: Session) -> Fields:
     try:
         conflict = find_conflict(diagnostic)
     except Undecided:
-        return {"notes": ["No conflict was isolated: time ran out, or the program is infeasible by a hair."]}
+        return {"notes": ["No conflict was isolated: time ran out, or the program is infeasible by no more than round-off."]}
     return {"conflict": conflict, "repairs": find_repairs(diagnostic, conflict)}
 
 
-def _range_fields(session: Session, goal: Goal, wanted: Diagnostics) -> Fields:
-    means = term_means(session.program)
+def _range_fields(session: Session, goal: Goal, wanted: Diagnostics, precision: float) -> Fields:
     try:
-        free = explaining(session, goal)
-        ranges = find_ranges(free, means, wanted.tighten, wanted.progress)
-    except NothingExplains:
-        return {"notes": ["The ranges could not be found: time ran out, or the feasible set is too thin to measure."]}
-    points = [None if _has_gaps(mean) else float(pyo.value(mean)) for mean in means.values()]
-    ranges = [found.model_copy(update={"value": point}) for found, point in zip(ranges, points, strict=True)]
-    if any(isinstance(stage.objective, MinTolerance) for stage in goal.stages) and _all_can_tie(free):
-        return {"ranges": ranges, "notes": [TOLERANCE_SAYS_NOTHING]}
-    return {"ranges": ranges}
+        explanations = Explanations(session, goal, precision)
+        ranges = find_ranges(explanations, term_means(session.program), wanted.tighten, wanted.progress)
+    except NothingExplains as reason:
+        return {"notes": [f"The ranges are withheld, since they could not be proven. {reason}"]}
+    notes = [
+        f"The ranges cover the rewards at which {stage.objective.name} is within {stage.leeway:.0%} of its best."
+        for stage in goal.stages
+        if stage.leeway and stage.objective.is_custom
+    ]
+    if any(isinstance(stage.objective, MinTolerance) for stage in goal.stages) and _all_can_tie(explanations.session):
+        notes.append(TOLERANCE_SAYS_NOTHING)
+    return {"ranges": ranges, "notes": notes}
 
 
 def _all_can_tie(session: Session) -> bool:
     """Gaps are never negative, so all of them are zero exactly where their mean is."""
     program = session.program
-    if program.model.margin.value or not len(program.model.mean_gap):
+    if program.model.margin.value or not all(label in program.model.mean_gap for label in program.weights):
         return False
     outcome = session.optimise(session.compiler.cost(sum(program.model.mean_gap[label] for label in program.weights)))
-    return outcome.status == "optimal" and abs(outcome.objective or 0.0) <= session.precision
-
-
-def _has_gaps(expression: Any) -> bool:
-    return any(variable.value is None for variable in identify_variables(expression))
+    return outcome.status == "optimal" and abs(outcome.objective or 0.0) <= (outcome.precision or 0.0)

@@ -183,6 +183,31 @@ class POMDP:
                 f"{name} has no known value. Give one with --set {name}=X, or impute it and use --rewards."
             )
 
+    def require_bounds(self, name: str) -> None:
+        """Refuse to impute a term within the default bounds of 0 to 1, where the model's rewards are on another scale.
+
+        Raises:
+            InputError: If the term states no bounds, and its own known value lies outside 0 to 1 or some running term
+                earns more than 1 in an epoch. In a model with no running rewards, the terminal ones count.
+        """
+        term = self.term(name)
+        if term.has_stated_bounds:
+            return
+        earned = {t.name: float(np.abs(t.value).max() * np.abs(t.pattern).max()) for t in self.terms}
+        running = {t.name: earned[t.name] for t in self.terms if not t.terminal and earned[t.name]}
+        largest, size = max((running or earned).items(), key=lambda item: item[1])
+        outside = term.value[(term.value < 0) | (term.value > 1)]
+        if len(outside):
+            reason = f"its known value is {outside[0]:g}"
+        elif size > 1:
+            reason = f"{largest} earns up to {size:g}"
+        else:
+            return
+        raise InputError(
+            f"{name} has no bounds, and the default of 0 to 1 does not fit this model, in which {reason}. State them: "
+            f"`bounds = [LOW, HIGH]` in the model file, --bounds {name}=LOW:HIGH, or `with_bounds` in Python."
+        )
+
     def terms_matching(self, pattern: str) -> list[str]:
         """One term's name, or all that fit a pattern such as "open-*@*"."""
         found = [] if pattern in self.term_names else [name for name in self.term_names if fnmatchcase(name, pattern)]

@@ -13,6 +13,10 @@ from pomdp_inverse.process.arrays import Floats, frozen
 Per = Literal["one", "group", "epoch"]
 
 
+class DefaultBounds(tuple[float, float]):
+    """The bounds 0 to 1 of a term whose bounds nobody stated."""
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class Term:
     """One part of the reward: a pattern of events times a value.
@@ -22,7 +26,8 @@ class Term:
             axis of length 1 stands for all. A terminal term's pattern is [state].
         value: The known value, one number or one per epoch. For a terminal term, the value at an epoch
             is what it is worth if the horizon ends with that epoch.
-        bounds: The least and greatest value, for when the term is unknown.
+        bounds: The least and greatest value, for when the term is unknown. They may be left out, and are then 0 to 1,
+            only in a model whose known rewards are all of that size.
         per: How many numbers the term has when it is unknown: one, one per age group or one per epoch.
         terminal: Whether it is earned once, in the state after the last epoch.
         follows: For a terminal term, the running term whose last value it can be tied to.
@@ -45,13 +50,17 @@ class Term:
         name: str,
         pattern: ArrayLike,
         value: ArrayLike = 0.0,
-        bounds: tuple[float, float] = (0.0, 1.0),
+        bounds: tuple[float, float] | None = None,
         per: Per = "one",
         terminal: bool = False,
         follows: str | None = None,
         unit: str = "",
         valued: bool = True,
     ) -> None:
+        if bounds is None or isinstance(bounds, DefaultBounds):
+            bounds = DefaultBounds((0.0, 1.0))
+        else:
+            bounds = (float(bounds[0]), float(bounds[1]))
         with located(f"Term {name!r}"):
             events, values = frozen(pattern, "The pattern"), np.atleast_1d(frozen(value, "The value"))
             if not terminal and events.ndim == 2:
@@ -71,13 +80,17 @@ class Term:
             name=name,
             pattern=events,
             value=values,
-            bounds=(float(bounds[0]), float(bounds[1])),
+            bounds=bounds,
             per=per,
             terminal=terminal,
             follows=follows,
             unit=unit,
             valued=valued,
         )
+
+    @property
+    def has_stated_bounds(self) -> bool:
+        return not isinstance(self.bounds, DefaultBounds)
 
     def __repr__(self) -> str:
         return f"<Term {self.name}: {'terminal' if self.terminal else f'per {self.per}'}, bounds {self.bounds}>"

@@ -5,14 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pomdp_inverse.process.arrays import Bools
 from pomdp_inverse.process.controllers import Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 
 _MOST_TIMES_LISTED = 8
 _SHORTEST_RUN = 5
 _LAST_SEEN = 4
-_Pairs = dict[tuple[int, int], tuple[tuple[str, ...], Bools]]
 
 
 def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
@@ -53,28 +51,30 @@ def describe_change(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
 def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
     """Follow both policies through the same observations, until their actions part."""
     own, other = as_graph(designated, pomdp.observations), as_graph(rival, pomdp.observations)
-    # Each pair of nodes keeps the first history that reaches it, and the states that it allows.
-    pairs: _Pairs = {(0, 0): ((), np.ones(len(pomdp.states), dtype=bool))}
+    # Each pair of nodes keeps the last observations of the first history that reaches it, and the states it allows.
+    mine, theirs = np.zeros((2, 1), dtype=np.intp)
+    histories, states = np.zeros((1, 0), dtype=np.intp), np.ones((1, len(pomdp.states)), dtype=bool)
     for t in range(pomdp.horizon):
-        following: _Pairs = {}
-        for (mine, theirs), (history, states) in pairs.items():
-            old, new = int(own.choices[t][mine]), int(other.choices[t][theirs])
-            if old != new:
-                seen = (
-                    f" after {'..., ' * (len(history) > _LAST_SEEN)}{', '.join(history[-_LAST_SEEN:])}"
-                    if history
-                    else ""
-                )
-                change = f"{_verb(pomdp, new)} rather than {_verb(pomdp, old)} at {_times(pomdp, [t], 1)}{seen}"
-                return (
-                    change if isinstance(rival, PolicyGraph) else f"{describe_policy(pomdp, rival)}, whatever is seen"
-                )
-            for z, after in enumerate(pomdp.dynamics.kernel(t)[old][states].any(axis=0)):
-                if after.any():
-                    pair = int(own.successors[t][mine, z]), int(other.successors[t][theirs, z])
-                    first, allowed = following.get(pair, ((*history, pomdp.observations[z]), after))
-                    following[pair] = first, allowed | after
-        pairs = following
+        old, new = own.choices[t][mine], other.choices[t][theirs]
+        if (old != new).any():
+            if not isinstance(rival, PolicyGraph):
+                return f"{describe_policy(pomdp, rival)}, whatever is seen"
+            pair = int((old != new).argmax())
+            seen = [*(["..."] if t > _LAST_SEEN else []), *(pomdp.observations[z] for z in histories[pair])]
+            change = f"{_verb(pomdp, new[pair])} rather than {_verb(pomdp, old[pair])} at {_times(pomdp, [t], 1)}"
+            return f"{change} after {', '.join(seen)}" if seen else change
+        kernel = pomdp.dynamics.kernel(t)
+        after = np.empty((len(old), *kernel.shape[2:]), dtype=bool)  # [pair, observation, state]
+        for action in np.unique(old).tolist():
+            after[old == action] = np.tensordot(states[old == action], kernel[action], 1) > 0
+        pairs, signals = np.nonzero(after.any(axis=2))
+        mine, theirs = own.successors[t][mine[pairs], signals], other.successors[t][theirs[pairs], signals]
+        _, first, merged = np.unique(mine * (theirs.max() + 1) + theirs, return_index=True, return_inverse=True)
+        states = np.zeros((len(first), len(pomdp.states)), dtype=bool)
+        np.logical_or.at(states, merged, after[pairs, signals])
+        states, first = states[first.argsort()], np.sort(first)
+        histories = np.column_stack([histories[pairs[first]], signals[first]])[:, -_LAST_SEEN:]
+        mine, theirs = mine[first], theirs[first]
     return "the designated policy"
 
 

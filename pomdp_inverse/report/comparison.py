@@ -4,6 +4,7 @@ import math
 
 import pandas as pd
 
+from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.wording import describe_policy
 from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table, plots
 from pomdp_inverse.report.forward import belief_words
@@ -50,9 +51,11 @@ def comparison_report(comparison: Comparison) -> Document:
         }
     )
     status = "optimal: exact against every schedule"
+    if any(isinstance(found.evaluation.policy, PolicyGraph) for found in comparison.implications.values()):
+        status += "; a policy that reacts is held against every policy that reacts"
     if comparison.status != "optimal":
         status = (
-            f"unverified: a search reached its limit, so regrets may be up to {comparison.curve.shortfall:.3g} greater"
+            f"unverified: a search reached its limit, so regrets may be up to {comparison.shortfall:.3g} greater"
         )
     values = ",.0f" if outcomes[words.value].abs().max() >= 1000 else "#.4g"
     counts = ",.0f" if words.cohort >= 1000 else ".4g"

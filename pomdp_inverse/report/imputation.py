@@ -20,7 +20,7 @@ _UNUSED = "none"
 
 def imputation_report(result: Result, program: InverseProgram) -> Document:
     record, pomdp = result.record, program.pomdp
-    sections: list[Section] = [input_facts(record), _verdict(record)]
+    sections: list[Section] = [Paragraphs([record.summary]), input_facts(record), _verdict(record)]
     if record.regret is not None:
         binding = result.binding_rivals.rename(columns={"description": "rival"})[["rival", "dual"]]
         sections += [
@@ -47,7 +47,7 @@ def imputation_report(result: Result, program: InverseProgram) -> Document:
             Table("duals", "Constraints", result.duals.reset_index(), shown=0),
             Table("reduced_costs", "Variables", result.reduced_costs.reset_index(), shown=0),
         ]
-        sections.insert(2, Picture("rewards", "Pictures", _panels(result, program)))
+        sections.insert(3, Picture("rewards", "Pictures", _panels(result, program)))
     sections += [
         *failure_sections(record),
         Paragraphs([*record.notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),

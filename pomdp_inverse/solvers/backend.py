@@ -1,14 +1,13 @@
-"""What every solver's driver does."""
+"""What every solver's driver does. A driver only reports: `checked.py` decides what to believe."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
-from pomdp_inverse.solvers.quadratic import polish
+
+MIP_GAP = 1e-9  # relative: what solvers are asked for
+_CLOSED_GAP = 1e-8  # and what their reports may show
 
 
 class Backend(ABC):
@@ -20,29 +19,11 @@ class Backend(ABC):
     def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
         self.program = self.program.with_rows(constraints, rows)
 
-    def solve(self, cost: Cost | None = None, seconds: float | None = None) -> Solution:
-        """Optimise `cost`, or find any feasible point."""
-        nothing = Cost(np.zeros(len(self.program.variables)))
-        if (self.program.lower > self.program.upper).any():
-            return Solution("infeasible")
-        solution = self._solve(cost or nothing, seconds)
-        if solution.x is not None and cost and cost.hessian is not None and self.program.is_linear and cost.is_convex:
-            return polish(self.program, cost, solution)
-        if solution.termination not in ("infeasible or unbounded", "unbounded"):
-            return solution
-        if cost is None:
-            return Solution("infeasible")
-        # Some solvers say "unbounded" as soon as they see a ray, before they have a feasible point.
-        point = self.solve(None, seconds)
-        return Solution("unbounded") if point.termination == "optimal" else point
-
     @abstractmethod
-    def _solve(self, cost: Cost, seconds: float | None) -> Solution: ...
+    def solve(self, cost: Cost, deadline: float) -> Solution:
+        """The solver's own answer. The deadline is on `time.monotonic`'s clock."""
 
-    def rows_in_proof(self) -> Bools | None:
-        """After an infeasible solve: the rows that the solver's proof uses, where it gives one."""
-        return None
 
-    def cost_ranges(self) -> Floats | None:
-        """After an optimal solve: [column, 2], how far each cost can move with the same solution."""
-        return None
+def gap_is_closed(objective: float, bound: float) -> bool:
+    """Whether a branch-and-bound search has proven its scaled objective."""
+    return abs(objective - bound) <= _CLOSED_GAP * max(1.0, min(abs(objective), abs(bound)))

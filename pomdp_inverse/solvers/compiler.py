@@ -3,17 +3,23 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.common.collections import ComponentMap
 from pyomo.core.base.component import ActiveComponent
+from pyomo.core.expr import differentiate, identify_variables
+from pyomo.core.expr.calculus.diff_with_pyomo import DifferentiationException
 from pyomo.repn import generate_standard_repn
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.solvers.matrix import NEGLIGIBLE, ROUND_OFF, ROW_TOLERANCE, Cost, MatrixProgram, Rows
 
 LARGEST_COEFFICIENT = 1e15
+_LEAST_SHARE = 1e-3  # of a row's largest coefficient: what each column should reach in some row
 _UNDERSTOOD = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Suffix)
 
 
@@ -63,21 +69,30 @@ class Compiler:
                 "Use real, integer or binary variables, with constraints."
             )
         integer = np.array([variable.is_integer() for variable in self.variables])
-        # A variable with narrow bounds is measured in their size, so that the solver's tolerances shrink with it.
-        sizes = [min(1.0, size) or 1.0 for size in np.abs(bounds).max(axis=1)]
-        factors = self._model.component("scaling_factor") or {}
-        for variable in (v for v in self.variables if factors and v in factors and not 0 < factors[v] < math.inf):
-            raise InputError(f"The scaling factor of {variable.name} is {factors[variable]}. Give a positive number.")
-        units = [
-            1 / factors[v] if factors and v in factors else size for v, size in zip(self.variables, sizes, strict=True)
-        ]
-        return MatrixProgram(
-            self.variables, bounds[:, 0], bounds[:, 1], integer, np.where(integer, 1.0, units), linear, rows, nonlinear
-        )
+        # GLPK refuses an integer variable whose bounds are not whole.
+        lower = np.where(integer, np.ceil(bounds[:, 0] - NEGLIGIBLE), bounds[:, 0]) + 0.0
+        upper = np.where(integer, np.floor(bounds[:, 1] + NEGLIGIBLE), bounds[:, 1])
+        units = np.where(integer, 1.0, self._units(np.abs(bounds).max(axis=1), rows))
+        return MatrixProgram(self.variables, lower, upper, integer, units, linear, rows, nonlinear)
+
+    def _units(self, reach: Floats, rows: Rows) -> Floats:
+        """The size in which solvers measure each variable, given its greatest size within its bounds."""
+        factors = self._model.component("scaling_factor") or ComponentMap()
+        given = np.array([factors.get(variable, np.nan) for variable in self.variables], dtype=float)
+        for variable, factor in zip(self.variables, given, strict=True):
+            if variable in factors and not 0 < factor < math.inf:
+                raise InputError(f"The scaling factor of {variable.name} is {factor:g}. Give a positive number.")
+        # With narrow bounds a variable is measured in their size, so that the solver's tolerances shrink with it.
+        units = np.where(np.isnan(given), np.where(reach > 0, np.minimum(reach, 1.0), 1.0), 1 / given)
+        # One whose coefficients are all tiny, like dollars beside probabilities, gets a larger unit.
+        sizes, share = np.abs(rows.values) * units[rows.columns], np.zeros(len(units))
+        np.maximum.at(share, rows.columns, sizes / rows.extremes(sizes)[0][rows.owners])
+        larger = np.minimum(reach, _LEAST_SHARE / np.where(share > 0, share, 1.0))
+        return np.where(np.isnan(given) & (larger > 1), larger, units)
 
     def rows(self, constraints: Sequence[Any]) -> tuple[tuple[Any, ...], Rows, tuple[Any, ...]]:
         """The linear constraints, their rows, and the nonlinear constraints."""
-        linear, rows, nonlinear = [], [], []
+        linear, entries, constants, nonlinear = [], [], [], []
         with self._kept_free():
             for constraint in constraints:
                 lower, upper = _bounds(constraint)
@@ -87,8 +102,11 @@ class Compiler:
                     continue
                 lower, upper = (_less_constant(bound, parts.constant) for bound in (lower, upper))
                 linear.append(constraint)
-                rows.append(([self.column(v) for v in parts.linear_vars], parts.linear_coefs, lower, upper))
-        return tuple(linear), Rows.from_lists(rows), tuple(nonlinear)
+                constants.append(abs(parts.constant))
+                entries.append(([self.column(v) for v in parts.linear_vars], parts.linear_coefs, lower, upper))
+        rows = Rows.from_lists(entries)
+        rows = replace(rows, bound_errors=rows.bound_errors + ROUND_OFF * np.array(constants))
+        return tuple(linear), rows, tuple(nonlinear)
 
     def cost(self, expression: Any, maximize: bool = False) -> Cost:
         with self._kept_free():
@@ -104,6 +122,31 @@ class Compiler:
             hessian = hessian + hessian.T
         return Cost(linear, float(parts.constant), maximize, hessian)
 
+    def value(self, cost: Cost, x: Floats) -> float:
+        """A compiled expression's value at the point x, which may have further columns."""
+        if cost.expression is None:
+            return cost.at(x[: len(self.variables)])
+        with self._values_set(x):
+            return float(pyo.value(cost.expression))
+
+    def violations(self, constraints: Sequence[Any], x: Floats) -> list[float]:
+        """By how much each nonlinear constraint fails at the point x, relative to the size of its terms."""
+        if not constraints:
+            return []
+        with self._values_set(x):
+            return [_violation(constraint) for constraint in constraints]
+
+    @contextmanager
+    def _values_set(self, x: Floats) -> Iterator[None]:
+        before = [variable.value for variable in self.variables]
+        try:
+            for variable, value in zip(self.variables, x.tolist(), strict=False):
+                variable.set_value(value, skip_validation=True)
+            yield
+        finally:
+            for variable, value in zip(self.variables, before, strict=True):
+                variable.set_value(value, skip_validation=True)
+
     def _variable_bounds(self, variable: Any) -> tuple[float, float]:
         lower, upper = _bounds(variable)
         if not variable.fixed:
@@ -111,6 +154,34 @@ class Compiler:
         if variable.value is None or not math.isfinite(variable.value):
             raise InputError(f"{variable.name} is fixed at {variable.value}. Fix it at a finite number.")
         return max(lower, variable.value), min(upper, variable.value)
+
+
+def refuse_lost_coefficients(program: MatrixProgram) -> None:
+    """Refuse a row whose coefficients are too far apart for any scaling to keep all those that matter."""
+    rows, scales = program.rows, program.row_scales[program.rows.owners]
+    dropped = np.abs(rows.values) * program.units[rows.columns] <= NEGLIGIBLE * scales
+    matters = np.abs(rows.values) * program.reach[rows.columns] > ROW_TOLERANCE * scales / NEGLIGIBLE
+    if (dropped & matters).any():
+        entry = int((dropped & matters).argmax())
+        constraint, variable = program.constraints[rows.owners[entry]], program.variables[rows.columns[entry]]
+        raise InputError(
+            f"In {constraint.name}, the coefficient of {variable.name} is so much smaller than the others that a solver "
+            "would drop it. Measure that variable in larger units, or bound it."
+        )
+
+
+def _violation(constraint: Any) -> float:
+    lower, upper = _bounds(constraint)
+    try:
+        value = float(pyo.value(constraint.body))
+        variables = list(identify_variables(constraint.body, include_fixed=False))
+        slopes = differentiate(constraint.body, wrt_list=variables)
+    except (ValueError, ArithmeticError, TypeError):  # such as the logarithm of a negative number
+        return math.inf
+    except DifferentiationException:
+        return max(lower - value, value - upper) / max(abs(value), 1.0)
+    size = abs(value) + sum(abs(slope) * max(abs(v.value), 1e-3) for slope, v in zip(slopes, variables, strict=True))
+    return float(max(lower - value, value - upper) / max(size, 1e-3))
 
 
 def _bounds(component: Any) -> tuple[float, float]:

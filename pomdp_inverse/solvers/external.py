@@ -1,84 +1,169 @@
-"""Any other Pyomo solver, through `SolverFactory`."""
+"""Any other Pyomo solver, through `SolverFactory`, in a process of its own."""
 
-import logging
 import math
 import re
+import time
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.common import tee
+from pyomo.common.enums import CaptureOutputMode
 from pyomo.common.log import LoggingIntercept
+from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
 from pomdp_inverse.errors import SolverError
-from pomdp_inverse.solvers.backend import Backend
-from pomdp_inverse.solvers.catalog import Traits
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution, Termination
-from pomdp_inverse.solvers.mirror import mirror
+from pomdp_inverse.solvers import isolation
+from pomdp_inverse.solvers.backend import Backend, gap_is_closed
+from pomdp_inverse.solvers.catalog import traits_of
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution, Termination
+from pomdp_inverse.solvers.mirror import add_rows, mirror
 
+_GRACE = 0.5  # seconds past the time limit, for a solver to stop by itself
 _TERMINATIONS: dict[str, Termination] = {
     "optimal": "optimal",
-    "locallyOptimal": "optimal",
     "globallyOptimal": "optimal",
+    "locallyOptimal": "unproven",
+    "feasible": "unproven",
     "infeasible": "infeasible",
     "unbounded": "unbounded",
     "infeasibleOrUnbounded": "infeasible or unbounded",
     "maxTimeLimit": "limit",
     "maxIterations": "limit",
     "maxEvaluations": "limit",
-    "feasible": "limit",
+    "resourceInterrupt": "limit",
+    "intermediateNonInteger": "limit",
+}
+# What solvers write in their logs, where Pyomo's own reading of them is missing or wrong.
+_LOG_LINES: dict[str, Termination] = {
+    r"TIME LIMIT EXCEEDED": "limit",  # GLPK
+    r"HAS NO (PRIMAL |INTEGER )?FEASIBLE SOLUTION": "infeasible",
+    r"HAS (NO DUAL FEASIBLE|UNBOUNDED( PRIMAL)?) SOLUTION": "infeasible or unbounded",
+    r"Stopped on (time|iterations)": "limit",  # CBC
+    r"Maximum wallclock time exceeded": "limit",  # Ipopt
 }
 
 
+@dataclass(frozen=True)
+class _Run:
+    """One solve, as it is sent to the solver's process."""
+
+    name: str
+    plugin: type | None
+    options: Mapping[str, object]
+    seconds: float | None  # for a solver whose option for it we do not know
+    wants_duals: bool
+    searches: bool  # whether only branch and bound can prove the optimum
+
+
 def is_available(name: str) -> bool:
-    with LoggingIntercept(module="pyomo", level=logging.WARNING):
-        return bool(pyo.SolverFactory(name).available(exception_flag=False))
+    try:
+        return isolation.call(_is_available, name, _plugin(name))
+    except isolation.Stopped as error:
+        raise SolverError(f"{name} could not be started: {error}") from None
 
 
 class ExternalBackend(Backend):
     """Hands the solver a scaled mirror of the program at each solve."""
 
-    def __init__(self, program: MatrixProgram, name: str, traits: Traits, options: Mapping[str, object]) -> None:
+    def __init__(self, program: MatrixProgram, name: str, options: Mapping[str, object]) -> None:
         super().__init__(program)
-        self._name, self._traits, self._options = name, traits, options
+        self._name, self._traits = name, traits_of(name)
+        self._options = {**self._traits.options, **options}
 
-    def _solve(self, cost: Cost, seconds: float | None) -> Solution:
+    def solve(self, cost: Cost, deadline: float) -> Solution:
         program, units = self.program, self.program.units
-        rows, row_scales = program.rows.scaled(units)
-        if (rows.lower > rows.upper).any():
-            return Solution("infeasible")
-        model = mirror(program, rows, units, cost, cost.scale(units))
-        wants_duals = self._traits.duals and program.is_linear and cost.expression is None
-        if wants_duals:
-            model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
-        with LoggingIntercept(module="pyomo", level=logging.WARNING) as log:
-            results = self._run(model, seconds, log)
-            condition = str(results.solver.termination_condition)
-            termination = _TERMINATIONS.get(condition, "failed")
-            if self._name == "glpk" and condition == "other":
-                termination = "infeasible or unbounded"  # Pyomo reads only some of glpsol's ways to say so
-            if termination != "optimal":
-                return Solution(termination, message=f"{self._name}: {condition}")
-            model.solutions.load_from(results)
-        values = np.array([variable.value or 0.0 for variable in model.x.values()]) * units
-        duals = np.zeros(len(rows))
-        if wants_duals:
-            duals[list(model.row)] = [model.dual.get(row, 0.0) for row in model.row.values()]
-        return Solution("optimal", values, duals * cost.scale(units) / row_scales if wants_duals else None)
-
-    def _run(self, model: Any, seconds: float | None, log: Any) -> Any:
-        options, limit = {**self._traits.options, **self._options}, {}
-        if seconds is not None and self._traits.time_option:
-            options[self._traits.time_option] = math.ceil(seconds)
-        elif seconds is not None:
-            limit["timelimit"] = seconds
-        solver = pyo.SolverFactory(self._name)
+        scale = cost.scale(units) * cost.sign
+        model, run = mirror(program, units, cost, scale), self._run(cost, deadline - time.monotonic())
         try:
-            results = solver.solve(model, options=options, load_solutions=False, **limit)
+            found = isolation.call(_solve, run, model, program.scaled_rows, deadline=deadline + _GRACE)
+        except TimeoutError:
+            return Solution("limit", message=f"{self._name} was stopped at the time limit")
+        except isolation.Stopped as error:
+            raise SolverError(f"{self._name} crashed. {error}".strip()) from None
+        if isinstance(found, SolverError):
+            raise found
+        if found.x is None:
+            return found
+        duals = None if found.duals is None else found.duals * scale / program.row_scales
+        return replace(found, x=found.x * units, duals=duals)
+
+    def _run(self, cost: Cost, seconds: float) -> _Run:
+        options, time_option = dict(self._options), self._traits.time_option
+        if self.program.is_linear and cost.is_convex and not cost.is_linear:
+            options = {**self._traits.quadratic_options, **options}
+        if math.isfinite(seconds) and time_option:
+            options.setdefault(time_option, max(1, math.ceil(seconds)))
+        return _Run(
+            self._name,
+            _plugin(self._name),
+            options,
+            seconds if math.isfinite(seconds) and not time_option else None,
+            self._traits.duals and self.program.is_linear and cost.is_linear,
+            not (self.program.is_linear and cost.is_convex),
+        )
+
+
+def _plugin(name: str) -> type | None:
+    """The class that the user registered with `SolverFactory`, which a new process would not know."""
+    registered: type | None = pyo.SolverFactory.get_class(name) if name in pyo.SolverFactory else None
+    return None if registered is None or registered.__module__.startswith("pyomo.") else registered
+
+
+# The rest runs in the solver's process.
+
+
+def _interface(name: str, plugin: type | None) -> Any:
+    # Pyomo reads a solver's output from a pipe, in a thread. A solver that holds the GIL fills it and waits for ever.
+    tee.OVERRIDE_CAPTURE_OUTPUT = CaptureOutputMode.DISABLE_FD_CAPTURE
+    return pyo.SolverFactory(name) if plugin is None else plugin()
+
+
+def _is_available(name: str, plugin: type | None) -> bool:
+    return bool(_interface(name, plugin).available(exception_flag=False))
+
+
+def _solve(run: _Run, model: Any, rows: Rows) -> Solution | SolverError:
+    """The answer in the mirror's units."""
+    add_rows(model, rows)
+    if run.wants_duals:
+        model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
+    solver = _interface(run.name, run.plugin)
+    limit = {} if run.seconds is None else {"timelimit": run.seconds}
+    with LoggingIntercept(module="pyomo") as warnings:
+        try:
+            if isinstance(solver, PersistentSolver):
+                solver.set_instance(model)
+            results = solver.solve(model, options=dict(run.options), load_solutions=False, **limit)
         except Exception as error:  # each solver's interface raises its own kinds
-            said = " ".join(log.getvalue().split())[-300:]
-            raise SolverError(f"{self._name} could not solve the program: {error} {said}".strip()) from None
-        # CBC carries on after an option that it does not know.
-        if ignored := re.search(r"No match for (\S+)", getattr(solver, "_log", None) or ""):
-            raise SolverError(f"{self._name} does not know the option {ignored[1]}. Check its name.")
-        return results
+            if "error in LP solver" in str(error):  # SCIP's way to report numerical trouble
+                return Solution("failed", message=f"{run.name}: {error}")
+            said = " ".join(warnings.getvalue().split())[-300:]
+            return SolverError(f"{run.name} could not solve the program: {error} {said}".strip())
+    log = getattr(solver, "_log", None) or ""
+    if ignored := re.search(r"No match for (\S+)", log):  # CBC carries on after it
+        return SolverError(f"{run.name} does not know the option {ignored[1]}. Check its name.")
+    return _read(run, model, results, log)
+
+
+def _read(run: _Run, model: Any, results: Any, log: str) -> Solution:
+    condition = str(results.solver.termination_condition)
+    termination = _TERMINATIONS.get(condition, "failed")
+    for line, meaning in _LOG_LINES.items():
+        if found := re.search(line, log):
+            return Solution(meaning, message=f"{run.name}: {found[0].lower()}")
+    if termination not in ("optimal", "unproven"):
+        return Solution(termination, message=f"{run.name}: {condition}")
+    if not len(results.solution):
+        return Solution("failed", message=f"{run.name}: {condition}, but with no solution")
+    model.solutions.load_from(results)
+    x = np.array([variable.value or 0.0 for variable in model.x.values()])
+    bounds = [results.problem.lower_bound, results.problem.upper_bound]
+    if termination == "unproven" or (run.searches and (None in bounds or not gap_is_closed(*map(float, bounds)))):
+        return Solution("unproven", x, message=f"{run.name} stopped at a local optimum, or with a gap")
+    if not run.wants_duals:
+        return Solution("optimal", x)
+    duals = [model.dual.get(model.row[row], 0.0) if row in model.row else 0.0 for row in model.row.index_set()]
+    return Solution("optimal", x, np.array(duals, dtype=float))

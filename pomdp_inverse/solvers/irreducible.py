@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from pomdp_inverse.process.arrays import Bools
-from pomdp_inverse.solvers.matrix import MatrixProgram
+from pomdp_inverse.solvers.matrix import MatrixProgram, Solution
 from pomdp_inverse.solvers.solver import Solver
 
 Item = tuple[Literal["lower", "upper", "row", "nonlinear"], int]
@@ -26,10 +26,9 @@ def restricted(program: MatrixProgram, items: list[Item]) -> MatrixProgram:
         return mask
 
     n_columns = len(program.variables)
+    dropped = (~chosen(side, n_columns) & ~program.integer for side in ("lower", "upper"))
     return replace(
-        program.only(chosen("row", len(program.rows))),
-        lower=np.where(chosen("lower", n_columns) | program.integer, program.lower, -np.inf),
-        upper=np.where(chosen("upper", n_columns) | program.integer, program.upper, np.inf),
+        program.only(chosen("row", len(program.rows))).without_bounds(*dropped),
         nonlinear=tuple(program.nonlinear[index] for kind, index in items if kind == "nonlinear"),
     )
 
@@ -41,16 +40,17 @@ def irreducible_subset(program: MatrixProgram, solver: Solver, deadline: float =
     solver gives a dual ray, only the rows in it are candidates.
     """
 
-    def infeasible(items: list[Item]) -> bool:
+    def attempt(part: MatrixProgram) -> Solution:
         left = deadline - time.monotonic()
         if left <= 0:
             raise Undecided
-        termination = (
-            solver.open(restricted(program, items)).solve(None, left if np.isfinite(left) else None).termination
-        )
-        if termination not in ("optimal", "infeasible"):
+        solution = solver.open(part).solve(None, left)
+        if solution.x is None and solution.termination != "infeasible":
             raise Undecided
-        return termination == "infeasible"
+        return solution
+
+    def infeasible(items: list[Item]) -> bool:
+        return attempt(restricted(program, items)).x is None
 
     def needed(given: list[Item], candidates: list[Item], grew: bool) -> list[Item]:
         if grew and infeasible(given):
@@ -63,10 +63,10 @@ def irreducible_subset(program: MatrixProgram, solver: Solver, deadline: float =
 
     for column in np.flatnonzero(program.lower > program.upper).tolist():
         return [("lower", column), ("upper", column)]
-    backend = solver.open(program)
-    if backend.solve().termination != "infeasible":
+    whole = attempt(program)
+    if whole.x is not None:
         raise Undecided
-    proof = backend.rows_in_proof()
+    proof = None if whole.ray is None else whole.ray != 0
     if proof is None or not infeasible(_items(program, proof)):
         proof = np.ones(len(program.rows), dtype=bool)
     return needed([], _items(program, proof), False)

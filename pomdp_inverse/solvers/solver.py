@@ -8,7 +8,8 @@ import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, SolverError, unknown_name
 from pomdp_inverse.solvers import catalog
-from pomdp_inverse.solvers.backend import Backend
+from pomdp_inverse.solvers.checked import CheckedProgram
+from pomdp_inverse.solvers.compiler import refuse_lost_coefficients
 from pomdp_inverse.solvers.external import ExternalBackend, is_available
 from pomdp_inverse.solvers.highs import HighsBackend, new_highs
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
@@ -28,9 +29,9 @@ class Solver:
         if self._pyomo_name == "highs":
             new_highs(self.options)
         elif not is_available(self._pyomo_name):
-            if self._pyomo_name in catalog.TRAITS or self._pyomo_name in pyo.SolverFactory:
+            if self._pyomo_name in pyo.SolverFactory:
                 raise SolverError(f"The solver {self.name} is not installed. {self.traits.install}.")
-            raise SolverError(str(unknown_name("solver", self.name, ["scip", *catalog.TRAITS])))
+            raise SolverError(str(unknown_name("solver", self.name, [*catalog.TRAITS, *pyo.SolverFactory])))
 
     @classmethod
     def of(
@@ -55,27 +56,24 @@ class Solver:
 
     @property
     def traits(self) -> catalog.Traits:
-        return catalog.TRAITS.get(self._pyomo_name, catalog.Traits())
+        return catalog.traits_of(self._pyomo_name)
 
     def require(self, program: MatrixProgram, cost: Cost) -> None:
         """Refuse a program that this solver cannot solve."""
-        integer, quadratic = bool(program.integer.any()), cost.hessian is not None
-        needs = {
-            catalog.NONLINEAR: bool(program.nonlinear) or not cost.is_convex,
-            catalog.QUADRATIC: quadratic,
-            catalog.INTEGER: integer,
-            catalog.INTEGER_QUADRATIC: integer and quadratic,
-        }
-        needed = [feature for feature, present in needs.items() if present]
-        for feature in (feature for feature in needed if feature not in self.traits.handles):
+        needed = catalog.features_of(program, cost)
+        lacking = [feature for feature in needed if feature not in self.traits.handles]
+        if lacking:
             able = next(name for name, traits in catalog.TRAITS.items() if traits.handles.issuperset(needed))
             where = f" ({program.nonlinear[0].name})" if program.nonlinear else ""
             raise SolverError(
-                f"The solver {self.name} cannot handle {feature}{where}. Use {able}, for example. "
+                f"The solver {self.name} cannot handle {lacking[0]}{where}. Use {able}, for example. "
                 f"{catalog.TRAITS[able].install}."
             )
+        if not program.is_linear:
+            refuse_lost_coefficients(program)
 
-    def open(self, program: MatrixProgram) -> Backend:
+    def open(self, program: MatrixProgram) -> CheckedProgram:
+        """Load a program, to solve it for many costs as rows are added."""
         if self.is_highs:
-            return HighsBackend(program, self.options)
-        return ExternalBackend(program, self._pyomo_name, self.traits, self.options)
+            return CheckedProgram(HighsBackend(program, self.options))
+        return CheckedProgram(ExternalBackend(program, self._pyomo_name, self.options), self.traits.is_global)

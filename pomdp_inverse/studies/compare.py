@@ -1,7 +1,7 @@
 """What each of several policies implies about the cost of a test, side by side."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,15 @@ import pandas as pd
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT
-from pomdp_inverse.forward.evaluation import Evaluation, evaluate, value_scale
+from pomdp_inverse.forward.evaluation import Evaluation, evaluate, optimize, value_scale
 from pomdp_inverse.forward.frontier import Frontier, find_frontier
 from pomdp_inverse.inverse.check import RELATIVE_PRECISION
 from pomdp_inverse.inverse.objectives import NEAR_LEAST_REGRET
+from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.records import finite
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
-from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.controllers import Policy, PolicyGraph
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, InverseDefaults, PolicyLike
 from pomdp_inverse.process.wording import describe_policy
 
 
@@ -32,7 +33,7 @@ class Implication:
     low: float
     high: float
     regret: float
-    best: Schedule  # at `cost`
+    best: Policy  # at `cost`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +44,8 @@ class Comparison:
     term: str
     status: str
     implications: Mapping[str, Implication]
-    curve: Frontier
+    curve: Frontier  # of the schedules
+    shortfall: float = 0.0  # the most by which a regret may be understated
 
     @property
     def table(self) -> pd.DataFrame:
@@ -109,7 +111,8 @@ def compare(
     """The cost of `term` that each policy implies, with every other reward at its known value.
 
     A policy's regret at a cost is its distance from the exact frontier, so one frontier settles what
-    `min-regret` would find for each policy. By default these are the model's named schedules.
+    `min-regret` would find for each policy. By default these are the model's named schedules. A policy that
+    reacts is held against all policies that react.
     """
     term = _cost_term(pomdp, term)
     if not isinstance(schedules, Mapping):
@@ -121,9 +124,15 @@ def compare(
     evaluations = {name: evaluate(free, policy, belief, arithmetic=arithmetic) for name, policy in schedules.items()}
     curve = find_frontier(pomdp, term, beliefs, arithmetic)
     scale = value_scale(free, beliefs, free.rewards) or 1.0
-    implications = {name: _implication(found, term, curve, 1e-12 * scale) for name, found in evaluations.items()}
-    status = "optimal" if curve.shortfall <= RELATIVE_PRECISION * scale else "unverified"
-    return Comparison(pomdp, term, status, implications, curve)
+    implications, shortfall = {}, curve.shortfall
+    for name, found in evaluations.items():
+        if isinstance(found.policy, PolicyGraph):
+            implications[name], missed = _implication_against_reacting(found, term, beliefs.mean(axis=0))
+            shortfall = max(shortfall, missed)
+        else:
+            implications[name] = _implication(found, term, curve, 1e-12 * scale)
+    status = "optimal" if shortfall <= RELATIVE_PRECISION * scale else "unverified"
+    return Comparison(pomdp, term, status, implications, curve, shortfall)
 
 
 def _cost_term(pomdp: POMDP, term: str | None) -> str:
@@ -149,6 +158,26 @@ def _implication(evaluation: Evaluation, term: str, curve: Frontier, round_off: 
         cost = low if np.isfinite(low) else high if np.isfinite(high) else np.nan
     owner = int(np.clip(np.searchsorted(prices, cost, "right") - 1, 0, len(curve.schedules) - 1))
     return Implication(evaluation, cost, low, high, least, curve.schedules[owner])
+
+
+def _implication_against_reacting(evaluation: Evaluation, term: str, belief: Floats) -> tuple[Implication, float]:
+    """By min-regret, since these rivals' frontier is too long to list. Also what a search may have missed."""
+    pomdp = replace(evaluation.pomdp.with_per({term: "one"}), defaults=InverseDefaults())
+    program = InverseProgram(pomdp, evaluation.policy, belief, unknown=[term])
+    result = program.solve("min-regret", ranges="none")
+    if result.objective is None or result.regret_bound is None:
+        raise InputError(f"The cost of {term} could not be implied. {result.message}")
+    bounds, cost = pomdp.term(term).bounds, program.reward(term).value
+    low, high = program.ranges(tighten=True).iloc[0][["low", "high"]] if result.status == "optimal" else bounds
+    low, high = -np.inf if low <= bounds[0] else float(low), np.inf if high >= bounds[1] else float(high)
+    regret = result.objective if result.objective > result.precision else 0.0
+    if not np.isfinite([low, high]).all() and (not regret or cost in bounds):
+        cost = low if np.isfinite(low) else high if np.isfinite(high) else np.nan
+    elif not regret:
+        cost = (low + high) / 2
+    best = optimize(pomdp.with_values({term: bounds[1] if np.isnan(cost) else cost}), belief, adaptive=True).policy
+    missed = 0.0 if result.status == "optimal" else result.regret_bound - result.objective
+    return Implication(evaluation, cost, low, high, regret, best), missed
 
 
 def _crossing(prices: Floats, regrets: Floats, inside: int, step: int, least: float) -> float:

@@ -57,6 +57,8 @@ def policy_map(
     names = terms.replace(" ", "").split(",") if isinstance(terms, str) else terms or Unknowns(pomdp).names
     if len(set(names)) != 2 or len(names) != 2:
         raise InputError(f"A map needs two terms, not {len(set(names))}. Name two, as in --unknown A,B.")
+    for name in names:
+        pomdp.require_bounds(name)
     bounds = [pomdp.term(name).bounds for name in names]
     if points < 2 or not np.isfinite(bounds).all():
         raise InputError("A map needs at least 2 points per side, and finite bounds on both terms.")
@@ -101,6 +103,6 @@ def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None =
     if result.regret is None:
         return RoundTrip(result, None, None)
     imputed = result.apply(pomdp)
-    best = optimize(imputed, belief, arithmetic=program.arithmetic)
+    best = optimize(imputed, belief, adaptive=program.has_rivals_that_react, arithmetic=program.arithmetic)
     own = evaluate(imputed, designated, belief, arithmetic=program.arithmetic)
     return RoundTrip(result, best, max(0.0, pomdp.sign * (own.value - best.value)))

@@ -1,0 +1,52 @@
+"""Which variables a program bears on. A solver's value for any other means nothing."""
+
+import numpy as np
+from pyomo.core.expr import identify_variables
+
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.process.arrays import Bools
+from pomdp_inverse.solvers.compiler import Compiler
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+
+
+def in_some_gap(program: Formulation, compiler: Compiler, matrix: MatrixProgram) -> Bools:
+    """[column]: whether some rival's gap depends on it."""
+    used = np.zeros(len(matrix.variables), dtype=bool)
+    used[matrix.rows.only(program.rival_rows(matrix.constraints)).columns] = True
+    for label in program.weights.keys() & program.model.mean_gap.keys():
+        used[: len(compiler.variables)] |= compiler.cost(program.model.mean_gap[label]).linear != 0
+    return used
+
+
+def unused_columns(program: Formulation, compiler: Compiler, matrix: MatrixProgram, cost: Cost) -> Bools:
+    """[column]: variables that no gap, no constraint and not the objective bears on."""
+    used, ties = direct_use(program, matrix, cost)
+    if used.all():
+        return ~used
+    used |= in_some_gap(program, compiler, matrix)
+    for expression in [cost.expression, *(constraint.body for constraint in matrix.nonlinear)]:
+        used[[compiler.column(v) for v in identify_variables(expression, include_fixed=False)]] = True
+    return ~spread_through(ties, used)
+
+
+def direct_use(program: Formulation, matrix: MatrixProgram, cost: Cost) -> tuple[Bools, Rows]:
+    """The columns that the objective or a row bears on, and apart from those rows the tolerance's.
+
+    A tolerance only ties rewards to each other, so it passes meaning on but gives none.
+    """
+    tolerance = program.model.component("tolerance")
+    blocks = tolerance.values() if tolerance is not None else ()
+    ties = {id(row) for block in blocks for row in block.rows.values()}
+    is_tie = np.array([id(constraint) in ties for constraint in matrix.constraints], dtype=bool)
+    used: Bools = (cost.linear != 0) | (matrix.lower == matrix.upper)
+    used[matrix.rows.columns[~is_tie[matrix.rows.owners]]] = True
+    if cost.hessian is not None:
+        used |= cost.hessian.any(axis=0)
+    return used, matrix.rows.only(is_tie)
+
+
+def spread_through(ties: Rows, used: Bools) -> Bools:
+    used = used.copy()
+    for _ in range(2):  # to the group's first epoch, and from there to the rest
+        used[ties.columns[np.isin(ties.owners, ties.owners[used[ties.columns]])]] = True
+    return used
