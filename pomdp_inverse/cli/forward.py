@@ -83,6 +83,15 @@ def _with_rewards(setting: Setting, path: Path | None) -> tuple["POMDP", list[st
     notes = [f"The rewards are those of {path}, imputed on {record.model} ({record.status})."]
     if record.arithmetic != setting.arithmetic or list(pomdp.beliefs(setting.belief)) != list(result.beliefs.index):
         notes.append("They were imputed at another belief or in another arithmetic than is used here.")
+    differing = [
+        name
+        for name, values in record.known.items()
+        if name in pomdp.term_names
+        and name not in record.unknown
+        and values != pomdp.rewards[pomdp.term_names.index(name)].tolist()
+    ]
+    if differing:
+        notes.append(f"Kept as this model has them, though the result had other values: {', '.join(differing)}.")
     if result.rewards.isna().any(axis=None) or result.terminal_rewards.isna().any():
         notes.append("The rewards that the result leaves undetermined keep their known values.")
     return pomdp, notes

@@ -57,7 +57,7 @@ def impute(
         if save:
             result.save(save)
         if export:
-            program.export(export)
+            program.export(export, solver=recipe.solver)
 
     show(
         as_json,

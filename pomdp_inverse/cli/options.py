@@ -50,8 +50,9 @@ class Program:
     objective: Annotated[
         str | None,
         option(
-            "max-sum-gap (default), max-min-gap, min-tolerance, min-group-tolerance, min-regret, nearest-l1, "
-            "nearest-linf, nearest-l2, smoothest or center. Several, with commas, make a lexicographic chain.",
+            "max-sum-gap (default), max-min-gap, min-tolerance, min-group-tolerance, min-regret (default against "
+            "rivals that react), nearest-l1, nearest-linf, nearest-l2, smoothest or center. Several, with commas, "
+            "make a lexicographic chain.",
             "NAME",
         ),
     ] = None
@@ -61,9 +62,13 @@ class Program:
     no_order: Annotated[bool, option("Leave out the model's Ordered block.", None, "--no-order")] = False
     no_block: Annotated[list[str] | None, option("Leave out a block that the model declares.", "TYPE")] = None
     rivals: Annotated[
-        str,
-        option("all (default), adaptive, regular[:YEARS,...], budget:N, named, or schedules with ; between.", "SET"),
-    ] = "all"
+        str | None,
+        option(
+            "all, adaptive, regular[:YEARS,...], budget:N, named, or schedules with ; between. By default all for a "
+            "schedule, and adaptive for a policy that reacts.",
+            "SET",
+        ),
+    ] = None
     combine: Annotated[
         str | None, option("For several beliefs: joint (default; a sweep keeps them apart) or average.", "HOW")
     ] = None

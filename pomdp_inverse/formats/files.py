@@ -2,14 +2,10 @@
 
 import json
 import os
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.formats.atomic import cannot_write
 from pomdp_inverse.formats.contents import kind_of
 from pomdp_inverse.formats.outputs import Output, note_input, write_output
 from pomdp_inverse.process.limits import MAX_FILE_BYTES
@@ -61,12 +57,3 @@ def write_text(path: PathLike, text: str) -> None:
     """
     content = encoded(text)
     write_output(Output(Path(path), kind=kind_of(content)), {Path(path): content})
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """A scratch file, for a library that writes only to files. Its text then goes to `path` by `write_text`."""
-    with cannot_write(Path(path)), tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder) / Path(path).name
-        yield scratch
-        write_text(path, scratch.read_text(encoding="utf-8"))

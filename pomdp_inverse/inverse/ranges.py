@@ -78,9 +78,9 @@ class Explanations:
         if not loss.is_convex:
             raise NothingExplains(f"Ranges need {stage.objective.name} to be linear, or a convex quadratic.")
         outcome = self.optimise(loss)
-        # Its point may lie among smaller values than the answer, where the forward check asks for more.
-        is_close = self.holds_an_answer and outcome.shortfall <= (session.answer_precision or 0.0)
-        if outcome.solution is None or outcome.objective is None or not (outcome.status == "optimal" or is_close):
+        # With an answer in hand, a bound on the least loss will do: what it leaves in doubt widens the ranges.
+        has_bound = self.holds_an_answer and outcome.solution is not None and outcome.solution.termination == "optimal"
+        if outcome.solution is None or outcome.objective is None or not (outcome.status == "optimal" or has_bound):
             raise NothingExplains(f"The program is {outcome.status}, so it has no ranges. {outcome.message}")
         limit = outcome.objective + leeway * abs(outcome.objective)
         at_answer = _value(stage.unpenalized) if self.holds_an_answer else None
@@ -110,7 +110,7 @@ class Explanations:
     def _add_tangent(self, cap: _Cap, x: Floats | None) -> None:
         assert x is not None
         slope = cap.loss.gradient(x)
-        self.session.cap(slope, cap.limit - cap.loss.at(x) + slope @ x, cap.error)
+        self.session.cap(slope, cap.limit - cap.loss.at(x) + float(slope @ x), cap.error)
 
     def end(self, cost: Cost, tighten: bool, typical: float) -> tuple[float, bool]:
         """One end of a range, and whether it is exact. Leaving rivals out can only move it outwards.

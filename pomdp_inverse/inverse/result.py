@@ -156,7 +156,7 @@ class Result:
         return tuple(self._record.notes)
 
     def values_for(self, pomdp: POMDP, terms: Sequence[str] | None = None) -> dict[str, Floats]:
-        """The rewards of some `terms`, or of all, for a model over the same ages. Unused ones keep their known values."""
+        """The rewards of `terms`, or of all, for a model over the same ages. Unused ones keep their known values."""
         record = self._record
         if not (record.rewards or record.terminal_rewards):
             raise InputError(f"The result is {record.status}, and holds no rewards.")

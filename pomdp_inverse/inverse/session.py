@@ -151,11 +151,15 @@ class Session:
         outcome = self._generate_until_proven(cost)
         if outcome.status != "infeasible" or self._doubts_everything or not self.matrix.is_linear:
             return outcome
-        doubted, ray = self._with_every_doubt(self.matrix), outcome.solution and outcome.solution.ray
+        doubted, ray = self._with_every_doubt(self.matrix), outcome.solution.ray if outcome.solution else None
         if ray is not None and proves_infeasible(doubted, ray):
             return outcome
         self.backend, self._doubts_everything = self.settings.solver.open(doubted), True
-        return self._generate_until_proven(cost)
+        retried = self._generate_until_proven(cost)
+        if any(check.violators(retried.precision or 0.0) for check in retried.checks.values()):
+            message = "The program seems infeasible, but by less than round-off could cause within such wide bounds."
+            return replace(retried, message=message)
+        return retried
 
     def doubt(self, outcome: Outcome) -> float:
         """How much worse the true optimum may be: by round-off, and by what the search for rivals may have missed."""

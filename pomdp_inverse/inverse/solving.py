@@ -19,7 +19,7 @@ from pomdp_inverse.inverse.objectives import MinTolerance, Objective
 from pomdp_inverse.inverse.ranges import Explanations, NothingExplains, find_ranges, term_means
 from pomdp_inverse.inverse.records import finite
 from pomdp_inverse.inverse.session import Outcome, Session, Settings
-from pomdp_inverse.inverse.usage import in_some_gap, unused_columns
+from pomdp_inverse.inverse.usage import HELD_BY_DEFAULT_BOUND, held_at_one, in_some_gap, unused_columns
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.irreducible import Undecided
 from pomdp_inverse.solvers.matrix import Cost
@@ -146,8 +146,7 @@ def _solve_chain(program: Formulation, goal: Goal, chain: Sequence[Objective], s
         if stages and outcome.status == "infeasible":
             outcome = Outcome("unverified", f"The solver lost the optimum of {stages[-1][0]} to round-off.")
         if outcome.status == "optimal" and stage.leeway and (term := _held_by_default_bound(session, cost, outcome)):
-            message = f"{term} would fit better above 1, where only the default bounds of 0 to 1 hold it. State its bounds."
-            outcome = replace(outcome, status="unverified", message=message)
+            outcome = replace(outcome, status="unverified", message=HELD_BY_DEFAULT_BOUND.format(term))
         informs = in_some_gap(program, session.compiler, session.matrix)[session.reward_columns]
         unused, value = unused_columns(program, session.compiler, session.matrix, cost), None
         if outcome.x is not None:
@@ -173,15 +172,9 @@ def _load(variables: Sequence[Any], values: Floats) -> None:
 
 def _held_by_default_bound(session: Session, cost: Cost, outcome: Outcome) -> str | None:
     """A term that would fit the policy better above 1, and is kept there only because nobody stated its bounds."""
-    matrix, solution = session.matrix, outcome.solution
-    if solution is None or solution.x is None or solution.duals is None:
-        return None
-    reduced = cost.gradient(solution.x) - matrix.rows.transposed_times(solution.duals, len(solution.x))
-    for variable, column in zip(session.program.variables, session.reward_columns, strict=True):
-        gains = -cost.sign * reduced[column] > (outcome.precision or 0.0)
-        if gains and solution.x[column] == 1 and session.program.has_default_bounds(variable):
-            return str(variable.index()[0])
-    return None
+    defaulted = np.array([session.program.has_default_bounds(variable) for variable in session.program.variables])
+    column = held_at_one(session.matrix, cost, outcome.solution, session.reward_columns[defaulted])
+    return None if column is None else str(session.matrix.variables[column].index()[0])
 
 
 def _merged(fields: Fields, more: Fields) -> Fields:
@@ -208,7 +201,9 @@ def _conflict_fields(session: Session) -> Fields:
     try:
         conflict = find_conflict(diagnostic)
     except Undecided:
-        return {"notes": ["No conflict was isolated: time ran out, or the program is infeasible by no more than round-off."]}
+        return {
+            "notes": ["No conflict was isolated: time ran out, or the program is infeasible by no more than round-off."]
+        }
     return {"conflict": conflict, "repairs": find_repairs(diagnostic, conflict)}
 
 

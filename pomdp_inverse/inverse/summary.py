@@ -17,7 +17,9 @@ def summarise(record: Record, program: Formulation) -> str:
     if record.status == "unbounded":
         return f"There is no answer. {record.message}"
     if record.status == "unverified":
-        return f"No answer is proven{'' if record.regret is None else ', so do not rely on the rewards'}. {record.message}"
+        return (
+            f"No answer is proven{'' if record.regret is None else ', so do not rely on the rewards'}. {record.message}"
+        )
     return " ".join([_on_the_fit(record), *_on_the_ranges(record, program)])
 
 
@@ -35,7 +37,7 @@ def _on_the_fit(record: Record) -> str:
         return f"Under the imputed rewards the policy is the best against {record.rivals}, as a forward solve confirms."
     return (
         f"Under the imputed rewards the policy is not quite the best against {record.rivals}: "
-        f"the best rival gains {_number(record.regret)}, where the policy's own value is {_number(record.value or 0.0)}."
+        f"the best rival gains {_number(record.regret)}, beside a value of {_number(record.value or 0.0)}."
     )
 
 

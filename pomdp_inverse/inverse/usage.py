@@ -4,9 +4,13 @@ import numpy as np
 from pyomo.core.expr import identify_variables
 
 from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.process.arrays import Bools
+from pomdp_inverse.process.arrays import Bools, Ints
 from pomdp_inverse.solvers.compiler import Compiler
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
+
+HELD_BY_DEFAULT_BOUND = (
+    "{} would fit better above 1, where only the default bounds of 0 to 1 hold it. State its bounds."
+)
 
 
 def in_some_gap(program: Formulation, compiler: Compiler, matrix: MatrixProgram) -> Bools:
@@ -50,3 +54,14 @@ def spread_through(ties: Rows, used: Bools) -> Bools:
     for _ in range(2):  # to the group's first epoch, and from there to the rest
         used[ties.columns[np.isin(ties.owners, ties.owners[used[ties.columns]])]] = True
     return used
+
+
+def held_at_one(matrix: MatrixProgram, cost: Cost, solution: Solution | None, columns: Ints) -> int | None:
+    """One of `columns` that lies at its upper bound of 1, and would improve the objective above it."""
+    if solution is None or solution.x is None or solution.duals is None:
+        return None
+    x, rows = solution.x, matrix.rows
+    reduced = cost.gradient(x) - rows.transposed_times(solution.duals, len(x))
+    terms = np.abs(cost.gradient(x)) + rows.absolute.transposed_times(np.abs(solution.duals), len(x))
+    held = columns[((x == 1) & (-cost.sign * reduced > 1e-6 * terms))[columns]]
+    return int(held[0]) if len(held) else None

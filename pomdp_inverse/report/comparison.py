@@ -54,9 +54,7 @@ def comparison_report(comparison: Comparison) -> Document:
     if any(isinstance(found.evaluation.policy, PolicyGraph) for found in comparison.implications.values()):
         status += "; a policy that reacts is held against every policy that reacts"
     if comparison.status != "optimal":
-        status = (
-            f"unverified: a search reached its limit, so regrets may be up to {comparison.shortfall:.3g} greater"
-        )
+        status = f"unverified: a search reached its limit, so regrets may be up to {comparison.shortfall:.3g} greater"
     values = ",.0f" if outcomes[words.value].abs().max() >= 1000 else "#.4g"
     counts = ",.0f" if words.cohort >= 1000 else ".4g"
     return Document(

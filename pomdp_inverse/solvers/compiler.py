@@ -165,8 +165,8 @@ def refuse_lost_coefficients(program: MatrixProgram) -> None:
         entry = int((dropped & matters).argmax())
         constraint, variable = program.constraints[rows.owners[entry]], program.variables[rows.columns[entry]]
         raise InputError(
-            f"In {constraint.name}, the coefficient of {variable.name} is so much smaller than the others that a solver "
-            "would drop it. Measure that variable in larger units, or bound it."
+            f"In {constraint.name}, the coefficient of {variable.name} is so much smaller than the others that a "
+            "solver would drop it. Measure that variable in larger units, or bound it."
         )
 
 

@@ -17,6 +17,7 @@ from pomdp_inverse.solvers.matrix import ROUND_OFF, MatrixProgram
 
 _NOISE = 1e-14  # relative: what a solver's linear algebra leaves of a number that should be 0
 _FEASIBLE = 1e-13  # relative to a row's own terms
+_BINDING = 1e-10
 _REDUCED_COST_TOLERANCE = 1e-8  # relative to a reduced cost's own terms
 
 
@@ -85,6 +86,15 @@ def is_feasible(program: MatrixProgram, x: Floats) -> bool:
     activity = rows.times(x)
     allowed = rows.round_off(x) + _FEASIBLE * rows.absolute.times(np.abs(x))
     return bool((np.maximum(rows.lower - activity, activity - rows.upper) <= allowed).all())
+
+
+def is_complementary(program: MatrixProgram, x: Floats, duals: Floats) -> bool:
+    """Whether each row with a dual binds at x. Beside a large objective, a small row can miss that unseen."""
+    rows = program.rows
+    activity, weights = rows.times(x), np.abs(duals) * program.row_scales
+    slacks = np.minimum(activity - rows.lower, rows.upper - activity)
+    allowed = rows.round_off(x) + _BINDING * rows.absolute.times(np.abs(x))
+    return bool((slacks <= allowed)[weights > _NOISE * weights.max(initial=0)].all())
 
 
 def tidied(program: MatrixProgram, x: Floats) -> Floats:

@@ -49,18 +49,28 @@ def solve_exactly(program: MatrixProgram, cost: Cost, near: Floats | None, deadl
         return None
     pieces = _split(program, used, near)
     try:
-        first = _solve(program, cost, pieces, deadline)
-        if first is None or first.x is None or is_feasible(program, first.x):
-            return first
+        outer = _solve(program, cost, pieces, deadline)
+        if outer is None or outer.x is None:
+            return outer
+        # That point leans on the errors. One that holds on the rows as they are is better, unless it loses much.
+        rows = replace(program.rows, errors=0 * program.rows.errors, bound_errors=0 * program.rows.bound_errors)
+        plain = _solve(replace(program, rows=rows), cost, pieces, deadline)
+        if plain is not None and plain.x is not None and _loss(cost, plain.x, outer.x) <= outer.error:
+            return replace(plain, gap=_loss(cost, plain.x, outer.x), error=outer.error)
+        if is_feasible(program, outer.x):
+            return outer
         # Both pieces of a variable grew, which gains slack from their errors. Keep each variable's sign.
-        wrong_sign = ~pieces.far & (pieces.signs != np.where(first.x < 0, -1, 1)[pieces.columns])
-        second = _solve(program, cost, replace(pieces, upper=np.where(wrong_sign, 0.0, pieces.upper)), deadline)
+        wrong_sign = ~pieces.far & (pieces.signs != np.where(outer.x < 0, -1, 1)[pieces.columns])
+        signed = _solve(program, cost, replace(pieces, upper=np.where(wrong_sign, 0.0, pieces.upper)), deadline)
     except TooMuchWork:
         return None
-    if second is None or second.x is None:
-        return first
-    lost = max(0.0, cost.sign * (cost.at(second.x) - cost.at(first.x)))
-    return replace(second, gap=lost, error=second.error + lost)
+    if signed is None or signed.x is None:
+        return outer
+    return replace(signed, gap=_loss(cost, signed.x, outer.x), error=signed.error + _loss(cost, signed.x, outer.x))
+
+
+def _loss(cost: Cost, x: Floats, best: Floats) -> float:
+    return max(0.0, float(cost.sign * cost.linear @ (x - best)))
 
 
 def _split(program: MatrixProgram, used: Bools, near: Floats | None) -> _Pieces:
@@ -101,7 +111,8 @@ def _solve(program: MatrixProgram, cost: Cost, pieces: _Pieces, deadline: float)
         return Solution("infeasible", ray=multipliers)
     if found.x.max() > _UNBOUNDED:
         return Solution("unbounded") if costs @ found.x < -_UNBOUNDED else None
-    x = np.clip(np.bincount(pieces.columns, pieces.signs * found.x, n_columns), program.lower, program.upper) + 0.0
+    total = np.bincount(pieces.columns, pieces.signs * found.x, n_columns)
+    x = np.clip(total, program.lower, program.upper).astype(float) + 0.0
     error = 2 * float(found.multipliers @ (errors @ found.x + rows.bound_errors[owners]))
     if found.x[pieces.far].any() and error > 1e-3 * np.abs(costs) @ found.x:
         return None  # only the errors hold it back from running away

@@ -28,7 +28,8 @@ def require_writable(program: MatrixProgram, cost: Cost) -> None:
 def program_text(program: MatrixProgram, cost: Cost, suffix: str, comments: Sequence[str] = ()) -> str:
     """The program as a file of the kind ".lp" or ".mps", headed by `comments`.
 
-    Variables and the objective keep their units. Solvers disagree on how an MPS file says "maximise", so there it is negated.
+    Variables and the objective keep their units. Solvers disagree on how an MPS file says "maximise", so there the
+    objective is negated.
     """
     require_writable(program, cost)
     negated = cost.maximize and suffix == ".mps"

@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.solvers.duality import broken_constant_row, duality_gap, is_feasible, proves_infeasible, tidied
+from pomdp_inverse.solvers.duality import (
+    broken_constant_row,
+    duality_gap,
+    is_complementary,
+    is_feasible,
+    proves_infeasible,
+    tidied,
+)
 from pomdp_inverse.solvers.exact import solve_exactly
 from pomdp_inverse.solvers.highs import HighsBackend
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
@@ -123,7 +130,8 @@ def proven(program: MatrixProgram, cost: Cost, found: Solution, strictly: bool =
     assert answer.x is not None
     size = float(np.abs(cost.linear) @ np.abs(answer.x))
     if strictly:
-        holds = is_feasible(program, answer.x) and answer.gap <= PROVEN_GAP * size + 2 * round_off
+        is_vertex = is_feasible(program, answer.x) and is_complementary(program, answer.x, found.duals)
+        holds = is_vertex and answer.gap <= PROVEN_GAP * size + 2 * round_off
     else:
         is_near = program.violations(answer.x).max(initial=0) <= _USABLE_VIOLATION
         holds = is_near and apparent_gap <= _USABLE_GAP * size + 2 * round_off

@@ -84,7 +84,7 @@ def finish_quadratic(program: MatrixProgram, cost: Cost, rough: Solution, solve_
         if vertex.x is None:
             return vertex if vertex.termination != "infeasible" else Solution("failed", message=_NOT_FINISHED)
         step = vertex.x - x
-        descent = -cost.sign * gradient @ step
+        descent = float(-cost.sign * gradient @ step)
         scale = np.abs(gradient) @ np.where(curvature > 0, radius, np.abs(x))
         if descent <= _GAP * scale + noise @ np.abs(step) + vertex.error:
             return Solution("optimal", x, vertex.duals, gap=max(descent, 0.0) + vertex.gap, error=vertex.error)

@@ -1,24 +1,24 @@
-"""The fast path: one HiGHS object, started from each schedule's one-epoch changes, adding violated rows."""
+"""The fast path: one HiGHS object, started from each schedule's one-epoch changes, adding violated rows.
 
-from collections.abc import Callable
+An answer that does not prove itself there is solved again with every row, as carefully as `impute` would.
+"""
+
 from dataclasses import replace
 
 import numpy as np
 
 from pomdp_inverse.forward.arithmetic import EXACT, counter
 from pomdp_inverse.forward.enumeration import all_schedules, schedule_numbers
-from pomdp_inverse.forward.evaluation import value_scale
 from pomdp_inverse.forward.product import all_values
-from pomdp_inverse.inverse.answer import spread_through
-from pomdp_inverse.inverse.check import RELATIVE_PRECISION, hair_width, tie_width
+from pomdp_inverse.inverse.check import default_precision
+from pomdp_inverse.inverse.usage import HELD_BY_DEFAULT_BOUND, held_at_one, spread_through
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.solvers.loop import DenseRows, Loop
-from pomdp_inverse.solvers.matrix import ROW_TOLERANCE
+from pomdp_inverse.solvers.matrix import ROUND_OFF, ROW_TOLERANCE, Cost, Rows, Solution
 from pomdp_inverse.studies.sweep.answers import Answers
 from pomdp_inverse.studies.sweep.template import Template
 
 _ROWS_PER_ROUND = 8
-_STATUSES = {"infeasible": "infeasible", "unbounded": "unbounded"}
 
 
 class CompiledSweep:
@@ -35,8 +35,9 @@ class CompiledSweep:
         self.is_rival[schedule_numbers(pomdp, template.rivals.schedules(pomdp))] = True
         self.rivals = np.flatnonzero(self.is_rival)
         self.loop = Loop(template.matrix, template.solver)
-        scale = value_scale(pomdp, belief, template.largest_rewards, template.value_limits)
-        self.precision = template.precision or RELATIVE_PRECISION * (scale or 1.0)
+        reach = template.matrix.reach[template.reward_columns]
+        self._errors = 2 * ROUND_OFF * pomdp.horizon * self.magnitudes  # of each schedule's form, as in round_off.py
+        self._errors_within_bounds = self._errors @ np.append(np.where(np.isfinite(reach), reach, 0.0), 1.0)
         self._slopes, self._constants = pomdp.sign * self.forms[:, :-1], pomdp.sign * self.forms[:, -1]
 
     def solve(self, designated: Ints) -> Answers:
@@ -48,38 +49,65 @@ class CompiledSweep:
         seeds = self._gap_rows(
             designated[:, None], np.where(self.is_rival[neighbours], neighbours, designated[:, None])
         )
-        points, forgiven = np.full(costs.shape, np.nan), np.zeros(len(designated), dtype=bool)
+        points, proofs = np.full(costs.shape, np.nan), np.full((len(costs), costs.shape[1] + 1), np.nan)
+        settled = np.zeros(len(designated), dtype=bool)
         for i, own in enumerate(designated.tolist()):
             if len(self.rivals) == self.is_rival[own]:
-                answers.message[i] = "There is no rival to compare with."
+                answers.message[i], settled[i] = "There is no rival to compare with.", True
                 continue
             self.loop.start(scaled_costs[i], seeds[i])
-            termination, x = self._generate(own, neighbours[i], lambda rows: rows)
-            if termination == "infeasible":  # perhaps only by round-off, as in Session.optimise
-                forgiven[i] = True
-                self.loop.start(scaled_costs[i], self._forgiven(seeds[i]))
-                termination, x = self._generate(own, neighbours[i], self._forgiven)
-            if x is None:
-                answers.status[i] = _STATUSES.get(termination, "unverified")
-                answers.message[i] = "" if termination in _STATUSES else f"HiGHS: {termination}"
-            else:
-                points[i] = x
+            termination, x = self._generate(own, neighbours[i])
+            if x is not None:
+                points[i], proofs[i] = x, self.loop.proof()
+            elif termination == "limit":
+                answers.status[i], answers.message[i], settled[i] = "unverified", "HiGHS reached a limit.", True
+            elif termination == "infeasible" and self.loop.is_surely_infeasible():
+                answers.status[i], settled[i] = "infeasible", True
         points = np.clip(points, template.matrix.lower, template.matrix.upper)
+        points[~self.loop.are_optimal(scaled_costs, points, proofs)] = np.nan
+        points[(points[:, template.default_bounded] == 1).any(axis=1)] = np.nan
+        settled |= self._check_forward(designated, points, answers)
+        again = np.full(costs.shape, np.nan)
+        for i in np.flatnonzero(~settled).tolist():
+            found = self._solve_with_every_row(int(designated[i]), replace(template.cost, linear=costs[i]))
+            answers.summary[i] = answers.values[i] = points[i] = np.nan
+            if found.termination == "optimal":
+                again[i] = points[i] = found.x
+            elif found.termination in ("infeasible", "unbounded"):
+                answers.status[i], answers.message[i] = found.termination, ""
+            else:
+                answers.status[i], answers.message[i] = "unverified", found.message
+        self._check_forward(designated, again, answers)
         answers.summary[:, 0] = (costs * points).sum(axis=1) + template.cost.constant + mean_gaps[:, -1]
         answers.expected[:] = self.counts[designated].sum(axis=2)
-        shortfalls = self._check_forward(designated, points, answers)
-        for i in np.flatnonzero(forgiven & (shortfalls > RELATIVE_PRECISION)).tolist():
-            answers.status[i], answers.message[i] = "infeasible", ""
-            answers.summary[i] = answers.values[i] = np.nan
         return answers
 
-    def _forgiven(self, rows: DenseRows) -> DenseRows:
-        give = hair_width(self.precision, rows.scales) / rows.scales
-        return replace(rows, lower=rows.lower - give * rows.matrix.any(axis=-1))
+    def _solve_with_every_row(self, own: int, cost: Cost) -> Solution:
+        template = self.template
+        forms = self._gap_forms(own, self.rivals)
+        rivals, forms = self.rivals[forms.any(axis=1)], forms[forms.any(axis=1)]
+        errors, required = np.where(forms != 0, self._errors[rivals] + self._errors[own], 0.0), template.required_gap
+        matrix, lower = self._spread(forms[:, :-1]) - required.linear, required.constant - forms[:, -1]
+        rows = Rows.from_dense(matrix, lower, np.full(len(lower), np.inf))
+        rows = replace(rows, errors=rows.errors + self._spread(errors[:, :-1])[rows.owners, rows.columns])
+        program = template.matrix
+        if template.value_limits is not None:
+            values = self.forms[np.append(rivals, own)]
+            limits = (limit - values[:, -1] for limit in template.value_limits)
+            program = program.with_rows([None] * len(values), Rows.from_dense(self._spread(values[:, :-1]), *limits))
+        # It is infeasible only if it stays so with the differences that were too small to tell from 0.
+        for doubt in (errors[:, -1], self._errors_within_bounds[rivals] + self._errors_within_bounds[own]):
+            whole = program.with_rows([None] * len(rows), replace(rows, bound_errors=rows.bound_errors + doubt))
+            found = template.solver.open(whole).solve(cost, template.solver.time_limit)
+            if found.termination != "infeasible":
+                break
+        held = held_at_one(whole, cost, found, template.default_bounded)
+        if held is not None:
+            term = self.unknowns.keys[template.reward_columns.tolist().index(held)][0]
+            return Solution("failed", message=HELD_BY_DEFAULT_BOUND.format(term))
+        return found
 
-    def _generate(
-        self, own: int, seeded: Ints, loosened: Callable[[DenseRows], DenseRows]
-    ) -> tuple[str, Floats | None]:
+    def _generate(self, own: int, seeded: Ints) -> tuple[str, Floats | None]:
         """Solve, and add the rows that the answer violates, until there are none."""
         template, loop = self.template, self.loop
         waiting = self.is_rival.copy()
@@ -89,17 +117,12 @@ class CompiledSweep:
         while True:
             termination, x = loop.solve()
             if x is None:
-                if "unbounded" not in termination or not (waiting.any() or unbounded_values.any()):
-                    return termination, None
-                loop.add(self._gap_rows(own, np.flatnonzero(waiting)))
-                loop.add(self._value_rows(np.flatnonzero(unbounded_values)))
-                waiting[:] = unbounded_values[:] = False
-                continue
+                return termination, None
             costs = self._slopes @ x[template.reward_columns] + self._constants
             required = template.required_gap.linear @ x + template.required_gap.constant
             suspects = np.flatnonzero((costs < costs[own] + required) & waiting)
             if len(suspects):
-                rows = loosened(self._gap_rows(own, suspects))
+                rows = self._gap_rows(own, suspects)
                 violation = loop.violated(rows, x)
                 worst = np.argsort(-violation)[: min(_ROWS_PER_ROUND, int((violation > 0).sum()))]
                 if len(worst):
@@ -148,22 +171,24 @@ class CompiledSweep:
         forms, required = self._gap_forms(own, rivals), self.template.required_gap
         real = np.asarray(forms.any(axis=-1))  # an equivalent rival's row is left empty
         matrix = (self._spread(forms[..., :-1]) - required.linear) * real[..., None]
-        return self.loop.scale(matrix, (required.constant - forms[..., -1]) * real)
+        errors = self._errors_within_bounds[rivals] + self._errors_within_bounds[own]
+        return self.loop.scale(matrix, (required.constant - forms[..., -1]) * real, errors * real)
 
     def _value_rows(self, schedules: Ints) -> DenseRows:
         lower, upper = self.template.value_limits or (-np.inf, np.inf)
         slopes, constants = self._spread(self.forms[schedules, :-1]), self.forms[schedules, -1]
-        return self.loop.scale(np.vstack([slopes, -slopes]), np.concatenate([lower - constants, constants - upper]))
+        bounds = np.concatenate([lower - constants, constants - upper])
+        return self.loop.scale(np.vstack([slopes, -slopes]), bounds, np.tile(self._errors_within_bounds[schedules], 2))
 
-    def _check_forward(self, designated: Ints, points: Floats, answers: Answers) -> Floats:
-        """Value every schedule under every answer, with none of the rows that found it.
+    def _check_forward(self, designated: Ints, points: Floats, answers: Answers) -> Bools:
+        """Value every schedule under every point that is not NaN, with none of the rows that found it.
 
-        Returns how much each regret exceeds its claim, relative to the values that occur.
+        It fills in those answers, and returns which of them passed.
         """
-        shortfalls = np.zeros(len(designated))
+        passed = np.zeros(len(designated), dtype=bool)
         template, solved = self.template, np.flatnonzero(~np.isnan(points[:, 0]))
         if not len(solved):
-            return shortfalls
+            return passed
         own, points, cases = designated[solved], points[solved], np.arange(len(solved))
         thetas = np.where(self._unused(), np.nan, points[:, template.reward_columns])
         rewards = self.unknowns.rewards_or_known(thetas)
@@ -174,20 +199,21 @@ class CompiledSweep:
         gaps = self.pomdp.sign * (values - values[cases, own, None])
         gaps[:, ~self.is_rival] = gaps[cases, own] = np.inf
         required = points @ template.required_gap.linear + template.required_gap.constant
-        short_cases, short_rivals = np.nonzero(gaps < required[:, None] - self.precision)
-        failed = set(short_cases[self._gap_forms(own[short_cases], short_rivals).any(axis=1)].tolist())
-        failed |= set(
-            np.flatnonzero(template.matrix.violations(points).max(axis=1, initial=0) > ROW_TOLERANCE).tolist()
-        )
-        widths = np.array([tie_width(self.precision, size) for size in np.abs(values).max(axis=1).tolist()])
-        ties = (np.abs(gaps) <= widths[:, None]).sum(axis=1)
+        own_sizes = np.abs(self.counts[own] * rewards).sum(axis=(1, 2))
+        precisions = default_precision(own_sizes, np.abs(values).max(axis=1))
+        if template.precision is not None:
+            precisions[:] = template.precision
+        failed = template.matrix.violations(points).max(axis=1, initial=0) > ROW_TOLERANCE
+        short_cases, short_rivals = np.nonzero(gaps < (required - precisions)[:, None])
+        failed[short_cases[self._gap_forms(own[short_cases], short_rivals).any(axis=1)]] = True
+        ties = (np.abs(gaps) <= precisions[:, None]).sum(axis=1)
         answers.summary[solved, 1:] = np.stack([np.maximum(-gaps.min(axis=1), 0), values[cases, own], ties], axis=1)
         answers.values[solved] = thetas
-        for case, row in enumerate(solved.tolist()):
-            answers.status[row] = "unverified" if case in failed else "optimal"
-            answers.message[row] = "The forward check failed." if case in failed else ""
-        shortfalls[solved] = (np.minimum(required, 0) - gaps.min(axis=1)) / (np.abs(values).max(axis=1) + 1e-300)
-        return shortfalls
+        for row, fails in zip(solved.tolist(), failed.tolist(), strict=True):
+            answers.status[row] = "unverified" if fails else "optimal"
+            answers.message[row] = "The forward check failed." if fails else ""
+        passed[solved] = ~failed
+        return passed
 
     def _unused(self) -> Bools:
         template, used = self.template, self.template.used.copy()

@@ -206,7 +206,7 @@ def _plan(windows: list[POMDP], belief: BeliefsLike, recipe: Recipe) -> tuple[li
             for label, vectors in groups.items()
             for part in parts
         ]
-    rivals = resolve_rivals(recipe.building.get("rivals", "all"), windows[0])
+    rivals = resolve_rivals(recipe.building.get("rivals") or "all", windows[0])
     precision = recipe.solving.get("precision")
     study = {
         "model": f"{windows[0].name} {' '.join(map(_model_digest, windows))}",

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pomdp_inverse.inverse import objectives
-from pomdp_inverse.inverse.answer import direct_use
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.inverse.rivals import Adaptive, Rivals
-from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.inverse.usage import direct_use
+from pomdp_inverse.process.arrays import Bools, Ints
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
@@ -41,7 +41,7 @@ class Template:
     used: Bools
     ties: Rows
     unknowns: Unknowns
-    largest_rewards: Floats
+    default_bounded: Ints  # the columns of the rewards whose default bound of 1 must not limit the fit
     value_limits: tuple[float, float] | None
     rivals: Rivals
     arithmetic: str
@@ -82,7 +82,10 @@ def compile_template(
         used,
         ties,
         program.unknowns,
-        program.largest_rewards(),
+        np.array(
+            [compiler.column(v) for v in program.variables if stages[0].leeway and program.has_default_bounds(v)],
+            dtype=np.intp,
+        ),
         program.value_limits,
         program.rivals,
         program.arithmetic,
