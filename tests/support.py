@@ -26,6 +26,8 @@ def require_solver(name):
     try:
         pi.Solver(name)
     except pi.SolverError as error:
+        if "cplex" in name or "xpress" in name:  # CI does without these two
+            pytest.skip(str(error))
         skip_unless_in_ci(str(error))
     return name
 

@@ -191,7 +191,10 @@ class Session:
             tolerances = self.tolerances(rewards)
             checks = self._check(solution.x, rewards, self.effort(tolerances))
             latest = Outcome("unverified", "", solution, cost.at(solution.x), checks, tolerances.precision)
-            if not self._generate(checks, self._worth_a_row(solution.x, tolerances)):
+            if self._generate(checks, self._worth_a_row(solution.x, tolerances)):
+                continue
+            # A rival that has its row can still win, by the solver's tolerance.
+            if self._worst_rival_row(solution.x) <= tolerances.precision / 2 or not self.backend.sharpen():
                 return self._judge(latest, solution, tolerances.precision)
         return _stopped(latest, f"{MAX_ROUNDS:,} rounds of rivals were not enough")
 
@@ -204,11 +207,14 @@ class Session:
         """How far a rival must win to get a row: by more than noise, and than rivals that have rows already do."""
         if len(self.reward_columns) > _FEW_UNKNOWNS:
             return 5 * tolerances.search
+        return min(tolerances.search, tolerances.round_off + 2 * self._worst_rival_row(x))
+
+    def _worst_rival_row(self, x: Floats) -> float:
+        """The most by which a rival's row fails at x."""
         rows = self.matrix.rows
         activity = rows.times(x)
         excess = np.maximum(rows.lower - activity, activity - rows.upper)
-        worst = excess[self.program.rival_rows(self.matrix.constraints)].max(initial=0.0)
-        return min(tolerances.search, tolerances.round_off + 2 * float(worst))
+        return float(excess[self.program.rival_rows(self.matrix.constraints)].max(initial=0.0))
 
     def _look_for_a_limit(self) -> Outcome | None:
         """The rows so far are unbounded. Add any that could change that (None), or say if there is a point at all."""

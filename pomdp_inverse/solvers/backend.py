@@ -1,5 +1,6 @@
 """What every solver's driver does. A driver only reports: `checked.py` decides what to believe."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -26,4 +27,5 @@ class Backend(ABC):
 
 def gap_is_closed(objective: float, bound: float) -> bool:
     """Whether a branch-and-bound search has proven its scaled objective."""
-    return abs(objective - bound) <= _CLOSED_GAP * max(1.0, min(abs(objective), abs(bound)))
+    gap = abs(objective - bound)
+    return math.isfinite(gap) and gap <= _CLOSED_GAP * max(1.0, abs(objective))

@@ -41,6 +41,10 @@ class CheckedProgram:
     def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
         (self._linear or self._backend).add_rows(constraints, rows)
 
+    def sharpen(self) -> bool:
+        """Hold the rows to finer tolerances from now on, and say whether that changes anything."""
+        return self._linear is not None and self._was_linear and self._linear.sharpen()
+
     def cost_ranges(self) -> Floats | None:
         """After an optimal solve: [column, 2], how far each cost can move with the same solution."""
         return self._linear.cost_ranges() if self._linear and self._was_linear else None

@@ -85,6 +85,8 @@ class ExternalBackend(Backend):
             raise SolverError(f"{self._name} crashed. {error}".strip()) from None
         if isinstance(found, SolverError):
             raise found
+        if found.termination == "failed" and time.monotonic() >= deadline:  # Xpress does not say why it stopped
+            return Solution("limit", message=f"{self._name} reached the time limit")
         if found.x is None:
             return found
         duals = None if found.duals is None else found.duals * scale / program.row_scales

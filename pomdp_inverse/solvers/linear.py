@@ -5,8 +5,8 @@ So an answer must be proven by duality. Failing that, a small program is solved 
 in other ways until an answer holds to the solver's own accuracy.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,24 @@ NEARBY = 1e-6  # relative: how far a solver's printed digits and tolerances can 
 _USABLE_GAP = 1e-6  # for a program too large for exact arithmetic
 _USABLE_VIOLATION = 2e-8  # relative to a row's size: the solver's tolerance, and the coefficients that scaling drops
 _LOOSENING = _USABLE_VIOLATION / 4
+_MAGNIFICATION = 1e3
 _FINEST: dict[str, object] = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """The program in HiGHS, perhaps scaled otherwise, or with its rows loosened by a little of their scale."""
+
+    backend: HighsBackend
+    loosening: float = 0.0
+
+    @classmethod
+    def of(cls, program: MatrixProgram, options: Mapping[str, object], loosening: float = 0.0) -> "_Variant":
+        rows = program.rows.loosened(loosening * program.row_scales)
+        return cls(HighsBackend(replace(program, rows=rows), options), loosening)
+
+    def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
+        self.backend.add_rows(constraints, rows.loosened(self.loosening * self.backend.program.scales_of(rows)))
 
 
 class LinearProgram:
@@ -37,43 +54,56 @@ class LinearProgram:
 
     def __init__(self, backend: HighsBackend) -> None:
         self._backend = backend
-        self._loosened: HighsBackend | None = None  # once it is needed, it goes first
-        self._basis_is_current = False
+        self._substitute: _Variant | None = None  # one that has done better on this program, and now goes first
+        self._basis_is_current = self._was_sharpened = False
 
     def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
         self._backend.add_rows(constraints, rows)
-        if self._loosened is not None:
-            scales = self._backend.program.scales_of(rows)
-            self._loosened.add_rows(constraints, rows.loosened(_LOOSENING * scales))
+        if self._substitute is not None:
+            self._substitute.add_rows(constraints, rows)
+
+    def sharpen(self) -> bool:
+        """Hold the rows to finer tolerances from now on. False if that was done already."""
+        if self._was_sharpened:
+            return False
+        self._substitute = _Variant.of(replace(self._backend.program, magnification=_MAGNIFICATION), {})
+        self._was_sharpened = True
+        return True
 
     def cost_ranges(self) -> Floats | None:
         """After an optimal solve: [column, 2], how far each cost can move with the same solution."""
-        return self._backend.cost_ranges() if self._basis_is_current else None
+        return self._first.cost_ranges() if self._basis_is_current else None
+
+    @property
+    def _first(self) -> HighsBackend:
+        return self._substitute.backend if self._substitute else self._backend
 
     def solve(self, cost: Cost, deadline: float) -> Solution:
         program, self._basis_is_current = self._backend.program, False
         if plain := plainly_infeasible(program):
             return plain
-        found = (self._loosened or self._backend).solve(cost, deadline)
+        found = self._first.solve(cost, deadline)
         if found.termination == "limit":
             return found
         answer = (
             proven(program, cost, found)
             or solve_exactly(program, cost, found.x, deadline)
             or proven(program, cost, found, strictly=False)
-            or self._solve_in_other_ways(cost, found, deadline)
         )
-        if self._loosened is None and found.x is not None and answer.x is not None:
+        if answer is None:
+            return self._solve_in_other_ways(cost, found, deadline)
+        if found.x is not None and answer.x is not None:
             self._basis_is_current = np.allclose(found.x, answer.x, rtol=1e-9, atol=1e-14)
         return answer
 
     def _solve_in_other_ways(self, cost: Cost, first: Solution, deadline: float) -> Solution:
         program, attempts = self._backend.program, [first]
-        for backend in self._other_ways(first):
-            attempts.append(backend.solve(cost, deadline))
+        for variant in _variants(program, first):
+            attempts.append(variant.backend.solve(cost, deadline))
             if attempts[-1].termination == "limit":
                 return attempts[-1]
             if usable := proven(program, cost, attempts[-1], strictly=False):
+                self._substitute, self._basis_is_current = variant, usable.x is not None
                 return usable
         if all("unbounded" in attempt.termination for attempt in attempts) and cost.linear.any():
             point = self.solve(Cost(0 * cost.linear), deadline)
@@ -85,22 +115,21 @@ class LinearProgram:
             return Solution("failed", message=message)
         return replace(min(bounded, key=lambda answer: answer.gap), termination="unproven", message=message)
 
-    def _other_ways(self, first: Solution) -> Iterator[HighsBackend]:
-        program = self._backend.program
-        if first.x is not None:
-            yield HighsBackend(program, _FINEST)
-        if self._loosened is None and "unbounded" not in first.termination:
-            # Where nearly every row is tight, they can miss each other by less than the solver can tell.
-            rows = program.rows.loosened(_LOOSENING * program.row_scales)
-            self._loosened = HighsBackend(replace(program, rows=rows), {})
-            yield self._loosened
-        base = program if self._loosened is None else self._loosened.program
-        yield HighsBackend(base, {"solver": "ipm", "presolve": "on"})
-        if first.x is not None:
-            yield HighsBackend(replace(program, units=np.where(first.x != 0, np.abs(first.x), program.units)), _FINEST)
-        reach = np.where(np.isfinite(program.reach) & (program.reach > 0), program.reach, program.units)
-        if (reach != program.units).any():
-            yield HighsBackend(replace(program, units=reach), _FINEST)
+
+def _variants(program: MatrixProgram, first: Solution) -> Iterator[_Variant]:
+    """Other ways to put the program to HiGHS, the likeliest to succeed first."""
+    magnified = replace(program, magnification=_MAGNIFICATION)
+    if first.x is not None:
+        yield _Variant.of(magnified, _FINEST)
+    # Where nearly every row is tight, they can miss each other by less than the solver can tell.
+    yield _Variant.of(magnified, {}, _LOOSENING)
+    yield _Variant.of(program, {}, _LOOSENING)
+    yield _Variant.of(program, {"solver": "ipm", "presolve": "on"}, _LOOSENING)
+    if first.x is not None:
+        yield _Variant.of(replace(program, units=np.where(first.x != 0, np.abs(first.x), program.units)), _FINEST)
+    reach = np.where(np.isfinite(program.reach) & (program.reach > 0), program.reach, program.units)
+    if (reach != program.units).any():
+        yield _Variant.of(replace(program, units=reach), _FINEST)
 
 
 def solve_linear(program: MatrixProgram, cost: Cost, deadline: float) -> Solution:

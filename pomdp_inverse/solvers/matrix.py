@@ -183,6 +183,7 @@ class MatrixProgram:
     rows: Rows
     nonlinear: tuple[Any, ...] = ()  # constraints that stay Pyomo expressions
     former_bounds: tuple[Floats, Floats] | None = None  # where a diagnosis has taken some of the bounds away
+    magnification: float = 1.0  # of every row, which makes a solver's tolerances that much finer
 
     @property
     def is_linear(self) -> bool:
@@ -236,7 +237,7 @@ class MatrixProgram:
         A linear program's answer is proven on the unscaled rows. Any other rests on the solver's word, so there
         no coefficient that can matter may be dropped.
         """
-        return rows.scales(self.units, None if self.is_linear else self.reach)
+        return rows.scales(self.units, None if self.is_linear else self.reach) / self.magnification
 
     @cached_property
     def row_scales(self) -> Floats:
