@@ -167,6 +167,38 @@ def one_choice(features, bounds=(0, 1)):
     return pi.POMDP.from_arrays(np.ones((n, 1, 1)), np.ones((n, 1, 1)), terms, horizon=1)
 
 
+def surveillance(onset=0.02, horizon=6):
+    """Watching for a cancer with a blood test or a biopsy: in dollars, maximised and discounted. All invented."""
+    seen = np.zeros((3, 4, 3))  # [wait, test or biopsy; well, early, late or gone; nothing, high or found]
+    seen[:, :, 0] = 1
+    seen[1, :3] = [[0.88, 0.12, 0], [0.25, 0.75, 0], [0.1, 0.9, 0]]
+    seen[2, 1:3] = [[0.2, 0, 0.8], [0.05, 0, 0.95]]
+    moves = np.zeros((1, 3, 3, 4, 4))
+    moves[:] = [[0.99 - onset, onset, 0, 0.01], [0, 0.84, 0.15, 0.01], [0, 0, 0.75, 0.25], [0, 0, 0, 1]]
+    moves[0, :, 2, 1:3] = [[0.99, 0, 0, 0.01], [0.6, 0, 0, 0.4]]  # what is found is treated
+    alive = np.array([1, 1, 1, 0])
+    terms = [
+        pi.Term("life", alive[None], 10_000),
+        pi.Term("blood_test", -np.outer([0, 1, 0], alive), 50, (0, 2_000), unit="dollars"),
+        pi.Term("biopsy", -np.outer([0, 0, 1], alive), 1_000, (0, 10_000), unit="dollars"),
+        pi.Term("years_left", [12, 7, 3, 0], 10_000, terminal=True),
+    ]
+    return pi.POMDP.from_arrays(
+        moves,
+        seen,
+        terms,
+        horizon=horizon,
+        order="observe-then-move",
+        start=[0.96, 0.035, 0.005, 0],
+        states=["well", "early", "late", "gone"],
+        actions=["wait", "test", "biopsy"],
+        observations=["nothing", "high", "found"],
+        sense="maximize",
+        discount=0.97,
+        idle_action="wait",
+    )
+
+
 def render_in_chromium(page):
     """The page's DOM after headless Chromium has loaded it, with every host name unresolvable."""
     browser = shutil.which("chromium") or shutil.which("google-chrome")

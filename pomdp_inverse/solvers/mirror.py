@@ -22,8 +22,8 @@ from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
 def mirror(program: MatrixProgram, units: Floats, cost: Cost, cost_scale: float) -> Any:
     """The model without its linear rows. It measures x in `units`, and minimises cost / cost_scale."""
     model = pyo.ConcreteModel()
-    model.x = pyo.Var(range(len(units)))
-    x = list(model.x.values())
+    model.x = pyo.Var(pyo.NonNegativeIntegers, dense=False)
+    x = [model.x[column] for column in range(len(units))]
     for column, (new, old) in enumerate(zip(x, program.variables, strict=True)):
         new.domain = pyo.Integers if program.integer[column] else pyo.Reals
         new.bounds = (float(program.lower[column] / units[column]), float(program.upper[column] / units[column]))

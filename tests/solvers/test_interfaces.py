@@ -82,7 +82,9 @@ def test_the_nearest_point_is_right_to_the_last_digits(program, name):
 @pytest.mark.parametrize("ages", [(50, 52), (70, 72), (40, 42)])
 def test_the_nearest_rewards_do_not_depend_on_the_solver(lifetime, ages):
     program = pi.InverseProgram(lifetime.window(ages=ages), "uspstf-2009")
-    results = [program.solve("nearest-l2", require_solver(name), diagnose=False) for name in ("highs", "gurobi", "scip")]
+    results = [
+        program.solve("nearest-l2", require_solver(name), diagnose=False) for name in ("highs", "gurobi", "scip")
+    ]
     for other in results[1:]:
         assert other.rewards.to_numpy() == pytest.approx(results[0].rewards.to_numpy(), abs=1e-9)
 

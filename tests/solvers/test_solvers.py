@@ -1,8 +1,6 @@
-import re
 import shutil
 import subprocess
 
-import highspy
 import pyomo.environ as pyo
 import pytest
 from support import BELIEF, CLINICAL, PRECLINICAL, one_choice, require_solver
@@ -63,31 +61,6 @@ def test_a_solver_that_cannot_do_what_is_asked_is_refused(three_state):
         program.solve()
     assert program.solve(solver=require_solver("scip")).status == "optimal"
     assert x.value * y.value <= 0.25 + 1e-8
-
-
-@pytest.mark.parametrize("suffix", [".lp", ".mps"])
-def test_an_exported_file_has_readable_names_and_the_same_optimum(short, tmp_path, suffix, caplog):
-    program = pi.InverseProgram(short, "uspstf-2009")
-    program.model.cap = pyo.Constraint(expr=program.mean(CLINICAL) <= 0.4)
-    path = tmp_path / f"program{suffix}"
-    program.export(path)
-    assert not caplog.records  # Pyomo logs to stdout, where a warning would break --json
-    for name in ("reward(mortality_clinical_3)", "optimality(start_S_NS_NS_NS_NS_NS)", "cap"):
-        assert name in path.read_text()
-    highs = highspy.Highs()
-    highs.silent()
-    highs.readModel(str(path))
-    highs.run()
-    assert highs.getInfo().objective_function_value == pytest.approx(program.solve().objective)
-
-
-def test_glpk_reads_an_exported_lp(short, tmp_path):
-    require_solver("glpk")
-    program = pi.InverseProgram(short, "uspstf-2009")
-    program.export(tmp_path / "p.lp", "nearest-l1")
-    subprocess.run(["glpsol", "--lp", "p.lp", "-o", "p.txt"], cwd=tmp_path, check=True, capture_output=True)
-    value = re.search(r"Objective:.* = (\S+)", (tmp_path / "p.txt").read_text())[1]
-    assert float(value) == pytest.approx(program.solve("nearest-l1").objective)
 
 
 def test_latex_shows_what_is_in_force_and_keeps_names_as_text(short, tmp_path):

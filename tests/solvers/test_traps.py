@@ -76,12 +76,14 @@ def test_a_time_limit_gives_unverified(short):
     assert "time limit" in result.message
 
 
-def test_the_time_limit_counts_from_each_solve(program):
-    matrix = program.compiler().program()
-    backend = HighsBackend(matrix, {})
-    backend.solve(Cost(np.ones(2)))
-    used = backend._highs.getRunTime()
-    backend.solve(Cost(-np.ones(2)), seconds=5)
+@pytest.mark.parametrize("within", [pyo.Reals, pyo.Integers])
+def test_the_time_limit_counts_from_each_solve(program, within):
+    """HiGHS's clock runs on from one LP to the next, and starts afresh for each MIP."""
+    program.model.n = pyo.Var(within=within, bounds=(0, 3))
+    backend = HighsBackend(program.compiler().program(), {"time_limit": 5})
+    backend.solve(Cost(np.ones(3)), math.inf)
+    used = backend._highs.getRunTime() if within is pyo.Reals else 0
+    backend.solve(Cost(-np.ones(3)), math.inf)
     assert backend._highs.getOptionValue("time_limit")[1] == pytest.approx(used + 5, abs=1e-12)
 
 
@@ -103,13 +105,24 @@ def test_round_off_between_equal_coefficients_is_no_constraint():
     assert (len(program.model.optimality), program.solve().status) == (0, "optimal")
 
 
-def test_an_answer_that_breaks_a_row_is_unverified(program, monkeypatch):
-    solve = HighsBackend._solve
-    monkeypatch.setattr(HighsBackend, "_solve", lambda *given: replace(solve(*given), x=np.array([0, 0.50001])))
+@pytest.mark.parametrize("y", [0.50001, 0.49999])
+def test_an_answer_that_breaks_a_row_or_is_not_the_best_is_put_right(program, monkeypatch, y):
+    solve = HighsBackend.solve
+    monkeypatch.setattr(HighsBackend, "solve", lambda *given: replace(solve(*given), x=np.array([0, y])))
     program.model.mine = pyo.Constraint(expr=program.reward("y") <= 0.5)
-    result = program.solve()
-    assert result.status == "unverified"
-    assert "violates mine" in result.message
+    result = program.solve(diagnose=False)
+    assert (result.status, result.objective) == ("optimal", 1.5)
+    monkeypatch.setattr("pomdp_inverse.solvers.exact.MOST_COLUMNS", 0)
+    assert program.solve(diagnose=False).status == "unverified"
+
+
+def test_coefficients_too_far_apart_for_an_integer_program_are_refused(program):
+    m = program.model
+    m.n, m.far = pyo.Var(within=pyo.Binary), pyo.Var(bounds=(0, None))
+    m.other = pyo.Constraint(expr=m.far >= m.n)
+    m.mine = pyo.Constraint(expr=m.n <= 1e-25 * m.far)
+    with pytest.raises(pi.InputError, match="In mine, the coefficient of far"):
+        program.solve()
 
 
 def test_constraints_that_the_compiler_cannot_read_are_not_ignored(program):

@@ -129,11 +129,25 @@ def test_the_one_point_at_which_all_tie_is_not_lost_to_round_off(lifetime, tmp_p
     assert pi.sweep(lifetime, tmp_path, ["85-89"], "NBC", tolerance=0).statuses == {"optimal": 1024}
 
 
-def test_a_wrong_answer_on_the_fast_path_is_caught(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr(Loop, "solve", lambda self: ("optimal", np.repeat([0.1, 0.5], 4)))
-    results = pi.sweep(tiny, tmp_path, belief=BELIEF).results
-    assert (results["status"] == "optimal").tolist() == (results["regret"] < 1e-12).tolist()
-    assert (results["status"] == "unverified").sum() >= 14
+@pytest.mark.parametrize("lie", [("optimal", np.repeat([0.1, 0.5], 4)), ("optimal", np.zeros(8)), ("infeasible", None)])
+def test_a_wrong_answer_on_the_fast_path_is_put_right(tiny, tmp_path, monkeypatch, lie):
+    honest, solve = pi.sweep(tiny, tmp_path / "honest", belief=BELIEF).results, Loop.solve
+    monkeypatch.setattr(Loop, "solve", lambda self: solve(self) and lie)
+    results = pi.sweep(tiny, tmp_path / "lying", belief=BELIEF).results
+    assert results["status"].tolist() == honest["status"].tolist()
+    assert results["objective"].tolist() == pytest.approx(honest["objective"].tolist(), abs=1e-12)
+
+
+def test_the_solvers_own_time_limit_counts_for_each_program(tiny, tmp_path, monkeypatch):
+    left, solve = [], Loop.solve
+
+    def noting(self):
+        left.append(self._highs.getOptionValue("time_limit")[1] - self._highs.getRunTime())
+        return solve(self)
+
+    monkeypatch.setattr(Loop, "solve", noting)
+    pi.sweep(tiny, tmp_path, options={"time_limit": 100})
+    assert sum(seconds == pytest.approx(100, abs=1e-9) for seconds in left) >= 16
 
 
 def test_one_failed_solve_is_a_row(tiny, tmp_path):
