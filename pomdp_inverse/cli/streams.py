@@ -22,6 +22,8 @@ def using_stdout() -> Iterator[None]:
         yield
     except OSError as error:
         discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):  # its reader, such as `head`, has all that it wants
+            raise SystemExit(1) from None
         raise InputError(f"Cannot write to stdout: {error.strerror}.") from None
 
 

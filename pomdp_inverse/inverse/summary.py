@@ -104,12 +104,12 @@ def _better_question(program: Formulation) -> str:
 
 def _on_one_range(record: Record, found: RangeRecord, lower: float, upper: float) -> str:
     low, high = _ends(found)
-    name = found.term if record.per[found.term] == "one" else f"{found.term} at {found.ages}, on average,"
+    name = f"reward {found.term}" if record.per[found.term] == "one" else f"mean of {found.term} over {found.ages}"
     unit = f" {record.units[found.term]}" if record.units[found.term] else ""
     point = "" if found.value is None else f" is imputed as {_number(found.value)}{unit}, and"
     if _number(low) == _number(high):
         cause = ", which is one of its bounds" if _touches(low, lower) or _touches(high, upper) else ""
-        return f"The reward {name} can only be {_number(low)}{unit}{cause}."
+        return f"The {name} can only be {_number(low)}{unit}{cause}."
     if _touches(low, lower) and _touches(high, upper):
         extent = "any value within its bounds fits"
     elif _touches(high, upper):
@@ -121,7 +121,7 @@ def _on_one_range(record: Record, found: RangeRecord, lower: float, upper: float
     else:
         nearly = "" if (record.regret or 0.0) <= record.precision else " almost"
         extent = f"values from {_number(low)} to {_number(high)} fit{nearly} as well"
-    return f"The reward {name}{point} {extent}." if point else f"For the reward {name} {extent}."
+    return f"The {name}{point} {extent}." if point else f"For the {name}, {extent}."
 
 
 def _number(value: float) -> str:

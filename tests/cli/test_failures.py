@@ -33,7 +33,7 @@ def test_a_closed_stdout():
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "w") as pipe:
-        assert exit_and_errors("--version", stdout=pipe) == (2, "Error: Cannot write to stdout: Broken pipe.\n")
+        assert exit_and_errors("--version", stdout=pipe) == (1, "")
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
