@@ -10,7 +10,7 @@ import numpy as np
 from pomdp_inverse.forward.arithmetic import EXACT, counter
 from pomdp_inverse.forward.enumeration import all_schedules, schedule_numbers
 from pomdp_inverse.forward.product import all_values
-from pomdp_inverse.inverse.check import default_precision
+from pomdp_inverse.inverse.check import FORWARD_ROUND_OFF, default_precision
 from pomdp_inverse.inverse.usage import HELD_BY_DEFAULT_BOUND, held_at_one, spread_through
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.solvers.loop import DenseRows, Loop
@@ -207,7 +207,9 @@ class CompiledSweep:
         short_cases, short_rivals = np.nonzero(gaps < (required - precisions)[:, None])
         failed[short_cases[self._gap_forms(own[short_cases], short_rivals).any(axis=1)]] = True
         ties = (np.abs(gaps) <= precisions[:, None]).sum(axis=1)
-        answers.summary[solved, 1:] = np.stack([np.maximum(-gaps.min(axis=1), 0), values[cases, own], ties], axis=1)
+        # The last bits differ with the number of threads, and the tables must not.
+        regrets = np.where(-gaps.min(axis=1) > FORWARD_ROUND_OFF * own_sizes, -gaps.min(axis=1), 0.0)
+        answers.summary[solved, 1:] = np.stack([regrets, values[cases, own], ties], axis=1)
         answers.values[solved] = thetas
         for row, fails in zip(solved.tolist(), failed.tolist(), strict=True):
             answers.status[row] = "unverified" if fails else "optimal"
