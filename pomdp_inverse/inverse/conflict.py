@@ -72,6 +72,8 @@ def _repair_gaps(session: Session) -> Repair | None:
     amount = float(_DIGITS_UP.create_decimal(need.enough))
     allowance = f"Allow gaps to fall {amount:g} short of the margin" if margin else f"Allow a regret of {amount:g}"
     words = f"{allowance}: use the objective min-regret."
+    if len(session.program.weights) > 1:
+        words = f"{allowance} at each belief. The objective min-regret finds a weighted mean of no more than that."
     return Repair(kind="regret", target="optimality", amount=amount, description=words)
 
 

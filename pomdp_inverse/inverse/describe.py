@@ -7,6 +7,7 @@ from pomdp_inverse.inverse.records import Member
 from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.wording import describe_change
 
+NOT_STATED = ", since no bounds were stated"
 _LONGEST_EXPRESSION = 160
 
 
@@ -50,7 +51,7 @@ def describe_bound(program: Formulation, variable: Any, side: str) -> Member:
     bound, relation = (variable.lb, "at least") if side == "lower" else (variable.ub, "at most")
     if variable.fixed and (bound is None or (variable.value >= bound if side == "lower" else variable.value <= bound)):
         bound, relation = variable.value, "fixed at"
-    default = ", since no bounds were stated" if program.has_default_bounds(variable) else ""
+    default = NOT_STATED if program.has_default_bounds(variable) else ""
     return Member(
         kind="bound",
         family=variable.parent_component().name,

@@ -25,6 +25,10 @@ class Stage:
         return self.block.objective.expr
 
     @property
+    def is_penalized(self) -> bool:
+        return hasattr(self.block, "unpenalized")
+
+    @property
     def unpenalized(self) -> Any:
         return getattr(self.block, "unpenalized", self.expression)
 

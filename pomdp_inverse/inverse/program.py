@@ -25,7 +25,7 @@ from pomdp_inverse.inverse.records import Record
 from pomdp_inverse.inverse.result import Result, range_frame
 from pomdp_inverse.inverse.session import Session, Settings
 from pomdp_inverse.inverse.solving import Diagnostics, solve_each, solve_jointly
-from pomdp_inverse.inverse.summary import summarise
+from pomdp_inverse.inverse.summary import on_the_status
 from pomdp_inverse.solvers.export import program_text, require_writable
 from pomdp_inverse.solvers.solver import Solver
 from pomdp_inverse.workers import Progress
@@ -124,7 +124,10 @@ class InverseProgram(Formulation):
             raise
         names = ", then ".join(stage.name for stage in chain)
         record = Record(**fields, objective_name=names, solver=settings.solver.name, combine=combine)
-        words = {"summary": summarise(record, self), "notes": [*notes_on(record, self), *record.notes]}
+        words = {
+            "summary": f"{on_the_status(record)} {record.summary}".strip(),
+            "notes": [*notes_on(record, self), *record.notes],
+        }
         return Result(record.model_copy(update=words))
 
     def ranges(

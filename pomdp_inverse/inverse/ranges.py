@@ -4,6 +4,7 @@ Each end of a range is a bound from duality, so it holds even where a solver is 
 when rewards that pass the forward check come as far.
 """
 
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -20,7 +21,8 @@ from pomdp_inverse.inverse.session import Outcome, Session
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.linear import solve_linear
-from pomdp_inverse.solvers.matrix import Cost, Solution
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
+from pomdp_inverse.solvers.solver import Solver
 from pomdp_inverse.workers import Progress
 
 Labelled = Mapping[tuple[str, str], Any]  # (term, ages) -> expression
@@ -83,8 +85,10 @@ class Explanations:
         if outcome.solution is None or outcome.objective is None or not (outcome.status == "optimal" or has_bound):
             raise NothingExplains(f"The program is {outcome.status}, so it has no ranges. {outcome.message}")
         limit = outcome.objective + leeway * abs(outcome.objective)
-        at_answer = _value(stage.unpenalized) if self.holds_an_answer else None
-        if at_answer is not None:  # a penalty can move the answer further than that
+        if stage.is_penalized:  # the penalty can move the answer further than that
+            penalized = self.optimise(session.compiler.cost(stage.expression, stage.objective.maximize))
+            limit = limit if penalized.x is None else max(limit, loss.at(penalized.x))
+        if self.holds_an_answer and (at_answer := _value(stage.unpenalized)) is not None:
             limit = max(limit, sign * at_answer)
         error = (1 + leeway) * session.doubt(outcome)
         if loss.is_linear:
@@ -129,18 +133,13 @@ class Explanations:
         reached &= solution.termination in ("optimal", "unbounded")
         if solution.termination not in ("optimal", "unbounded") and not session.matrix.is_linear:
             solution, reached = solve_linear(session.matrix.relaxation, cost, session.settings.deadline), False
-        within_bounds = self._end_within_bounds(cost)
+        within_bounds = _end_within_bounds(session.matrix, cost)
         if solution.x is None:
             return within_bounds, reached
         size = max(float(np.abs(cost.linear) @ np.abs(solution.x)), typical)
         at_point = cost.at(solution.x)
         end = cost.sign * max(cost.sign * at_point - solution.gap, cost.sign * within_bounds)
         return end, reached and abs(end - at_point) + solution.error <= _EXACT * size
-
-    def _end_within_bounds(self, cost: Cost) -> float:
-        matrix, used = self.session.matrix, cost.linear != 0
-        corner = np.where(cost.sign * cost.linear > 0, matrix.lower, matrix.upper)
-        return float(cost.linear[used] @ corner[used] + cost.constant)
 
 
 def term_spans(unknowns: Unknowns, per: Literal["group", "epoch"] = "group") -> dict[tuple[str, str], range]:
@@ -193,6 +192,28 @@ def find_ranges(
         if progress:
             progress(done, len(expressions))
     return found
+
+
+def room_without_the_policy(session: Session, expressions: Labelled) -> list[tuple[float, float]]:
+    """The least and greatest value of each expression that the bounds and the linear constraints alone allow."""
+    program, matrix = session.program, session.matrix
+    own = [
+        c is not None and program.belief_of_gap(c) is None and not program.is_about_a_policy(c)
+        for c in matrix.constraints
+    ]
+    free = Solver().open(matrix.relaxation.only(np.array(own, dtype=bool)))
+
+    def end(cost: Cost) -> float:
+        found = free.solve(cost, session.settings.deadline - time.monotonic())
+        return _end_within_bounds(matrix, cost) if found.x is None else cost.at(found.x)
+
+    costs = [_linear(session, expression) for expression in expressions.values()]
+    return [(end(cost), end(replace(cost, maximize=True))) for cost in costs]
+
+
+def _end_within_bounds(matrix: MatrixProgram, cost: Cost) -> float:
+    used, corner = cost.linear != 0, np.where(cost.sign * cost.linear > 0, matrix.lower, matrix.upper)
+    return float(cost.linear[used] @ corner[used] + cost.constant)
 
 
 def _value(expression: Any) -> float | None:

@@ -205,9 +205,8 @@ class Session:
 
     def _worth_a_row(self, x: Floats, tolerances: Tolerances) -> float:
         """How far a rival must win to get a row: by more than noise, and than rivals that have rows already do."""
-        if len(self.reward_columns) > _FEW_UNKNOWNS:
-            return 5 * tolerances.search
-        return min(tolerances.search, tolerances.round_off + 2 * self._worst_rival_row(x))
+        least = 5 * tolerances.search if len(self.reward_columns) > _FEW_UNKNOWNS else tolerances.round_off
+        return min(9 * tolerances.search, max(least, 2 * self._worst_rival_row(x)))  # the search may miss the tenth
 
     def _worst_rival_row(self, x: Floats) -> float:
         """The most by which a rival's row fails at x."""

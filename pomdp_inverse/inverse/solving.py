@@ -16,9 +16,10 @@ from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.notes import TOLERANCE_SAYS_NOTHING
 from pomdp_inverse.inverse.objectives import MinTolerance, Objective
-from pomdp_inverse.inverse.ranges import Explanations, NothingExplains, find_ranges, term_means
+from pomdp_inverse.inverse.ranges import Explanations, NothingExplains, find_ranges, room_without_the_policy, term_means
 from pomdp_inverse.inverse.records import finite
 from pomdp_inverse.inverse.session import Outcome, Session, Settings
+from pomdp_inverse.inverse.summary import on_the_ranges
 from pomdp_inverse.inverse.usage import HELD_BY_DEFAULT_BOUND, held_at_one, in_some_gap, unused_columns
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.irreducible import Undecided
@@ -98,14 +99,15 @@ def solve_each(
             if solved.outcome.status == "optimal":
                 answers[label] = (solved.values, solved.stages, solved.outcome.checks[label].required)
                 informs |= solved.informs
-            elif solved.outcome.status == "infeasible" and len(infeasible) + 1 < len(weights):
+            elif solved.outcome.status == "infeasible":
                 infeasible.append(label)
             else:
-                failed = _status_fields(program, solved) | {"message": f"At {label}: {solved.outcome.message}"}
-                explain = solved.outcome.status == "infeasible" and wanted.conflict
-                return failed | {"objective": None} | (_conflict_fields(solved.session) if explain else {})
+                failed = _status_fields(program, solved)
+                return failed | {"message": f"At {label}: {solved.outcome.message}", "objective": None}
     finally:
         program.model.weight.store_values(weights)
+    if not answers:  # the joint program is infeasible too, and its repairs serve every belief
+        return solve_jointly(program, goal, chain, settings, wanted)
     shares = np.array([weights[label] for label in answers])
     points = np.ma.masked_invalid([values for values, _, _ in answers.values()])
     values = np.ma.filled(np.ma.average(points, axis=0, weights=shares), np.nan)
@@ -210,7 +212,8 @@ def _conflict_fields(session: Session) -> Fields:
 def _range_fields(session: Session, goal: Goal, wanted: Diagnostics, precision: float) -> Fields:
     try:
         explanations = Explanations(session, goal, precision)
-        ranges = find_ranges(explanations, term_means(session.program), wanted.tighten, wanted.progress)
+        means = term_means(session.program)
+        ranges = find_ranges(explanations, means, wanted.tighten, wanted.progress)
     except NothingExplains as reason:
         return {"notes": [f"The ranges are withheld, since they could not be proven. {reason}"]}
     notes = [
@@ -220,7 +223,8 @@ def _range_fields(session: Session, goal: Goal, wanted: Diagnostics, precision: 
     ]
     if any(isinstance(stage.objective, MinTolerance) for stage in goal.stages) and _all_can_tie(explanations.session):
         notes.append(TOLERANCE_SAYS_NOTHING)
-    return {"ranges": ranges, "notes": notes}
+    extent = on_the_ranges(session.program, goal, ranges, room_without_the_policy(explanations.session, means))
+    return {"ranges": ranges, "notes": notes, "summary": extent}
 
 
 def _all_can_tie(session: Session) -> bool:

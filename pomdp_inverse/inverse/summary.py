@@ -1,17 +1,22 @@
 """The few plain sentences that a result starts with."""
 
 import math
+from collections.abc import Sequence
 
+import pyomo.environ as pyo
+
+from pomdp_inverse.inverse.describe import NOT_STATED
 from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.records import RangeRecord, Record
 
 _MOST_NAMED = 3
-_WIDE = 0.9  # of the room between the bounds
+_WIDE = 0.9  # of the room that the constraints alone leave
 _MOSTLY = 0.75  # of the ranges
 
 
-def summarise(record: Record, program: Formulation) -> str:
-    """What was found, and how much of it the policy determines."""
+def on_the_status(record: Record) -> str:
+    """What was found."""
     if record.status == "infeasible":
         return _on_infeasibility(record)
     if record.status == "unbounded":
@@ -20,13 +25,15 @@ def summarise(record: Record, program: Formulation) -> str:
         return (
             f"No answer is proven{'' if record.regret is None else ', so do not rely on the rewards'}. {record.message}"
         )
-    return " ".join([_on_the_fit(record), *_on_the_ranges(record, program)])
+    return _on_the_fit(record)
 
 
 def _on_infeasibility(record: Record) -> str:
     sentences = [f"No rewards within the constraints make the policy the best against {record.rivals}."]
     if len(record.conflict) > 1:
         sentences.append(f"A conflict of {len(record.conflict)} constraints shows why.")
+    if any(member.description.endswith(NOT_STATED) and member.name.endswith("upper") for member in record.conflict):
+        sentences.append("It includes the default upper bound of 1, so state the bounds if a reward can be greater.")
     if record.repairs:
         sentences.append(f"One way out: {record.repairs[0].description}")
     return " ".join(sentences)
@@ -41,22 +48,37 @@ def _on_the_fit(record: Record) -> str:
     )
 
 
-def _on_the_ranges(record: Record, program: Formulation) -> list[str]:
-    ranges = record.ranges
-    if not ranges:
-        return []
-    bounds = [(program.model.lower[found.term].value, program.model.upper[found.term].value) for found in ranges]
+def on_the_ranges(
+    program: Formulation, goal: Goal, ranges: Sequence[RangeRecord], rooms: Sequence[tuple[float, float]]
+) -> str:
+    """How much the policy determines.
+
+    Args:
+        rooms: For each range, the one that the constraints alone allow. The policy gets credit only for the rest.
+    """
     few = len(ranges) <= _MOST_NAMED
-    wide = sum(_says_little(found, *ends, few) for found, ends in zip(ranges, bounds, strict=True))
+    wide = sum(_says_little(found, *room, few) for found, room in zip(ranges, rooms, strict=True))
     if wide >= _MOSTLY * len(ranges):
-        return [_next_to_nothing(record, len(program.unknowns), wide), _better_question(program)]
+        return f"{_next_to_nothing(ranges, len(program.unknowns), wide)} {_better_question(program)}"
     if few:
-        sentences = [_on_one_range(record, found, *ends) for found, ends in zip(ranges, bounds, strict=True)]
+        fitting = _what_the_ranges_hold(goal)
+        sentences = [_on_one_range(program, found, *room, fitting) for found, room in zip(ranges, rooms, strict=True)]
     else:
-        sentences = [f"It narrows {len(ranges) - wide} of the {len(ranges)} ranges to well within their bounds."]
+        sentences = [f"It narrows {len(ranges) - wide} of the {len(ranges)} ranges that the constraints alone allow."]
     if len(program.unknowns) > len(ranges) or not few:
-        sentences.append("Many rewards fit as well as the imputed ones, so read the ranges rather than the point.")
-    return sentences
+        sentences.append("The imputed point is one of many, so read the ranges.")
+    return " ".join(sentences)
+
+
+def _what_the_ranges_hold(goal: Goal) -> str:
+    for stage in goal.stages:
+        if stage.leeway and stage.is_penalized:
+            return "the values that fit about as well, or better,"
+        if stage.leeway and stage.objective.is_custom:
+            return f"the values that keep the objective {stage.objective.name} near its best"
+        if stage.leeway and pyo.value(stage.expression) > 0:
+            return "the values that fit almost as well"
+    return "the values that fit as well"
 
 
 def _ends(found: RangeRecord) -> tuple[float, float]:
@@ -74,12 +96,12 @@ def _says_little(found: RangeRecord, lower: float, upper: float, is_named: bool)
     return high - low >= _WIDE * (upper - lower)
 
 
-def _next_to_nothing(record: Record, n_unknowns: int, wide: int) -> str:
-    proviso = "" if all(found.exact for found in record.ranges) else "as far as the outer bounds show, "
-    if len(record.ranges) == 1:
-        extent = f"{record.ranges[0].term} can lie almost anywhere within its bounds"
+def _next_to_nothing(ranges: Sequence[RangeRecord], n_unknowns: int, wide: int) -> str:
+    proviso = "" if all(found.exact for found in ranges) else "as far as the outer bounds show, "
+    if len(ranges) == 1:
+        extent = f"{ranges[0].term} can lie almost anywhere that its bounds and constraints allow"
     else:
-        extent = f"{wide} of the {len(record.ranges)} ranges cover over {_WIDE:.0%} of their bounds"
+        extent = f"{wide} of the {len(ranges)} ranges cover over {_WIDE:.0%} of what the bounds and constraints allow"
     subject = "the reward" if n_unknowns == 1 else f"the {n_unknowns:,} unknowns"
     return (
         f"But it determines next to nothing about {subject}: {proviso}{extent}. "
@@ -102,26 +124,26 @@ def _better_question(program: Formulation) -> str:
     )
 
 
-def _on_one_range(record: Record, found: RangeRecord, lower: float, upper: float) -> str:
-    low, high = _ends(found)
-    name = f"reward {found.term}" if record.per[found.term] == "one" else f"mean of {found.term} over {found.ages}"
-    unit = f" {record.units[found.term]}" if record.units[found.term] else ""
-    point = "" if found.value is None else f" is imputed as {_number(found.value)}{unit}, and"
+def _on_one_range(program: Formulation, found: RangeRecord, lower: float, upper: float, fitting: str) -> str:
+    (low, high), term = _ends(found), program.pomdp.term(found.term)
+    name = f"The reward {term.name}" if term.per == "one" else f"The mean of {term.name} over {found.ages}"
+    if found.value is None:
+        return f"{name} is not determined."
+    point = f"{name} is imputed as {_number(found.value)} {term.unit}".rstrip()
+    if _number(lower) == _number(upper):
+        return f"{point}, as the constraints demand."
     if _number(low) == _number(high):
-        cause = ", which is one of its bounds" if _touches(low, lower) or _touches(high, upper) else ""
-        return f"The {name} can only be {_number(low)}{unit}{cause}."
+        at_limit = _touches(low, lower) or _touches(high, upper)
+        return f"{point}, {'at the limit of its bounds or constraints' if at_limit else 'and no other value fits'}."
+    if not found.exact:
+        return f"{point}, and {fitting} lie somewhere within {_number(low)} to {_number(high)}."
     if _touches(low, lower) and _touches(high, upper):
-        extent = "any value within its bounds fits"
-    elif _touches(high, upper):
-        extent = f"the policy shows only that it is at least {_number(low)}"
-    elif _touches(low, lower):
-        extent = f"the policy shows only that it is at most {_number(high)}"
-    elif not found.exact:
-        extent = f"nothing outside {_number(low)} to {_number(high)} fits"
-    else:
-        nearly = "" if (record.regret or 0.0) <= record.precision else " almost"
-        extent = f"values from {_number(low)} to {_number(high)} fit{nearly} as well"
-    return f"The {name}{point} {extent}." if point else f"For the {name}, {extent}."
+        return f"{point}, but the policy does not narrow it at all."
+    if _touches(high, upper):
+        return f"{point}, and {fitting} run from {_number(low)} up to the most that is allowed."
+    if _touches(low, lower):
+        return f"{point}, and {fitting} run from the least that is allowed up to {_number(high)}."
+    return f"{point}, and {fitting} run from {_number(low)} to {_number(high)}."
 
 
 def _number(value: float) -> str:

@@ -23,6 +23,7 @@ Sense = Literal["minimize", "maximize"]
 ScheduleLike = Schedule | str | Sequence[str]
 PolicyLike = ScheduleLike | PolicyGraph | Controller | Rule
 BeliefsLike = BeliefLike | Sequence[BeliefLike] | None
+_LARGEST_TERMINAL = 100  # a lifetime's years, in a model whose rewards per epoch are at most 1
 
 
 @dataclass(frozen=True)
@@ -187,20 +188,20 @@ class POMDP:
         """Refuse to impute a term within the default bounds of 0 to 1, where the model's rewards are on another scale.
 
         Raises:
-            InputError: If the term states no bounds, and its own known value lies outside 0 to 1 or some running term
-                earns more than 1 in an epoch. In a model with no running rewards, the terminal ones count.
+            InputError: If the term states no bounds, and its own known value lies outside 0 to 1, some running term
+                earns more than 1 in an epoch, or some terminal term more than 100.
         """
         term = self.term(name)
         if term.has_stated_bounds:
             return
         earned = {t.name: float(np.abs(t.value).max() * np.abs(t.pattern).max()) for t in self.terms}
-        running = {t.name: earned[t.name] for t in self.terms if not t.terminal and earned[t.name]}
-        largest, size = max((running or earned).items(), key=lambda item: item[1])
+        large = [t.name for t in self.terms if earned[t.name] > (_LARGEST_TERMINAL if t.terminal else 1)]
         outside = term.value[(term.value < 0) | (term.value > 1)]
         if len(outside):
             reason = f"its known value is {outside[0]:g}"
-        elif size > 1:
-            reason = f"{largest} earns up to {size:g}"
+        elif large:
+            largest = max(large, key=earned.__getitem__)
+            reason = f"{largest} earns up to {earned[largest]:g}"
         else:
             return
         raise InputError(

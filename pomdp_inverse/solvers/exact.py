@@ -19,6 +19,7 @@ from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
 from pomdp_inverse.solvers.simplex import TooMuchWork, minimise
 
 MOST_COLUMNS = 80
+_QUICK_UP_TO = 24  # columns; the work grows with about their fifth power
 _FAR = 2.0**200  # stands for infinity
 _UNBOUNDED = 2.0**100  # a piece this large has run away
 _FAR_COST = 1e-12  # relative: running away must gain more than this to count
@@ -33,6 +34,10 @@ class _Pieces:
     lower: Floats
     upper: Floats
     far: Bools
+
+
+def is_quick_to_solve_exactly(program: MatrixProgram) -> bool:
+    return len(program.lower) <= _QUICK_UP_TO
 
 
 def solve_exactly(program: MatrixProgram, cost: Cost, near: Floats | None, deadline: float) -> Solution | None:

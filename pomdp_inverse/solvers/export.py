@@ -65,7 +65,7 @@ def _add_rows_in_tiers(model: Any, program: MatrixProgram, names: Any) -> None:
         columns, values = np.array(entries, dtype=np.intp), np.array(coefficients) / scale
         matters = np.abs(values) * program.reach[columns] > NEGLIGIBLE
         columns, values, lower, upper = columns[matters], values[matters], lower / scale, upper / scale
-        name, link = constraint.name, {}
+        name, link = constraint.name, dict[int, float]()
         while True:
             small = np.abs(values) < _SMALL
             terms = dict(zip(columns[~small].tolist(), values[~small].tolist(), strict=True)) | link

@@ -1,8 +1,8 @@
 """Linear programs, with answers that are proven.
 
 A solver works to tolerances on scaled rows, and with rare events or dollars beside probabilities that is not enough.
-So an answer must be proven by duality. Failing that, a small program is solved in exact arithmetic, and a large one
-in other ways until an answer holds to the solver's own accuracy.
+So an answer must be proven by duality: to the last few digits in a small program, and to the solver's own accuracy in
+a large one. Failing that, the program is solved in exact arithmetic, or put to HiGHS in other ways.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,13 +20,13 @@ from pomdp_inverse.solvers.duality import (
     proves_infeasible,
     tidied,
 )
-from pomdp_inverse.solvers.exact import solve_exactly
+from pomdp_inverse.solvers.exact import is_quick_to_solve_exactly, solve_exactly
 from pomdp_inverse.solvers.highs import HighsBackend
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
 
 PROVEN_GAP = 1e-9  # relative to the objective's terms
 NEARBY = 1e-6  # relative: how far a solver's printed digits and tolerances can leave it from its vertex
-_USABLE_GAP = 1e-6  # for a program too large for exact arithmetic
+_USABLE_GAP = 1e-6  # where exact arithmetic would be slow
 _USABLE_VIOLATION = 2e-8  # relative to a row's size: the solver's tolerance, and the coefficients that scaling drops
 _LOOSENING = _USABLE_VIOLATION / 4
 _MAGNIFICATION = 1e3
@@ -85,11 +85,10 @@ class LinearProgram:
         found = self._first.solve(cost, deadline)
         if found.termination == "limit":
             return found
-        answer = (
-            proven(program, cost, found)
-            or solve_exactly(program, cost, found.x, deadline)
-            or proven(program, cost, found, strictly=False)
-        )
+        is_small = is_quick_to_solve_exactly(program)
+        answer = proven(program, cost, found, strictly=is_small)
+        if answer is None and is_small:
+            answer = solve_exactly(program, cost, found.x, deadline) or proven(program, cost, found, strictly=False)
         if answer is None:
             return self._solve_in_other_ways(cost, found, deadline)
         if found.x is not None and answer.x is not None:
@@ -105,6 +104,8 @@ class LinearProgram:
             if usable := proven(program, cost, attempts[-1], strictly=False):
                 self._substitute, self._basis_is_current = variant, usable.x is not None
                 return usable
+        if not is_quick_to_solve_exactly(program) and (exact := solve_exactly(program, cost, first.x, deadline)):
+            return exact
         if all("unbounded" in attempt.termination for attempt in attempts) and cost.linear.any():
             point = self.solve(Cost(0 * cost.linear), deadline)
             return point if point.x is None else Solution("unbounded")
@@ -123,6 +124,7 @@ def _variants(program: MatrixProgram, first: Solution) -> Iterator[_Variant]:
         yield _Variant.of(magnified, _FINEST)
     # Where nearly every row is tight, they can miss each other by less than the solver can tell.
     yield _Variant.of(magnified, {}, _LOOSENING)
+    yield _Variant.of(program, {}, _LOOSENING / 20)
     yield _Variant.of(program, {}, _LOOSENING)
     yield _Variant.of(program, {"solver": "ipm", "presolve": "on"}, _LOOSENING)
     if first.x is not None:

@@ -1,6 +1,7 @@
 """A user's choice of solver."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -26,6 +27,12 @@ class Solver:
     def __post_init__(self) -> None:
         if self.time_limit is not None and not 0 < self.time_limit < math.inf:
             raise InputError(f"The time limit is {self.time_limit:g}. Give a positive number of seconds.")
+        for option in self.options:
+            if re.search("cutoff|objective_(bound|target)", option.lower()):
+                raise SolverError(
+                    f"The option {option} would apply to a scaled objective, and could make a feasible program look "
+                    "infeasible. Put a constraint on the objective's expression instead."
+                )
         if self._pyomo_name == "highs":
             new_highs(self.options)
         elif not is_available(self._pyomo_name):

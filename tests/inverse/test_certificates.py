@@ -72,6 +72,7 @@ def test_after_a_loss_of_ones_own_the_ranges_are_min_regrets(program, how):
     result = program.solve(loss)
     assert result.ranges.to_numpy(float) == pytest.approx(expected.to_numpy(float), rel=1e-7)
     assert "within 5% of its best" in " ".join(result.notes)
+    assert "near its best run from" in result.summary
 
 
 def test_a_squared_loss_is_held_near_its_optimum_too(program):
@@ -101,6 +102,23 @@ def test_an_objective_of_ones_own_that_only_tightens_leaves_the_ranges_free():
 def test_a_penalty_cannot_push_the_point_out_of_its_range(program):
     found = program.solve("min-regret", l1_penalty=10).ranges.iloc[0]
     assert found["low"] == found["value"] == 0
+    assert program.ranges().iloc[0][["low", "high"]].tolist() == pytest.approx([0, found["high"]])
+
+
+@pytest.mark.parametrize("combine", ["joint", "average"])
+def test_a_regret_repair_serves_every_belief(combine):
+    beliefs = ["well=0.7,early=0.3", "well=0.99,early=0.01"]
+    program = pi.InverseProgram(surveillance(), IRREGULAR, beliefs, weights=[1, 9], unknown="biopsy")
+    (repair,) = (repair for repair in program.solve(combine=combine).repairs if repair.kind == "regret")
+    assert ("at each belief" in repair.description, program.solve("min-regret").objective <= repair.amount) == (
+        True,
+        True,
+    )
+    for share, status in ((1, "optimal"), (0.999, "infeasible")):
+        program.goal.clear()
+        for required in program.model.required_gap.values():
+            required.set_value(-share * repair.amount)
+        assert program.solve(diagnose=False).status == status
 
 
 @pytest.mark.parametrize("clone", [False, True])

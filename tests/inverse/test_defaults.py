@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyomo.environ as pyo
 import pytest
 from support import random_model, surveillance
 
@@ -128,7 +129,10 @@ def test_saved_rewards_leave_the_models_own_terms_alone(run):
 def test_a_result_starts_with_what_it_found(run):
     result = pi.InverseProgram(pi.load(PUMPS), "company").solve("min-regret")
     assert "the best rival gains 189" in result.summary
-    assert "burst is imputed as 4,920 euros, and values from 4,525 to 5,171 fit almost as well" in result.summary
+    assert (
+        "burst is imputed as 4,920 euros, and the values that fit almost as well run from 4,525 to 5,171"
+        in result.summary
+    )
     assert " ".join(str(result).split()).startswith(result.summary)
     printed = " ".join(run("impute --schedule company", PUMPS).out.split())
     assert (
@@ -148,4 +152,28 @@ def test_a_policy_that_determines_next_to_nothing_says_so_and_what_to_ask(lifeti
 
 def test_a_limit_on_one_side_is_stated_as_one():
     summary = pi.InverseProgram(surveillance(), "never", unknown=["biopsy"]).solve("min-regret").summary
-    assert "shows only that it is at least" in summary
+    assert "up to the most that is allowed" in summary
+
+
+def test_the_policy_gets_no_credit_for_the_users_own_constraint():
+    program = pi.InverseProgram(surveillance(), pi.optimize(surveillance()).policy, unknown="biopsy")
+    low, high = program.solve().ranges[["low", "high"]].iloc[0]
+    assert "next to nothing" not in program.solve().summary
+    program.model.mine = pyo.Constraint(expr=program.reward("biopsy") >= low + 1)
+    program.reward("biopsy").setub(high - 1)
+    assert "next to nothing" in program.solve().summary
+
+
+def test_an_outer_bound_is_not_worded_as_reached():
+    pomdp = surveillance()
+    program = pi.InverseProgram(pomdp, pi.optimize(pomdp).policy, unknown="biopsy", generate=True)
+    assert "lie somewhere within" in program.solve(ranges="outer").summary
+
+
+def test_a_terminal_term_in_dollars_sets_the_scale_too():
+    pomdp = surveillance().with_values({"life": 1, "blood_test": 0.1, "biopsy": 0})
+    pomdp = replace(pomdp, terms=tuple(replace(term, bounds=None) for term in pomdp.terms))
+    with pytest.raises(pi.InputError, match="years_left earns up to 120000"):
+        pi.InverseProgram(pomdp, "never", unknown="biopsy").solve()
+    in_years = pomdp.with_values({"years_left": 1})
+    assert pi.InverseProgram(in_years, "never", unknown="biopsy").solve().status == "optimal"

@@ -56,6 +56,7 @@ def test_nan_and_huge_numbers_are_refused_by_name(program, number, place):
         ("highs", {"primal_feasibility_tolerance": -1}),
         ("glpk", {"nosuchoption": 1}),
         ("cbc", {"nosuchoption": 1}),
+        ("cbc", {"cutoff": -5}),
         ("scip", {"no/such/option": 1}),
     ],
 )
