@@ -6,7 +6,8 @@ from typing import Annotated
 from pomdp_inverse.cli.files import Files
 from pomdp_inverse.cli.options import Json, Policy, Program, Setting, option
 from pomdp_inverse.cli.output import progress, show
-from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.cli.streams import tell
+from pomdp_inverse.errors import InputError, LimitError, located
 
 IMPUTATION_TABLES = (
     "rewards",
@@ -57,7 +58,10 @@ def impute(
         if save:
             result.save(save)
         if export:
-            program.export(export, solver=recipe.solver)
+            try:
+                program.export(export, solver=recipe.solver)
+            except LimitError as error:  # the result is still worth having
+                tell(str(error))
 
     show(
         as_json,

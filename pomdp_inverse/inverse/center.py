@@ -9,7 +9,8 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
+from pomdp_inverse.solvers.rows import Rows
 from pomdp_inverse.solvers.solver import Solver
 
 _FLAT = 1e-9

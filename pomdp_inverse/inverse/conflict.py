@@ -15,7 +15,8 @@ from pomdp_inverse.inverse.session import Session
 from pomdp_inverse.process.arrays import Bools
 from pomdp_inverse.solvers.compiler import LARGEST_COEFFICIENT
 from pomdp_inverse.solvers.irreducible import irreducible_subset
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
+from pomdp_inverse.solvers.rows import Rows
 
 _KINDS = ["rival", "user", "block", "objective", "value bound", "tolerance", "bound"]
 # Repairs are rounded to the side on which they work.

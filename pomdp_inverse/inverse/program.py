@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
-from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.errors import InputError, LimitError, unknown_name
 from pomdp_inverse.formats.files import PathLike, write_text
 from pomdp_inverse.inverse.adaptive import NO_LEAST_GAP
 from pomdp_inverse.inverse.formulation import Formulation
@@ -20,7 +20,8 @@ from pomdp_inverse.inverse.goal import Goal
 from pomdp_inverse.inverse.latex import formulation_latex
 from pomdp_inverse.inverse.notes import notes_on
 from pomdp_inverse.inverse.objectives import Objective, resolve_objectives
-from pomdp_inverse.inverse.ranges import Explanations, find_polygon, find_ranges, term_means
+from pomdp_inverse.inverse.polygon import find_polygon
+from pomdp_inverse.inverse.ranges import Explanations, find_ranges, term_means
 from pomdp_inverse.inverse.records import Record
 from pomdp_inverse.inverse.result import Result, range_frame
 from pomdp_inverse.inverse.session import Session, Settings
@@ -218,7 +219,8 @@ class InverseProgram(Formulation):
             time_limit: For that, in seconds.
 
         Raises:
-            InputError: If the file cannot hold the program or cannot be written, or those rivals were not all found.
+            InputError: If the file cannot hold the program or cannot be written.
+            LimitError: If those rivals were not all found.
         """
         suffix = Path(path).suffix.lower()
         if suffix == ".tex":
@@ -234,7 +236,7 @@ class InverseProgram(Formulation):
         if not self.complete:
             outcome = session.optimise(cost)
             if outcome.status == "unverified":
-                raise InputError(f"{path} was not written, since it would lack rivals that matter. {outcome.message}")
+                raise LimitError(f"{path} was not written, since it would lack rivals that matter. {outcome.message}")
             comments.append("It holds only the rivals that this objective needs: with another, it would lack some.")
         write_text(path, program_text(session.matrix, cost, suffix, comments))
 

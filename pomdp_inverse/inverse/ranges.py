@@ -5,7 +5,7 @@ when rewards that pass the forward check come as far.
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -30,7 +30,6 @@ _ALWAYS_TIGHTEN_UP_TO = 3  # unknowns; with so few, each end takes only a few se
 _QUICK_TO_CHECK = 1_000_000  # rivals x epochs
 _EXACT = 1e-6  # relative: how near an end the rewards must come
 _MOST_TANGENTS = 60
-_FLAT = 1e-8
 
 
 class NothingExplains(InputError):
@@ -180,7 +179,7 @@ def find_ranges(
     known[session.reward_columns] = np.abs(session.known_rewards())
     found = []
     for done, ((term, ages), expression) in enumerate(expressions.items(), 1):
-        cost, point = _linear(session, expression), _value(expression)
+        cost, point = linear_cost(session, expression), _value(expression)
         typical = float(np.abs(cost.linear) @ np.maximum(known, np.minimum(session.matrix.units, 1e-3)))
         low, low_is_exact = explanations.end(cost, tighten, typical)
         high, high_is_exact = explanations.end(replace(cost, maximize=True), tighten, typical)
@@ -207,7 +206,7 @@ def room_without_the_policy(session: Session, expressions: Labelled) -> list[tup
         found = free.solve(cost, session.settings.deadline - time.monotonic())
         return _end_within_bounds(matrix, cost) if found.x is None else cost.at(found.x)
 
-    costs = [_linear(session, expression) for expression in expressions.values()]
+    costs = [linear_cost(session, expression) for expression in expressions.values()]
     return [(end(cost), end(replace(cost, maximize=True))) for cost in costs]
 
 
@@ -223,55 +222,8 @@ def _value(expression: Any) -> float | None:
     return float(pyo.value(expression))
 
 
-def _linear(session: Session, expression: Any) -> Cost:
+def linear_cost(session: Session, expression: Any) -> Cost:
     cost = session.compiler.cost(expression)
     if not cost.is_linear:
         raise InputError(f"Ranges are for linear expressions, and {expression} is not one.")
     return cost
-
-
-def find_polygon(explanations: Explanations, first: Any, second: Any) -> Floats:
-    """The vertices [vertex, 2] of the feasible set's shadow on two expressions, counter-clockwise.
-
-    Each edge of the polygon found so far is pushed outwards by one LP, until none moves.
-    """
-    session = explanations.session
-    if not session.matrix.is_linear:
-        raise InputError("With integer variables or nonlinear constraints the feasible set is not a polygon.")
-    axes = [_linear(session, first), _linear(session, second)]
-
-    def furthest(direction: Iterable[float]) -> Floats:
-        linear = np.array(list(direction)) @ [axis.linear for axis in axes]
-        outcome = explanations.optimise(Cost(linear, maximize=True))
-        if outcome.status != "optimal" or outcome.x is None:
-            raise NothingExplains(f"The program is {outcome.status}, so it has no polygon. {outcome.message}")
-        return np.array([axis.at(outcome.x) for axis in axes])
-
-    points = np.array([furthest(direction) for direction in ((1, 0), (0, 1), (-1, 0), (0, -1))])
-    size = np.abs(points).max(axis=0)
-    size[size == 0] = 1.0
-    ring = _without_repeats(list(points / size))
-    edge = 0
-    while len(ring) > 1 and edge < len(ring):
-        along = ring[(edge + 1) % len(ring)] - ring[edge]
-        outwards = np.array([along[1], -along[0]]) / np.hypot(*along)
-        point = furthest(outwards / size) / size
-        if (point - ring[edge]) @ outwards > _FLAT:
-            ring.insert(edge + 1, point)
-        else:
-            edge += 1
-    return np.array([corner * size for corner in _corners(ring)])
-
-
-def _without_repeats(ring: list[Floats]) -> list[Floats]:
-    return [point for i, point in enumerate(ring) if np.abs(point - ring[i - 1]).max() > _FLAT] or ring[:1]
-
-
-def _corners(ring: list[Floats]) -> list[Floats]:
-    """The ring without the points that lie within an edge."""
-    for i in reversed(range(len(ring))):
-        if len(ring) > 2:
-            back, ahead = ring[i] - ring[i - 1], ring[(i + 1) % len(ring)] - ring[i]
-            if back @ ahead > 0 and abs(back[0] * ahead[1] - back[1] * ahead[0]) <= _FLAT * np.hypot(*(back + ahead)):
-                del ring[i]
-    return ring

@@ -11,7 +11,7 @@ import numpy as np
 
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.solvers.matrix import ROUND_OFF, Rows
+from pomdp_inverse.solvers.rows import ROUND_OFF, Rows
 
 _PRINTED = 1e-12  # relative: what typing a printed number in again can change
 

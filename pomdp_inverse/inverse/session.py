@@ -15,7 +15,8 @@ from pomdp_inverse.inverse.round_off import with_errors, with_every_doubt
 from pomdp_inverse.inverse.usage import unused_columns
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.solvers.duality import proves_infeasible
-from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram, Solution
+from pomdp_inverse.solvers.rows import Rows
 from pomdp_inverse.solvers.solver import Solver
 
 MAX_ROUNDS = 1_000

@@ -6,7 +6,8 @@ from pyomo.core.expr import identify_variables
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.process.arrays import Bools, Ints
 from pomdp_inverse.solvers.compiler import Compiler
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
+from pomdp_inverse.solvers.rows import Rows
 
 HELD_BY_DEFAULT_BOUND = (
     "{} would fit better above 1, where only the default bounds of 0 to 1 hold it. State its bounds."

@@ -5,7 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
+from pomdp_inverse.solvers.rows import Rows
 
 MIP_GAP = 1e-9  # relative: what solvers are asked for
 _CLOSED_GAP = 1e-8  # and what their reports may show

@@ -17,8 +17,9 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers.backend import Backend
 from pomdp_inverse.solvers.highs import HighsBackend
 from pomdp_inverse.solvers.linear import NEARBY, PROVEN_GAP, LinearProgram, confirmed, plainly_infeasible, solve_linear
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
 from pomdp_inverse.solvers.quadratic import finish_quadratic
+from pomdp_inverse.solvers.rows import Rows
 
 
 class CheckedProgram:

@@ -16,7 +16,8 @@ from pyomo.repn import generate_standard_repn
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.solvers.matrix import NEGLIGIBLE, ROUND_OFF, ROW_TOLERANCE, Cost, MatrixProgram, Rows
+from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram
+from pomdp_inverse.solvers.rows import NEGLIGIBLE, ROUND_OFF, Rows
 
 LARGEST_COEFFICIENT = 1e15
 _LEAST_SHARE = 1e-3  # of a row's largest coefficient: what each column should reach in some row

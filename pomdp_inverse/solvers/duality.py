@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.solvers.matrix import ROUND_OFF, MatrixProgram
+from pomdp_inverse.solvers.matrix import MatrixProgram
+from pomdp_inverse.solvers.rows import ROUND_OFF
 
 _NOISE = 1e-14  # relative: what a solver's linear algebra leaves of a number that should be 0
 _FEASIBLE = 1e-13  # relative to a row's own terms

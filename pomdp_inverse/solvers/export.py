@@ -12,8 +12,9 @@ from pyomo.common.collections import ComponentMap
 from pyomo.opt import ProblemFormat
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.solvers.matrix import NEGLIGIBLE, Cost, MatrixProgram, Rows
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 from pomdp_inverse.solvers.mirror import add_rows, mirror
+from pomdp_inverse.solvers.rows import NEGLIGIBLE, Rows
 
 _LONGEST_NAME = 90  # CBC's reader allows 100 characters, with the writer's prefix
 _SMALL = 1e-4

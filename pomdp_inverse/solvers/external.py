@@ -18,8 +18,9 @@ from pomdp_inverse.errors import SolverError
 from pomdp_inverse.solvers import isolation
 from pomdp_inverse.solvers.backend import Backend, gap_is_closed
 from pomdp_inverse.solvers.catalog import traits_of
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution, Termination
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution, Termination
 from pomdp_inverse.solvers.mirror import add_rows, mirror
+from pomdp_inverse.solvers.rows import Rows
 
 _GRACE = 0.5  # seconds past the time limit, for a solver to stop by itself
 _TERMINATIONS: dict[str, Termination] = {

@@ -11,8 +11,9 @@ from pomdp_inverse.errors import SolverError
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers.backend import Backend, gap_is_closed
 from pomdp_inverse.solvers.catalog import HIGHS_TOLERANCES
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution, Termination
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution, Termination
 from pomdp_inverse.solvers.quadratic import solve_by_interior_point
+from pomdp_inverse.solvers.rows import Rows
 
 _DEFAULTS = {
     **HIGHS_TOLERANCES,

@@ -22,7 +22,8 @@ from pomdp_inverse.solvers.duality import (
 )
 from pomdp_inverse.solvers.exact import is_quick_to_solve_exactly, solve_exactly
 from pomdp_inverse.solvers.highs import HighsBackend
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
+from pomdp_inverse.solvers.rows import Rows
 
 PROVEN_GAP = 1e-9  # relative to the objective's terms
 NEARBY = 1e-6  # relative: how far a solver's printed digits and tolerances can leave it from its vertex

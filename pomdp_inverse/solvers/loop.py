@@ -8,7 +8,8 @@ from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.backend import gap_is_closed
 from pomdp_inverse.solvers.duality import gain_within_bounds
 from pomdp_inverse.solvers.highs import allow_seconds, load_highs, run
-from pomdp_inverse.solvers.matrix import NEGLIGIBLE, MatrixProgram, Termination, row_scales
+from pomdp_inverse.solvers.matrix import MatrixProgram, Termination
+from pomdp_inverse.solvers.rows import NEGLIGIBLE, row_scales
 from pomdp_inverse.solvers.solver import Solver
 
 _GAP = 1e-7  # relative to the objective's terms

@@ -16,7 +16,8 @@ from pyomo.core.expr import (
 )
 
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
+from pomdp_inverse.solvers.rows import Rows
 
 
 def mirror(program: MatrixProgram, units: Floats, cost: Cost, cost_scale: float) -> Any:

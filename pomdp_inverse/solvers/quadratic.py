@@ -12,7 +12,8 @@ import numpy as np
 
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers.duality import is_feasible, tidied
-from pomdp_inverse.solvers.matrix import ROUND_OFF, Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
+from pomdp_inverse.solvers.rows import ROUND_OFF, Rows
 
 LinearSolver = Callable[[MatrixProgram, Cost], Solution]
 _MOST_STEPS = 50

@@ -98,7 +98,6 @@ def check_ranges(case, result):
 
 
 def check_conflict_and_repairs(case, result):
-    assert project(list(case.rows().values()), 0) is None
     members = [case.rows()[member.name] for member in result.conflict]
     assert project(members, 0) is None
     assert all(project(members[:i] + members[i + 1 :], 0) for i in range(len(members)))
@@ -111,23 +110,11 @@ def check_conflict_and_repairs(case, result):
             assert case.program(**change).solve(diagnose=False).status == "optimal", repair
 
 
-def test_ranges_conflicts_and_repairs_hold_the_truth():
-    statuses = []
-    for seed in range(150):
-        case = Extreme(seed)
-        result = case.program().solve()
-        statuses.append(result.status)
-        if result.status == "optimal":
-            check_ranges(case, result)
-        elif result.status == "infeasible":
-            check_conflict_and_repairs(case, result)
-    assert min(statuses.count("optimal"), statuses.count("infeasible")) > 40
-    assert statuses.count("unverified") <= 1
-
-
-def test_without_exact_arithmetic_an_answer_is_right_or_withheld(monkeypatch):
-    """This is how programs with many variables are solved."""
-    monkeypatch.setattr(exact, "MOST_COLUMNS", 0)
+@pytest.mark.parametrize("as_if_large", [False, True])
+def test_ranges_conflicts_and_repairs_hold_the_truth(monkeypatch, as_if_large):
+    if as_if_large:  # programs with many variables do without exact arithmetic
+        monkeypatch.setattr(exact, "MOST_COLUMNS", 0)
+        monkeypatch.setattr(exact, "_QUICK_UP_TO", 0)
     statuses = []
     for seed in range(150):
         case = Extreme(seed)
@@ -137,20 +124,22 @@ def test_without_exact_arithmetic_an_answer_is_right_or_withheld(monkeypatch):
             check_ranges(case, result)
         elif result.status == "infeasible":
             assert project(list(case.rows().values()), 0) is None
-    assert statuses.count("unverified") <= 8
+            if not as_if_large:
+                check_conflict_and_repairs(case, result)
+    assert min(statuses.count("optimal"), statuses.count("infeasible")) > 40
+    assert statuses.count("unverified") <= (8 if as_if_large else 1)
 
 
-@pytest.mark.parametrize("seed", range(0, 40, 4))
+@pytest.mark.parametrize("seed", range(1, 60, 4))
 def test_a_sweep_agrees_on_which_schedules_can_be_explained(seed, tmp_path):
-    case = Extreme(seed + 1)
+    case = Extreme(seed)
     case.margin = Fraction(0)
-    statuses = pi.sweep(case.program().pomdp, tmp_path, unknown=NAMES[:2]).results
-    for schedule, row in zip(SCHEDULES, statuses.itertuples(), strict=True):
+    swept = pi.sweep(case.program().pomdp, tmp_path, unknown=NAMES[:2]).results
+    for schedule, row in zip(SCHEDULES, swept.itertuples(), strict=True):
         case.designated = schedule
-        if project(list(case.rows().values()), 0):
-            assert row.status == "optimal"
-        elif not project(list(case.rows(regret=max(case.scales) * 30 / 10**8 + Fraction(3, 10)).values()), 0):
-            assert row.status == "infeasible"
+        allowed = Fraction(abs(row.value)) / 10**8 if row.status == "optimal" else 0
+        is_explained = project(list(case.rows(regret=allowed).values()), 0) is not None
+        assert row.status == ("optimal" if is_explained else "infeasible")
 
 
 def test_a_distance_is_the_nearest_float_even_where_none_is_exact():

@@ -96,3 +96,8 @@ def test_no_file_is_written_without_the_rivals_that_matter(lifetime, tmp_path):
     with pytest.raises(pi.InputError, match="would lack rivals"):
         program.export(tmp_path / "p.lp", "min-regret", time_limit=1e-9)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_command_still_prints_a_result_that_it_cannot_export(run):
+    done = run("impute breast_cancer --schedule nhs --time-limit 1e-9 --export p.lp --json")
+    assert (done.code, done.json["status"], "p.lp was not written" in done.err) == (1, "unverified", True)

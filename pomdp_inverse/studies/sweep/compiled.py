@@ -14,7 +14,8 @@ from pomdp_inverse.inverse.check import FORWARD_ROUND_OFF, default_precision
 from pomdp_inverse.inverse.usage import HELD_BY_DEFAULT_BOUND, held_at_one, spread_through
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.solvers.loop import DenseRows, Loop
-from pomdp_inverse.solvers.matrix import ROUND_OFF, ROW_TOLERANCE, Cost, Rows, Solution
+from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, Solution
+from pomdp_inverse.solvers.rows import ROUND_OFF, Rows
 from pomdp_inverse.studies.sweep.answers import Answers
 from pomdp_inverse.studies.sweep.template import Template
 

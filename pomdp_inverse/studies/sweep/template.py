@@ -14,7 +14,8 @@ from pomdp_inverse.process.arrays import Bools, Ints
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
+from pomdp_inverse.solvers.rows import Rows
 from pomdp_inverse.solvers.solver import Solver
 
 # Objectives whose rows are the same whichever schedule is designated.
