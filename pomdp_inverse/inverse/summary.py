@@ -41,6 +41,9 @@ def _on_infeasibility(record: Record) -> str:
 
 def _on_the_fit(record: Record) -> str:
     if record.regret is None or record.regret <= record.precision:
+        if record.ties == record.ties_among:
+            who = "every rival" if record.ties_among_all else "every change at one epoch"
+            return f"Under the imputed rewards nothing beats the policy, but only because {who} ties with it."
         return f"Under the imputed rewards the policy is the best against {record.rivals}, as a forward solve confirms."
     return (
         f"Under the imputed rewards the policy is not quite the best against {record.rivals}: "

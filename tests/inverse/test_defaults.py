@@ -177,3 +177,8 @@ def test_a_terminal_term_in_dollars_sets_the_scale_too():
         pi.InverseProgram(pomdp, "never", unknown="biopsy").solve()
     in_years = pomdp.with_values({"years_left": 1})
     assert pi.InverseProgram(in_years, "never", unknown="biopsy").solve().status == "optimal"
+
+
+def test_rewards_under_which_everything_ties_are_not_called_an_explanation(three_state):
+    pomdp = three_state.with_values({"terminal": 0})
+    assert "only because every rival ties" in pi.InverseProgram(pomdp, "example").solve("nearest-l1").summary

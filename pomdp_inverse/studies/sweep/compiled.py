@@ -38,7 +38,8 @@ class CompiledSweep:
         self.loop = Loop(template.matrix, template.solver)
         reach = template.matrix.reach[template.reward_columns]
         self._errors = 2 * ROUND_OFF * pomdp.horizon * self.magnitudes  # of each schedule's form, as in round_off.py
-        self._errors_within_bounds = self._errors @ np.append(np.where(np.isfinite(reach), reach, 0.0), 1.0)
+        self._reach = np.append(np.where(np.isfinite(reach), reach, 0.0), 1.0)
+        self._errors_within_bounds = self._errors @ self._reach
         self._slopes, self._constants = pomdp.sign * self.forms[:, :-1], pomdp.sign * self.forms[:, -1]
 
     def solve(self, designated: Ints) -> Answers:
@@ -97,7 +98,8 @@ class CompiledSweep:
             limits = (limit - values[:, -1] for limit in template.value_limits)
             program = program.with_rows([None] * len(values), Rows.from_dense(self._spread(values[:, :-1]), *limits))
         # It is infeasible only if it stays so with the differences that were too small to tell from 0.
-        for doubt in (errors[:, -1], self._errors_within_bounds[rivals] + self._errors_within_bounds[own]):
+        unseen = (self._errors[rivals] + self._errors[own] - errors) @ self._reach
+        for doubt in (errors[:, -1], errors[:, -1] + unseen):
             whole = program.with_rows([None] * len(rows), replace(rows, bound_errors=rows.bound_errors + doubt))
             found = template.solver.open(whole).solve(cost, template.solver.time_limit)
             if found.termination != "infeasible":
