@@ -12,6 +12,7 @@ from pomdp_inverse.solvers.matrix import MatrixProgram, Termination
 from pomdp_inverse.solvers.rows import NEGLIGIBLE, row_scales
 from pomdp_inverse.solvers.solver import Solver
 
+_MAGNIFICATION = 1e3  # of each program's own rows: HiGHS then drops less of them, and holds them more tightly
 _GAP = 1e-7  # relative to the objective's terms
 _CANCELLED = 1e-9  # relative to its terms: a smaller sum counts as 0
 _NOISE = 1e-13  # of a scaled cost, whose largest coefficient is 1
@@ -53,6 +54,7 @@ class Loop:
         matrix = matrix * self._units
         sizes = np.abs(matrix)
         scales = row_scales(sizes.max(axis=-1), np.where(sizes > 0, sizes, np.inf).min(axis=-1), np.abs(lower))
+        scales = scales / _MAGNIFICATION
         return DenseRows(matrix / scales[..., None], lower / scales, errors / scales)
 
     def scale_costs(self, costs: Floats) -> Floats:
