@@ -58,11 +58,11 @@ def best_policy(
     levels, tail = list[_Level](), list[Vectors]()
     frontier, later, error = belief[None], np.zeros((1, len(belief))), 0.0
     entries, programs_left, last_refused = 0, float(max_programs), 0.0
+    branches = len(pomdp.actions) * len(pomdp.observations)
     while (epoch := pomdp.horizon - 1 - len(tail)) >= len(levels):
-        growth = frontier.size * len(pomdp.actions) * len(pomdp.observations)
+        growth = frontier.size * branches
         can_grow = entries + growth <= _MOST_ENTRIES and time.monotonic() < deadline
         allowed = min(programs_left, max(20, growth / _ENTRIES_PER_PROGRAM)) if can_grow else programs_left
-        branches = float(len(pomdp.actions) * len(pomdp.observations))
         is_nearly_done = (epoch + 1 - len(levels)) * np.log(branches) <= np.log(_SMALL_TREE / frontier.size)
         if (allowed > 3 * last_refused and not is_nearly_done) or not can_grow:
             budget = Budget(allowed, deadline)

@@ -138,11 +138,17 @@ def best_of(pomdp: POMDP, schedules: Ints, values: Floats, scale: float) -> Ints
     return np.asarray((pomdp.sign * values + _TIE * scale * count_tests(pomdp, schedules)).argmin(axis=-1))
 
 
-def check_size(pomdp: POMDP, rewards: Floats) -> None:
-    """Raise InputError where `rewards` [term, epoch] could make some policy's value overflow."""
+def _sizes(pomdp: POMDP, rewards: Floats) -> Floats:
+    """The most that `rewards` [term, epoch] can add to a value, or take from it, in each epoch, action and state."""
+    return np.array([np.abs(pomdp.incidence(t)) @ np.abs(rewards[:, t]) for t in range(pomdp.horizon)])
+
+
+def checked_sizes(pomdp: POMDP, rewards: Floats) -> Floats:
+    """The rewards' sizes [epoch, action, state]. Raises InputError where some policy's value could overflow."""
     with np.errstate(over="ignore", invalid="ignore"):
-        largest = sum((np.abs(pomdp.incidence(t)) @ np.abs(rewards[:, t])).max() for t in range(pomdp.horizon))
-        _refuse_overflow([_HEADROOM * largest])
+        sizes = _sizes(pomdp, rewards)
+        _refuse_overflow([_HEADROOM * sum(epoch.max() for epoch in sizes)])
+    return sizes
 
 
 def _refuse_overflow(numbers: Sequence[float]) -> None:
@@ -153,10 +159,8 @@ def _refuse_overflow(numbers: Sequence[float]) -> None:
         )
 
 
-def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats, limits: tuple[float, float] | None = None) -> float:
+def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats) -> float:
     """A bound on any policy's absolute value, at any of `beliefs`, under rewards no larger in size than `rewards`."""
-    if limits is None and np.isfinite(rewards).all():  # an infinite bound is no overflow
-        check_size(pomdp, rewards)
-    sizes = np.array([np.abs(pomdp.incidence(t)) @ np.abs(rewards[:, t]) for t in range(pomdp.horizon)])
-    allowed = max(map(abs, limits or [np.inf])) or np.inf
-    return min(float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0])), allowed)
+    is_bounded = np.isfinite(rewards).all()  # an infinite bound is no overflow
+    sizes = checked_sizes(pomdp, rewards) if is_bounded else _sizes(pomdp, rewards)
+    return float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0]))

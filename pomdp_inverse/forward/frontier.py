@@ -7,7 +7,7 @@ import numpy as np
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT, counter
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
-from pomdp_inverse.forward.evaluation import check_size, value_scale
+from pomdp_inverse.forward.evaluation import checked_sizes, value_scale
 from pomdp_inverse.forward.search import search_schedules
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.pomdp import POMDP
@@ -42,7 +42,7 @@ def find_frontier(pomdp: POMDP, term: str, beliefs: Floats, arithmetic: str = EX
     low, high = pomdp.term(term).bounds
     if not np.isfinite([low, high]).all():
         raise InputError(f"The frontier runs through the bounds of {term}. Give it finite ones.")
-    check_size(pomdp, pomdp.with_values({term: max(abs(low), abs(high))}).rewards)
+    checked_sizes(pomdp, pomdp.with_values({term: max(abs(low), abs(high))}).rewards)  # refuses an overflow
     free, index, count = pomdp.with_values({term: 0}), pomdp.term_names.index(term), counter(arithmetic)
 
     def lines(schedules: Ints) -> Floats:  # [schedule, 2]: the cost is lines[0] + price * lines[1]

@@ -82,12 +82,13 @@ def _repair_family(session: Session, kind: str, family: str) -> Repair | None:
     need = _least_loosening(session, kind, family)
     if need is None:
         return None
-    amount = float(_DIGITS_UP.create_decimal(need.enough))
+    rounded = _DIGITS_UP.create_decimal(need.enough)
+    amount = float(rounded)
     if kind == "tolerance":
         if not session.program.tolerances:
             return None
         widest = Decimal(repr(float(max(session.program.tolerances.values()))))
-        raised = Context(10, ROUND_CEILING).create_decimal(widest + _DIGITS_UP.create_decimal(need.enough))
+        raised = Context(10, ROUND_CEILING).create_decimal(widest + rounded)
         words = f"Raise the tolerance to {float(raised):.10g}."
         return Repair(kind="tolerance", target="tolerance", amount=amount, description=words)
     if kind == "bound":

@@ -303,7 +303,7 @@ class Formulation:
 
     def has_default_bounds(self, variable: Any) -> bool:
         """Whether it is a reward between 0 and 1 only because nobody stated its bounds."""
-        if variable is None or variable.parent_component() is not self.model.reward or variable.fixed:
+        if variable.parent_component() is not self.model.reward or variable.fixed:
             return False
         return variable.bounds == (0, 1) and not self.pomdp.term(variable.index()[0]).has_stated_bounds
 

@@ -36,11 +36,10 @@ def notes_on(record: Record, program: Formulation) -> Iterator[str]:
         listed = ", ".join(names[:_MOST_NAMED])
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         yield f"Not determined by the policy, since no rival's gap depends on it: {listed}{more}."
-    negligible = record.precision
     least_regret = next((value for name, value in record.stages if name == MinRegret.name), None)
-    if least_regret is not None and least_regret > negligible and record.ranges:
+    if least_regret is not None and least_regret > record.precision and record.ranges:
         yield f"The ranges cover the rewards whose regret is within {NEAR_LEAST_REGRET:.0%} of the least."
-    elif least_regret is not None and least_regret <= negligible:
+    elif least_regret is not None and least_regret <= record.precision:
         yield (
             "The least regret is 0: the policy is exactly optimal, here and wherever else the ranges allow. "
             "For one answer, use fewer unknowns or chain a second objective."

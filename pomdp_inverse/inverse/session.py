@@ -192,10 +192,11 @@ class Session:
             tolerances = self.tolerances(rewards)
             checks = self._check(solution.x, rewards, self.effort(tolerances))
             latest = Outcome("unverified", "", solution, cost.at(solution.x), checks, tolerances.precision)
-            if self._generate(checks, self._worth_a_row(solution.x, tolerances)):
+            worst_row = self._worst_rival_row(solution.x)
+            if self._generate(checks, self._worth_a_row(worst_row, tolerances)):
                 continue
             # A rival that has its row can still win, by the solver's tolerance.
-            if self._worst_rival_row(solution.x) <= tolerances.precision / 2 or not self.backend.sharpen():
+            if worst_row <= tolerances.precision / 2 or not self.backend.sharpen():
                 return self._judge(latest, solution, tolerances.precision)
         return _stopped(latest, f"{MAX_ROUNDS:,} rounds of rivals were not enough")
 
@@ -204,16 +205,14 @@ class Session:
         unused = unused_columns(self.program, self.compiler, self.matrix, cost)[self.reward_columns]
         return self.program.unknowns.rewards(np.where(unused, self.known_rewards(), x[self.reward_columns]))
 
-    def _worth_a_row(self, x: Floats, tolerances: Tolerances) -> float:
+    def _worth_a_row(self, worst_row: float, tolerances: Tolerances) -> float:
         """How far a rival must win to get a row: by more than noise, and than rivals that have rows already do."""
         least = 5 * tolerances.search if len(self.reward_columns) > _FEW_UNKNOWNS else tolerances.round_off
-        return min(9 * tolerances.search, max(least, 2 * self._worst_rival_row(x)))  # the search may miss the tenth
+        return min(9 * tolerances.search, max(least, 2 * worst_row))  # the search may miss the tenth
 
     def _worst_rival_row(self, x: Floats) -> float:
         """The most by which a rival's row fails at x."""
-        rows = self.matrix.rows
-        activity = rows.times(x)
-        excess = np.maximum(rows.lower - activity, activity - rows.upper)
+        excess = self.matrix.rows.excess(x)
         return float(excess[self.program.rival_rows(self.matrix.constraints)].max(initial=0.0))
 
     def _look_for_a_limit(self) -> Outcome | None:

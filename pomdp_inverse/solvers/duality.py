@@ -84,16 +84,14 @@ def broken_constant_row(program: MatrixProgram) -> Floats | None:
 def is_feasible(program: MatrixProgram, x: Floats) -> bool:
     """Whether every row holds at x, but for round-off."""
     rows = program.rows
-    activity = rows.times(x)
     allowed = rows.round_off(x) + _FEASIBLE * rows.absolute.times(np.abs(x))
-    return bool((np.maximum(rows.lower - activity, activity - rows.upper) <= allowed).all())
+    return bool((rows.excess(x) <= allowed).all())
 
 
 def is_complementary(program: MatrixProgram, x: Floats, duals: Floats) -> bool:
     """Whether each row with a dual binds at x. Beside a large objective, a small row can miss that unseen."""
     rows = program.rows
-    activity, weights = rows.times(x), np.abs(duals) * program.row_scales
-    slacks = np.minimum(activity - rows.lower, rows.upper - activity)
+    slacks, weights = -rows.excess(x), np.abs(duals) * program.row_scales
     allowed = rows.round_off(x) + _BINDING * rows.absolute.times(np.abs(x))
     return bool((slacks <= allowed)[weights > _NOISE * weights.max(initial=0)].all())
 

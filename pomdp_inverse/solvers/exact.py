@@ -60,8 +60,8 @@ def solve_exactly(program: MatrixProgram, cost: Cost, near: Floats | None, deadl
         # That point leans on the errors. One that holds on the rows as they are is better, unless it loses much.
         rows = replace(program.rows, errors=0 * program.rows.errors, bound_errors=0 * program.rows.bound_errors)
         plain = _solve(replace(program, rows=rows), cost, pieces, deadline)
-        if plain is not None and plain.x is not None and _loss(cost, plain.x, outer.x) <= outer.error:
-            return replace(plain, gap=_loss(cost, plain.x, outer.x), error=outer.error)
+        if plain is not None and plain.x is not None and (loss := _loss(cost, plain.x, outer.x)) <= outer.error:
+            return replace(plain, gap=loss, error=outer.error)
         if is_feasible(program, outer.x):
             return outer
         # Both pieces of a variable grew, which gains slack from their errors. Keep each variable's sign.
@@ -71,7 +71,8 @@ def solve_exactly(program: MatrixProgram, cost: Cost, near: Floats | None, deadl
         return None
     if signed is None or signed.x is None:
         return outer
-    return replace(signed, gap=_loss(cost, signed.x, outer.x), error=signed.error + _loss(cost, signed.x, outer.x))
+    loss = _loss(cost, signed.x, outer.x)
+    return replace(signed, gap=loss, error=signed.error + loss)
 
 
 def _loss(cost: Cost, x: Floats, best: Floats) -> float:

@@ -50,7 +50,7 @@ class Loop:
         self._shapes: dict[int, tuple[np.ndarray, np.ndarray, Floats]] = {}
 
     def scale(self, matrix: Floats, lower: Floats, errors: Floats) -> DenseRows:
-        """Scale rows as `Rows.scaled` does, many at once."""
+        """Scale rows by `row_scales`, many at once, and magnify them."""
         matrix = matrix * self._units
         sizes = np.abs(matrix)
         scales = row_scales(sizes.max(axis=-1), np.where(sizes > 0, sizes, np.inf).min(axis=-1), np.abs(lower))

@@ -97,8 +97,7 @@ class MatrixProgram:
 
     def violations(self, x: Floats) -> Floats:
         """[..., row]: by how much each row fails at the points x [..., column], relative to its size."""
-        activity = self.rows.times(x)
-        return np.asarray(np.maximum(self.rows.lower - activity, activity - self.rows.upper) / self.row_sizes(x))
+        return np.asarray(self.rows.excess(x) / self.row_sizes(x))
 
 
 @dataclass(frozen=True, eq=False)

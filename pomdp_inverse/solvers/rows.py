@@ -105,6 +105,11 @@ class Rows:
             return x @ self.dense(x.shape[1]).T
         return np.bincount(self.owners, self.values * x[self.columns], len(self)).astype(float)
 
+    def excess(self, x: Floats) -> Floats:
+        """By how much each row fails at x, as `times` takes it. Where a row holds, this is minus its slack."""
+        activity = self.times(x)
+        return np.asarray(np.maximum(self.lower - activity, activity - self.upper))
+
     def transposed_times(self, y: Floats, n_columns: int) -> Floats:
         return np.bincount(self.columns, self.values * y[self.owners], n_columns).astype(float)
 
