@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.forward.tree import BeliefTree as BeliefTree
     from pomdp_inverse.forward.tree import update_belief as update_belief
     from pomdp_inverse.inverse import blocks as blocks
+    from pomdp_inverse.inverse import formulas as formulas
     from pomdp_inverse.inverse import objectives as objectives
     from pomdp_inverse.inverse import rivals as rivals
     from pomdp_inverse.inverse.evidence import Evidence as Evidence
@@ -72,6 +73,7 @@ _NAMES = {
 }
 _MODULES = {
     "blocks": "inverse.blocks",
+    "formulas": "inverse.formulas",
     "objectives": "inverse.objectives",
     "plots": "report.plots",
     "risk": "learning.risk",

@@ -4,6 +4,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "pomdp_inverse"
 LAYERS = {
     "errors": 0,
+    "display": 0,
     "process": 1,
     "workers": 1,
     "formats": 2,

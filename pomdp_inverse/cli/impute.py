@@ -9,18 +9,6 @@ from pomdp_inverse.cli.output import progress, show
 from pomdp_inverse.cli.streams import tell
 from pomdp_inverse.errors import InputError, LimitError, located
 
-IMPUTATION_TABLES = (
-    "rewards",
-    "single_rewards",
-    "ranges",
-    "expected",
-    "binding_rivals",
-    "beliefs",
-    "duals",
-    "reduced_costs",
-    "conflict",
-)
-
 
 def impute(
     setting: Setting,
@@ -37,7 +25,8 @@ def impute(
     from pomdp_inverse.cli.setting import load_policy, load_window
     from pomdp_inverse.formats.contents import RESULT
     from pomdp_inverse.formats.outputs import Output
-    from pomdp_inverse.report.imputation import imputation_report
+    from pomdp_inverse.inverse.formulation import without_policy_rows
+    from pomdp_inverse.report.imputation import IMPUTATION_TABLES, imputation_report
 
     pomdp = load_window(setting)
     with located(setting.model):
@@ -50,7 +39,7 @@ def impute(
     )
     with located(setting.model), progress("Ranges") as advance:
         program = recipe.build(pomdp, designated, setting.belief)
-        if export and export.suffix.lower() != ".tex" and program.shared_rows().nonlinear:
+        if export and export.suffix.lower() != ".tex" and without_policy_rows(program).nonlinear:
             raise InputError(f"Cannot write {export}: LP and MPS files cannot hold this nonlinear program.")
         result = recipe.solve(program, ranges=ranges, progress=advance)
 

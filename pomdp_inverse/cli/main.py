@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from pomdp_inverse.cli import forward, impute, learn, models, studies, validation
-from pomdp_inverse.cli.options import with_groups
+from pomdp_inverse.cli.flags import with_flags
+from pomdp_inverse.cli.options import CommandWithChoices, with_groups
 from pomdp_inverse.cli.streams import discard, emit, require_stdout, tell
 from pomdp_inverse.errors import InputError, Interrupted
 
@@ -37,7 +38,7 @@ app = typer.Typer(
 )
 for _command in _COMMANDS:
     # Given explicitly, a summary is wrapped in the list of commands rather than cut short.
-    app.command(short_help=(_command.__doc__ or "").splitlines()[0])(with_groups(_command))
+    app.command(cls=CommandWithChoices, short_help=(_command.__doc__ or "").splitlines()[0])(with_groups(_command))
 
 
 def _show_version(asked: bool) -> None:
@@ -64,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except (InputError, Interrupted) as error:
         from pomdp_inverse.report.text import plain
 
-        tell(f"Error: {plain(error)}")
+        tell(f"Error: {plain(with_flags(str(error)))}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except OSError as error:  # from a library, as when Typer prints the help to a full disk
         discard(sys.stdout)

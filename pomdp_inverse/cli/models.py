@@ -47,7 +47,7 @@ def check(setting: Setting, as_json: Json = False) -> None:
     """Validate a model, and show what it holds."""
     from pomdp_inverse.cli.setting import load_window
     from pomdp_inverse.formats.catalog import is_cassandra
-    from pomdp_inverse.inverse.blocks import default_blocks
+    from pomdp_inverse.inverse.blocks import declared_blocks
     from pomdp_inverse.process.unknowns import Unknowns
     from pomdp_inverse.report.forward import model_report
 
@@ -58,7 +58,7 @@ def check(setting: Setting, as_json: Json = False) -> None:
         if setting.belief:
             pomdp.beliefs(setting.belief)
         with located("inverse.blocks"):
-            default_blocks(pomdp, Unknowns(pomdp))
+            declared_blocks(Unknowns(pomdp))
     show(as_json, {"valid": True, **_summary(pomdp)}, lambda: model_report(pomdp))
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 
 def option(text: str, metavar: str | None = None, *names: str) -> Any:
@@ -48,27 +49,14 @@ class Program:
     """The inverse program."""
 
     objective: Annotated[
-        str | None,
-        option(
-            "max-sum-gap (default), max-min-gap, min-tolerance, min-group-tolerance, min-regret (default against "
-            "rivals that react), nearest-l1, nearest-linf, nearest-l2, smoothest or center. Several, with commas, "
-            "make a lexicographic chain.",
-            "NAME",
-        ),
+        str | None, option("One of those listed below. Several, with commas, make a lexicographic chain.", "NAME")
     ] = None
     unknown: Annotated[str | None, option("The terms to impute; the others keep their values.", "TERM,...")] = None
     tolerance: Annotated[str | None, option("How far a reward may move within an age group.", "X|none")] = None
     margin: Annotated[float, option("How much worse every rival must be.", "X")] = 0.0
     no_order: Annotated[bool, option("Leave out the model's Ordered block.", None, "--no-order")] = False
     no_block: Annotated[list[str] | None, option("Leave out a block that the model declares.", "TYPE")] = None
-    rivals: Annotated[
-        str | None,
-        option(
-            "all, adaptive, regular[:YEARS,...], budget:N, named, or schedules with ; between. By default all for a "
-            "schedule, and adaptive for a policy that reacts.",
-            "SET",
-        ),
-    ] = None
+    rivals: Annotated[str | None, option("One of the sets listed below, or schedules with ; between.", "SET")] = None
     combine: Annotated[
         str | None, option("For several beliefs: joint (default; a sweep keeps them apart) or average.", "HOW")
     ] = None
@@ -95,6 +83,19 @@ class Program:
     solver_option: Annotated[list[str] | None, option("An option for the solver.", "NAME=VALUE")] = None
     time_limit: Annotated[float | None, option("For each program.", "SECONDS")] = None
     precision: Annotated[float | None, option("How much regret counts as none.", "X")] = None
+
+
+class CommandWithChoices(TyperCommand):
+    """Ends the help of a command that takes `--objective` with what each objective and set of rivals says of itself."""
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        if all(parameter.name != "objective" for parameter in self.params):
+            return
+        from pomdp_inverse.inverse import objectives, rivals
+
+        for title, parts in (("Objectives", objectives.BY_NAME), ("Rivals", rivals.BY_NAME)):
+            with formatter.section(title):
+                formatter.write_dl([(name, part.help) for name, part in parts.items()])
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -6,11 +6,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import typer
 
 from pomdp_inverse.cli.files import ReportOutputs
+from pomdp_inverse.cli.flags import with_flags
 from pomdp_inverse.cli.streams import emit, tell, using_stdout
 from pomdp_inverse.errors import InputError, Interrupted
 
@@ -38,7 +40,7 @@ def show(
     """
     from pomdp_inverse.formats.outputs import all_or_nothing
 
-    document = functools.cache(document)
+    make, document = document, functools.cache(lambda: _with_flags(make()))
     text = _json(data) if as_json else None
     with all_or_nothing():
         if outputs:
@@ -53,6 +55,16 @@ def show(
     emit(text)
     if not solved:
         raise typer.Exit(1)
+
+
+def _with_flags(document: "Document") -> "Document":
+    from pomdp_inverse.report.document import Paragraphs
+
+    sections = [
+        replace(part, items=list(map(with_flags, part.items))) if isinstance(part, Paragraphs) else part
+        for part in document.sections
+    ]
+    return replace(document, sections=sections)
 
 
 def _json(data: Any) -> str:

@@ -1,21 +1,20 @@
 """From the options of an inverse program to a recipe."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 from pomdp_inverse.cli.options import Program, Setting
 from pomdp_inverse.cli.setting import numbers_by_name, pairs
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.catalog import load
-from pomdp_inverse.inverse import blocks
-from pomdp_inverse.inverse.objectives import Nearest, Objective, resolve_objectives
-from pomdp_inverse.inverse.recipe import Recipe
+from pomdp_inverse.inverse import blocks, objectives
+from pomdp_inverse.inverse.objectives import Objective, resolve_objectives
 from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.inverse.variant import VariantFile
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.solver import Solver
+from pomdp_inverse.studies.recipe import Recipe
+from pomdp_inverse.studies.variant import VariantFile
 
 
 def shaped(pomdp: POMDP, options: Program) -> POMDP:
@@ -57,7 +56,10 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
         unknown=list(dict.fromkeys(unknown + tied)),
         margin=options.margin,
         order=not options.no_order,
-        without=[*(options.no_block or ()), *(["anchored", "normalized"] if options.normalize is not None else ())],
+        without=[
+            *(options.no_block or ()),
+            *([blocks.Anchored.name, blocks.Normalized.name] if options.normalize is not None else ()),
+        ],
         arithmetic=setting.arithmetic,
         objective=_objectives(options),
         solver=Solver(options.solver, solver_options, options.time_limit),
@@ -73,13 +75,14 @@ def _objectives(options: Program) -> list[Objective] | None:
     chain = resolve_objectives(options.objective) if options.objective else None
     if not (options.prior or options.weight):
         return chain
-    if not any(isinstance(objective, Nearest) for objective in chain or ()):
-        raise InputError("--prior and --weight are for the nearest objectives. Add --objective nearest-l1, say.")
+    able = [name for name, objective in objectives.BY_NAME.items() if objective.with_prior(None, {})]
+    if not any(objective.with_prior(None, {}) for objective in chain or ()):
+        raise InputError(f"--prior and --weight are for the nearest objectives. Add --objective {able[0]}, say.")
     with located("--prior"):
         prior = _prior(options.prior) if options.prior else None
     with located("--weight"):
         weights = numbers_by_name(options.weight)
-    return [replace(o, prior=prior, weights=weights) if isinstance(o, Nearest) else o for o in chain or ()]
+    return [objective.with_prior(prior, weights) or objective for objective in chain or ()]
 
 
 def _prior(items: list[str]) -> Result | Mapping[str, Any]:

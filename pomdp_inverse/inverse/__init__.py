@@ -1,1 +1,1 @@
-"""From a policy to the rewards that make it the best."""
+"""State the inverse program (model.py), solve it (solve/), and explain the answer (diagnostics/, explain/)."""

@@ -1,9 +1,11 @@
 """Constraints, bounds and variables in the model's own words."""
 
-from typing import Any
+import pyomo.environ as pyo
 
+from pomdp_inverse.inverse.components import PyomoConstraint, PyomoVariable, RowKey, is_tolerance
 from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.records import Member
+from pomdp_inverse.inverse.record import Member
+from pomdp_inverse.inverse.reward_space import has_default_bounds
 from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.wording import describe_change
 
@@ -11,47 +13,55 @@ NOT_STATED = ", since no bounds were stated"
 _LONGEST_EXPRESSION = 160
 
 
-def describe_constraint(program: Formulation, constraint: Any) -> Member:
-    m, family, index = program.model, constraint.parent_component(), constraint.index()
-    if family is m.optimality or family is m.component("value_bounds"):
-        words = describe_rival(program, *index)
-        if family is m.optimality:
-            return Member(kind="rival", family="optimality", name=constraint.name, description=words)
+def describe_constraint(program: Formulation, constraint: PyomoConstraint) -> Member:
+    m, family = program.model, constraint.parent_component()
+    if family is m.optimality:
+        words = _describe_rival(program, constraint.index())
+        return Member(kind="rival", family="optimality", name=constraint.name, description=words)
+    if family is m.component("value_bounds"):
         lower, upper = (limit.value for limit in m.value_limit.values())
-        words = f'the value of "{words}" is from {lower:g} to {upper:g}'
+        words = f'the value of "{_describe_rival(program, constraint.index())}" is from {lower:g} to {upper:g}'
         return Member(kind="value bound", family="value_bounds", name=constraint.name, description=words)
     top = family
     while top.parent_block() is not m:
         top = top.parent_block().parent_component()
-    if family in program.wording:
-        words = program.wording[family](index)
-    else:
-        text = str(constraint.expr)
-        words = family.doc or (text if len(text) <= _LONGEST_EXPRESSION else text[:_LONGEST_EXPRESSION] + "...")
     kinds = {**dict.fromkeys(program.blocks, "block"), "tolerance": "tolerance", "goal": "objective"}
-    return Member(
-        kind=kinds.get(top.local_name, "user"), family=top.local_name, name=constraint.name, description=words
-    )
+    kind = kinds.get(top.local_name, "user")
+    return Member(kind=kind, family=top.local_name, name=constraint.name, description=_words(program, constraint))
 
 
-def describe_rival(program: Formulation, belief: str, label: str) -> str:
-    words = describe_change(program.pomdp, program.pools[belief].case.designated, program.policies[label])
-    if isinstance(program.policies[label], PolicyGraph):  # several can part from the designated one at the same point
+def _words(program: Formulation, constraint: PyomoConstraint) -> str:
+    family, block = constraint.parent_component(), constraint.parent_block()
+    if family in program.row_descriptions and (words := program.row_descriptions[family](constraint.index())):
+        return str(words)
+    if is_tolerance(block) and family is block.component("rows"):
+        (term, epoch, side), when = constraint.index(), program.pomdp.timeline.when
+        size = f"{pyo.value(block.limit):g}" if block.limit.is_fixed() else "the tolerance"
+        return f"{term} at {when(epoch)} is at most {size} {side} its value at {when(block.first_epoch.value)}"
+    text = str(constraint.expr)
+    return family.doc or (text if len(text) <= _LONGEST_EXPRESSION else text[:_LONGEST_EXPRESSION] + "...")
+
+
+def _describe_rival(program: Formulation, key: RowKey) -> str:
+    (belief, label), rival = key, program.rival_rows.policies[key]
+    decision = program.decisions[belief]
+    words = describe_change(decision.pomdp, decision.designated, rival)
+    if isinstance(rival, PolicyGraph):  # several can part from the designated one at the same point
         words += f" ({label[:11]})"
-    return f"{words} (belief {belief})" if len(program.pools) > 1 else words
+    return f"{words} (belief {belief})" if len(program.decisions) > 1 else words
 
 
-def describe_variable(program: Formulation, variable: Any) -> str:
+def describe_variable(program: Formulation, variable: PyomoVariable) -> str:
     is_reward = variable.parent_component() is program.model.reward
     return program.unknowns.describe(variable.index()) if is_reward else str(variable.name)
 
 
-def describe_bound(program: Formulation, variable: Any, side: str) -> Member:
+def describe_bound(program: Formulation, variable: PyomoVariable, side: str) -> Member:
     """`side` is "lower" or "upper"."""
     bound, relation = (variable.lb, "at least") if side == "lower" else (variable.ub, "at most")
     if variable.fixed and (bound is None or (variable.value >= bound if side == "lower" else variable.value <= bound)):
         bound, relation = variable.value, "fixed at"
-    default = NOT_STATED if program.has_default_bounds(variable) else ""
+    default = NOT_STATED if has_default_bounds(program, variable) else ""
     return Member(
         kind="bound",
         family=variable.parent_component().name,

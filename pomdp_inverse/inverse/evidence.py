@@ -1,58 +1,213 @@
-"""What the rewards have to explain: designated policies at start beliefs."""
+"""What the rewards have to explain: policies that were chosen, each at a start belief and in a process."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from pomdp_inverse.errors import InputError
-from pomdp_inverse.process.arrays import Floats
+import numpy as np
+
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts
+from pomdp_inverse.forward.enumeration import as_schedule
+from pomdp_inverse.forward.graphs import graph_value, likeliest_actions
+from pomdp_inverse.forward.product import schedule_values
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.unknowns import Unknowns
+
+_ENTRIES_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One observation: someone with this belief chose this policy."""
+    """One observed choice: someone with this belief chose this policy.
+
+    Args:
+        policy: The policy that was chosen.
+        belief: The start belief, or several. By default, the process's own.
+        weight: How much it counts beside the other evidence, in objectives that take a mean.
+        label: Its index in the Pyomo model and its name in results. By default, the belief's label.
+        process: The POMDP in which it was chosen, if not the program's. It needs the same epochs, sense and terms.
+            Its probabilities and known rewards are its own, and the unknown rewards are shared.
+    """
 
     policy: PolicyLike
     belief: BeliefsLike = None
     weight: float = 1.0
     label: str | None = None
+    process: POMDP | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Case:
-    """Evidence resolved against a model. The weights of a program's cases sum to 1."""
+class Decision:
+    """One piece of evidence at one belief, as a program holds it. It values policies and their gaps.
 
-    label: str
-    belief: Floats
-    designated: Policy
-    weight: float
+    Wherever a method takes `rewards`, they are an array [term, epoch] of all the terms, known ones included.
+
+    Attributes:
+        label: Its index in `model.beliefs`.
+        pomdp: Its process.
+        belief: The start belief, as a probability for each state.
+        designated: The policy that was chosen.
+        counts: That policy's expected discounted count of each term, as [term, epoch].
+    """
+
+    def __init__(self, label: str, unknowns: Unknowns, belief: Floats, designated: Policy, arithmetic: str) -> None:
+        self.label, self.belief, self.designated = label, belief, designated
+        self.unknowns, self.pomdp, self.arithmetic = unknowns, unknowns.pomdp, arithmetic
+        self.counts = self.counts_of([designated])[0]
+        self._last_valued: tuple[Floats, float] | None = None  # one forward check asks for it several times
+
+    def __repr__(self) -> str:
+        return f"<Decision {self.label}: {self.designated} in {self.pomdp.name}>"
+
+    @cached_property
+    def likeliest_schedule(self) -> Schedule:
+        """The designated schedule, or the schedule that a policy that reacts most often follows."""
+        if isinstance(self.designated, Schedule):
+            return self.designated
+        return as_schedule(self.pomdp, likeliest_actions(self.pomdp, self.belief, self.designated))
+
+    def counts_of(self, policies: Sequence[Policy]) -> Floats:
+        """Count each term's events under some policies.
+
+        Args:
+            policies: As `pomdp.policy` gives them.
+
+        Returns:
+            Expected discounted counts, as [policy, term, epoch].
+        """
+        return policy_counts(self.pomdp, self.belief, list(policies), self.arithmetic)
+
+    def gap_form(self, counts: Floats) -> Floats:
+        """Turn a policy's counts into its gap, as a function of the unknown rewards.
+
+        Args:
+            counts: Expected counts as [..., term, epoch].
+
+        Returns:
+            One coefficient per unknown and then a constant, as [..., unknown + 1].
+        """
+        unknowns = self.unknowns
+        magnitude = unknowns.magnitude(counts) + unknowns.magnitude(self.counts)
+        return self.pomdp.sign * unknowns.difference(unknowns.affine(counts), unknowns.affine(self.counts), magnitude)
+
+    def gap_forms(self, rivals: Sequence[Policy]) -> Floats:
+        """Find the `gap_form` of each of some rivals.
+
+        Args:
+            rivals: As `pomdp.policy` gives them.
+
+        Returns:
+            An array [rival, unknown + 1].
+        """
+        step = max(1, _ENTRIES_AT_ONCE // self.counts.size)
+        forms = [self.gap_form(self.counts_of(rivals[first : first + step])) for first in range(0, len(rivals), step)]
+        return np.concatenate([np.zeros((0, len(self.unknowns) + 1)), *forms])
+
+    def are_equivalent(self, rivals: Sequence[Policy]) -> Bools:
+        """Tell which rivals tie with the designated policy whatever the unknown rewards are.
+
+        Args:
+            rivals: As `pomdp.policy` gives them.
+
+        Returns:
+            One truth value per rival.
+        """
+        return np.asarray(~self.gap_forms(rivals).any(axis=1))
+
+    def value(self, rewards: Floats) -> float:
+        """Solve forward for the designated policy's value.
+
+        Args:
+            rewards: An array [term, epoch].
+
+        Returns:
+            The value.
+        """
+        if self._last_valued is None or not np.array_equal(self._last_valued[0], rewards):
+            self._last_valued = rewards.copy(), float(self._values([self.designated], rewards)[0])
+        return self._last_valued[1]
+
+    def gaps(self, rivals: Sequence[Policy] | Ints, rewards: Floats) -> Floats:
+        """Solve forward for how much worse each rival is than the designated policy.
+
+        Args:
+            rivals: Policies, or schedules as an array [schedule, epoch] of action indices.
+            rewards: An array [term, epoch].
+
+        Returns:
+            One gap per rival. A negative gap means that the rival is better.
+        """
+        return self.pomdp.sign * (self._values(rivals, rewards) - self.value(rewards))
+
+    def _values(self, policies: Sequence[Policy] | Ints, rewards: Floats) -> Floats:
+        """In the exact arithmetic this forms no counts, so it shares no work with the program's rows."""
+        if not len(policies):
+            return np.empty(0)
+        if not isinstance(policies, np.ndarray):
+            schedules = [policy.indices for policy in policies if isinstance(policy, Schedule)]
+            if len(schedules) < len(policies):
+                return np.array([self._value_of_any(policy, rewards) for policy in policies])
+            policies = np.array(schedules)
+        if self.arithmetic == EXACT:
+            return schedule_values(self.pomdp, self.belief, policies, rewards)
+        return np.tensordot(counter(self.arithmetic)(self.pomdp, self.belief, policies), rewards)
+
+    def _value_of_any(self, policy: Policy, rewards: Floats) -> float:
+        if isinstance(policy, Schedule):
+            return float(self._values([policy], rewards)[0])
+        return graph_value(self.pomdp, self.belief, policy, rewards)
 
 
-def resolve_cases(
-    pomdp: POMDP,
+def resolve_evidence(
+    unknowns: Unknowns,
     designated: PolicyLike | Sequence[Evidence],
     belief: BeliefsLike,
     weights: Sequence[float] | None,
-) -> list[Case]:
-    items: Sequence[object] = designated if isinstance(designated, Sequence) else []
+    arithmetic: str,
+) -> tuple[dict[str, Decision], dict[str, float]]:
+    """A decision for each belief of each piece of evidence, and their weights, which sum to 1. Both are by label."""
+    items: Sequence[object] = designated if isinstance(designated, Sequence) else [designated]
     evidence = [item for item in items if isinstance(item, Evidence)]
     if evidence and (belief is not None or weights is not None or len(evidence) != len(items)):
         raise InputError("Each piece of Evidence holds its own policy, belief and weight. Give nothing beside them.")
-    found = []
+    decisions: dict[str, Decision] = {}
+    shares = []
     for item in evidence or [Evidence(designated, belief)]:  # type: ignore[arg-type]
-        beliefs = pomdp.beliefs(item.belief)
-        for label, vector in beliefs.items():
-            name = item.label if item.label and len(beliefs) == 1 else label
-            found.append((name, vector, pomdp.policy(item.policy), item.weight))
-    shares = [entry[3] for entry in found] if weights is None else list(weights)
-    if len(shares) != len(found):
-        raise InputError(f"There are {len(shares)} weights for {len(found)} beliefs. Give one each.")
+        own = unknowns if item.process is None else _in_another_process(unknowns, item)
+        beliefs, policy = own.pomdp.beliefs(item.belief), own.pomdp.policy(item.policy)
+        for belief_label, vector in beliefs.items():
+            label = item.label if item.label and len(beliefs) == 1 else belief_label
+            while label in decisions:
+                label = f"{label} #{len(decisions) + 1}"
+            decisions[label] = Decision(label, own, vector, policy, arithmetic)
+            shares.append(item.weight)
+    shares = shares if weights is None else list(weights)
+    if len(shares) != len(decisions):
+        raise InputError(f"There are {len(shares)} weights for {len(decisions)} beliefs. Give one each.")
     if not all(0 <= share < math.inf for share in shares) or not any(shares):
         raise InputError("Weights must be finite, none negative and at least one positive.")
-    cases: dict[str, Case] = {}
-    for (label, vector, policy, _), share in zip(found, shares, strict=True):
-        unique = f"{label} #{len(cases) + 1}" if label in cases else label
-        cases[unique] = Case(unique, vector, policy, share / sum(shares))
-    return list(cases.values())
+    return decisions, {label: share / sum(shares) for label, share in zip(decisions, shares, strict=True)}
+
+
+def _in_another_process(unknowns: Unknowns, evidence: Evidence) -> Unknowns:
+    """The same unknowns, among the known rewards of the evidence's own process."""
+    main, other = unknowns.pomdp, evidence.process
+    if not isinstance(other, POMDP):
+        raise InputError("The `process` of a piece of Evidence must be a POMDP, such as `load` returns.")
+    with located(f"The process of the evidence {evidence.label or other.name}"):
+        if not np.array_equal(other.timeline.ages, main.timeline.ages):
+            raise InputError(
+                f"it covers {other.timeline.label}, and the program {main.timeline.label}, epoch by epoch."
+            )
+        if other.sense != main.sense:
+            raise InputError(f"its sense is to {other.sense}, and the program's to {main.sense}.")
+        if [(term.name, term.terminal) for term in other.terms] != [(term.name, term.terminal) for term in main.terms]:
+            raise InputError(f"it needs the program's terms, in their order: {', '.join(main.term_names)}.")
+        own = Unknowns(other.with_per({term.name: term.per for term in unknowns.terms}), unknowns.names)
+        if own.spans != unknowns.spans:
+            raise InputError("its age groups differ from the program's.")
+    return own

@@ -1,7 +1,6 @@
 """The answer to an inverse program: an immutable copy that later edits and solves cannot change."""
 
 import json
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,19 +8,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.files import PathLike, read_json, write_text
 from pomdp_inverse.formats.schema import Section, check_format, validate
-from pomdp_inverse.inverse import records
-from pomdp_inverse.inverse.records import Member, Record, Repair, Status
+from pomdp_inverse.inverse.record import (
+    FORMAT,
+    BeliefRecord,
+    ConstraintRecord,
+    Member,
+    RangeRecord,
+    Record,
+    Repair,
+    Status,
+    VariableRecord,
+)
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
 
 
-class Result:
-    """Every table is a fresh DataFrame. docs/results.md explains the fields."""
+class Result(Displayed):
+    """What `InverseProgram.solve` found. It is a copy: every table is a fresh DataFrame, and nothing can change it.
 
-    __slots__ = ("_record",)
+    Args:
+        record: Its contents. Results come from `solve` and `Result.load`.
+    """
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -50,6 +61,7 @@ class Result:
 
     @property
     def objective(self) -> float | None:
+        """The last objective's value, or None where there is no point."""
         return self._record.objective
 
     @property
@@ -69,6 +81,7 @@ class Result:
 
     @property
     def precision(self) -> float:
+        """How much regret counts as none."""
         return self._record.precision
 
     @property
@@ -94,7 +107,13 @@ class Result:
 
     @property
     def terminal_rewards(self) -> "pd.Series[float]":
+        """Each terminal term's reward, known ones included."""
         return pd.Series(self._record.terminal_rewards, dtype=float, name="reward")
+
+    @property
+    def variables(self) -> "pd.Series[float]":
+        """Every variable other than the rewards, by its Pyomo name: your own, and the objective's under `goal`."""
+        return pd.Series(self._record.other_variables, dtype=float, name="value").rename_axis("variable")
 
     @property
     def undetermined(self) -> tuple[tuple[str, int], ...]:
@@ -113,7 +132,8 @@ class Result:
 
     @property
     def beliefs(self) -> pd.DataFrame:
-        return _frame(self._record.beliefs, records.BeliefRecord).set_index("label")
+        """A row per belief: its weight, its designated policy, and that policy's value, regret and best rival."""
+        return _frame(self._record.beliefs, BeliefRecord).set_index("label")
 
     @property
     def duals(self) -> pd.DataFrame:
@@ -121,20 +141,21 @@ class Result:
 
         An equality is "loosened" by raising its right-hand side.
         """
-        frame = _frame(self._record.constraints, records.ConstraintRecord).set_index("name")
+        frame = _frame(self._record.constraints, ConstraintRecord).set_index("name")
         return frame.astype({"bound": float, "slack": float, "dual": float, "binding": bool})
 
     @property
     def binding_rivals(self) -> pd.DataFrame:
-        """The rivals that hold the answer in place, those that matter most first."""
+        """The rivals whose rows are tight. Those whose dual is not 0 hold the answer in place, and come first."""
         duals = self.duals
-        rivals = duals.loc[duals["binding"] & (duals["kind"] == "rival"), ["description", "slack", "dual"]]
+        matters = duals["binding"] | (duals["dual"].abs() > 0)
+        rivals = duals.loc[matters & (duals["kind"] == "rival"), ["description", "slack", "dual"]]
         return rivals.sort_values("dual", key=lambda dual: -dual.abs(), kind="stable")
 
     @property
     def reduced_costs(self) -> pd.DataFrame:
         """Each variable's reduced cost (the objective's change per unit that it rises), and objective ranging."""
-        frame = _frame(self._record.variables, records.VariableRecord).set_index("name")
+        frame = _frame(self._record.variables, VariableRecord).set_index("name")
         frame = frame.astype(dict.fromkeys(frame.columns[1:], float)).fillna({"lower": -np.inf, "upper": np.inf})
         if frame[["cost_low", "cost_high"]].notna().any(axis=None):
             return frame.fillna({"cost_low": -np.inf, "cost_high": np.inf})
@@ -156,7 +177,18 @@ class Result:
         return tuple(self._record.notes)
 
     def values_for(self, pomdp: POMDP, terms: Sequence[str] | None = None) -> dict[str, Floats]:
-        """The rewards of `terms`, or of all, for a model over the same ages. Unused ones keep their known values."""
+        """Give the rewards in the form that `POMDP.with_values` takes.
+
+        Args:
+            pomdp: A model over the same ages. A reward that the program never used keeps its value there.
+            terms: Which terms. By default all, known ones included.
+
+        Returns:
+            Each term's values.
+
+        Raises:
+            InputError: If the result has no rewards, or `pomdp` covers other ages or lacks one of the terms.
+        """
         record = self._record
         if not (record.rewards or record.terminal_rewards):
             raise InputError(f"The result is {record.status}, and holds no rewards.")
@@ -176,9 +208,13 @@ class Result:
         return values
 
     def apply(self, pomdp: POMDP) -> POMDP:
-        """`pomdp` with the imputed rewards as known values, ready for `evaluate` or `optimize`.
+        """Put the imputed rewards into a model, ready for `evaluate` or `optimize`.
 
-        The terms that were not imputed keep `pomdp`'s own values, so it can be another population's model.
+        Args:
+            pomdp: A model over the same ages. Its other terms keep their values, so it can be another population's.
+
+        Returns:
+            A copy of it, with the imputed rewards as known values.
 
         Raises:
             InputError: If the result has no rewards, or `pomdp` covers other ages or lacks an imputed term.
@@ -186,27 +222,66 @@ class Result:
         return pomdp.with_values(self.values_for(pomdp, self._record.unknown))
 
     def to_dict(self, brief: bool = False) -> dict[str, Any]:
-        """Plain data. `brief` keeps only the binding constraints."""
+        """Give the result as plain data, as it is saved.
+
+        Args:
+            brief: Whether to keep only the binding constraints.
+
+        Returns:
+            Dictionaries, lists, strings and numbers.
+        """
         data = self._record.model_dump(mode="json")
         if brief:
             data["constraints"] = [row for row in data["constraints"] if row["binding"]]
         return data
 
     def save(self, path: PathLike) -> None:
+        """Write the result as JSON.
+
+        Args:
+            path: The file.
+
+        Raises:
+            InputError: If it cannot be written, or holds something that must not be replaced.
+        """
         write_text(path, json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
 
     @classmethod
     def load(cls, path: PathLike) -> "Result":
+        """Read a saved result.
+
+        Args:
+            path: A file from `save`, or the output of `impute` as JSON.
+
+        Returns:
+            The result.
+
+        Raises:
+            InputError: If the file cannot be read, is no result, or comes from a later release.
+        """
         document = read_json(Path(path))
         with located(path):
-            check_format(document, records.FORMAT)
+            check_format(document, FORMAT)
             return cls(validate(Record, document))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Result) and self._record == other._record
 
-    def __str__(self) -> str:
-        return "\n".join([*textwrap.wrap(self.summary, 120, break_on_hyphens=False), repr(self)])
+    def _view(self) -> View:
+        record = self._record
+        imputed = record.unknown if record.regret is not None else []
+        varying = [name for name in imputed if record.per[name] != "one"]
+        values = {name: row[0] for name, row in record.rewards.items()} | record.terminal_rewards
+        single = pd.Series({name: values[name] for name in imputed if name not in varying}, dtype=float, name="value")
+        conflict = pd.DataFrame([(m.kind, m.description) for m in record.conflict], columns=["kind", "constraint"])
+        tables = {
+            "Imputed rewards": single.rename_axis("term").to_frame(),
+            f"Imputed rewards by {record.time_unit}": self.rewards[varying],
+            "Your variables": users_variables(self).to_frame(),
+            "Ranges over all the rewards that explain the policy": self.ranges,
+            "Conflict: these cannot all hold, though any one fewer can": conflict,
+        }
+        return View([record.summary, repr(self)], tables, record.notes)
 
     def __repr__(self) -> str:
         record = self._record
@@ -223,8 +298,14 @@ class Result:
         return f"<Result: {', '.join(parts)}>"
 
 
-def range_frame(ranges: Sequence[records.RangeRecord]) -> pd.DataFrame:
-    frame = _frame(ranges, records.RangeRecord).astype({"value": float, "low": float, "high": float, "exact": bool})
+def users_variables(result: Result) -> "pd.Series[float]":
+    """`result.variables` without the objective's helpers."""
+    variables = result.variables
+    return variables[[not name.startswith("goal[") for name in variables.index]]
+
+
+def range_frame(ranges: Sequence[RangeRecord]) -> pd.DataFrame:
+    frame = _frame(ranges, RangeRecord).astype({"value": float, "low": float, "high": float, "exact": bool})
     return frame.fillna({"low": -np.inf, "high": np.inf}).set_index(["term", "ages"])
 
 

@@ -13,6 +13,7 @@ from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.outputs import Output, check_outputs, write_output
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
 from pomdp_inverse.forward.tree import BeliefTree
+from pomdp_inverse.inverse.objectives import MinRegret
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.report import plots
 from pomdp_inverse.report.document import Document, Paragraphs, Picture, Section, Table
@@ -176,5 +177,5 @@ def _frontier(ax: Any) -> None:
 
 
 def _tornado(ax: Any) -> None:
-    found = sensitivity(bundled("breast_cancer"), "uspstf-2009", unknown="mammogram", objective="min-regret", draws=2)
+    found = sensitivity(bundled("breast_cancer"), "uspstf-2009", unknown="mammogram", objective=MinRegret(), draws=2)
     plots.tornado(found, ax=ax)

@@ -5,14 +5,28 @@ import functools
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.inverse.components import has_variable_tolerance
+from pomdp_inverse.inverse.diagnostics.ranges import is_quick_to_measure
+from pomdp_inverse.inverse.formulation import without_policy_rows
 from pomdp_inverse.inverse.program import InverseProgram
-from pomdp_inverse.inverse.ranges import is_quick_to_measure
-from pomdp_inverse.inverse.records import Record
-from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.inverse.record import Record
+from pomdp_inverse.inverse.result import Result, users_variables
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
 from pomdp_inverse.report.forward import belief_words, expected_table
 
+IMPUTATION_TABLES = (
+    "rewards",
+    "single_rewards",
+    "own_variables",
+    "ranges",
+    "expected",
+    "binding_rivals",
+    "beliefs",
+    "duals",
+    "reduced_costs",
+    "conflict",
+)
 _TERMS_SIDE_BY_SIDE = 3
 _MOST_RANGES = 60
 _UNUSED = "none"
@@ -20,18 +34,19 @@ _UNUSED = "none"
 
 def imputation_report(result: Result, program: InverseProgram) -> Document:
     record, pomdp = result.record, program.pomdp
-    sections: list[Section] = [Paragraphs([record.summary]), input_facts(record), _verdict(record)]
+    sections: list[Section] = [Paragraphs([record.summary]), input_facts(record), _verdict(record, program)]
     if record.regret is not None:
         binding = result.binding_rivals.rename(columns={"description": "rival"})[["rival", "dual"]]
         sections += [
             *_rewards(result, record),
+            Table("own_variables", "Your variables", users_variables(result).reset_index(), shown=20, blank=_UNUSED),
             _ranges(result, record, pomdp),
             expected_table(record.expected, pomdp.discount < 1),
             Table(
                 "binding_rivals",
                 "Binding rivals",
                 binding,
-                footnote="The dual is the objective's change per unit of gap forgiven to that rival.",
+                footnote="The dual is the objective's change per unit by which that rival's row is relaxed.",
                 shown=6,
             ),
         ]
@@ -57,7 +72,9 @@ def imputation_report(result: Result, program: InverseProgram) -> Document:
 
 def failure_sections(record: Record) -> list[Section]:
     conflict = pd.DataFrame([(m.kind, m.description) for m in record.conflict], columns=["kind", "constraint"])
-    no_repair = ["No one family of constraints can give way enough. Remove a member of the conflict."]
+    repairs = [repair.description for repair in record.repairs]
+    if record.conflict and not repairs:
+        repairs = ["Relaxing one family of constraints is not enough. Remove a member of the conflict."]
     return [
         Table(
             "conflict",
@@ -66,10 +83,7 @@ def failure_sections(record: Record) -> list[Section]:
             footnote="A rival's row says that the designated policy is at least as good as it.",
             shown=40,
         ),
-        Paragraphs(
-            [repair.description for repair in record.repairs] or no_repair * bool(record.conflict),
-            "Smallest repairs: any one is enough",
-        ),
+        Paragraphs(repairs, "Smallest repairs: any one is enough"),
     ]
 
 
@@ -77,11 +91,13 @@ def _panels(result: Result, program: InverseProgram) -> list[Panel]:
     """Per-epoch ranges and the polygon take many solves, so they are added only where those are quick."""
     ranges, names = result.ranges, program.unknowns.names
     measured = len(ranges) > 0 and bool(ranges["exact"].all() and np.isfinite(ranges[["low", "high"]]).all(axis=None))
-    quick = measured and is_quick_to_measure(program) and program.shared_rows().is_linear
+    quick = measured and is_quick_to_measure(program) and without_policy_rows(program).is_linear
     per_epoch = functools.cache(lambda: program.ranges() if quick and len(program.unknowns) <= _MOST_RANGES else None)
     polygon = functools.cache(lambda: program.polygon(*names))
     panels: list[Panel] = [lambda ax: plots().rewards(result, per_epoch(), ax)]
-    return panels + [lambda ax: plots().feasible_set(polygon(), result, ax)] * (quick and len(names) == 2)
+    if quick and len(names) == 2:
+        panels.append(lambda ax: plots().feasible_set(polygon(), result, ax))
+    return panels
 
 
 def input_facts(record: Record) -> Facts:
@@ -98,15 +114,17 @@ def input_facts(record: Record) -> Facts:
     )
 
 
-def _verdict(record: Record) -> Facts:
+def _verdict(record: Record, program: InverseProgram) -> Facts:
     rows = [("Status", f"{record.status}. {record.message}" if record.message else record.status)]
-    meaning = {"max-sum-gap": " (the mean gap)"}
+    meaning = {
+        stage.objective.name: f" ({stage.objective.meaning})" for stage in program.stages if stage.objective.meaning
+    }
     stages = [name if value is None else f"{name} {value:.10g}{meaning.get(name, '')}" for name, value in record.stages]
     rows.append(("Objective", ", then ".join(stages)))
     if record.regret is not None and record.regret_bound is not None:
         proven = record.regret_bound - record.regret <= record.precision
         regret = f"{record.regret:.6g}" + ("" if proven else f" to {record.regret_bound:.6g}")
-        among = "rivals" if record.ties_among_all else "one-epoch changes"
+        among = "rivals" if record.ties_among_all else "rivals examined"
         rows += [
             ("Regret", f"{regret} by an independent forward check (precision {record.precision:.2g})"),
             ("Ties", f"{record.ties:,} of {record.ties_among:,} {among}"),
@@ -114,7 +132,7 @@ def _verdict(record: Record) -> Facts:
         ]
         if record.regret > record.precision and len(record.beliefs) == 1:
             rows.append(("Best rival", str(record.beliefs[0].best_rival)))
-        if any("tolerance" in name for name, _ in record.stages) and len(record.tolerance_used) > 1:
+        if has_variable_tolerance(program.model) and len(record.tolerance_used) > 1:
             rows.append(
                 (
                     "Tolerances",
@@ -142,7 +160,8 @@ def _rewards(result: Result, record: Record) -> list[Table]:
     values = {**result.rewards.iloc[0], **result.terminal_rewards} if record.rewards else dict(result.terminal_rewards)
     singles = [(name, values[name], np.mean(given[name])) for name in record.unknown if name not in varying]
     known = '"known" is the value that the model gives, from the literature or the user.'
-    known += " An imputed value of none is undetermined." * bool(by_age.isna().any(axis=None))
+    if by_age.isna().any(axis=None):
+        known += " An imputed value of none is undetermined."
     return [
         Table("rewards", f"Rewards by {record.time_unit}", frame, footnote=known, blank=_UNUSED),
         Table(

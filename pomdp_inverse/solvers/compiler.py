@@ -64,11 +64,12 @@ class Compiler:
         active = self._model.component_data_objects(pyo.Constraint, active=True)
         linear, rows, nonlinear = self.rows([constraint for constraint in active if include(constraint)])
         bounds = np.array([self._variable_bounds(variable) for variable in self.variables])
-        for variable in (v for v in self.variables if not (v.is_continuous() or v.is_integer())):
-            raise InputError(
-                f"{variable.name} has the domain {variable.domain.name}, which solvers would read as any integer. "
-                "Use real, integer or binary variables, with constraints."
-            )
+        for variable in self.variables:
+            if not (variable.is_continuous() or variable.is_integer()):
+                raise InputError(
+                    f"{variable.name} has the domain {variable.domain.name}, which solvers would read as any integer. "
+                    "Use real, integer or binary variables, with constraints."
+                )
         integer = np.array([variable.is_integer() for variable in self.variables])
         # GLPK refuses an integer variable whose bounds are not whole.
         lower = np.where(integer, np.ceil(bounds[:, 0] - NEGLIGIBLE), bounds[:, 0]) + 0.0
@@ -127,8 +128,14 @@ class Compiler:
         """A compiled expression's value at the point x, which may have further columns."""
         if cost.expression is None:
             return cost.at(x[: len(self.variables)])
+        return self.values([cost.expression], x)[0]
+
+    def values(self, expressions: Sequence[Any], x: Floats) -> list[float]:
+        """Pyomo expressions' values at the point x."""
+        if not expressions:
+            return []
         with self._values_set(x):
-            return float(pyo.value(cost.expression))
+            return [float(pyo.value(expression)) for expression in expressions]
 
     def violations(self, constraints: Sequence[Any], x: Floats) -> list[float]:
         """By how much each nonlinear constraint fails at the point x, relative to the size of its terms."""

@@ -48,30 +48,57 @@ _LOG_LINES: dict[str, Termination] = {
 
 
 @dataclass(frozen=True)
+class Interface:
+    """How to make a Pyomo solver object in another process."""
+
+    name: str
+    kind: type | None  # None for the class that Pyomo itself registers under the name
+    executable: str | None
+
+    @classmethod
+    def named(cls, name: str, kind: type | None, executable: str | None) -> "Interface":
+        """A new process would not know a class that the user registered with `SolverFactory`, so that is sent along."""
+        registered = pyo.SolverFactory.get_class(name) if name in pyo.SolverFactory else None
+        is_the_users = registered is not None and not registered.__module__.startswith("pyomo.")
+        return cls(name, kind or (registered if is_the_users else None), executable)
+
+    def make(self) -> Any:
+        # Pyomo reads a solver's output from a pipe, in a thread. A solver that holds the GIL fills it and then hangs.
+        tee.OVERRIDE_CAPTURE_OUTPUT = CaptureOutputMode.DISABLE_FD_CAPTURE
+        arguments = {"executable": self.executable} if self.executable else {}
+        return pyo.SolverFactory(self.name, **arguments) if self.kind is None else self.kind(**arguments)
+
+
+@dataclass(frozen=True)
 class _Run:
     """One solve, as it is sent to the solver's process."""
 
-    name: str
-    plugin: type | None
+    interface: Interface
+    tee: bool
     options: Mapping[str, object]
     seconds: float | None  # for a solver whose option for it we do not know
     wants_duals: bool
     searches: bool  # whether only branch and bound can prove the optimum
 
+    @property
+    def name(self) -> str:
+        return self.interface.name
 
-def is_available(name: str) -> bool:
+
+def is_available(interface: Interface) -> bool:
     try:
-        return isolation.call(_is_available, name, _plugin(name))
+        return isolation.call(_is_available, interface)
     except isolation.Stopped as error:
-        raise SolverError(f"{name} could not be started: {error}") from None
+        raise SolverError(f"{interface.name} could not be started: {error}") from None
 
 
 class ExternalBackend(Backend):
     """Hands the solver a scaled mirror of the program at each solve."""
 
-    def __init__(self, program: MatrixProgram, name: str, options: Mapping[str, object]) -> None:
+    def __init__(self, program: MatrixProgram, interface: Interface, options: Mapping[str, object], tee: bool) -> None:
         super().__init__(program)
-        self._name, self._traits = name, traits_of(name)
+        self._interface, self._name, self._tee = interface, interface.name, tee
+        self._traits = traits_of(interface.name)
         self._options = {**self._traits.options, **options}
 
     def solve(self, cost: Cost, deadline: float) -> Solution:
@@ -79,7 +106,7 @@ class ExternalBackend(Backend):
         scale = cost.scale(units) * cost.sign
         model, run = mirror(program, units, cost, scale), self._run(cost, deadline - time.monotonic())
         try:
-            found = isolation.call(_solve, run, model, program.scaled_rows, deadline=deadline + _GRACE)
+            found = isolation.call(_solve, run, model, program.scaled_rows, deadline=deadline + _GRACE, echo=self._tee)
         except TimeoutError:
             return Solution("limit", message=f"{self._name} was stopped at the time limit")
         except isolation.Stopped as error:
@@ -100,8 +127,8 @@ class ExternalBackend(Backend):
         if math.isfinite(seconds) and time_option:
             options.setdefault(time_option, max(1, math.ceil(seconds)))
         return _Run(
-            self._name,
-            _plugin(self._name),
+            self._interface,
+            self._tee,
             options,
             seconds if math.isfinite(seconds) and not time_option else None,
             self._traits.duals and self.program.is_linear and cost.is_linear,
@@ -109,23 +136,11 @@ class ExternalBackend(Backend):
         )
 
 
-def _plugin(name: str) -> type | None:
-    """The class that the user registered with `SolverFactory`, which a new process would not know."""
-    registered: type | None = pyo.SolverFactory.get_class(name) if name in pyo.SolverFactory else None
-    return None if registered is None or registered.__module__.startswith("pyomo.") else registered
-
-
 # The rest runs in the solver's process.
 
 
-def _interface(name: str, plugin: type | None) -> Any:
-    # Pyomo reads a solver's output from a pipe, in a thread. A solver that holds the GIL fills it and waits for ever.
-    tee.OVERRIDE_CAPTURE_OUTPUT = CaptureOutputMode.DISABLE_FD_CAPTURE
-    return pyo.SolverFactory(name) if plugin is None else plugin()
-
-
-def _is_available(name: str, plugin: type | None) -> bool:
-    return bool(_interface(name, plugin).available(exception_flag=False))
+def _is_available(interface: Interface) -> bool:
+    return bool(interface.make().available(exception_flag=False))
 
 
 def _solve(run: _Run, model: Any, rows: Rows) -> Solution | SolverError:
@@ -133,13 +148,15 @@ def _solve(run: _Run, model: Any, rows: Rows) -> Solution | SolverError:
     add_rows(model, rows)
     if run.wants_duals:
         model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
-    solver = _interface(run.name, run.plugin)
-    limit = {} if run.seconds is None else {"timelimit": run.seconds}
+    solver = run.interface.make()
+    arguments: dict[str, object] = {"tee": True} if run.tee else {}
+    if run.seconds is not None:
+        arguments["timelimit"] = run.seconds
     with LoggingIntercept(module="pyomo") as warnings:
         try:
             if isinstance(solver, PersistentSolver):
                 solver.set_instance(model)
-            results = solver.solve(model, options=dict(run.options), load_solutions=False, **limit)
+            results = solver.solve(model, options=dict(run.options), load_solutions=False, **arguments)
         except Exception as error:  # each solver's interface raises its own kinds
             if "error in LP solver" in str(error):  # SCIP's way to report numerical trouble
                 return Solution("failed", message=f"{run.name}: {error}")

@@ -79,9 +79,13 @@ def run(highs: Any) -> Termination:
 class HighsBackend(Backend):
     """Keeps the scaled program and its basis in HiGHS between solves."""
 
-    def __init__(self, program: MatrixProgram, options: Mapping[str, object]) -> None:
+    def __init__(self, program: MatrixProgram, options: Mapping[str, object], tee: bool = False) -> None:
         super().__init__(program)
         self._highs, self._row_scales = load_highs(program, options), program.row_scales
+        if tee:  # through Python's own stdout, which is the one that a notebook shows
+            self._highs.setOptionValue("log_to_console", False)
+            self._highs.setOptionValue("output_flag", True)
+            self._highs.cbLogging.subscribe(lambda event: print(event.message, end="", flush=True))
         self._own_time_limit = self._highs.getOptionValue("time_limit")[1]
         self._columns = np.arange(len(program.variables), dtype=np.int32)
         self._cost_scale = 1.0

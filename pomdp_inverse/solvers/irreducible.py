@@ -8,7 +8,7 @@ import numpy as np
 
 from pomdp_inverse.process.arrays import Bools
 from pomdp_inverse.solvers.matrix import MatrixProgram, Solution
-from pomdp_inverse.solvers.solver import Solver
+from pomdp_inverse.solvers.solver import Solver, load_program
 
 Item = tuple[Literal["lower", "upper", "row", "nonlinear"], int]
 
@@ -44,7 +44,7 @@ def irreducible_subset(program: MatrixProgram, solver: Solver, deadline: float =
         left = deadline - time.monotonic()
         if left <= 0:
             raise Undecided
-        solution = solver.open(part).solve(None, left)
+        solution = load_program(solver, part).solve(None, left)
         if solution.x is None and solution.termination != "infeasible":
             raise Undecided
         return solution

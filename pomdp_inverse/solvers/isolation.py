@@ -14,14 +14,15 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
 
 Answer = TypeVar("Answer")
+_SECONDS_BETWEEN_ECHOES = 0.1
 _idle: list["_Process"] = []
 _lock = threading.Lock()
 
@@ -30,8 +31,10 @@ class Stopped(Exception):
     """The process ended without an answer. The message holds the last that it printed."""
 
 
-def call(function: Callable[..., Answer], *arguments: Any, deadline: float = float("inf")) -> Answer:
-    """`function(*arguments)`, with this process's environment and folder.
+def call(
+    function: Callable[..., Answer], *arguments: Any, deadline: float = float("inf"), echo: bool = False
+) -> Answer:
+    """`function(*arguments)`, with this process's environment and folder. With `echo`, what it prints is printed here.
 
     Raises:
         TimeoutError: At the `deadline`, on `time.monotonic`'s clock.
@@ -44,7 +47,9 @@ def call(function: Callable[..., Answer], *arguments: Any, deadline: float = flo
             _idle.remove(process)
     process = process or _Process()
     try:
-        answer: Answer = process.ask(request, deadline)
+        process.clear_log()
+        with process.echoing() if echo else nullcontext():
+            answer: Answer = process.ask(request, deadline)
     except BaseException:
         process.close()
         raise
@@ -73,9 +78,30 @@ class _Process:
         """Pyomo remembers where it found each program, so a new PATH needs a new process. So does a fork."""
         return (self._owner, self._path) == (os.getpid(), os.environ.get("PATH")) and self._child.poll() is None
 
+    def clear_log(self) -> None:
+        os.truncate(self._log, 0)
+
+    @contextmanager
+    def echoing(self) -> Iterator[None]:
+        """Print the log as it grows."""
+        finished = threading.Event()
+
+        def follow() -> None:
+            with self._log.open(errors="replace") as log:
+                while not finished.wait(_SECONDS_BETWEEN_ECHOES):
+                    print(log.read(), end="", flush=True)
+                print(log.read(), end="", flush=True)
+
+        follower = threading.Thread(target=follow, daemon=True)
+        follower.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            follower.join()
+
     def ask(self, request: bytes, deadline: float) -> Any:
         assert self._child.stdin is not None and self._child.stdout is not None
-        os.truncate(self._log, 0)
         timer = threading.Timer(min(deadline - time.monotonic(), threading.TIMEOUT_MAX), self._kill)
         timer.daemon = True
         timer.start()
@@ -125,7 +151,9 @@ def _serve(folder: str) -> None:
         os.environ.clear()
         os.environ.update(environment)
         os.chdir(working_folder)
-        pickle.dump(function(*arguments), answers)
+        answer = function(*arguments)
+        sys.stdout.flush()
+        pickle.dump(answer, answers)
         answers.flush()
     shutil.rmtree(folder, ignore_errors=True)
 

@@ -30,7 +30,7 @@ NEARBY = 1e-6  # relative: how far a solver's printed digits and tolerances can 
 _USABLE_GAP = 1e-6  # where exact arithmetic would be slow
 _USABLE_VIOLATION = 2e-8  # relative to a row's size: the solver's tolerance, and the coefficients that scaling drops
 _LOOSENING = _USABLE_VIOLATION / 4
-_MAGNIFICATION = 1e3
+MAGNIFICATION = 1e3  # of rows: HiGHS then drops less of them, and holds them more tightly
 _FINEST: dict[str, object] = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 
 
@@ -67,7 +67,7 @@ class LinearProgram:
         """Hold the rows to finer tolerances from now on. False if that was done already."""
         if self._was_sharpened:
             return False
-        self._substitute = _Variant.of(replace(self._backend.program, magnification=_MAGNIFICATION), {})
+        self._substitute = _Variant.of(replace(self._backend.program, magnification=MAGNIFICATION), {})
         self._was_sharpened = True
         return True
 
@@ -120,7 +120,7 @@ class LinearProgram:
 
 def _variants(program: MatrixProgram, first: Solution) -> Iterator[_Variant]:
     """Other ways to put the program to HiGHS, the likeliest to succeed first."""
-    magnified = replace(program, magnification=_MAGNIFICATION)
+    magnified = replace(program, magnification=MAGNIFICATION)
     if first.x is not None:
         yield _Variant.of(magnified, _FINEST)
     # Where nearly every row is tight, they can miss each other by less than the solver can tell.

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.evaluation import Evaluation, evaluate, optimize, value_scale
 from pomdp_inverse.forward.frontier import Frontier, find_frontier
-from pomdp_inverse.inverse.check import RELATIVE_PRECISION
-from pomdp_inverse.inverse.objectives import NEAR_LEAST_REGRET
+from pomdp_inverse.inverse.objectives import MinRegret
 from pomdp_inverse.inverse.program import InverseProgram
-from pomdp_inverse.inverse.records import finite
+from pomdp_inverse.inverse.record import finite
+from pomdp_inverse.inverse.solve.verdict import RELATIVE_PRECISION
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import Policy, PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, InverseDefaults, PolicyLike
@@ -37,15 +38,24 @@ class Implication:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
-    """Values leave out the term whose cost is implied."""
+class Comparison(Displayed):
+    """What `compare` found. Values leave out the term whose cost is implied.
+
+    Attributes:
+        pomdp: The process.
+        term: That term.
+        status: "optimal", or "unverified" if a search reached its limit.
+        implications: What `table` shows, as an object for each policy.
+        curve: What `frontier` shows, as arrays.
+        shortfall: The most by which a regret may be understated.
+    """
 
     pomdp: POMDP
     term: str
     status: str
     implications: Mapping[str, Implication]
-    curve: Frontier  # of the schedules
-    shortfall: float = 0.0  # the most by which a regret may be understated
+    curve: Frontier
+    shortfall: float = 0.0
 
     @property
     def table(self) -> pd.DataFrame:
@@ -84,6 +94,7 @@ class Comparison:
         }
 
     def to_dict(self) -> dict[str, Any]:
+        """The tables and the inputs as plain data, ready for JSON."""
         inputs = next(iter(self.implications.values())).evaluation.to_dict()
         return {
             "status": self.status,
@@ -97,7 +108,16 @@ class Comparison:
         }
 
     def __repr__(self) -> str:
-        return repr(self.table[["value", "implied_cost", "cost_low", "cost_high", "regret"]])
+        return str(self)
+
+    def _view(self) -> View:
+        heading = (
+            f"The cost of {self.term} that each policy implies in {self.pomdp.name}, {self.pomdp.timeline.label}: the "
+            f"one at which its regret is least. From cost_low to cost_high it is within {MinRegret.leeway:.0%} of that."
+        )
+        doubt = f"A search reached its limit, so a regret may be understated by up to {self.shortfall:.3g}."
+        table = self.table[["value", "implied_cost", "cost_low", "cost_high", "regret"]]
+        return View([heading], {"": table}, [] if self.status == "optimal" else [doubt])
 
 
 def compare(
@@ -108,11 +128,23 @@ def compare(
     term: str | None = None,
     arithmetic: str = EXACT,
 ) -> Comparison:
-    """The cost of `term` that each policy implies, with every other reward at its known value.
+    """Find the cost of one term that each policy implies, with every other reward at its known value.
 
-    A policy's regret at a cost is its distance from the exact frontier, so one frontier settles what
-    `min-regret` would find for each policy. By default these are the model's named schedules. A policy that
-    reacts is held against all policies that react.
+    That is the cost at which the policy's regret is least. A schedule's regret is its distance from the exact
+    frontier, so one frontier serves them all. A policy that reacts is held against all policies that react.
+
+    Args:
+        pomdp: The process.
+        schedules: The policies, in a list or by name. By default, the model's named schedules.
+        belief: The start belief. Of several, the mean is taken.
+        term: The term whose cost is implied. By default, the model's `implied_cost`.
+        arithmetic: "exact", or the dissertation's "buch-recursion" or "buch-example".
+
+    Returns:
+        Each policy's implied cost and regret, and the frontier.
+
+    Raises:
+        InputError: If there is no policy or no such term, or another term has no known value.
     """
     term = _cost_term(pomdp, term)
     if not isinstance(schedules, Mapping):
@@ -140,7 +172,7 @@ def _cost_term(pomdp: POMDP, term: str | None) -> str:
     if name is None and len(pomdp.defaults.unknown or ()) == 1:
         name = (pomdp.defaults.unknown or ())[0]
     if name is None:
-        raise InputError("Say which term's cost to imply: --unknown TERM, or inverse.implied_cost in the model file.")
+        raise InputError('Say which term\'s cost to imply: `term="TERM"`, or inverse.implied_cost in the model file.')
     return pomdp.term(name).name
 
 
@@ -149,7 +181,7 @@ def _implication(evaluation: Evaluation, term: str, curve: Frontier, round_off: 
     regrets = sign * (evaluation.value + prices * evaluation.expected[term] - curve.best_values())
     regrets = np.where(regrets > round_off * (1 + np.abs(prices)), regrets, 0.0)
     least = float(regrets.min())
-    near = np.flatnonzero(regrets <= least * (1 + NEAR_LEAST_REGRET))
+    near = np.flatnonzero(regrets <= least * (1 + MinRegret.leeway))
     low, high = (_crossing(prices, regrets, end, step, least) for end, step in ((near[0], -1), (near[-1], 1)))
     flat = prices[regrets <= least + round_off]
     if np.isfinite([low, high]).all() or (least > 0 and prices[0] < flat[0] and flat[-1] < prices[-1]):
@@ -161,10 +193,10 @@ def _implication(evaluation: Evaluation, term: str, curve: Frontier, round_off: 
 
 
 def _implication_against_reacting(evaluation: Evaluation, term: str, belief: Floats) -> tuple[Implication, float]:
-    """By min-regret, since these rivals' frontier is too long to list. Also what a search may have missed."""
+    """By an inverse program, since these rivals' frontier is too long to list. Also what a search may have missed."""
     pomdp = replace(evaluation.pomdp.with_per({term: "one"}), defaults=InverseDefaults())
     program = InverseProgram(pomdp, evaluation.policy, belief, unknown=[term])
-    result = program.solve("min-regret", ranges="none")
+    result = program.solve(MinRegret(), ranges="none")
     if result.objective is None or result.regret_bound is None:
         raise InputError(f"The cost of {term} could not be implied. {result.message}")
     bounds, cost = pomdp.term(term).bounds, program.reward(term).value
@@ -185,4 +217,4 @@ def _crossing(prices: Floats, regrets: Floats, inside: int, step: int, least: fl
     if not 0 <= inside + step < len(prices):
         return step * np.inf
     pair = [inside, inside + step]
-    return float(np.interp(least * (1 + NEAR_LEAST_REGRET), regrets[pair], prices[pair]))
+    return float(np.interp(least * (1 + MinRegret.leeway), regrets[pair], prices[pair]))

@@ -10,7 +10,6 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT, counter
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_tests
 from pomdp_inverse.forward.evaluation import Evaluation, best_of, evaluate, optimize
-from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.beliefs import BeliefLike
@@ -18,6 +17,7 @@ from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.pomdp import POMDP, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.process.wording import describe_policy
+from pomdp_inverse.studies.recipe import Recipe
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,6 +103,6 @@ def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None =
     if result.regret is None:
         return RoundTrip(result, None, None)
     imputed = result.apply(pomdp)
-    best = optimize(imputed, belief, adaptive=program.has_rivals_that_react, arithmetic=program.arithmetic)
+    best = optimize(imputed, belief, adaptive=program.rival_rows.some_react, arithmetic=program.arithmetic)
     own = evaluate(imputed, designated, belief, arithmetic=program.arithmetic)
     return RoundTrip(result, best, max(0.0, pomdp.sign * (own.value - best.value)))

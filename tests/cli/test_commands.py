@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+import pomdp_inverse as pi
+
 MAIN = "impute breast_cancer --schedule uspstf-2009 --ages 50-54"
 
 
@@ -109,9 +111,16 @@ def test_names_stay_text_on_the_terminal(run, edited):
     assert "[bold]x[/red] :smile: ?[2J" in out
 
 
-def test_help_imports_nothing_heavy():
+def test_help_lists_what_each_objective_and_set_of_rivals_says_of_itself(run):
+    printed = " ".join(run("impute --help").out.split())
+    for name, part in (pi.objectives.BY_NAME | pi.rivals.BY_NAME).items():
+        assert f"{name} {part.help}".replace("- ", "-") in printed.replace("- ", "-")
+
+
+@pytest.mark.parametrize("words", [["--help"], ["evaluate", "--help"]])
+def test_help_that_lists_no_objectives_imports_nothing_heavy(words):
     code = (
-        "import sys; from pomdp_inverse.cli.main import app; app(['impute', '--help'], standalone_mode=False);"
+        f"import sys; from pomdp_inverse.cli.main import app; app({words}, standalone_mode=False);"
         "print({'numpy', 'pandas', 'pyomo', 'scipy', 'highspy', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.endswith("set()\n")

@@ -22,7 +22,7 @@ EVALUATE = "evaluate tiger --schedule never"
 LEARN = "learn --bootstrap 0 --folds 2 --out out"
 DEMO = f"{LEARN} --demo lung --people 300"
 WORK = [
-    "inverse.recipe.Recipe.build",
+    "studies.recipe.Recipe.build",
     "forward.evaluation.evaluate",
     "forward.evaluation.optimize",
     "studies.compare.compare",
@@ -269,7 +269,7 @@ def test_what_cannot_be_written_is_refused_before_the_work(run, refusal, options
 
 
 def test_a_nonlinear_program_is_not_solved_for_an_export_that_cannot_hold_it(run, monkeypatch):
-    monkeypatch.setattr("pomdp_inverse.inverse.recipe.Recipe.solve", lambda *_, **__: pytest.fail("it was solved"))
+    monkeypatch.setattr("pomdp_inverse.studies.recipe.Recipe.solve", lambda *_, **__: pytest.fail("it was solved"))
     Path("mine.py").write_text(
         "import pyomo.environ as pyo\ndef edit(p):\n    p.model.c = pyo.Constraint(expr=p.variables[0] ** 3 <= 1)\n"
     )

@@ -60,7 +60,7 @@ def test_generation_equals_the_program_with_every_policy_listed():
         for first, left, right in itertools.product(tiger.actions, repeat=3)
     ]
     listed = pi.InverseProgram(tiger, "listen,listen", rivals=["open-left,listen"])
-    listed.add_rivals("start", [tiger.policy(policy) for policy in policies])
+    listed.rival_rows.add_rivals("start", [tiger.policy(policy) for policy in policies])
     generated = pi.InverseProgram(tiger, "listen,listen", rivals="adaptive")
     assert 0 < generated.solve("nearest-l1").objective == pytest.approx(listed.solve("nearest-l1").objective)
 
@@ -77,7 +77,7 @@ def test_a_policy_that_reacts_against_schedules_by_search_or_by_list(short, obje
 @pytest.mark.parametrize(
     ("settings", "objective", "reason"),
     [
-        ({}, "max-sum-gap", "no mean"),
+        ({}, "max-sum-gap", "mean gap is defined only for schedules"),
         ({}, "max-min-gap", "almost no probability"),
         ({"margin": 0.1}, "nearest-l1", "almost no probability"),
         ({}, "center", "cannot be certified"),

@@ -72,7 +72,7 @@ def test_after_a_loss_of_ones_own_the_ranges_are_min_regrets(program, how):
     result = program.solve(loss)
     assert result.ranges.to_numpy(float) == pytest.approx(expected.to_numpy(float), rel=1e-7)
     assert "within 5% of its best" in " ".join(result.notes)
-    assert "near its best run from" in result.summary
+    assert "fit almost as well run from" in result.summary
 
 
 def test_a_squared_loss_is_held_near_its_optimum_too(program):
@@ -115,7 +115,7 @@ def test_a_regret_repair_serves_every_belief(combine):
         True,
     )
     for share, status in ((1, "optimal"), (0.999, "infeasible")):
-        program.goal.clear()
+        program.stages.clear()
         for required in program.model.required_gap.values():
             required.set_value(-share * repair.amount)
         assert program.solve(diagnose=False).status == status

@@ -145,7 +145,7 @@ def test_a_result_starts_with_what_it_found(run):
 def test_a_policy_that_determines_next_to_nothing_says_so_and_what_to_ask(lifetime, window):
     summary = pi.InverseProgram(lifetime, "uspstf-2009").solve().summary
     assert "next to nothing about the 300 unknowns" in summary
-    assert "--unknown mammogram --objective min-regret" in summary
+    assert '`unknown="mammogram"` and `objective="min-regret"`' in summary
     for program in (pi.InverseProgram(window, "uspstf-2009"), pi.InverseProgram(lifetime, "nhs", unknown="mammogram")):
         assert "next to nothing" not in program.solve("min-regret").summary
 

@@ -33,7 +33,7 @@ def test_generation_equals_the_full_program(seed):
     moved = pomdp.with_values({"each": rng.uniform(-1, 1, pomdp.horizon)})  # so that the prior is not the answer
     full = pi.InverseProgram(moved, rivals=All(budget), **settings)
     generated = pi.InverseProgram(moved, rivals=All(budget, search=True), **settings)
-    assert (full.complete, generated.complete) == (True, False)
+    assert (full.rival_rows.is_complete, generated.rival_rows.is_complete) == (True, False)
     for objective in OBJECTIVES:
         expected, found = (program.solve(objective, diagnose=False) for program in (full, generated))
         assert found.status == expected.status != "unverified", objective

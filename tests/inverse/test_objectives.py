@@ -235,7 +235,7 @@ def test_a_wide_bound_does_not_turn_regret_into_ties(short):
 @pytest.mark.parametrize(
     "slip",
     [
-        lambda p: p.solve(solver=pyo.SolverFactory("highs")),
+        lambda p: p.solve(solver=pyo.SolverFactory),
         lambda p: p.solve(p.model.reward),
         lambda p: p.ranges(p.variables),
         lambda p: p.trace("tolerance", [None]),

@@ -10,6 +10,7 @@ import pytest
 from support import BELIEF, CLINICAL, one_choice, require_solver
 
 import pomdp_inverse as pi
+from pomdp_inverse.solvers.compiler import Compiler
 from pomdp_inverse.solvers.highs import HighsBackend
 from pomdp_inverse.solvers.matrix import Cost
 
@@ -81,7 +82,7 @@ def test_a_time_limit_gives_unverified(short):
 def test_the_time_limit_counts_from_each_solve(program, within):
     """HiGHS's clock runs on from one LP to the next, and starts afresh for each MIP."""
     program.model.n = pyo.Var(within=within, bounds=(0, 3))
-    backend = HighsBackend(program.compiler().program(), {"time_limit": 5})
+    backend = HighsBackend(Compiler(program.model).program(), {"time_limit": 5})
     backend.solve(Cost(np.ones(3)), math.inf)
     used = backend._highs.getRunTime() if within is pyo.Reals else 0
     backend.solve(Cost(-np.ones(3)), math.inf)

@@ -17,8 +17,9 @@ from support import BELIEF, CLINICAL, PRECLINICAL, random_model, require_solver
 
 import pomdp_inverse as pi
 from pomdp_inverse.errors import Interrupted
-from pomdp_inverse.inverse.recipe import Recipe
-from pomdp_inverse.solvers.loop import Loop
+from pomdp_inverse.solvers.batch import BatchSolver
+from pomdp_inverse.solvers.matrix import Solution
+from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.sweep.folder import read_manifest
 from pomdp_inverse.studies.sweep.template import compile_template
 
@@ -52,15 +53,13 @@ def cap_any_gaps(program):
 
 
 def only_for_two_screens(program):
-    if any(pool.case.designated.actions.count("S") == 2 for pool in program.pools.values()):
+    if any(decision.designated.actions.count("S") == 2 for decision in program.decisions.values()):
         cap(program)
 
 
 def assert_equals_pyomo(pomdp, folder, belief, compiled, **options):
     recipe = Recipe.of(**options)
-    assert (
-        compile_template(pomdp, pomdp.schedule([pomdp.actions[0]] * pomdp.horizon), belief, recipe)[0] is not None
-    ) == compiled
+    assert (compile_template(pomdp, belief, recipe)[0] is not None) == compiled
     done = pi.sweep(pomdp, folder, belief=belief, **options)
     assert len(done.results) == len(pomdp.actions) ** pomdp.horizon
     for row, rewards in zip(done.results.itertuples(), done.rewards.iloc[:, 3:].to_numpy(), strict=True):
@@ -131,28 +130,28 @@ def test_the_one_point_at_which_all_tie_is_not_lost_to_round_off(lifetime, tmp_p
 
 @pytest.mark.parametrize("lie", [("optimal", np.repeat([0.1, 0.5], 4)), ("optimal", np.zeros(8)), ("infeasible", None)])
 def test_a_wrong_answer_on_the_fast_path_is_put_right(tiny, tmp_path, monkeypatch, lie):
-    honest, solve = pi.sweep(tiny, tmp_path / "honest", belief=BELIEF).results, Loop.solve
-    monkeypatch.setattr(Loop, "solve", lambda self: solve(self) and lie)
+    honest, solve = pi.sweep(tiny, tmp_path / "honest", belief=BELIEF).results, BatchSolver.solve
+    monkeypatch.setattr(BatchSolver, "solve", lambda self: solve(self) and Solution(*lie))
     results = pi.sweep(tiny, tmp_path / "lying", belief=BELIEF).results
     assert results["status"].tolist() == honest["status"].tolist()
     assert results["objective"].tolist() == pytest.approx(honest["objective"].tolist(), abs=1e-12)
 
 
 def test_the_solvers_own_time_limit_counts_for_each_program(tiny, tmp_path, monkeypatch):
-    left, solve = [], Loop.solve
+    left, solve = [], BatchSolver.solve
 
     def noting(self):
         left.append(self._highs.getOptionValue("time_limit")[1] - self._highs.getRunTime())
         return solve(self)
 
-    monkeypatch.setattr(Loop, "solve", noting)
+    monkeypatch.setattr(BatchSolver, "solve", noting)
     pi.sweep(tiny, tmp_path, options={"time_limit": 100})
     assert sum(seconds == pytest.approx(100, abs=1e-9) for seconds in left) >= 16
 
 
 def test_one_failed_solve_is_a_row(tiny, tmp_path):
     def fussy(program):
-        if str(program.pools["start"].case.designated) == "S,NS,S,NS":
+        if str(program.decisions["start"].designated) == "S,NS,S,NS":
             raise RuntimeError("not this one")
 
     done = pi.sweep(tiny, tmp_path, variant=fussy)
@@ -274,7 +273,7 @@ def test_a_folder_that_holds_another_study_is_refused(tiny, tmp_path, change, pa
 def test_an_edited_variant_is_another_study_even_where_the_first_program_is_the_same(run):
     for limit, code in ((0.5, 0), (0.5, 0), (0.4, 2)):
         Path("mine.py").write_text(
-            "def edit(program):\n    if 'NS' in program.pools['start'].case.designated.actions:\n"
+            "def edit(program):\n    if 'NS' in program.decisions['start'].designated.actions:\n"
             f"        program.variables[0].setub({limit})\n"
         )
         assert run("sweep breast_cancer --ages 50 --out out --variant mine.py:edit").code == code
@@ -300,7 +299,7 @@ FAILING = set()
 
 
 def fails_on_demand(program):
-    if str(program.pools["start"].case.designated) in FAILING:
+    if str(program.decisions["start"].designated) in FAILING:
         raise RuntimeError("no licence")
     only_for_two_screens(program)  # so that each program is built afresh
 

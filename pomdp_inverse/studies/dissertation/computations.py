@@ -13,13 +13,14 @@ from pomdp_inverse.formats.catalog import bundled_models, load
 from pomdp_inverse.forward.coefficients import coefficients
 from pomdp_inverse.forward.enumeration import count_schedules, schedule_numbers
 from pomdp_inverse.forward.evaluation import evaluate
-from pomdp_inverse.inverse.recipe import Recipe
+from pomdp_inverse.inverse.objectives import MinTolerance
 from pomdp_inverse.process.arrays import Bools
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.sensitivity.box import Box
 from pomdp_inverse.studies.sensitivity.samplers import SAMPLERS
 from pomdp_inverse.studies.sweep.answers import Answers
-from pomdp_inverse.studies.sweep.compiled import CompiledSweep
+from pomdp_inverse.studies.sweep.run import solve_schedules
 from pomdp_inverse.studies.sweep.template import compile_template
 from pomdp_inverse.studies.validation import round_trip
 
@@ -57,12 +58,13 @@ def chapter_4_options(ages: str, arithmetic: str) -> dict[str, Any]:
 
 def solve_many(pomdp: POMDP, beliefs: Sequence[str], schedules: Sequence[str] | None, **options: Any) -> list[Answers]:
     """At each belief, the answers for some schedules or for all."""
-    template, _ = compile_template(pomdp, pomdp.schedule("never"), beliefs[0], Recipe.of(**options))
+    recipe = Recipe.of(**options)
+    template, _ = compile_template(pomdp, beliefs[0], recipe)
     assert template is not None  # these programs have no variant
     numbers = np.arange(count_schedules(pomdp))
     if schedules is not None:
         numbers = schedule_numbers(pomdp, np.array([pomdp.schedule(schedule).indices for schedule in schedules]))
-    return [CompiledSweep(template, pomdp.belief(belief)).solve(numbers) for belief in beliefs]
+    return [solve_schedules(template.unknowns, recipe, template, [belief], numbers) for belief in beliefs]
 
 
 def _solved(answers: list[Answers]) -> Bools:
@@ -91,7 +93,7 @@ def averaged(
 
 def least_tolerance(ages: str, arithmetic: str, beliefs: Sequence[str]) -> dict[str, Any]:
     """Table 4.8: the least tolerance at which every schedule is feasible at every belief."""
-    answers = solve_many(window(ages), beliefs, None, objective="min-tolerance", **chapter_4_options(ages, arithmetic))
+    answers = solve_many(window(ages), beliefs, None, objective=MinTolerance(), **chapter_4_options(ages, arithmetic))
     solved = _solved(answers)
     tolerances = np.array([found.summary[:, 0] for found in answers])
     return {"tolerance": float(tolerances[solved].max()), "unsolved": int((~solved).sum())}

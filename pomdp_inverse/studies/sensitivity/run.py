@@ -9,13 +9,13 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.inverse.ranges import term_spans
-from pomdp_inverse.inverse.recipe import Recipe
-from pomdp_inverse.inverse.records import finite
+from pomdp_inverse.inverse.diagnostics.ranges import term_spans
+from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.sensitivity.box import Box
 from pomdp_inverse.studies.sensitivity.samplers import SAMPLERS
 from pomdp_inverse.workers import Progress, in_order, workers

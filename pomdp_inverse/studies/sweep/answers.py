@@ -13,7 +13,7 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.unknowns import Key, Unknowns
 
 KEY_COLUMNS = ["schedule", "belief", "ages"]
-ERROR = "error"  # the status of a program whose solve raised one
+ERROR = "error"  # the status of a program whose solve raised one, and of one that is not solved yet
 
 
 @dataclass(frozen=True, eq=False)

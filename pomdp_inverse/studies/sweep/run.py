@@ -1,6 +1,5 @@
 """Planning a sweep, running its batches, and reading its tables back."""
 
-import inspect
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -17,13 +16,11 @@ from pomdp_inverse.formats.spreadsheet import from_text
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules
 from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
-from pomdp_inverse.inverse.recipe import Recipe
-from pomdp_inverse.inverse.rivals import resolve_rivals
-from pomdp_inverse.inverse.variant import VariantFile
 from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.beliefs import BeliefLike
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
 from pomdp_inverse.process.unknowns import Key, Unknowns
+from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.sweep.answers import (
     ERROR,
     KEY_COLUMNS,
@@ -34,9 +31,10 @@ from pomdp_inverse.studies.sweep.answers import (
     reward_columns,
     table_rows,
 )
-from pomdp_inverse.studies.sweep.compiled import CompiledSweep
+from pomdp_inverse.studies.sweep.compiled import solve_compiled
 from pomdp_inverse.studies.sweep.folder import Extent, Folder, Manifest, open_folder, read_manifest
-from pomdp_inverse.studies.sweep.template import Template, compile_template, digest_of
+from pomdp_inverse.studies.sweep.identity import study_identity
+from pomdp_inverse.studies.sweep.template import Template, compile_template
 from pomdp_inverse.workers import Progress, in_order, workers
 
 RESULTS, REWARDS = "results.csv", "rewards.csv"
@@ -45,7 +43,11 @@ _COMPILED_BATCH, _REBUILT_BATCH = 1024, 16
 
 @dataclass(frozen=True, repr=False)
 class Sweep:
-    """A sweep's folder. `Sweep(folder)` opens one that was written earlier."""
+    """A sweep's tables, read from its folder.
+
+    Args:
+        folder: Where `sweep` wrote them, now or earlier.
+    """
 
     folder: PathLike
 
@@ -61,6 +63,7 @@ class Sweep:
 
     @property
     def statuses(self) -> dict[str, int]:
+        """How many programs ended with each status."""
         return {str(status): int(n) for status, n in self._read(RESULTS, ["status"])["status"].value_counts().items()}
 
     @property
@@ -90,7 +93,8 @@ class _Batch:
     """Some schedules of one window, at one belief or at several combined."""
 
     unknowns: Unknowns
-    plan: Template | Recipe
+    recipe: Recipe
+    template: Template | None
     label: str
     beliefs: list[BeliefLike]
     schedules: Sequence[int]
@@ -116,9 +120,14 @@ def sweep(
     resumes where it stopped.
 
     Args:
+        pomdp: The process.
+        out: A new or empty folder, or one that holds this same sweep.
         ages: Windows, such as ["40-44", "50-54"]. By default, the model as it is.
-        jobs: How many processes to use; or give any `concurrent.futures.Executor`.
+        belief: One start belief, a list of them or a named set. Each window's start belief by default.
+        jobs: How many processes to use.
+        executor: Any `concurrent.futures.Executor`, in place of `jobs`.
         progress: Called with (programs done, programs in all).
+        recipe: The options in one object, as the command line gives them.
         options: Those of `InverseProgram` and of its `solve`; `blocks`; and `variant`, a function that
             edits each program. With `combine`, each schedule gets one row for all the beliefs.
 
@@ -129,6 +138,8 @@ def sweep(
         InputError: The folder holds another study or other files, or its tables were edited.
         Interrupted: A worker was lost or the disk is full. What was finished is kept.
     """
+    if recipe is not None and options:
+        raise InputError("Give either a recipe or options, not both.")
     recipe = recipe or Recipe.of(**options)
     spans = ages.split(",") if isinstance(ages, str) else ages
     if spans and not all(isinstance(span, str | tuple) for span in spans):
@@ -194,52 +205,17 @@ def _plan(windows: list[POMDP], belief: BeliefsLike, recipe: Recipe) -> tuple[li
         beliefs = window.beliefs(belief)
         given: dict[str, BeliefLike] = {label: label if label == "start" else b for label, b in beliefs.items()}
         groups = {combine: list(given.values())} if combine else {label: [b] for label, b in given.items()}
-        schedules = all_schedules(window)
-        template, digest = compile_template(
-            window, as_schedule(window, schedules[-1]), next(iter(groups.values())), recipe
-        )
+        template, digest = compile_template(window, next(iter(groups.values())), recipe)
         digests.append(digest)
+        total = count_schedules(window)
         size = _REBUILT_BATCH if template is None else _COMPILED_BATCH
-        parts = [range(start, min(start + size, len(schedules))) for start in range(0, len(schedules), size)]
+        parts = [range(start, min(start + size, total)) for start in range(0, total, size)]
         batches += [
-            _Batch(unknowns, template or recipe, label, vectors, part, keys, arithmetic)
+            _Batch(unknowns, recipe, template, label, vectors, part, keys, arithmetic)
             for label, vectors in groups.items()
             for part in parts
         ]
-    rivals = resolve_rivals(recipe.building.get("rivals") or "all", windows[0])
-    precision = recipe.solving.get("precision")
-    study = {
-        "model": f"{windows[0].name} {' '.join(map(_model_digest, windows))}",
-        "windows": ", ".join(labels),
-        "beliefs": digest_of(
-            [b for w in windows for b in w.beliefs(belief).values()], [str(recipe.building.get("weights"))]
-        ),
-        "program": " ".join(digests),
-        "variant": digest_of([], [_source_of(recipe.variant)]),
-        "rivals": f"{rivals.description} {digest_of([rivals.schedules(window) for window in windows], [])}",
-        "settings": f"{arithmetic}, {recipe.solver.name}, combine {combine}, precision {precision}",
-    }
-    return batches, study
-
-
-def _source_of(variant: object) -> str:
-    """A variant can treat each schedule differently, which the digest of one program would not show."""
-    try:
-        return variant.source if isinstance(variant, VariantFile) else inspect.getsource(variant)  # type: ignore[arg-type]
-    except (OSError, TypeError):
-        return ""
-
-
-def _model_digest(pomdp: POMDP) -> str:
-    dynamics = pomdp.dynamics
-    arrays = [
-        dynamics.transition,
-        dynamics.observation,
-        pomdp.rewards,
-        pomdp.discount,
-        *(t.pattern for t in pomdp.terms),
-    ]
-    return digest_of(arrays, [pomdp.sense, dynamics.order, *pomdp.states, *pomdp.actions, *pomdp.term_names])
+    return batches, study_identity(windows, belief, recipe, digests)
 
 
 def _only(batches: list[_Batch], rows: Ints) -> Iterator[_Batch]:
@@ -252,19 +228,31 @@ def _only(batches: list[_Batch], rows: Ints) -> Iterator[_Batch]:
         first += len(batch.schedules)
 
 
+def solve_schedules(
+    unknowns: Unknowns, recipe: Recipe, template: Template | None, beliefs: Sequence[BeliefLike], numbers: Ints
+) -> Answers:
+    """Designate each of some schedules, given by their numbers in `all_schedules`.
+
+    Whatever the compiled program does not prove, or cannot be compiled at all, goes to `InverseProgram.solve`.
+    """
+    pomdp, answers = unknowns.pomdp, Answers.blank(len(numbers), unknowns)
+    if template is not None:
+        solve_compiled(template, pomdp.belief(beliefs[0]), numbers, answers)
+    schedules = all_schedules(pomdp)[numbers]
+    generate = True if recipe.variant is None or template is not None else None  # a variant may look at every row
+    for row in [row for row, status in enumerate(answers.status) if status == ERROR]:
+        try:
+            program = recipe.build(pomdp, as_schedule(pomdp, schedules[row]), beliefs, generate=generate)
+            answers.fill(row, recipe.solve(program, diagnose=False), unknowns)
+        except Exception as error:  # one failed solve is a row, not the end of the study
+            answers.message[row] = " ".join(f"{type(error).__name__}: {error}".split())
+    return answers
+
+
 def _solve_batch(batch: _Batch) -> tuple[str, str]:
     pomdp, numbers = batch.unknowns.pomdp, np.array(batch.schedules)
+    answers = solve_schedules(batch.unknowns, batch.recipe, batch.template, batch.beliefs, numbers)
     schedules = [as_schedule(pomdp, row) for row in all_schedules(pomdp)[numbers]]
-    if isinstance(batch.plan, Template):
-        answers = CompiledSweep(batch.plan, pomdp.belief(batch.beliefs[0])).solve(numbers)
-    else:
-        answers = Answers.blank(len(schedules), batch.unknowns)
-        for row, schedule in enumerate(schedules):
-            try:
-                program = batch.plan.build(pomdp, schedule, batch.beliefs, generate=batch.plan.variant is None or None)
-                answers.fill(row, batch.plan.solve(program, diagnose=False), batch.unknowns)
-            except Exception as error:  # one failed solve is a row, not the end of the study
-                answers.message[row] = " ".join(f"{type(error).__name__}: {error}".split())
     ages = pomdp.timeline.span_label(range(pomdp.horizon))
     labels = [(str(schedule), batch.label, ages) for schedule in schedules]
     return table_rows(answers, labels, batch.unknowns, batch.keys, batch.arithmetic)

@@ -1,33 +1,34 @@
-"""One Pyomo program, compiled once for a whole sweep. Only the rivals' rows and the mean gap change."""
+"""One Pyomo program, compiled once for a whole sweep. Only the rivals' rows and the mean gap change.
 
-import hashlib
+That is possible where no objective, block or variant depends on the designated policy. Objectives and blocks can say
+so. A plain function cannot, so it is tried on a `RewardSpace`, which has no policy that it could read.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pyomo.environ as pyo
 
-from pomdp_inverse.inverse import objectives
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.enumeration import as_schedule, schedule_numbers
+from pomdp_inverse.inverse.blocks import BlockLike, add_block, add_declared_blocks
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, value_limits
+from pomdp_inverse.inverse.formulation import compiler_for, without_policy_rows
+from pomdp_inverse.inverse.objectives import resolve_objectives
 from pomdp_inverse.inverse.program import InverseProgram
-from pomdp_inverse.inverse.recipe import Recipe
-from pomdp_inverse.inverse.rivals import Adaptive, Rivals
-from pomdp_inverse.inverse.usage import direct_use
+from pomdp_inverse.inverse.reward_space import RewardSpace, has_default_bounds
+from pomdp_inverse.inverse.rivals.base import listed_indices
+from pomdp_inverse.inverse.solve.usage import direct_use
 from pomdp_inverse.process.arrays import Bools, Ints
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 from pomdp_inverse.solvers.rows import Rows
-from pomdp_inverse.solvers.solver import Solver
-
-# Objectives whose rows are the same whichever schedule is designated.
-_REUSABLE = (
-    objectives.MaxSumGap,
-    objectives.MaxMinGap,
-    objectives.MinRegret,
-    objectives.MinTolerance,
-    objectives.Nearest,
-    objectives.Smoothest,
-)
-_ABOUT_THE_POLICY = ("value", "mean_gap", "gap", "optimality", "comparisons", "value_bounds", "beliefs")
+from pomdp_inverse.solvers.solver import Solver, is_highs, require_able
+from pomdp_inverse.studies.recipe import Recipe
+from pomdp_inverse.studies.sweep.identity import program_digest
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,104 +40,145 @@ class Template:
     mean_gap_weight: float
     required_gap: Cost
     reward_columns: Ints
-    used: Bools
-    ties: Rows
+    used: Bools  # the columns that the cost or a row bears on
+    ties: Rows  # the tolerance's rows
     unknowns: Unknowns
     default_bounded: Ints  # the columns of the rewards whose default bound of 1 must not limit the fit
     value_limits: tuple[float, float] | None
-    rivals: Rivals
+    rivals: Ints  # by their numbers in `all_schedules`
     arithmetic: str
     solver: Solver
     precision: float | None
 
 
-def compile_template(
-    pomdp: POMDP, schedule: Schedule, belief: BeliefsLike, recipe: Recipe
-) -> tuple[Template | None, str]:
+@dataclass(frozen=True, eq=False)
+class _Compiled:
+    """Everything but the rivals' rows and value bounds."""
+
+    matrix: MatrixProgram
+    costs: list[Cost]
+    digest: str
+
+
+def compile_template(pomdp: POMDP, belief: BeliefsLike, recipe: Recipe) -> tuple[Template | None, str]:
     """The template, or None where each program has to be built afresh; and a digest of the program."""
+    program = _build(pomdp, len(pomdp.actions) - 1, belief, recipe)
+    before_the_objective = _compile(program, []).digest
+    _add_objectives(program, recipe)
+    whole = _compile(program, [(stage.expression, stage.objective.maximize) for stage in program.stages])
+    require_able(recipe.solver, whole.matrix, whole.costs[-1])
+    if not (_is_one_linear_program(program, whole, recipe) and _lists_its_rivals(program)):
+        return None, whole.digest
+    objective = program.stages[0].objective
+    claims = [part.depends_on_policy for part in (objective, *program.blocks.values())]
+    if True in claims or objective.relaxes_rows:
+        return None, whole.digest
+    if None in claims or recipe.variant is not None:
+        with_objective = objective.depends_on_policy is None
+        expected = whole.digest if with_objective else before_the_objective
+        if _digest_without_a_policy(pomdp, recipe, with_objective) != expected:
+            return None, whole.digest
+    shared, weight = _split_off_the_mean_gap(program)
+    other = _build(pomdp, 0, belief, recipe)  # a promise is cheap to test on one more policy
+    _add_objectives(other, recipe)
+    if weight is None or _split_off_the_mean_gap(other)[0].digest != shared.digest:
+        return None, whole.digest
+    return _template(program, shared, weight, recipe), whole.digest
+
+
+def _build(pomdp: POMDP, action: int, belief: BeliefsLike, recipe: Recipe) -> InverseProgram:
+    """The program, with no objective, that designates the schedule of one action throughout."""
+    schedule = as_schedule(pomdp, np.full(pomdp.horizon, action))
     program = recipe.build(pomdp, schedule, belief, generate=True if recipe.variant is None else None)
-    chain = program.chain(recipe.solving.get("objective"), recipe.solving.get("l1_penalty", 0.0))
-    edited = _shared_part(program)[2]
-    stages = [program.goal.push(objective) for objective in chain]
-    m, compiler, solver = program.model, program.compiler(), recipe.solver
-    matrix, costs, digest = _shared_part(program)
-    solver.require(matrix, costs[-1])
-    objective = getattr(chain[0], "objective", chain[0])
-    simple = len(chain) == len(program.pools) == 1 and solver.is_highs and costs[0].is_linear and not matrix.nonlinear
-    is_custom = type(objective) not in _REUSABLE
-    if not simple or isinstance(program.rivals, Adaptive):
-        return None, digest
-    if _digest_without_the_policy(pomdp, schedule, belief, recipe, is_custom) != (digest if is_custom else edited):
-        return None, digest
-    (label,) = program.pools
-    weight = float(type(objective) is objectives.MaxSumGap)
-    if weight:
-        m.mean_gap[label] = 0
-    cost = compiler.cost(stages[0].expression, chain[0].maximize)
-    used, ties = direct_use(program, matrix, cost)
-    template = Template(
-        replace(matrix, variables=(None,) * len(matrix.variables), constraints=(None,) * len(matrix.rows)),
-        cost,
-        weight,
-        compiler.cost(m.required_gap[label]),
-        np.array([compiler.column(variable) for variable in program.variables]),
-        used,
-        ties,
-        program.unknowns,
-        np.array(
-            [compiler.column(v) for v in program.variables if stages[0].leeway and program.has_default_bounds(v)],
-            dtype=np.intp,
-        ),
-        program.value_limits,
-        program.rivals,
-        program.arithmetic,
-        solver,
-        recipe.solving.get("precision"),
-    )
-    return template, digest
+    program.stages.clear()
+    return program
 
 
-def _shared_part(program: InverseProgram) -> tuple[MatrixProgram, list[Cost], str]:
-    """Everything but the rivals' rows and value bounds, the objectives so far, and a digest of both."""
-    m, compiler = program.model, program.compiler()
-    matrix = program.shared_rows()
-    costs = [compiler.cost(stage.expression, stage.objective.maximize) for stage in program.goal.stages]
+def _add_objectives(program: InverseProgram, recipe: Recipe) -> None:
+    for objective in program.stages.resolve(recipe.solving.get("objective"), recipe.solving.get("l1_penalty", 0.0)):
+        program.stages.push(objective)
+
+
+def _compile(program: RewardSpace, objectives: Sequence[tuple[PyomoExpression, bool]]) -> _Compiled:
+    m, compiler, matrix = program.model, compiler_for(program), without_policy_rows(program)
+    costs = [compiler.cost(expression, maximize) for expression, maximize in objectives]
     limits = [limit.value for limit in (m.component("value_limit") or {}).values()]
-    return matrix, costs, _digest(matrix, costs, [m.margin.value, *limits])
+    return _Compiled(matrix, costs, program_digest(matrix, costs, [m.margin.value, *limits]))
 
 
-def _digest_without_the_policy(
-    pomdp: POMDP, schedule: Schedule, belief: BeliefsLike, recipe: Recipe, with_objective: bool
-) -> str | None:
-    """What the user's code makes of a program that has lost every trace of its policy and belief.
+def _is_one_linear_program(program: InverseProgram, whole: _Compiled, recipe: Recipe) -> bool:
+    is_linear = whole.costs[0].is_linear and not whole.matrix.nonlinear
+    is_plain_highs = is_highs(recipe.solver) and not recipe.solver.tee
+    return len(program.stages) == len(program.decisions) == 1 and is_linear and is_plain_highs
 
-    If that is what it makes of a whole program, it is the same for all of them, and can be compiled once.
-    """
-    program = Recipe(recipe.building).build(pomdp, schedule, belief, generate=True)
-    for name in _ABOUT_THE_POLICY:
-        program.model.del_component(name)
-    del program.pools, program.policies
+
+def _lists_its_rivals(program: InverseProgram) -> bool:
+    """With one rival alone, the schedule that is that rival has nothing to be compared with."""
+    return program.rivals.depends_on_policy is False and len(np.unique(_rival_numbers(program))) > 1
+
+
+def _rival_numbers(program: InverseProgram) -> Ints:
+    return schedule_numbers(program.pomdp, listed_indices(program.rivals, program.pomdp))
+
+
+def _split_off_the_mean_gap(program: InverseProgram) -> tuple[_Compiled, float | None]:
+    """The program with a mean gap of 0, and the mean gap's weight in the objective; or None if a row holds it."""
+    (stage,), compiled = program.stages, []
+    for value in (1.0, 0.0):
+        for mean_gap in program.model.mean_gap.values():
+            mean_gap.set_value(value)
+        compiled.append(_compile(program, [(stage.expression, stage.objective.maximize)]))
+    one, zero = compiled
+    is_in_a_row = program_digest(one.matrix, [], []) != program_digest(zero.matrix, [], [])
+    return zero, None if is_in_a_row else one.costs[0].constant - zero.costs[0].constant
+
+
+def _template(program: InverseProgram, shared: _Compiled, mean_gap_weight: float, recipe: Recipe) -> Template:
+    compiler, matrix, (cost,), (label,) = compiler_for(program), shared.matrix, shared.costs, program.decisions
+    columns = np.array([compiler.column(variable) for variable in program.variables])
+    is_a_fit = bool(program.stages[0].leeway)
+    used, ties = direct_use(program, matrix, cost)
+    return Template(
+        matrix=replace(matrix, variables=(None,) * len(matrix.variables), constraints=(None,) * len(matrix.rows)),
+        cost=cost,
+        mean_gap_weight=mean_gap_weight,
+        required_gap=compiler.cost(program.model.required_gap[label]),
+        reward_columns=columns,
+        used=used,
+        ties=ties,
+        unknowns=program.unknowns,
+        default_bounded=columns[[is_a_fit and has_default_bounds(program, v) for v in program.variables]],
+        value_limits=value_limits(program.model),
+        rivals=np.unique(_rival_numbers(program)),
+        arithmetic=program.arithmetic,
+        solver=recipe.solver,
+        precision=recipe.solving.get("precision"),
+    )
+
+
+class _WithoutAPolicy(RewardSpace):
+    """Stands in for an `InverseProgram`, as far as that can be done without a policy or a belief."""
+
+    def add(self, block: BlockLike, name: str | None = None) -> PyomoBlock:
+        return add_block(self, block, name)
+
+
+def _digest_without_a_policy(pomdp: POMDP, recipe: Recipe, with_objective: bool) -> str | None:
+    """What the user's code makes of a program that has no policy, or None if it asks for one."""
+
+    def options(*names: str) -> dict[str, Any]:
+        return {name: recipe.building[name] for name in names if name in recipe.building}
+
+    space = _WithoutAPolicy(pomdp, **options("unknown", "tolerance", "margin", "value_bounds"))
+    add_declared_blocks(space, **options("order", "without"))
     try:
-        recipe.edit(program)
-        if with_objective:
-            program.goal.push(program.chain(recipe.solving.get("objective"), recipe.solving.get("l1_penalty", 0.0))[0])
-        return _shared_part(program)[2]
-    except Exception:  # the same code has just run on a whole program, so this is the missing policy
+        recipe.edit(space)
+        if not with_objective:
+            return _compile(space, []).digest
+        given = recipe.solving.get("objective")
+        own = list(space.model.component_data_objects(pyo.Objective, active=True))
+        (objective,) = resolve_objectives(own if given is None else given, recipe.solving.get("l1_penalty", 0.0))
+        space.model.goal = pyo.Block(concrete=True)
+        return _compile(space, [(objective.build(space, space.model.goal), objective.maximize)]).digest  # type: ignore[arg-type]
+    except (AttributeError, LookupError, TypeError, InputError):  # the ways in which a missing part shows
         return None
-
-
-def _digest(matrix: MatrixProgram, costs: list[Cost], numbers: list[float]) -> str:
-    rows = matrix.rows
-    arrays = [matrix.lower, matrix.upper, matrix.integer, rows.columns, rows.values, rows.lower, rows.upper, numbers]
-    arrays += [[*cost.linear, cost.constant, cost.maximize] for cost in costs]
-    texts = [str(part.expr) for part in matrix.nonlinear] + [str(cost.expression) for cost in costs]
-    return digest_of(arrays, texts)
-
-
-def digest_of(arrays: list[object], texts: list[str]) -> str:
-    """Numbers count to about nine digits, so that another machine's last bits do not make it another study."""
-    digest = hashlib.sha256(repr(texts).encode())
-    for array in arrays:
-        fractions, exponents = np.frexp(np.asarray(array, dtype=float))
-        digest.update((np.ldexp((fractions * 2**30).round(), exponents) + 0.0).astype("<f8").tobytes())
-    return digest.hexdigest()[:16]

@@ -1,0 +1,21 @@
+"""The library's messages speak of Python arguments. On the command line they should name its flags."""
+
+import re
+
+_FLAGS = {
+    r'`(objective|ranges|rivals|unknown)="([^"`]*)"`': r"--\1 \2",
+    r'`terms?="([^"`]*)"`': r"--unknown \1",
+    r"`horizon=(\d+)`": r"--horizon \1",
+    r'`with_values\(\{"([^`]*)": X\}\)`': r"--set \1=X",
+    r'`with_bounds\(\{"([^`]*)": \(LOW, HIGH\)\}\)`': r"--bounds \1=LOW:HIGH",
+    r'`with_per\(\{"([^`]*)": "(\w+)"\}\)`': r"--per \1=\2",
+    r"`Result\.apply`": "--rewards",
+    r"`write_policy`": "optimize --save",
+    r"Add it to `unknown`": "Add it to --unknown",
+}
+
+
+def with_flags(message: str) -> str:
+    for argument, flag in _FLAGS.items():
+        message = re.sub(argument, flag, message)
+    return message

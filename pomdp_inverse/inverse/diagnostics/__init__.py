@@ -1,0 +1,1 @@
+"""Further questions about a solved program: ranges, duals, conflicts and repairs."""

@@ -1,0 +1,86 @@
+"""The rewards that explain a policy, as a system of linear inequalities."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.display import Displayed, View
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
+from pomdp_inverse.inverse.diagnostics.ranges import ExplainingSet
+from pomdp_inverse.inverse.stages import Stages
+from pomdp_inverse.process.limits import check_array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FeasibleSet(Displayed):
+    """The points x with A x <= b. It unpacks as `A, b`.
+
+    Attributes:
+        A: A row for each side of each constraint and bound, and a column for each variable, by their Pyomo names.
+            The rewards come first, in the order of `model.reward`. An equality is two rows.
+        b: The right-hand sides, by the same names.
+        descriptions: Each row in words.
+        integer: The columns that must be whole numbers too.
+        is_complete: Whether every rival has its row. If not, this set contains the true one.
+    """
+
+    A: pd.DataFrame
+    b: "pd.Series[float]"
+    descriptions: "pd.Series[str]"
+    integer: tuple[str, ...]
+    is_complete: bool
+
+    def __iter__(self) -> Iterator["pd.DataFrame | pd.Series[float]"]:
+        return iter((self.A, self.b))
+
+    def __repr__(self) -> str:
+        extent = "" if self.is_complete else "; an outer approximation, with only the rivals generated so far"
+        return f"<FeasibleSet: A x <= b with {len(self.A):,} rows and {len(self.A.columns):,} columns{extent}>"
+
+    def _view(self) -> View:
+        return View([repr(self)], {"": self.A.assign(**{"<= b": self.b})})
+
+
+def find_feasible_set(explaining: ExplainingSet, stages: Stages) -> FeasibleSet:
+    program, matrix = explaining.restricted.program, explaining.restricted.matrix
+    if not explaining.is_polyhedral:
+        raise InputError("With nonlinear constraints or a quadratic loss, the feasible set has no form A x <= b.")
+    rows, n_columns = matrix.rows, len(matrix.variables)
+    check_array("The feasible set", (2 * (len(rows) + n_columns), n_columns), "Use fewer ages, beliefs or rivals.")
+    normals = np.vstack([rows.dense(n_columns), np.eye(n_columns)])
+    sides = np.stack([-normals, normals], axis=1)  # [row or column, lower or upper, column]
+    limits = np.stack([-np.append(rows.lower, matrix.lower), np.append(rows.upper, matrix.upper)], axis=1)
+    has_limit = np.isfinite(limits)
+    # An objective's helper variable that can only make rows harder to meet is left out, as if it were 0.
+    only_tightens = (sides[: len(rows)][has_limit[: len(rows)]] >= 0).all(axis=0) & (matrix.lower == 0)
+    is_unused = ~normals[: len(rows)].any(axis=0)
+    is_helper = np.array([stages.stage_of(variable) is not None for variable in matrix.variables])
+    kept = ~(is_helper & (only_tightens | is_unused))
+    has_limit[len(rows) :] &= kept[:, None]
+    caps = iter(explaining.capped)
+    names, descriptions = [], []
+    for index, is_upper in np.argwhere(has_limit).tolist():
+        side = "upper" if is_upper else "lower"
+        if index >= len(rows):
+            member = describe_bound(program, matrix.variables[index - len(rows)], side)
+            name, words = member.name, member.description
+        elif matrix.constraints[index] is None:
+            stage = next(caps)
+            name, words = f"{stage.block.name}.leeway", f"{stage.objective.name} stays near its best"
+        else:
+            member = describe_constraint(program, matrix.constraints[index])
+            name, words = f"{member.name}.{side}" if has_limit[index].all() else member.name, member.description
+        names.append(name)
+        descriptions.append(words)
+    labels = pd.Index(names, name="row")
+    columns = np.array([variable.name for variable in matrix.variables])
+    return FeasibleSet(
+        pd.DataFrame(sides[has_limit][:, kept] + 0.0, labels, pd.Index(columns[kept].tolist(), name="variable")),
+        pd.Series(limits[has_limit] + 0.0, labels, name="b"),
+        pd.Series(descriptions, labels, name="description"),
+        tuple(columns[kept & matrix.integer].tolist()),
+        program.rival_rows.is_complete,
+    )

@@ -1,0 +1,1 @@
+"""Programs and answers, written out for people: as a record, in sentences, in tables and in LaTeX."""

@@ -1,0 +1,210 @@
+"""The program as LaTeX (amsmath). Objectives and blocks bring their own formulas, and the rest is written out."""
+
+import math
+from collections.abc import Sequence
+
+import pyomo.environ as pyo
+from pyomo.repn import generate_standard_repn
+
+from pomdp_inverse.formats.latex import escape
+from pomdp_inverse.inverse.blocks import Block
+from pomdp_inverse.inverse.components import (
+    PyomoBlock,
+    PyomoConstraint,
+    PyomoExpression,
+    PyomoVariable,
+    added_components,
+    is_within,
+    tolerances,
+    value_limits,
+)
+from pomdp_inverse.inverse.formulas import Formulas, number, reward, text
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.stages import Stage, Stages
+
+Row = tuple[str, str]  # a constraint, and where it holds
+_MOST_ROWS = 6
+_MOST_TERMS = 24
+_TERMS_PER_LINE = 3
+
+
+def program_latex(program: Formulation, stages: Stages) -> str:
+    by_stage = {stage: stage.objective.latex(program, stage.block) for stage in stages}
+    described = {stage: formulas for stage, formulas in by_stage.items() if formulas is not None}
+    objectives = [described.get(stage) or _written_objective(program, stage) for stage in stages]
+    parts = objectives + [_added_part(program, component) for component in added_components(program.model)]
+    rows = [
+        *_gap_rows(program, described),
+        *_bound_rows(program),
+        *_tolerance_rows(program, objectives),
+        *(row for part in parts for row in part.constraints),
+        *_variable_rows(program, list(described)),
+    ]
+    lines = []
+    for position, (stage, formulas) in enumerate(zip(stages, objectives, strict=True), 1):
+        line = rf"\{'max' if stage.objective.maximize else 'min'} \quad & {formulas.objective}"
+        lines.append(rf"{line} && \text{{stage {position}}}" if len(stages) > 1 else line)
+    lines.append(rf"\text{{s.t.}} \quad & {rows[0][0]} && {rows[0][1]}")
+    lines += [f"& {row} && {scope}" for row, scope in rows[1:]]
+    legends = dict.fromkeys([_legend(program, objectives), *(part.legend for part in parts if part.legend)])
+    return "\\begin{align*}\n" + " \\\\\n".join(lines) + "\n\\end{align*}\n" + "\n".join(legends) + "\n"
+
+
+def _legend(program: Formulation, objectives: Sequence[Formulas]) -> str:
+    pomdp = program.pomdp
+    legend = (
+        rf"Here $r_{{k,t}}$ is the reward of the term $k$ at the epoch $t$ of {escape(pomdp.name)}, "
+        rf"{escape(pomdp.timeline.label)}. $V_b(\varphi; r)$ is the value of the policy $\varphi$ at the belief $b$, "
+        r"which has the weight $w_b$. The designated policy is $\tilde\varphi$, and its rivals $\Phi$ are the others "
+        rf"in ${program.rivals.latex()}$. The margin is $m = {number(program.model.margin.value)}$."
+    )
+    if _tolerance_rows(program, objectives):
+        legend += r" The age group $\alpha$ starts at the epoch $\tau(\alpha)$."
+    return legend
+
+
+def _gap_rows(program: Formulation, described: dict[Stage, Formulas]) -> list[Row]:
+    m, rival, designated = program.model, r"V_b(\varphi; r)", r"V_b(\tilde\varphi; r)"
+    gap = f"{rival} - {designated}" if program.pomdp.sign > 0 else f"{designated} - {rival}"
+    shifting = [stage for stage, formulas in described.items() if formulas.gap_shift]
+    required = " ".join(["m", *(described[stage].gap_shift for stage in shifting)])
+    definitions = []
+    if not all(_is_accounted_for(named, m.margin.value, shifting) for named in m.required_gap.values()):
+        required = "q_b"
+        definitions += [(f"q_{{{text(b)}}} = {_expression(program, q)}", "") for b, q in m.required_gap.items()]
+    relaxed = {key: named for key, named in m.rival_relaxation.items() if not _is_accounted_for(named, 0, shifting)}
+    if relaxed:
+        required += r" - x_{b,\varphi}"
+        shown = list(relaxed.items())[:_MOST_ROWS]
+        definitions += [(f"x_{{{text(', '.join(key))}}} = {_expression(program, x)}", "") for key, x in shown]
+        definitions += _and_more(len(relaxed), "rival_relaxation")
+    row = rf"g_{{b,\varphi}}(r) = {gap} \ge {required}", r"\forall b,\ \varphi \in \Phi"
+    return [row, *definitions]
+
+
+def _is_accounted_for(expression: PyomoExpression, constant: float, stages: Sequence[Stage]) -> bool:
+    """Whether it is `constant`, shifted only by the variables of these stages."""
+    parts = generate_standard_repn(expression, quadratic=False)
+    theirs = all(any(is_within(variable, stage.block) for stage in stages) for variable in parts.linear_vars)
+    return theirs and parts.nonlinear_expr is None and bool(parts.constant == constant)
+
+
+def _bound_rows(program: Formulation) -> list[Row]:
+    m, rows = program.model, []
+    for term in program.unknowns.names:
+        rows.append((_between(m.lower[term].value, reward(term), m.upper[term].value), r"\forall t"))
+    if limits := value_limits(m):
+        rows.append((_between(limits[0], r"V_b(\varphi; r)", limits[1]), r"\forall b,\ \varphi"))
+    return rows
+
+
+def _tolerance_rows(program: Formulation, objectives: Sequence[Formulas]) -> list[Row]:
+    if not any(term.per == "epoch" for term in program.unknowns.terms):
+        return []
+    change, limits = r"\lvert r_{k,t} - r_{k,\tau(\alpha)} \rvert", tolerances(program.model)
+    blocks = {group: block for group, block in (program.model.component("tolerance") or {}).items() if block.active}
+    symbols = [formulas.tolerance for formulas in objectives if formulas.tolerance]
+    if not symbols and len(limits) == len(program.model.groups) and len(set(limits.values())) == 1:
+        symbols = [number(next(iter(limits.values())))]
+    if symbols:
+        return [(rf"{change} \le {symbol}", r"\forall k,\ \alpha,\ t \in \alpha") for symbol in symbols]
+    return [
+        (rf"{change} \le {_expression(program, block.limit)}", rf"\forall k,\ t \in \alpha = {text(group)}")
+        for group, block in blocks.items()
+    ]
+
+
+def _variable_rows(program: Formulation, described: Sequence[Stage]) -> list[Row]:
+    """The domains and bounds that the rows so far do not show."""
+    m, rows = program.model, []
+    symbolic = [stage.block for stage in described] + [
+        component for component in added_components(m) if _block_formulas(program, component) is not None
+    ]
+    for family in m.component_objects(pyo.Var, active=True):
+        if any(is_within(family, block) for block in symbolic):
+            continue
+        if any(not variable.is_continuous() for variable in family.values()):
+            rows.append((rf"{text(family.name)} \in \mathbb{{Z}}", ""))
+        limits = {id(v): (v.value, v.value) if v.fixed else v.bounds for v in family.values()}
+        if family is not m.reward and len(set(limits.values())) == 1:
+            lower, upper = next(iter(limits.values()))
+            rows += [] if lower is upper is None else [(_between(lower, text(family.name), upper), "")]
+            continue
+        bounded = [v for v in family.values() if limits[id(v)] != _usual_bounds(program, v)]
+        rows += [(_between(limits[id(v)][0], _symbol(program, v), limits[id(v)][1]), "") for v in bounded[:_MOST_ROWS]]
+        rows += _and_more(len(bounded), f"the bounds of {family.name}")
+    return rows
+
+
+def _usual_bounds(program: Formulation, variable: PyomoVariable) -> tuple[float | None, ...]:
+    m = program.model
+    if variable.parent_component() is not m.reward:
+        return None, None
+    ends = (m.lower[variable.index()[0]].value, m.upper[variable.index()[0]].value)
+    return tuple(end if math.isfinite(end) else None for end in ends)
+
+
+def _written_objective(program: Formulation, stage: Stage) -> Formulas:
+    rows = [row for row in _rows_of(stage.block) if row.parent_component() is not stage.block.component("hold")]
+    return Formulas(_expression(program, stage.expression), _written_rows(program, rows, stage.objective.name))
+
+
+def _added_part(program: Formulation, component: PyomoBlock | PyomoConstraint) -> Formulas:
+    written = _block_formulas(program, component)
+    return written or Formulas(constraints=_written_rows(program, _rows_of(component), component.name))
+
+
+def _block_formulas(program: Formulation, component: PyomoBlock | PyomoConstraint) -> Formulas | None:
+    """A block's own formulas, unless some of its rows are switched off and they would no longer be true."""
+    block = program.blocks.get(component.local_name)
+    if not isinstance(block, Block) or component.ctype is not pyo.Block:
+        return None
+    is_whole = all(row.active for row in component.component_data_objects(pyo.Constraint))
+    return block.latex(program, component) if is_whole else None
+
+
+def _rows_of(component: PyomoBlock | PyomoConstraint) -> list[PyomoConstraint]:
+    members = list(component.values()) if component.is_indexed() else [component]
+    if component.ctype is pyo.Block:
+        return [row for block in members for row in block.component_data_objects(pyo.Constraint, active=True)]
+    return [row for row in members if row.active]
+
+
+def _written_rows(program: Formulation, rows: Sequence[PyomoConstraint], family: str) -> list[Row]:
+    written = [(_between(row.lb, _expression(program, row.body), row.ub), text(row.name)) for row in rows[:_MOST_ROWS]]
+    return written + _and_more(len(rows), family)
+
+
+def _and_more(total: int, family: str) -> list[Row]:
+    return [(r"\vdots", text(f"{total - _MOST_ROWS} more of {family}"))] if total > _MOST_ROWS else []
+
+
+def _expression(program: Formulation, expression: PyomoExpression) -> str:
+    parts = generate_standard_repn(expression)
+    if parts.nonlinear_expr is not None:
+        return text(str(expression))
+    products = [r" \, ".join(_symbol(program, variable) for variable in pair) for pair in parts.quadratic_vars]
+    symbols = [*products, *(_symbol(program, variable) for variable in parts.linear_vars)]
+    terms = []
+    for coefficient, symbol in zip([*parts.quadratic_coefs, *parts.linear_coefs], symbols, strict=True):
+        size = "" if abs(coefficient) == 1 else rf"{number(abs(coefficient))} \, "
+        terms.append(f"{'-' if coefficient < 0 else '+'} {size}{symbol}")
+    if len(terms) > _MOST_TERMS:
+        terms[_MOST_TERMS:] = [rf"+ \cdots \ {text(f'({len(terms) - _MOST_TERMS} more terms)')}"]
+    if parts.constant or not terms:
+        terms.append(f"{'-' if parts.constant < 0 else '+'} {number(abs(parts.constant))}")
+    lines = [" ".join(terms[start : start + _TERMS_PER_LINE]) for start in range(0, len(terms), _TERMS_PER_LINE)]
+    return r" \\ & \quad ".join(lines).removeprefix("+ ")
+
+
+def _symbol(program: Formulation, variable: PyomoVariable) -> str:
+    return reward(*variable.index()) if variable.parent_component() is program.model.reward else text(variable.name)
+
+
+def _between(lower: float | None, body: str, upper: float | None) -> str:
+    if lower is not None and lower == upper:
+        return f"{body} = {number(lower)}"
+    ends = [None if end is None or math.isinf(end) else number(end) for end in (lower, upper)]
+    if ends == [None, None]:
+        return rf"{body} \in \mathbb{{R}}"
+    return r" \le ".join(part for part in (ends[0], body, ends[1]) if part is not None)

@@ -1,0 +1,143 @@
+"""From an answer to the record that a result holds."""
+
+import math
+
+import numpy as np
+
+from pomdp_inverse.inverse.components import added_components, belief_weights, tolerances, value_limits
+from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis
+from pomdp_inverse.inverse.explain.notes import general_notes, notes_of_the_parts, stages_that_fit
+from pomdp_inverse.inverse.explain.summary import on_the_ranges, on_the_status
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.record import BeliefRecord, Record, finite
+from pomdp_inverse.inverse.solve.answer import Answer
+from pomdp_inverse.inverse.stages import Stages
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.wording import describe_change, describe_policy, epochs_of_tests
+
+
+def record_answer(
+    program: Formulation,
+    stages: Stages,
+    answer: Answer,
+    diagnosis: Diagnosis,
+    objective: str,
+    solver: str,
+    combine: str,
+) -> Record:
+    """The last three arguments are the names of what `solve` was asked to use."""
+    pomdp, weights, checks = program.pomdp, belief_weights(program.model), answer.checks.values()
+    assert answer.precision is not None
+    beliefs = [_belief_record(program, label, answer) for label in weights]
+    shares = list(weights.values())
+    counts = np.average([program.decisions[label].counts for label in weights], axis=0, weights=shares)
+    has_point = answer.values is not None
+    rewards = (
+        [] if answer.values is None else list(zip(pomdp.terms, program.unknowns.rewards(answer.values), strict=True))
+    )
+    tied = None if answer.values is None else np.abs(_sample_gaps(program, answer.values)) <= answer.precision
+    in_some_gap = [] if answer.in_some_gap is None else answer.in_some_gap.tolist()
+    record = Record(
+        status=answer.status,
+        message=answer.message,
+        objective=answer.stages[-1].value,
+        objective_name=objective,
+        stages=[(stage.name, stage.value) for stage in answer.stages],
+        regret=max((check.regret for check in checks), default=None),
+        regret_bound=max((check.regret_bound for check in checks), default=None),
+        precision=answer.precision,
+        ties=None if tied is None else int(tied.sum()),
+        ties_among=None if tied is None else len(tied),
+        ties_among_all=program.rival_rows.can_list_all or not has_point,
+        value=float(np.average([belief.value or 0.0 for belief in beliefs], weights=shares)) if has_point else None,
+        expected=dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True)),
+        rewards={term.name: list(map(finite, row)) for term, row in rewards if not term.terminal},
+        terminal_rewards={term.name: finite(row[-1]) for term, row in rewards if term.terminal},
+        other_variables=dict(answer.other_variables),
+        undetermined=[
+            key
+            for key, counts_somewhere in zip(program.unknowns.keys, in_some_gap, strict=False)
+            if not counts_somewhere
+        ],
+        tolerance_used={} if answer.values is None else _tolerance_used(program, answer.values),
+        ranges=diagnosis.ranges,
+        conflict=diagnosis.conflict,
+        repairs=diagnosis.repairs,
+        model=pomdp.name,
+        time_unit=pomdp.timeline.unit,
+        ages=pomdp.timeline.ages.tolist(),
+        arithmetic=program.arithmetic,
+        solver=solver,
+        combine=combine,
+        rivals=describe_rivals(program),
+        rival_rows=len(program.model.optimality),
+        unknown=list(program.unknowns.names),
+        known={term.name: row for term, row in zip(pomdp.terms, pomdp.rewards.tolist(), strict=True) if term.valued},
+        units={term.name: term.unit for term in pomdp.terms},
+        per={term.name: term.per for term in pomdp.terms},
+        constraints_in_force=constraints_in_force(program),
+        beliefs=beliefs,
+        constraints=diagnosis.constraints,
+        variables=diagnosis.variables,
+    )
+    summary = [on_the_status(record)]
+    if diagnosis.ranges:
+        is_a_fit = bool(stages_that_fit(stages, answer))
+        summary.append(on_the_ranges(program, diagnosis.ranges, diagnosis.rooms, is_a_fit))
+    notes = [
+        *general_notes(program, record, answer, diagnosis),
+        *notes_of_the_parts(program, stages, answer, diagnosis),
+    ]
+    return record.model_copy(update={"summary": " ".join(summary), "notes": notes})
+
+
+def describe_rivals(program: Formulation) -> str:
+    """Such as "all schedules (1,023)"."""
+    counts = {oracle.count for oracle in program.rival_rows.oracles.values()}
+    count = counts.pop() if len(counts) == 1 else None
+    if count is None:
+        return program.rivals.description
+    return f"{program.rivals.description} ({f'{count:,}' if count < 10**9 else f'about 10^{math.log10(count):.0f}'})"
+
+
+def constraints_in_force(program: Formulation) -> list[str]:
+    """The names of the constraints beyond the rivals and the reward bounds."""
+    m = program.model
+    names = [part.local_name for part in added_components(m)]
+    if tolerances(m) and any(term.per == "epoch" for term in program.unknowns.terms):
+        names.append("tolerance " + ", ".join(f"{limit:g}" for limit in sorted(set(tolerances(m).values()))))
+    if m.margin.value:
+        names.append(f"margin {m.margin.value:g}")
+    if limits := value_limits(m):
+        names.append(f"values from {limits[0]:g} to {limits[1]:g}")
+    return names
+
+
+def _belief_record(program: Formulation, label: str, answer: Answer) -> BeliefRecord:
+    decision, check = program.decisions[label], answer.checks.get(label)
+    pomdp, designated, best = decision.pomdp, decision.designated, check.best_rival if check else None
+    return BeliefRecord(
+        label=label,
+        belief=dict(zip(pomdp.states, decision.belief.tolist(), strict=True)),
+        weight=program.model.weight[label].value,
+        schedule=str(designated),
+        description=describe_policy(pomdp, designated),
+        tests=epochs_of_tests(pomdp, designated),
+        value=None if answer.values is None else decision.value(decision.unknowns.rewards_or_known(answer.values)),
+        regret=check.regret if check else None,
+        best_rival=None if best is None else describe_change(pomdp, designated, best),
+    )
+
+
+def _sample_gaps(program: Formulation, values: Floats) -> Floats:
+    oracles = [program.rival_rows.oracles[label] for label in belief_weights(program.model)]
+    return np.concatenate([each.sample_gaps(each.decision.unknowns.rewards_or_known(values)) for each in oracles])
+
+
+def _tolerance_used(program: Formulation, values: Floats) -> dict[str, float]:
+    pomdp, rewards = program.pomdp, program.unknowns.rewards_or_known(values)
+    varying = rewards[[term.per == "epoch" and term.name in program.unknowns.names for term in pomdp.terms]]
+    return {
+        group: float(np.abs(varying[:, span] - varying[:, span[:1]]).max(initial=0))
+        for group, span in pomdp.timeline.groups.items()
+    }

@@ -1,0 +1,78 @@
+"""Ways to choose one point among all the rewards that explain a policy."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import pyomo.environ as pyo
+
+from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.objectives.base import Maximize, Minimize, Objective, Optimum
+from pomdp_inverse.inverse.objectives.center import Center
+from pomdp_inverse.inverse.objectives.distance import Nearest, Smoothest
+from pomdp_inverse.inverse.objectives.gaps import MaxMinGap, MaxSumGap, has_mean_gap
+from pomdp_inverse.inverse.objectives.penalty import Penalized
+from pomdp_inverse.inverse.objectives.regret import MinRegret
+from pomdp_inverse.inverse.objectives.tolerance import MinTolerance
+
+__all__ = [
+    "Center",
+    "MaxMinGap",
+    "MaxSumGap",
+    "Maximize",
+    "MinRegret",
+    "MinTolerance",
+    "Minimize",
+    "Nearest",
+    "Objective",
+    "Optimum",
+    "Penalized",
+    "Smoothest",
+]
+
+ObjectiveLike = Any  # a name, an Objective, a Pyomo objective or expression, a function, or a list of these
+BY_NAME: dict[str, Objective] = {
+    objective.name: objective
+    for objective in (
+        MaxSumGap(),
+        MaxMinGap(),
+        MinRegret(),
+        MinTolerance(),
+        MinTolerance(per_group=True),
+        Nearest("l1"),
+        Nearest("l2"),
+        Nearest("linf"),
+        Smoothest(),
+        Center(),
+    )
+}
+
+
+def default_objective(program: Formulation) -> Objective:
+    return MaxSumGap() if has_mean_gap(program) else MinRegret()
+
+
+def resolve_objectives(objective: ObjectiveLike, l1_penalty: float = 0.0) -> list[Objective]:
+    """A lexicographic chain, with any penalty on its last objective."""
+    items = objective.split(",") if isinstance(objective, str) else objective
+    chain = [_resolve(item) for item in (items if isinstance(items, Sequence) else [items])]
+    if not chain:
+        raise InputError("The chain of objectives is empty. Give at least one.")
+    if l1_penalty:
+        chain[-1] = Penalized(chain[-1], l1_penalty)
+    return chain
+
+
+def _resolve(item: ObjectiveLike) -> Objective:
+    if isinstance(item, Objective):
+        return item
+    if isinstance(item, str):
+        if item.strip() not in BY_NAME:
+            raise unknown_name("objective", item, BY_NAME)
+        return copy.copy(BY_NAME[item.strip()])
+    if isinstance(item, type) and issubclass(item, Objective):
+        return item()
+    if getattr(item, "ctype", None) is pyo.Objective:
+        return (Minimize if item.is_minimizing() else Maximize)(item.expr, item.name)
+    return Minimize(item)

@@ -1,0 +1,129 @@
+"""The Chebyshev centre: each inequality is moved inwards by the radius times its norm."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyomo.environ as pyo
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.inverse.blocks.base import constraint_of
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, PyomoVariable, belief_of_gap
+from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
+from pomdp_inverse.inverse.formulas import Formulas
+from pomdp_inverse.inverse.formulation import Formulation, compiler_for, in_force
+from pomdp_inverse.inverse.objectives.base import UNLIMITED, Objective
+from pomdp_inverse.inverse.objectives.pieces import reward_sized_variable
+from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
+from pomdp_inverse.solvers.rows import Rows
+from pomdp_inverse.solvers.solver import Solver, load_program
+
+_FLAT = 1e-9
+
+
+class Center(Objective):
+    """The Chebyshev centre: the middle of the largest ball of rewards that fits, within any equalities."""
+
+    name = "center"
+    help = "The centre of the largest ball of rewards that fits. The objective is its radius."
+    maximize = True
+    leeway = UNLIMITED
+    depends_on_policy = True
+
+    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+        if not program.rival_rows.can_list_all:
+            raise InputError(
+                f"{self.name} cannot be certified against rivals that are too many to list: no exact search is known "
+                "for the rival nearest to a point. Choose fewer ages, listed rivals or another objective."
+            )
+        program.rival_rows.list_all()
+        block.radius = reward_sized_variable(program)
+        faces = _faces(program, block.radius)
+        block.inside = constraint_of({number: face.inside for number, face in enumerate(faces)})
+        program.describe_rows(block.inside, [f"the ball stays within {face.words}" for face in faces].__getitem__)
+        block.restated_gaps = pyo.Suffix(datatype=None)
+        block.restated_gaps.update((block.inside[n], face.belief) for n, face in enumerate(faces) if face.belief)
+        if not faces:
+            block.radius.setub(0)
+        return block.radius
+
+    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
+        return Formulas("R", legend="The ball of radius $R$ around $r$ lies within the constraints.")
+
+
+@dataclass(frozen=True)
+class _Face:
+    """One side of a row or bound that the ball could touch."""
+
+    words: str
+    inside: PyomoExpression  # the inequality that keeps the ball on the right side of it
+    belief: str | None  # where it is a rival's row
+
+
+def _faces(program: Formulation, radius: PyomoVariable) -> list[_Face]:
+    compiler = compiler_for(program)
+    matrix = compiler.program(in_force(program.model))
+    if matrix.nonlinear:
+        raise InputError(f"{Center.name} needs linear constraints, and {matrix.nonlinear[0].name} is not.")
+    n_columns, n_rows = len(matrix.variables), len(matrix.rows)
+    normals = np.vstack([matrix.rows.dense(n_columns), np.eye(n_columns)])
+    limits = np.concatenate([-matrix.rows.lower, -matrix.lower, matrix.rows.upper, matrix.upper])
+    sides = np.flatnonzero(np.isfinite(limits))  # each is normal . x <= limit
+    rewards = [compiler.column(variable) for variable in program.variables]
+    outwards = np.vstack([-normals, normals])[sides]
+    norms = _norms_within_equalities(matrix, outwards, limits[sides], rewards, compiler.column(radius))
+    faces = []
+    for side, norm in zip(sides[norms > 0].tolist(), norms[norms > 0].tolist(), strict=True):
+        is_upper, index = divmod(side, len(normals))
+        if index < n_rows:
+            bounded = matrix.constraints[index]
+            body, belief = bounded.body, belief_of_gap(program.model, bounded)
+            words = describe_constraint(program, bounded).description
+        else:
+            bounded = matrix.variables[index - n_rows]
+            body, belief = bounded, None
+            words = describe_bound(program, bounded, "upper" if is_upper else "lower").description
+        inside = body + norm * radius <= bounded.ub if is_upper else body - norm * radius >= bounded.lb
+        faces.append(_Face(words, inside, belief))
+    return faces
+
+
+def _norms_within_equalities(
+    matrix: MatrixProgram, faces: Floats, limits: Floats, rewards: list[int], radius: int
+) -> Floats:
+    """Each face's norm along the directions in which the rewards can move.
+
+    Inequalities can add up to an equality, as a tolerance of 0 does. While no ball fits, the faces that
+    block it are such equalities, and the ball is sought again within them.
+    """
+    tight = np.zeros(len(faces), dtype=bool)
+    relaxation = replace(matrix, integer=np.zeros_like(matrix.integer), constraints=(None,) * len(faces))
+    widest = Cost(np.eye(len(matrix.variables))[radius], maximize=True)
+    while True:
+        norms = _norms(faces, tight, matrix.integer, rewards)
+        if not norms.any():
+            return norms
+        with_radius = faces.copy()
+        with_radius[:, radius] += norms
+        rows = Rows.from_dense(with_radius, np.full(len(faces), -np.inf), limits)
+        free = np.full(len(matrix.variables), np.inf)
+        found = load_program(Solver(), replace(relaxation, rows=rows, lower=-free, upper=free)).solve(widest)
+        if found.x is None or found.duals is None or found.x[radius] > _FLAT * matrix.units[radius]:
+            return norms
+        blocking = np.abs(found.duals) * norms > _FLAT
+        if not blocking.any():
+            return norms
+        tight |= blocking
+
+
+def _norms(faces: Floats, tight: Bools, integer: Bools, rewards: list[int]) -> Floats:
+    lengths = np.linalg.norm(faces, axis=1)
+    held = np.vstack([faces[tight] / lengths[tight, None], np.eye(len(integer))[integer], np.zeros(len(integer))])
+    _, sizes, directions = np.linalg.svd(held)
+    free = directions[int((sizes > _FLAT).sum()) :].T
+    if np.abs(free[rewards]).max(initial=0) < _FLAT:
+        return np.zeros(len(faces))
+    # The user's own variables follow the rewards as the equalities dictate.
+    steps = free @ np.linalg.pinv(free[rewards], rtol=_FLAT)
+    norms = np.linalg.norm(faces @ steps, axis=1)
+    return np.where(norms > _FLAT * lengths, norms, 0.0)

@@ -1,0 +1,47 @@
+"""Variables and sums that several objectives are built from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pyomo.environ as pyo
+
+from pomdp_inverse.inverse.blocks.base import constraint_of
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, PyomoVariable
+from pomdp_inverse.inverse.formulation import Formulation, gap_unit
+from pomdp_inverse.inverse.reward_space import reward_unit
+from pomdp_inverse.process.unknowns import Key
+
+
+def weighted_mean(program: Formulation, by_belief: Any) -> PyomoExpression:
+    return pyo.quicksum(program.model.weight[label] * by_belief[label] for label in program.model.beliefs)
+
+
+def shift_required_gap(program: Formulation, sign: int) -> PyomoVariable:
+    """A variable per belief that is added to, or taken from, the gap that every rival must have."""
+    m = program.model
+    shift = _nonnegative(program, gap_unit(program), m.beliefs)
+    for label in m.beliefs:
+        m.required_gap[label] = m.required_gap[label].expr + sign * shift[label]
+    return shift
+
+
+def reward_sized_variable(program: Formulation, *index: Any) -> PyomoVariable:
+    """A variable of at least 0 that solvers see in the rewards' unit."""
+    return _nonnegative(program, reward_unit(program), *index)
+
+
+def absolute_size(
+    program: Formulation, block: PyomoBlock, parts: Mapping[Key, PyomoExpression], largest: bool = False
+) -> PyomoExpression:
+    """The sum, or the largest, of the parts' absolute values. It must be minimised."""
+    block.size = reward_sized_variable(program, ["largest"] if largest else list(parts))
+    sizes = {key: block.size["largest" if largest else key] for key in parts}
+    block.covers = constraint_of({(*key, sign): sign * parts[key] <= sizes[key] for key in parts for sign in (1, -1)})
+    return pyo.quicksum(block.size.values())
+
+
+def _nonnegative(program: Formulation, unit: float, *index: Any) -> PyomoVariable:
+    variable = pyo.Var(*index, within=pyo.NonNegativeReals)
+    variable.construct()
+    program.model.scaling_factor.update((part, 1 / unit) for part in variable.values())
+    return variable

@@ -1,0 +1,119 @@
+"""Which rivals have rows in the Pyomo model, and adding more of them."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from pomdp_inverse.inverse import model
+from pomdp_inverse.inverse.components import AffineForms, InverseModel, PyomoConstraint, RowKey, value_limits
+from pomdp_inverse.inverse.rivals.oracle import SeparationOracle
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.limits import check_array
+
+LIST_UP_TO = 5_000  # rivals over all beliefs; past this, rows are generated as they are needed
+_NUMBERS_PER_TERM = 20  # the memory that a Pyomo term takes
+
+
+class RivalRows:
+    """Declares the comparisons on `m`: with every rival, or with those that row generation starts from.
+
+    Args:
+        oracles: One per belief, by its label.
+        weights: Likewise.
+        generate: Whether to add rows only as they are needed. With None, the number of rivals decides.
+    """
+
+    def __init__(
+        self,
+        m: InverseModel,
+        oracles: Mapping[str, SeparationOracle],
+        weights: Mapping[str, float],
+        generate: bool | None,
+    ) -> None:
+        self._model, self.oracles = m, oracles
+        self.policies: dict[RowKey, Policy] = {}  # the policy behind each index
+        self.generated = 0  # how many comparisons were added after the first ones
+        self.on_new_row: list[Callable[[RowKey], None]] = []  # for objectives that relax each row
+        if generate is None:
+            generate = not self.can_list_all or self.count > LIST_UP_TO
+        self.is_complete = not generate  # whether every rival has its row
+        if self.is_complete:
+            self._check_size()
+        forms = AffineForms()
+        for belief, oracle in oracles.items():
+            decision = oracle.decision
+            rivals = self._indexed(belief, oracle.initial_rivals() if generate else oracle.all_rivals())
+            forms.value[belief] = decision.unknowns.affine(decision.counts)
+            if (mean_gap := oracle.mean_gap()) is not None:
+                forms.mean_gap[belief] = mean_gap
+            forms.gap.update(self._gap_forms(belief, rivals))
+            if hasattr(m, "value_limit"):
+                bounded = self._indexed(belief, [decision.designated]) | ({} if generate else rivals)
+                forms.policy_value.update(self._value_forms(belief, bounded))
+        model.declare_comparisons(m, weights, forms)
+
+    @property
+    def can_list_all(self) -> bool:
+        return all(oracle.can_list_all for oracle in self.oracles.values())
+
+    @property
+    def count(self) -> int:
+        """The number of rivals over all beliefs, as far as it is known."""
+        return sum(oracle.count or 0 for oracle in self.oracles.values())
+
+    @property
+    def some_react(self) -> bool:
+        return any(oracle.reacts for oracle in self.oracles.values())
+
+    def list_all(self) -> list[PyomoConstraint]:
+        """Give every rival its rows, and return those that are active."""
+        self._check_size()
+        rows = []
+        for belief, oracle in self.oracles.items():
+            rivals = oracle.all_rivals()
+            rows += self.add_rivals(belief, rivals) + self.add_value_bounds(belief, rivals)
+        self.is_complete = True
+        return rows
+
+    def add_rivals(self, belief: str, rivals: Sequence[Policy]) -> list[PyomoConstraint]:
+        """Give these rivals their rows of `optimality`, where they have none, and return those that are active."""
+        m, indexed = self._model, self._indexed(belief, rivals)
+        new = {key: rival for key, rival in indexed.items() if key not in m.comparisons}
+        for key, form in self._gap_forms(belief, new).items():
+            model.add_comparison(m, key, form)
+            self.generated += 1
+            if key in m.optimality:
+                for notify in self.on_new_row:
+                    notify(key)
+        return _active_rows(m.optimality, indexed)
+
+    def add_value_bounds(self, belief: str, policies: Sequence[Policy]) -> list[PyomoConstraint]:
+        """Give these policies their rows of `value_bounds`, where they have none, and return those that are active."""
+        m = self._model
+        if not policies or value_limits(m) is None:
+            return []
+        indexed = self._indexed(belief, policies)
+        new = {key: policy for key, policy in indexed.items() if key not in m.bounded_policies}
+        for key, form in self._value_forms(belief, new).items():
+            model.add_value_bound(m, key, form)
+        return _active_rows(m.value_bounds, indexed)
+
+    def _indexed(self, belief: str, policies: Sequence[Policy]) -> dict[RowKey, Policy]:
+        indexed = {(belief, str(policy)): policy for policy in policies}
+        self.policies.update(indexed)
+        return indexed
+
+    def _gap_forms(self, belief: str, rivals: Mapping[RowKey, Policy]) -> dict[RowKey, Floats]:
+        return dict(zip(rivals, self.oracles[belief].decision.gap_forms(list(rivals.values())), strict=True))
+
+    def _value_forms(self, belief: str, policies: Mapping[RowKey, Policy]) -> dict[RowKey, Floats]:
+        decision = self.oracles[belief].decision
+        return dict(zip(policies, decision.unknowns.affine(decision.counts_of(list(policies.values()))), strict=True))
+
+    def _check_size(self) -> None:
+        if self.can_list_all:
+            shape = (self.count, _NUMBERS_PER_TERM * len(self._model.reward))
+            check_array("A row for every rival", shape, "Use fewer beliefs or ages.")
+
+
+def _active_rows(family: PyomoConstraint, keys: Iterable[RowKey]) -> list[PyomoConstraint]:
+    return [family[key] for key in keys if key in family and family[key].active]

@@ -1,0 +1,137 @@
+"""The separation oracle: what row generation and the forward check ask of a set of rivals.
+
+The program has a constraint for every rival, and there can be far too many to write down. So only some have rows.
+After each solve the oracle is given the rewards, and solves the POMDP forward for the rivals with the smallest gaps.
+Those that violate their constraint get rows, and the program is solved again. When the oracle's bound shows that
+none does, that bound is the answer's certificate.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pomdp_inverse.errors import LimitError
+from pomdp_inverse.forward.enumeration import as_schedule
+from pomdp_inverse.inverse.evidence import Decision
+from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.process.controllers import Policy
+
+RIVALS_PER_ROUND = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """What a separation oracle is asked.
+
+    Attributes:
+        rewards: All the rewards, known and imputed, as [term, epoch].
+        required_gap: A rival whose gap is less violates its constraint.
+        excluded: Rivals to leave out, since their rows are relaxed and they are checked one by one.
+        tolerance: How far below the least gap that is found the bound may lie.
+        deadline: When to give up, on the clock of `time.monotonic`.
+    """
+
+    rewards: Floats
+    required_gap: float = 0.0
+    excluded: Sequence[Policy] = ()
+    tolerance: float = 0.0
+    deadline: float = np.inf
+
+    @property
+    def skips_equivalent(self) -> bool:
+        """Whether to leave out the rivals that tie under all rewards, too. They could meet no positive gap."""
+        return self.required_gap > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """A separation oracle's reply.
+
+    Args:
+        rivals: The rivals with the smallest gaps that were found, in any order. Include the best, even if it loses.
+        gaps: Their gaps, as `Decision.gaps` gives them.
+        bound: No rival's gap is less, apart from those left out. It is the least gap after an exact search, lower
+            after one that was cut short, and infinite if no rival is left.
+    """
+
+    rivals: Sequence[Policy]
+    gaps: Floats
+    bound: float
+
+
+class SeparationOracle(ABC):
+    """The rivals of one designated policy at one belief. A subclass must define `separate`, and may define the rest.
+
+    Args:
+        decision: The process, the belief and the designated policy.
+
+    Attributes:
+        count: The number of rivals, or None where it is not known.
+        can_list_all: Whether `all_rivals` is defined.
+        reacts: Whether the rivals are all the policies that react to observations. Their gaps come arbitrarily near
+            0 and none can be excluded, so margins and objectives that need either are refused.
+        is_quick: Whether `separate` is quick enough for ranges to be made exact by default.
+    """
+
+    count: int | None = None
+    can_list_all = False
+    reacts = False
+    is_quick = False
+
+    def __init__(self, decision: Decision) -> None:
+        self.decision = decision
+
+    @abstractmethod
+    def separate(self, query: Query) -> Separation:
+        """Solve forward for the rivals with the smallest gaps.
+
+        Args:
+            query: The rewards, and which rivals to leave out.
+
+        Returns:
+            Those rivals, and a bound on the gaps of all.
+        """
+
+    def initial_rivals(self) -> list[Policy]:
+        """The rivals that have rows before the first solve. Good ones save rounds; by default there are none."""
+        return []
+
+    def all_rivals(self) -> list[Policy]:
+        """Every rival, where they can be listed.
+
+        Raises:
+            LimitError: If they are too many.
+        """
+        raise LimitError("These rivals are too many to list. Leave out `generate=False`.")
+
+    def mean_gap(self) -> Floats | None:
+        """The mean gap over all the rivals, in the form that `Decision.gap_form` gives; by default None."""
+        return None
+
+    def sample_gaps(self, rewards: Floats) -> Floats:
+        """Give the gaps among which ties are counted.
+
+        Args:
+            rewards: An array [term, epoch].
+
+        Returns:
+            Every rival's gap where they can be listed. By default, those of the best and the worst rivals.
+        """
+        extremes = [rival for signed in (rewards, -rewards) for rival in self.separate(Query(signed)).rivals]
+        return self.decision.gaps(list({str(rival): rival for rival in extremes}.values()), rewards)
+
+
+def smallest_gaps(decision: Decision, schedules: Ints, gaps: Floats, query: Query) -> tuple[list[Policy], Floats]:
+    """The few of `schedules` [schedule, epoch] with the smallest `gaps`, less those that the query leaves out."""
+    order, excluded = np.argsort(gaps, kind="stable"), set(query.excluded)
+    for start in range(0, len(order), RIVALS_PER_ROUND):
+        chosen = order[start : start + RIVALS_PER_ROUND]
+        rivals = [as_schedule(decision.pomdp, row) for row in schedules[chosen]]
+        keep = np.array([rival not in excluded for rival in rivals])
+        if query.skips_equivalent:
+            keep &= ~decision.are_equivalent(rivals)
+        if keep.any():
+            return [rival for rival, kept in zip(rivals, keep, strict=True) if kept], gaps[chosen[keep]]
+    return [], np.empty(0)

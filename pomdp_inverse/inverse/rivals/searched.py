@@ -1,0 +1,191 @@
+"""All schedules as rivals: listed where they are few, and otherwise found by an exact search."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.arithmetic import EXACT, require_exact
+from pomdp_inverse.forward.enumeration import (
+    all_schedules,
+    as_schedule,
+    count_schedules,
+    count_tests,
+    one_epoch_changes,
+)
+from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
+from pomdp_inverse.forward.mean import count_within, mean_counts
+from pomdp_inverse.forward.search import MAX_LABELS, Restrictions, search_schedules
+from pomdp_inverse.inverse.evidence import Decision
+from pomdp_inverse.inverse.rivals.base import Rivals, require_idle
+from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle, smallest_gaps
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.schedules import Schedule
+
+_MOST_EQUIVALENTS = 50
+_MOST_CUT_POINTS = 40
+
+
+@dataclass(frozen=True)
+class All(Rivals):
+    """Every schedule.
+
+    Args:
+        budget: Keep only those that leave the idle action at most so many times.
+        search: True forces the search, and False enumeration. By default the number of schedules decides.
+        max_labels: How many partial schedules the search keeps per epoch before it merges them more coarsely.
+
+    Raises:
+        InputError: If the budget is negative or `max_labels` is below 1.
+    """
+
+    budget: int | None = None
+    search: bool | None = None
+    max_labels: int = MAX_LABELS
+    name = "all"
+    help = "Every schedule. The default for a schedule."
+    depends_on_policy = False
+
+    def __post_init__(self) -> None:
+        if (self.budget is not None and self.budget < 0) or self.max_labels < 1:
+            raise InputError("The budget cannot be negative, and max_labels must be at least 1.")
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return "all schedules" if self.budget is None else f"schedules with at most {self.budget} tests"
+
+    def schedules(self, pomdp: POMDP) -> Ints:
+        if self.budget == 0:
+            return np.full((1, pomdp.horizon), pomdp.idle)
+        schedules = all_schedules(pomdp)
+        return schedules if self.budget is None else schedules[count_tests(pomdp, schedules) <= self.budget]
+
+    def oracle(self, decision: Decision) -> SeparationOracle:
+        if self.budget is not None:
+            require_idle(decision.pomdp, "A budget of tests")
+        if self.search:
+            require_exact(decision.arithmetic, "The search needs")
+        too_many = decision.arithmetic == EXACT and count_schedules(decision.pomdp) > ENUMERATE_UP_TO
+        wants_search = too_many if self.search is None else self.search
+        is_narrowed = type(self).schedules is not All.schedules  # by a subclass, which the search would not know
+        if wants_search and self.budget != 0 and not is_narrowed:
+            return SearchingOracle(decision, self.budget, self.max_labels)
+        return super().oracle(decision)
+
+
+class Budget(All):
+    """`All` with a budget, under its name in options."""
+
+    name = "budget"
+    help = "budget:3 is every schedule with at most three tests."
+
+    @classmethod
+    def from_text(cls, argument: str) -> Self:
+        return cls(budget=int(argument))
+
+
+class SearchingOracle(SeparationOracle):
+    """All schedules, or all within a budget of tests."""
+
+    def __init__(self, decision: Decision, budget: int | None, max_labels: int) -> None:
+        super().__init__(decision)
+        self._pomdp, self._budget, self._max_labels = decision.pomdp, budget, max_labels
+        self._own = np.array([decision.likeliest_schedule.indices])
+        is_schedule = isinstance(decision.designated, Schedule)
+        # For a policy that reacts, its likeliest schedule is a rival like any other.
+        self._equivalents, self._own_as_rival = (
+            (self._own, self._own[:0]) if is_schedule else (self._own[:0], self._own)
+        )
+        self._total = count_within(self._pomdp, budget)
+        self.count = self._total - len(self._within_budget(self._equivalents))
+        changes = one_epoch_changes(decision.likeliest_schedule)
+        self._neighbours = self._within_budget(np.vstack([self._own_as_rival, changes]))
+        if not len(self._neighbours):
+            self._neighbours = np.full_like(self._own, self._pomdp.idle)
+
+    def initial_rivals(self) -> list[Policy]:
+        return [as_schedule(self._pomdp, row) for row in self._neighbours]
+
+    def mean_gap(self) -> Floats:
+        assert self.count
+        counts = mean_counts(self._pomdp, self.decision.belief, self._budget)
+        return self.decision.gap_form(counts) * (self._total / self.count)
+
+    def sample_gaps(self, rewards: Floats) -> Floats:
+        return self.decision.gaps(self._neighbours, rewards)
+
+    def separate(self, query: Query) -> Separation:
+        decision, pomdp = self.decision, self._pomdp
+        costs = pomdp.stage_costs(query.rewards)
+        while True:
+            found = search_schedules(
+                pomdp,
+                decision.belief,
+                costs,
+                self._restrictions(query),
+                tolerance=query.tolerance,
+                max_labels=self._max_labels,
+                deadline=query.deadline,
+            )
+            if found.schedule is None:
+                return Separation([], np.empty(0), np.inf)
+            is_skipped = query.skips_equivalent and decision.are_equivalent([as_schedule(pomdp, found.schedule)])[0]
+            if not is_skipped or len(self._equivalents) > _MOST_EQUIVALENTS:
+                break
+            self._equivalents = np.vstack([self._equivalents, found.schedule])
+        candidates = self._splices(found.schedule)
+        rivals, gaps = smallest_gaps(decision, candidates, decision.gaps(candidates, query.rewards), query)
+        return Separation(rivals, gaps, found.bound - pomdp.sign * decision.value(query.rewards))
+
+    def _restrictions(self, query: Query) -> Restrictions:
+        excluded = [rival.indices for rival in query.excluded if isinstance(rival, Schedule)]
+        redundant = None
+        if query.skips_equivalent:
+            excluded += self._equivalents.tolist()
+            # A relaxed rival's twins are rivals too, so the search may pass over none of them.
+            redundant = None if len(self._own_as_rival) or query.excluded else self._redundant
+        return Restrictions(self._budget, np.array(excluded, dtype=np.intp) if excluded else None, redundant)
+
+    def _within_budget(self, schedules: Ints) -> Ints:
+        return schedules if self._budget is None else schedules[count_tests(self._pomdp, schedules) <= self._budget]
+
+    def _splices(self, best: Ints) -> Ints:
+        """`best`, and the designated schedule with short stretches of it spliced in.
+
+        Distant changes add up almost independently, so a row for each stretch cuts far deeper than one
+        row for them all.
+        """
+        changed = np.flatnonzero(best != self._own[0])
+        if not len(changed):
+            return self._own_as_rival
+        cuts = np.unique(np.linspace(0, len(changed), _MOST_CUT_POINTS).round().astype(int))
+        edges, epochs = np.append(changed, len(best))[cuts], np.arange(len(best))
+        stretches = [(edges[0], edges[-1])]
+        stretches += [(a, b) for width in (1, 2, 3, 4, 6) for a, b in zip(edges, edges[width:], strict=False)]
+        spliced = [np.where((epochs >= a) & (epochs < b), best, self._own[0]) for a, b in set(stretches)]
+        return self._within_budget(np.array(spliced))
+
+    @cached_property
+    def _redundant(self) -> Bools:
+        """[epoch, action]: whether taking it in place of the designated action changes nothing at all.
+
+        There can be exponentially many equivalent rivals of this kind, too many to exclude one by one.
+        """
+        pomdp, own = self._pomdp, self._own[0]
+        changes = one_epoch_changes(self.decision.likeliest_schedule)
+        same = self.decision.are_equivalent([as_schedule(pomdp, row) for row in changes])
+        redundant = np.zeros((pomdp.horizon, len(pomdp.actions)), dtype=bool)
+        rows, epochs = np.nonzero(changes != own)
+        redundant[epochs, changes[rows, epochs]] = same[rows]
+        if self._budget is not None:
+            redundant[own != pomdp.idle, pomdp.idle] = False  # it saves a test for later
+        mass = self.decision.belief
+        for t in range(pomdp.horizon - 1):
+            after = mass @ pomdp.moves(t)
+            mass = after[own[t]]
+            redundant[t] &= np.isclose(after, mass, rtol=1e-14, atol=0).all(axis=1)
+        return redundant

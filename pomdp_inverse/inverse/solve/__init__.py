@@ -1,0 +1,1 @@
+"""Solving: row generation, the forward check, and the rule for `optimal`."""

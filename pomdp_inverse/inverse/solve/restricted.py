@@ -1,0 +1,329 @@
+"""The restricted program of `solve`: the Pyomo model, compiled and loaded into a solver.
+
+Each row that is generated goes into both, so the model always shows what was solved.
+"""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, value_limits
+from pomdp_inverse.inverse.formulation import Formulation, compiler_for, in_force
+from pomdp_inverse.inverse.reward_space import has_default_bounds
+from pomdp_inverse.inverse.rivals.oracle import Query
+from pomdp_inverse.inverse.solve.answer import Answer
+from pomdp_inverse.inverse.solve.forward_check import Check, Tolerances, certify, check_forward, tolerances_at
+from pomdp_inverse.inverse.solve.round_off import with_all_errors, with_errors
+from pomdp_inverse.inverse.solve.row_generation import generate_rows
+from pomdp_inverse.inverse.solve.usage import held_at_one, unused_columns
+from pomdp_inverse.inverse.solve.verdict import judge
+from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.solvers.duality import proves_infeasible
+from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram, Solution
+from pomdp_inverse.solvers.rows import Rows
+from pomdp_inverse.solvers.solver import Solver, is_highs, load_program, require_able
+
+MAX_RELAXED_ROWS = 1_000  # generated ones, each of which brings a variable
+_FEW_UNKNOWNS = 30  # with more, chasing the rivals that win by less than the precision takes hundreds of rounds
+Done = TypeVar("Done")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to solve: by which solver, how precisely (None for the default) and until when."""
+
+    solver: Solver
+    precision: float | None = None
+    deadline: float = np.inf
+
+
+class _NewVariables(Exception):
+    """Generated rows brought variables of their own, so what was compiled is out of date."""
+
+
+def recompiling(work: Callable[[], Done]) -> Done:
+    """Do `work`, which compiles the model, and start it again whenever an objective relaxes a newly generated row."""
+    while True:
+        try:
+            return work()
+        except _NewVariables:
+            continue
+
+
+class RestrictedProgram:
+    """One compiled program in one solver, which can be solved for many objectives.
+
+    Args:
+        matrix: The program to load, where that is not the whole model.
+    """
+
+    def __init__(self, program: Formulation, settings: Settings, matrix: MatrixProgram | None = None) -> None:
+        self.program, self.settings = program, settings
+        self.compiler = compiler_for(program)
+        self.reward_columns: Ints = np.array([self.compiler.column(variable) for variable in program.variables])
+        self.answer_precision: float | None = None  # set for ranges: see `tolerances_at`
+        self._has_all_errors = False
+        m = program.model
+        if matrix is None:
+            matrix = self.compiler.program(in_force(m))
+            matrix = replace(matrix, rows=self._with_errors(matrix.constraints, matrix.rows))
+        self.backend = load_program(settings.solver, matrix)
+        self._loaded = {id(constraint) for constraint in matrix.constraints}
+        self._required = {label: self.compiler.cost(m.required_gap[label]) for label in belief_weights(m)}
+        self._relaxed = [
+            key for key, amount in m.rival_relaxation.items() if not _is_zero(amount.expr) and key in m.optimality
+        ]
+
+    @property
+    def matrix(self) -> MatrixProgram:
+        return self.backend.program
+
+    def for_diagnosis(
+        self, matrix: MatrixProgram | None = None, keep: Callable[[PyomoConstraint], bool] | None = None
+    ) -> "RestrictedProgram":
+        """A copy for ranges, conflicts and repairs, whose many solves go silently to HiGHS wherever it can do them.
+
+        What it rules out is ruled out whatever round-off did to the rows.
+        """
+        matrix = matrix or self.matrix
+        if keep is not None:
+            matrix = matrix.only(np.array([keep(constraint) for constraint in matrix.constraints], dtype=bool))
+            matrix = replace(matrix, nonlinear=tuple(filter(keep, matrix.nonlinear)))
+        solver = self.settings.solver
+        solver = replace(solver, tee=False) if matrix.nonlinear or is_highs(solver) else Solver()
+        copy = RestrictedProgram(self.program, replace(self.settings, solver=solver), self._with_all_errors(matrix))
+        copy._has_all_errors = True
+        return copy
+
+    def cap(self, linear: Floats, limit: float, error: float = 0.0) -> None:
+        """Keep linear . x at or below `limit`, which is known to within `error`. The Pyomo model is not changed."""
+        row = Rows.from_dense(linear[None], np.array([-np.inf]), np.array([limit]))
+        self.backend.add_rows([None], replace(row, bound_errors=row.bound_errors + error))
+
+    def known_values(self) -> Floats:
+        """One per unknown: its known value, or the nearest within its bounds."""
+        columns, known = self.reward_columns, self.program.unknowns.means(self.program.pomdp.rewards)
+        return np.asarray(np.minimum(np.maximum(known, self.matrix.lower[columns]), self.matrix.upper[columns]))
+
+    def tolerances(self, values: Floats) -> Tolerances:
+        return tolerances_at(self.program, values, self.settings.precision, self.answer_precision)
+
+    def solve_restricted(self, cost: Cost) -> Solution:
+        """Solve with the rivals that have rows so far."""
+        require_able(self.settings.solver, self.matrix, cost)
+        left = self.settings.deadline - time.monotonic()
+        if left <= 0:
+            return Solution("limit", message="the time limit passed")
+        return self.backend.solve(cost, left)
+
+    def optimise(self, cost: Cost, is_a_fit: bool = False) -> Answer:
+        """Solve against all rivals. The last forward check is the certificate.
+
+        A program is infeasible only if it stays so whatever round-off did to its rows. Where it does not, the forward
+        check judges the point that round-off allows.
+
+        Args:
+            is_a_fit: Whether the cost measures how badly the rewards fit, so that no default bound may limit it.
+        """
+        answer = _Run(self, cost, is_a_fit).answer()
+        if answer.status != "infeasible" or self._has_all_errors or not self.matrix.is_linear:
+            return answer
+        widened, ray = self._with_all_errors(self.matrix), answer.solution.ray if answer.solution else None
+        if ray is not None and proves_infeasible(widened, ray):
+            return answer
+        self.backend, self._has_all_errors = load_program(self.settings.solver, widened), True
+        retried = _Run(self, cost, is_a_fit).answer()
+        if any(check.violators(retried.precision or 0.0) for check in retried.checks.values()):
+            message = "The program seems infeasible, but by less than round-off could cause within such wide bounds."
+            return replace(retried, message=message)
+        return retried
+
+    def objective_error(self, answer: Answer) -> float:
+        """How much worse the true optimum may be: by round-off, and by what the search for rivals may have missed."""
+        assert answer.solution is not None
+        duals, price = answer.solution.duals, 1.0
+        if duals is not None:
+            price = np.abs(duals[are_rival_rows(self.program.model, self.matrix.constraints[: len(duals)])]).sum()
+        shortfall = max((check.possible_shortfall for check in answer.checks.values()), default=0.0)
+        return answer.solution.error + shortfall * float(price)
+
+    def check(self, x: Floats, values: Floats, search_tolerance: float) -> dict[str, Check]:
+        """Check forward, at each belief, what the point x claims."""
+        program, m = self.program, self.program.model
+        rows, checks = program.rival_rows, {}
+        limits = None if rows.is_complete else value_limits(m)
+        for label, required in self._required.items():
+            relaxed = [key for key in self._relaxed if key[0] == label]
+            query = Query(
+                program.decisions[label].unknowns.rewards(values),
+                self.compiler.value(required, x),
+                [rows.policies[key] for key in relaxed],
+                search_tolerance,
+                self.settings.deadline,
+            )
+            relaxations = self.compiler.values([m.rival_relaxation[key] for key in relaxed], x)
+            checks[label] = check_forward(rows.oracles[label], query, relaxations, limits)
+        return checks
+
+    def add_rows(self, checks: Mapping[str, Check], tolerance: float) -> bool:
+        """Add the rows that the checks found violated, and say whether any is new."""
+        rows, constraints = self.program.rival_rows, []
+        for label, check in checks.items():
+            constraints += rows.add_rivals(label, check.violators(tolerance))
+            constraints += rows.add_value_bounds(label, check.out_of_bounds)
+        return self.load(constraints)
+
+    def load(self, constraints: Sequence[PyomoConstraint]) -> bool:
+        """Give the solver those of the model's constraints that it lacks, and say whether there were any."""
+        is_in_force = in_force(self.program.model)
+        new = [c for c in constraints if id(c) not in self._loaded and is_in_force(c)]
+        if not new:
+            return False
+        if self.program.rival_rows.on_new_row:
+            raise _NewVariables
+        self._loaded.update(map(id, new))
+        linear, rows, nonlinear = self.compiler.rows(new)
+        self.backend.add_rows(linear, self._with_errors(linear, rows))
+        if nonlinear:
+            self.backend = load_program(
+                self.settings.solver, replace(self.matrix, nonlinear=self.matrix.nonlinear + nonlinear)
+            )
+        return True
+
+    def _with_errors(self, constraints: Sequence[PyomoConstraint], rows: Rows) -> Rows:
+        rows = with_errors(self.program, constraints, rows, self.reward_columns)
+        if self._has_all_errors:
+            return with_all_errors(self.program, constraints, rows, self.reward_columns)
+        return rows
+
+    def _with_all_errors(self, matrix: MatrixProgram) -> MatrixProgram:
+        if self._has_all_errors:
+            return matrix
+        return replace(matrix, rows=with_all_errors(self.program, matrix.constraints, matrix.rows, self.reward_columns))
+
+
+def _is_zero(expression: object) -> bool:
+    return isinstance(expression, int | float) and expression == 0
+
+
+class _Run:
+    """Row generation for one cost: a `GrowingProgram` that remembers its last point and its check."""
+
+    def __init__(self, restricted: RestrictedProgram, cost: Cost, is_a_fit: bool) -> None:
+        self._restricted, self._program = restricted, restricted.program
+        self._cost, self._is_a_fit = cost, is_a_fit
+        self._solution = Solution("failed")
+        self._latest = Answer("unverified")  # at the last point
+        self._cut_short: Answer | None = None  # set where the loop has to end without a verdict on its solution
+
+    def answer(self) -> Answer:
+        solution = generate_rows(self)
+        if self._cut_short is not None:
+            return self._cut_short
+        if solution.termination in ("infeasible", "unbounded"):
+            return Answer(*judge(solution, None), solution)
+        if solution.x is None:
+            return self._stopped(solution)
+        latest = self._latest
+        assert latest.precision is not None
+        certificate = certify(latest.checks.values(), latest.precision)
+        certificate = certificate._replace(violation=self._violation(solution.x), held_at_one=self._held_at_one())
+        status, message = judge(solution, certificate)
+        return replace(latest, status=status, message=message)
+
+    def solve_restricted(self) -> Solution:
+        if self._restricted.settings.solver.tee:
+            print(f"Solving with rows for {len(self._program.model.optimality):,} rivals.", flush=True)
+        self._solution = self._restricted.solve_restricted(self._cost)
+        return self._solution
+
+    def add_violated_rows(self, x: Floats) -> bool:
+        restricted, m = self._restricted, self._program.model
+        values, filled = self._values(x, self._cost)
+        tolerances = restricted.tolerances(filled)
+        checks = restricted.check(x, filled, tolerances.search)
+        self._latest = Answer("unverified", "", self._solution, self._cost.at(x), values, checks, tolerances.precision)
+        excess = restricted.matrix.rows.excess(x)[are_rival_rows(m, restricted.matrix.constraints)]
+        worst_row = float(excess.max(initial=0.0))
+        worth_a_row = self._worth_a_row(worst_row, tolerances)
+        if self._is_full and any(check.violators(tolerances.precision) for check in checks.values()):
+            message = f"over {MAX_RELAXED_ROWS:,} rivals need a relaxed row"
+            self._cut_short = self._stopped(Solution("limit", message=message))
+            return False
+        if not self._is_full and restricted.add_rows(checks, worth_a_row):
+            return True
+        # A rival that has its row can still win, by the solver's tolerance.
+        return worst_row > tolerances.precision / 2 and restricted.backend.sharpen()
+
+    def add_bounding_rows(self) -> bool:
+        restricted, rows = self._restricted, self._program.rival_rows
+        if rows.is_complete:
+            return False
+        if rows.can_list_all:
+            restricted.load(rows.list_all())
+            return True
+        if not np.isfinite(restricted.matrix.reach[restricted.reward_columns]).all():
+            message = "The rivals found so far leave the program unbounded. Bound every reward."
+            self._cut_short = Answer("unverified", message)
+            return False
+        nothing = Cost(np.zeros(len(restricted.matrix.variables)))
+        point = restricted.optimise(nothing)
+        # The rewards are bounded, so at most the required gap runs away, and any one real rival stops it.
+        if point.x is not None and restricted.add_rows(self._any_rivals(self._values(point.x, nothing)[1]), 0.0):
+            return True
+        if point.status != "optimal":
+            self._cut_short = point
+        return False
+
+    @property
+    def _is_full(self) -> bool:
+        rows = self._program.rival_rows
+        return bool(rows.on_new_row) and not rows.is_complete and rows.generated >= MAX_RELAXED_ROWS
+
+    def _any_rivals(self, values: Floats) -> dict[str, Check]:
+        restricted, checks = self._restricted, {}
+        tolerance, deadline = restricted.tolerances(values).search, restricted.settings.deadline
+        for label in belief_weights(self._program.model):
+            oracle = self._program.rival_rows.oracles[label]
+            query = Query(oracle.decision.unknowns.rewards(values), np.inf, (), tolerance, deadline)
+            checks[label] = check_forward(oracle, query)
+        return checks
+
+    def _values(self, x: Floats, cost: Cost) -> tuple[Floats, Floats]:
+        """The unknowns at x. One that nothing bears on is NaN in the first, and has its known value in the second."""
+        restricted, columns = self._restricted, self._restricted.reward_columns
+        unused = unused_columns(self._program, restricted.compiler, restricted.matrix, cost)[columns]
+        return np.where(unused, np.nan, x[columns]), np.where(unused, restricted.known_values(), x[columns])
+
+    def _worth_a_row(self, worst_row: float, tolerances: Tolerances) -> float:
+        """How far a rival must win to get a row: by more than noise, and than rivals that have rows already do."""
+        least = 5 * tolerances.search if len(self._program.unknowns) > _FEW_UNKNOWNS else tolerances.round_off
+        return min(9 * tolerances.search, max(least, 2 * worst_row))  # the search may miss the tenth
+
+    def _stopped(self, solution: Solution) -> Answer:
+        status, message = judge(solution, None)
+        if self._latest.solution and self._latest.solution.termination == "optimal":
+            message += " The objective is a bound on the true optimum, and the regret is bounded too."
+        return replace(self._latest, status=status, message=message)
+
+    def _violation(self, x: Floats) -> str:
+        """Words on a constraint that x violates, or none."""
+        matrix = self._restricted.matrix
+        linear = matrix.violations(x) - 2 * matrix.rows.round_off(x) / matrix.row_sizes(x)
+        nonlinear = self._restricted.compiler.violations(matrix.nonlinear, x)
+        for constraint, excess in zip(matrix.constraints + matrix.nonlinear, [*linear, *nonlinear], strict=True):
+            if not excess <= ROW_TOLERANCE:
+                return f"{'a row' if constraint is None else constraint.name} by {excess:.2g} of its size"
+        return ""
+
+    def _held_at_one(self) -> str:
+        """A term that would fit the policy better above 1, and is kept there only because nobody stated its bounds."""
+        if not self._is_a_fit:
+            return ""
+        program, matrix = self._program, self._restricted.matrix
+        columns = self._restricted.reward_columns[[has_default_bounds(program, v) for v in program.variables]]
+        column = held_at_one(matrix, self._cost, self._solution, columns)
+        return "" if column is None else str(matrix.variables[column].index()[0])

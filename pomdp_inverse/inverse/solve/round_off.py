@@ -1,0 +1,62 @@
+"""How far round-off may have moved the numbers in the rivals' rows.
+
+A gap's coefficient is the difference of two expected counts, so its error follows their size and not its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pomdp_inverse.inverse.components import PyomoConstraint, belief_of_gap, is_about_a_policy
+from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.solvers.rows import ROUND_OFF, Rows
+
+_PRINTED = 1e-12  # relative: what typing a printed number in again can change
+
+
+def with_errors(program: Formulation, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints) -> Rows:
+    """The rows, with the errors of those numbers in them that are not 0."""
+    growth = np.where([is_about_a_policy(program.model, c) for c in constraints], program.pomdp.horizon, 1)
+    errors = _count_errors(program, constraints)
+    unknown = _unknown_of_each_entry(rows, reward_columns)
+    has_constant = (rows.lower != 0) & (rows.upper != 0)
+    return replace(
+        rows,
+        errors=rows.errors * growth[rows.owners] + np.where(unknown >= 0, errors[rows.owners, unknown], 0.0),
+        bound_errors=rows.bound_errors * growth + errors[:, -1] * has_constant,
+    )
+
+
+def with_all_errors(
+    program: Formulation, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints
+) -> Rows:
+    """Rows from `with_errors`, allowing also for the differences that were too small to tell from 0.
+
+    Such a difference nearly always is 0, so no answer should lean on it. But a claim that rules rewards out, as
+    `infeasible` and the end of a range do, must hold even if it is not.
+    """
+    errors = _count_errors(program, constraints)
+    unknown = _unknown_of_each_entry(rows, reward_columns)
+    errors[rows.owners[unknown >= 0], unknown[unknown >= 0]] = 0.0
+    reach = [max(abs(end or 0.0) for end in variable.bounds) for variable in program.variables]
+    nearer = np.minimum(np.abs(rows.lower), np.abs(rows.upper))
+    printed = _PRINTED * np.where(np.isfinite(nearer) & (np.diff(rows.starts) > 0), nearer, 0.0)
+    return replace(rows, bound_errors=rows.bound_errors + errors @ [*reach, 1.0] + printed)
+
+
+def _count_errors(program: Formulation, constraints: Sequence[PyomoConstraint]) -> Floats:
+    """[row, unknown + 1]: the error that the designated policy's counts bring to a rival's row, and 0 in others."""
+    errors = np.zeros((len(constraints), len(program.unknowns) + 1))
+    beliefs = np.array([belief_of_gap(program.model, constraint) for constraint in constraints], dtype=object)
+    for label, decision in program.decisions.items():
+        errors[beliefs == label] = decision.unknowns.magnitude(decision.counts)
+    return 2 * ROUND_OFF * program.pomdp.horizon * errors
+
+
+def _unknown_of_each_entry(rows: Rows, reward_columns: Ints) -> Ints:
+    """-1 for an entry in a column that is no reward."""
+    unknowns = np.full(max(rows.columns.max(initial=0), reward_columns.max()) + 1, -1)
+    unknowns[reward_columns] = np.arange(len(reward_columns))
+    return unknowns[rows.columns]

@@ -1,0 +1,64 @@
+"""How to build and solve a program, apart from the model, the policy and the belief."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pomdp_inverse.errors import unknown_name
+from pomdp_inverse.inverse.blocks import BlockLike
+from pomdp_inverse.inverse.program import InverseProgram
+from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.solvers.solver import Solver, resolve_solver
+
+Variant = Callable[[InverseProgram], object]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a study repeats for each of its programs. It can be sent to another process."""
+
+    building: Mapping[str, Any] = field(default_factory=dict)  # arguments of InverseProgram
+    solving: Mapping[str, Any] = field(default_factory=dict)  # arguments of InverseProgram.solve
+    blocks: Sequence[BlockLike] = ()
+    variant: Variant | None = None  # edits each program after it is built
+
+    @classmethod
+    def of(cls, *, blocks: Sequence[BlockLike] = (), variant: Variant | None = None, **options: Any) -> "Recipe":
+        """Sort `options` into those of `InverseProgram` and those of its `solve`."""
+        building = list(inspect.signature(InverseProgram).parameters)[3:]
+        solving = list(inspect.signature(InverseProgram.solve).parameters)[1:]
+        for name in options:
+            if name not in (*building, *solving):
+                raise unknown_name("option", name, [*building, *solving, "blocks", "variant"])
+        if "solver" in options:  # an object from SolverFactory may not travel to another process
+            options["solver"] = resolve_solver(options["solver"])
+        return cls(
+            {name: value for name, value in options.items() if name in building},
+            {name: value for name, value in options.items() if name in solving},
+            tuple(blocks),
+            variant,
+        )
+
+    def build(self, pomdp: POMDP, designated: PolicyLike, belief: BeliefsLike, **defaults: Any) -> InverseProgram:
+        program = InverseProgram(pomdp, designated, belief, **{**defaults, **self.building})
+        self.edit(program)
+        return program
+
+    def edit(self, program: Any) -> None:
+        """Add the blocks and apply the variant, to an `InverseProgram` or to anything that can stand in for one."""
+        for block in self.blocks:
+            program.add(block)
+        if self.variant is not None:
+            self.variant(program)
+
+    @property
+    def solver(self) -> Solver:
+        given = self.solving
+        return resolve_solver(
+            given.get("solver", "highs"), given.get("options"), given.get("time_limit"), given.get("tee", False)
+        )
+
+    def solve(self, program: InverseProgram, **defaults: Any) -> Result:
+        return program.solve(**{**defaults, **self.solving})
