@@ -44,7 +44,9 @@ class AgeTable:
     def column(self, name: str, probability: bool = False) -> Floats:
         """A column's value at each epoch. Yearly probabilities become probabilities per epoch."""
         values, yearly = self._table.numbers(name), heading(name) in self._yearly
-        for row in np.flatnonzero((values < 0) | (values > 1))[:1] if probability or yearly else ():
+        outside = np.flatnonzero((values < 0) | (values > 1))
+        if (probability or yearly) and len(outside):
+            row = outside[0]
             raise InputError(
                 f"{self._table.place(row, name)}: {values[row]:g} is not a probability. Give a number from 0 to 1, "
                 "or a percentage with its % sign."

@@ -129,8 +129,9 @@ class _Reader:
             check_array("One reward term per action and state", (len(actions) * len(states),) * 2)
         start = self._start()
         moves = self._probabilities("T", "state", start)
-        for entry in (entry for entry in self.entries if entry.table == "O" and not self.observed):
-            raise InputError(f"line {entry.line}: there is an O entry, but no `observations:` line. Add one.")
+        observation_lines = [entry.line for entry in self.entries if entry.table == "O"]
+        if observation_lines and not self.observed:
+            raise InputError(f"line {observation_lines[0]}: there is an O entry, but no `observations:` line. Add one.")
         identity = np.broadcast_to(np.eye(len(states)), moves.shape)
         signals = self._probabilities("O", "observation", start) if self.observed else identity
         dynamics = Dynamics.from_arrays(moves, signals, "move-then-observe", timeline, states, actions, observations)

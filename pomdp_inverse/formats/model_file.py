@@ -134,7 +134,9 @@ class _Reader:
                 array[entries] = 0.0 if rule.value == REST else self._by_epoch(rule.value, probability=True)
                 column = rule.value if isinstance(rule.value, str) and rule.value != REST else None
                 cells[entries] = self.table.cells(column) if self.table and column else -1
-        for row in np.argwhere(is_rest.sum(axis=-1) > 1)[:1]:
+        repeated = np.argwhere(is_rest.sum(axis=-1) > 1)
+        if len(repeated):
+            row = repeated[0]
             where = ", ".join(f"{axis} {self.labels[axis][i]}" for axis, i in zip(axes, row, strict=False))
             raise InputError(f'probabilities.{kind}: the row for {where} has "rest" more than once. Keep one.')
         array = np.moveaxis(array, -1, 0)

@@ -98,8 +98,8 @@ def start_beliefs(table: Table, spec: Spec, rows: Ints) -> Floats | None:
     if parameters.pop("factors", None):
         parameters = {**inspect.signature(gail_relative_risks).parameters, **parameters}
     with located("start.inputs"):
-        for name in start.inputs.keys() - parameters.keys():
-            raise unknown_name("input", name, parameters)
+        if unknown := [name for name in start.inputs if name not in parameters]:
+            raise unknown_name("input", unknown[0], parameters)
         if missing := [name for name, p in parameters.items() if p.default is p.empty and name not in start.inputs]:
             raise InputError(f"{start.model} also needs: {', '.join(missing)}.")
     inputs = {name: _input(table, name, given, rows) for name, given in start.inputs.items()}

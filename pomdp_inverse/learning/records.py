@@ -64,7 +64,9 @@ class _Audit:
 
     def note(self, finding: str, rows: "Ints | pd.Index[int]", treatment: str) -> None:
         lines = np.sort(self._lines[np.asarray(rows, dtype=np.intp)])
-        listed = ", ".join(map(str, lines[:_LINES_LISTED])) + ", ..." * (len(lines) > _LINES_LISTED)
+        listed = ", ".join(map(str, lines[:_LINES_LISTED]))
+        if len(lines) > _LINES_LISTED:
+            listed += ", ..."
         self.rows.append((finding, len(lines), treatment, listed))
 
     def refuse(self, rows: "pd.Index[int]", fault: str) -> None:

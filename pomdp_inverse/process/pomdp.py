@@ -179,7 +179,8 @@ class POMDP:
         return [term.name for term in self.terms if not term.valued]
 
     def require_values(self) -> None:
-        for name in self.unvalued:
+        if self.unvalued:
+            name = self.unvalued[0]
             raise InputError(
                 f"{name} has no known value. Give one with --set {name}=X, or impute it and use --rewards."
             )

@@ -55,7 +55,7 @@ def learning_report(learned: Learned, brief: bool = False) -> Document:
         f" The planted threshold is {spec.simulation.threshold:g}." if spec.simulation and records.simulated else ""
     )
     when = spec.visits.outcome.replace("next", "the next")
-    columns = ["method", "estimate", *["low", "high"] * bool(samples)]
+    columns = ["method", "estimate", "low", "high"] if samples else ["method", "estimate"]
     tables = [
         Table(
             "audit", "What was found in the rows", records.audit[records.audit["rows"] > 0] if brief else records.audit
@@ -115,7 +115,7 @@ def learning_report(learned: Learned, brief: bool = False) -> Document:
         for problem, meaning in found.items()
     ]
     return Document(
-        f"Learned from {'simulated ' * records.simulated}records: {spec.name}",
+        f"Learned from {'simulated records' if records.simulated else 'records'}: {spec.name}",
         [Paragraphs(records.caveats), Facts(facts), Paragraphs(warnings, "Warnings"), *tables, *_pictures(learned)],
     )
 
@@ -128,7 +128,9 @@ def _other_reasons(learned: Learned) -> str:
         for s, gain in zip(spec.process.states, values[spec.intervention] - values[0], strict=True)
         if gain > 0 and s != spec.process.target
     ]
-    return f"The causal rewards favour it in {', '.join(also)}, so the threshold depends on that share. " * bool(also)
+    if not also:
+        return ""
+    return f"The causal rewards favour it in {', '.join(also)}, so the threshold depends on that share. "
 
 
 def _rows(array: Floats, learned: Learned, outcomes: list[str]) -> pd.DataFrame:

@@ -65,8 +65,9 @@ def rewards(result: Result, ranges: pd.DataFrame | None = None, ax: Axes | None 
             ages[tests], [0.015] * len(tests), "^", color="black", markersize=5, transform=on_the_axis, label="test"
         )
         ax.set_ymargin(0.08)
-        for _ in range(2 * few):  # so that each term has a column of the legend
-            ax.plot([], [], " ", label=" ")
+        if few:
+            for _ in range(2):  # blank entries, so that each term has a column of the legend
+                ax.plot([], [], " ", label=" ")
     legend_below(ax, columns=len(names) + bool(tests) if few else 4)
     return ax
 

@@ -31,8 +31,8 @@ def tradeoff(
 
     Each point is a schedule's mean over the beliefs. `marked` names some schedules, such as guidelines.
     """
-    for column in {x, *y} - set(results.columns):
-        raise unknown_name("column", column, map(str, results.columns))
+    if missing := [column for column in (x, *y) if column not in results.columns]:
+        raise unknown_name("column", missing[0], map(str, results.columns))
     means = results.groupby("schedule")[[x, *y]].mean()
     label = y[0] if len(y) == 1 else "imputed reward"
     ax = axes(ax, x.replace("expected_", "expected count of "), with_unit(label, unit))
@@ -45,7 +45,9 @@ def tradeoff(
     for name, schedule in (marked or {}).items():
         names.setdefault(schedule, []).append(name)
     for number, schedule in enumerate(schedule for schedule in names if schedule in means.index):
-        row, label = means.loc[[schedule]], ", ".join(names[schedule][:2]) + ", ..." * (len(names[schedule]) > 2)
+        row, label = means.loc[[schedule]], ", ".join(names[schedule][:2])
+        if len(names[schedule]) > 2:
+            label += ", ..."
         style = {"color": "black", "markerfacecolor": "white", "markersize": 7, "linestyle": "none"}
         ax.plot([row[x].iloc[0]] * len(y), row[list(y)].iloc[0], marker=marker(number + 2), label=label, **style)  # type: ignore[arg-type]
     legend_below(ax)
@@ -114,9 +116,8 @@ def tornado(found: "Sensitivity", term: str | None = None, ages: str | None = No
         )
     ax.axvline(original, color="black", linewidth=0.8)
     failed = bars[["down", "up"]].isna().any(axis=1)
-    ax.set_yticks(
-        rows, [literal(name) + " (not solved)" * bad for name, bad in zip(bars["factor"], failed, strict=True)]
-    )
+    labels = [f"{name} (not solved)" if bad else name for name, bad in zip(bars["factor"], failed, strict=True)]
+    ax.set_yticks(rows, [literal(label) for label in labels])
     ax.invert_yaxis()
     ax.use_sticky_edges = False
     ax.locator_params(axis="x", nbins=7)
