@@ -45,7 +45,7 @@ def load(model: PathLike, horizon: int | None = None) -> POMDP:
         with located(model):
             return pomdp if horizon is None else pomdp.window(horizon=horizon)
     if horizon is None:
-        raise InputError(f"{path}: a .pomdp file has no horizon of its own. Give one, as in --horizon 5.")
+        raise InputError(f"{path}: a .pomdp file has no horizon of its own. Give one, as in `horizon=5`.")
     from pomdp_inverse.formats.cassandra import read_cassandra  # other models need not wait for its parser
 
     return read_cassandra(path, horizon)

@@ -90,7 +90,7 @@ def _read_json(path: Path, pomdp: POMDP) -> Policy:
     with located(path):
         check_format(document, FORMAT)
         if "epochs" not in document:
-            raise InputError("This is not a policy. Write one with `optimize --save FILE.json`.")
+            raise InputError("This is not a policy. Write one with `write_policy`.")
         file = validate(_PolicyFile, document)
         sizes = [*map(len, file.epochs), 1]
         for epoch, layer in enumerate(file.epochs):

@@ -182,7 +182,8 @@ class POMDP:
         if self.unvalued:
             name = self.unvalued[0]
             raise InputError(
-                f"{name} has no known value. Give one with --set {name}=X, or impute it and use --rewards."
+                f'{name} has no known value. Give one with `with_values({{"{name}": X}})`, or impute it and use '
+                "`Result.apply`."
             )
 
     def require_bounds(self, name: str) -> None:
@@ -206,8 +207,8 @@ class POMDP:
         else:
             return
         raise InputError(
-            f"{name} has no bounds, and the default of 0 to 1 does not fit this model, in which {reason}. State them: "
-            f"`bounds = [LOW, HIGH]` in the model file, --bounds {name}=LOW:HIGH, or `with_bounds` in Python."
+            f"{name} has no bounds, and the default of 0 to 1 does not fit this model, in which {reason}. State them "
+            f'with `with_bounds({{"{name}": (LOW, HIGH)}})`, or as `bounds = [LOW, HIGH]` in the model file.'
         )
 
     def terms_matching(self, pattern: str) -> list[str]:

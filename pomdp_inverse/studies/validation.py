@@ -56,7 +56,7 @@ def policy_map(
     """
     names = terms.replace(" ", "").split(",") if isinstance(terms, str) else terms or Unknowns(pomdp).names
     if len(set(names)) != 2 or len(names) != 2:
-        raise InputError(f"A map needs two terms, not {len(set(names))}. Name two, as in --unknown A,B.")
+        raise InputError(f'A map needs two terms, not {len(set(names))}. Name two, as in `terms="A,B"`.')
     for name in names:
         pomdp.require_bounds(name)
     bounds = [pomdp.term(name).bounds for name in names]

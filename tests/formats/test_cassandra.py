@@ -123,7 +123,7 @@ def test_limits_on_the_file_and_the_horizon(read):
         read(b" " * 20_000_001)
     with pytest.raises(pi.LimitError, match="epochs are past the limit"):
         read(SAMPLE, 10**9)
-    with pytest.raises(pi.InputError, match="--horizon"):
+    with pytest.raises(pi.InputError, match="`horizon=5`"):
         read(SAMPLE, None)
 
 
