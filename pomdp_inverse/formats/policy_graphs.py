@@ -60,7 +60,7 @@ def read_graph(file: Path, start: str | None, belief: Floats, models: Sequence[P
             first = int((values @ belief).argmax())
         else:
             raise InputError(
-                f"nothing says where it starts: the model has no known rewards, and {_values_file(file).name} is not "
+                f"the start node is unknown: the model has no known rewards, and {_values_file(file).name} is not "
                 f"beside it. Give the node, as in {file.name}:0."
             )
 

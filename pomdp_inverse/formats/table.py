@@ -154,7 +154,9 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterable[Row]:
             first, line = line + 1, reader.line_num
             yield first, [cell.strip() for cell in cells]
         if cells and first < line and '"' not in text.rstrip().rpartition("\n")[2]:
-            raise InputError(f"{path}, line {first}: a quote is never closed, and swallows the lines below. Close it.")
+            raise InputError(
+                f"{path}, line {first}: a quote is never closed, so the rest is read as one cell. Close it."
+            )
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
 

@@ -41,6 +41,6 @@ def policy_counts(pomdp: POMDP, belief: Floats, policies: Sequence[Policy], arit
     counts[list(schedules)] = batch
     for row, policy in enumerate(policies):
         if isinstance(policy, PolicyGraph):
-            require_exact(arithmetic, "A policy that reacts needs")
+            require_exact(arithmetic, "A policy that depends on the observations needs")
             counts[row] = graph_counts(pomdp, belief, policy)
     return counts

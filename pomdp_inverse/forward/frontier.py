@@ -41,7 +41,7 @@ def find_frontier(pomdp: POMDP, term: str, beliefs: Floats, arithmetic: str = EX
     pomdp.require_bounds(term)
     low, high = pomdp.term(term).bounds
     if not np.isfinite([low, high]).all():
-        raise InputError(f"The frontier runs through the bounds of {term}. Give it finite ones.")
+        raise InputError(f"The frontier is traced between the bounds of {term}. Give it finite ones.")
     checked_sizes(pomdp, pomdp.with_values({term: max(abs(low), abs(high))}).rewards)  # refuses an overflow
     free, index, count = pomdp.with_values({term: 0}), pomdp.term_names.index(term), counter(arithmetic)
 

@@ -77,7 +77,7 @@ def fit_causal(
     if diagnose and _is_separated(choices, n_actions):
         problems["no finite optimum"] = (
             "The beliefs separate the recorded actions, so larger rewards always fit better. Only the ridge penalty "
-            "holds them: read the threshold, not their size."
+            "keeps them finite: read the threshold, not their size."
         )
     values = action_values(moves, rewards, discount, soft=True)
     return RewardFit(rewards, values, problems, {"L-BFGS": np.array(path)})

@@ -31,7 +31,7 @@ def assign_folds(cohort: Cohort, spec: Spec, folds: int, seed: int) -> Ints:
     deciding = cohort.decisions.any(axis=1)
     if not 2 <= folds <= deciding.sum():
         raise InputError(
-            f"{folds} folds do not suit {deciding.sum():,} people with an action. Give from 2 to that many."
+            f"Cannot split {deciding.sum():,} people with an action into {folds} folds. Give from 2 to that many."
         )
     # Deal people out in an order that keeps both the cases and those with an action together.
     strata = np.where(reached, 3 - deciding, deciding)

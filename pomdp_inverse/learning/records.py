@@ -169,7 +169,7 @@ def _decoded(table: Table, spec: Spec, audit: _Audit) -> tuple[pd.DataFrame, Boo
         if spec.diagnosis is None and spec.absorbing.any() and label_sets[:, spec.absorbing].any(axis=1).all():
             raise InputError(
                 f"{table.path}: the column {spec.state.column} never rules out an absorbing state, "
-                "so EM would put everyone there. Say what an empty cell rules in, with `blank` under [state]."
+                "so EM would put everyone there. Say which states an empty cell stands for, with `blank` under [state]."
             )
     inputs = [
         table.texts(given) for given in (spec.start.inputs.values() if spec.start else ()) if isinstance(given, str)
@@ -206,7 +206,7 @@ def _tidied(visits: pd.DataFrame, spec: Spec, label_sets: Bools, audit: _Audit) 
     audit.note(
         "second rows of a visit that differ from the first",
         visits.index[repeats],
-        "merged; what they dispute is missing",
+        "merged; fields that differ become missing",
     )
     visits = visits[~repeats]
 

@@ -31,7 +31,7 @@ class OutsideDomain(InputError):
 
 def require(holds: ArrayLike, rule: str) -> None:
     if len(outside := np.flatnonzero(~np.asarray(holds))):
-        raise OutsideDomain(f"{rule} (broken {len(outside):,} times).", int(outside[0]))
+        raise OutsideDomain(f"{rule} (violated by {len(outside):,} of the values given).", int(outside[0]))
 
 
 def plcom2012(

@@ -120,7 +120,9 @@ class Controller:
                     position(observation, [*labels.observations, "*"], "observation")
                     position(target, names, "node")
                 if missing := [z for z in labels.observations if z not in following and "*" not in following]:
-                    raise InputError(f'nothing follows {", ".join(missing)}. Add a next node for each, or one for "*".')
+                    raise InputError(
+                        f'there is no next node after {", ".join(missing)}. Add one for each, or one for "*".'
+                    )
                 after = [following.get(z) or following["*"] for z in labels.observations]
                 steps[name] = position(action, labels.actions, "action"), after
         start = names[position(self.start or names[0], names, "node")]

@@ -55,7 +55,7 @@ class POMDP:
     dynamics: Dynamics
     timeline: Timeline
     terms: tuple[Term, ...]
-    start: Floats | None  # None in a window that nobody can be carried forward to
+    start: Floats | None  # None in a window whose start belief cannot be computed
     sense: Sense = "minimize"
     discount: float = 1.0
     idle_action: str | None = None
@@ -300,7 +300,7 @@ class POMDP:
         changes = not self.dynamics.stationary or any(len(term.value) > 1 for term in self.terms)
         if changes and epochs.stop > self.horizon:
             raise InputError(
-                f"The horizon {epochs.stop} is outside the model, whose numbers cover {self.horizon} epochs. "
+                f"The horizon {epochs.stop} is outside the model, whose data cover {self.horizon} epochs. "
                 "Choose a shorter one."
             )
         return replace(
@@ -329,8 +329,8 @@ class POMDP:
         if beliefs is None or (isinstance(beliefs, str) and beliefs == "start"):
             if self.start is None:
                 raise InputError(
-                    f"No start belief can be carried forward to {self.timeline.when(0)}: that needs an "
-                    "idle_action under which someone stays out of the absorbing states. Give a belief."
+                    f"There is no start belief at {self.timeline.when(0)}. Computing one needs an idle_action under "
+                    "which the process can avoid the absorbing states until then. Give a belief."
                 )
             return {"start": self.start}
         if isinstance(beliefs, str) and beliefs in self.named_beliefs:
@@ -353,7 +353,7 @@ class POMDP:
         """One belief as a vector over the states; the start belief by default."""
         found = self.beliefs(belief)
         if len(found) != 1:
-            raise InputError(f"{belief!r} holds {len(found)} beliefs. Give one here.")
+            raise InputError(f"{belief!r} is a set of {len(found)} beliefs. Give one here.")
         return next(iter(found.values()))
 
     def policy(self, policy: PolicyLike) -> Policy:
@@ -382,7 +382,7 @@ class POMDP:
         if isinstance(schedule, Schedule):
             return Schedule(from_actions(schedule.actions, self.actions, self.timeline), self.actions, schedule.name)
         if isinstance(schedule, PolicyGraph | Controller | Rule) or str(schedule).strip() in self.named_policies:
-            raise InputError("This takes schedules, and a policy that reacts is not one.")
+            raise InputError("A schedule is needed here, and this policy depends on the observations.")
         if not isinstance(schedule, str):
             return Schedule(from_actions(schedule, self.actions, self.timeline), self.actions)
         name = schedule.strip()

@@ -61,7 +61,7 @@ def test_gail():
     ids=str,
 )
 def test_outside_plcom2012(change):
-    with pytest.raises(pi.InputError, match="broken 1 times"):
+    with pytest.raises(pi.InputError, match="violated by 1 of"):
         pi.risk.plcom2012(**SMOKER | change)
 
 
@@ -80,5 +80,5 @@ def test_outside_plcom2012(change):
     ids=str,
 )
 def test_outside_gail(change):
-    with pytest.raises(pi.InputError, match="broken 1 times"):
+    with pytest.raises(pi.InputError, match="violated by 1 of"):
         pi.risk.gail(**WOMAN | change)

@@ -57,7 +57,9 @@ def _uniform_on_slice(balance: Floats, count: int, rng: np.random.Generator) -> 
         accepted = np.vstack([accepted, points[(np.abs(points) <= 1).all(axis=1)]])
         if len(accepted) >= count:
             return accepted[:count, np.argsort(order)]
-    raise LimitError("Too many rows share one table cell to draw them uniformly. Use the sampler buch.")
+    raise LimitError(
+        "Too many probabilities come from one table cell to sample them uniformly. Use the sampler 'buch'."
+    )
 
 
 def buch(box: Box, count: int, rng: np.random.Generator) -> Draws:
