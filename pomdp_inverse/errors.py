@@ -7,15 +7,15 @@ from contextlib import contextmanager
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and, where there is one, the fix."""
+    """Bad input, as a `ValueError` whose message names the cause and, where there is one, the fix."""
 
 
 class LimitError(InputError):
-    """Input past a stated limit."""
+    """Input that exceeds a size limit, such as too many states or too many schedules to enumerate."""
 
 
 class SolverError(InputError):
-    """A solver that is missing, or that cannot do what was asked."""
+    """A solver that is not installed, or that cannot solve this kind of program."""
 
 
 class Interrupted(RuntimeError):

@@ -16,14 +16,18 @@ State = tuple[int, int, int | None]  # epoch, state, and the observation just se
 
 
 def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
-    """Write a model with its known rewards, so that every policy keeps its value over the model's horizon.
+    """Write a model and its known rewards in Cassandra's .pomdp format.
 
-    A model that changes with time or has terminal rewards gets the epoch in its state. One that observes before
-    it moves gets the last observation in its state.
+    Every policy keeps its value over the model's horizon. To that end, the states are extended by the epoch if the
+    model changes with time or has terminal rewards, and by the last observation if it observes before it moves.
+
+    Args:
+        pomdp: The model.
+        path: The file to write.
 
     Raises:
-        InputError: A term has no known value, or `path` cannot be written or holds something else, such as a model
-            that this function did not write.
+        InputError: A term has no known value, the model has no start belief, or `path` cannot be written or holds
+            something else, such as a model that this function did not write.
     """
     pomdp.require_values()
     timed = not pomdp.stationary

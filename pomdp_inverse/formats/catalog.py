@@ -38,7 +38,20 @@ def is_cassandra(model: PathLike) -> bool:
 
 
 def load(model: PathLike, horizon: int | None = None) -> POMDP:
-    """Load a bundled model by name, a model file by its path or folder, or a .pomdp file with a `horizon`."""
+    """Load a bundled model or a model file.
+
+    Args:
+        model: A bundled model's name, such as "breast_cancer"; the path of a model file or its folder; or the path of a
+            .pomdp or .mdp file in Cassandra's format.
+        horizon: The number of epochs. Cassandra's format needs it. For other models it is as in `POMDP.window`.
+
+    Returns:
+        The model.
+
+    Raises:
+        InputError: The model cannot be found or is invalid, or the horizon is missing or does not fit.
+        LimitError: The file or the model is too large.
+    """
     path = locate(model)
     if not is_cassandra(path):
         pomdp = read_model_file(path)

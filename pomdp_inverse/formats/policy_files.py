@@ -48,7 +48,12 @@ def policy_to_dict(policy: Policy, pomdp: POMDP) -> dict[str, Any]:
 
 
 def write_policy(policy: Policy, pomdp: POMDP, path: PathLike) -> None:
-    """Save a policy of `pomdp` as JSON, for `read_policy`.
+    """Save a policy as JSON, for `read_policy`.
+
+    Args:
+        policy: A `Schedule` or a `PolicyGraph`, such as `optimize(pomdp).policy`.
+        pomdp: The model that it is for.
+        path: The file to write. `read_policy` needs its name to end in .json.
 
     Raises:
         InputError: `path` cannot be written, or holds something else, such as a model or a saved result.
@@ -57,21 +62,22 @@ def write_policy(policy: Policy, pomdp: POMDP, path: PathLike) -> None:
 
 
 def read_policy(path: PathLike, pomdp: POMDP, belief: BeliefsLike = None, *, solved_for: POMDP | None = None) -> Policy:
-    """Read a policy from `write_policy`, or a policy graph from pomdp-solve.
+    """Read a policy saved by `write_policy`, or a policy graph from pomdp-solve.
 
     Args:
-        path: FILE.json; or FILE.pg, either converged or with FILE.pg1 and its other epochs beside it; or FILE.pgK for
-            a horizon of K. A graph names no start, so :NODE may follow.
-        pomdp: The model, whose horizon the policy gets.
-        belief: Without a node, a graph starts in the one that is best here: by FILE.alpha where that lies beside
-            it, and otherwise by the known rewards. By default, the start belief.
-        solved_for: The model as it was before its rewards were changed, if pomdp-solve was given that one.
+        path: FILE.json; or FILE.pg, either converged or with FILE.pg1 and its other epochs beside it; or FILE.pgK for a
+            horizon of K. Add :NODE to give a graph's start node.
+        pomdp: The model, which sets the policy's horizon.
+        belief: The belief at which a graph's best start node is chosen, if `path` names none; the start belief by
+            default. The nodes' values come from FILE.alpha if it exists, and otherwise from the known rewards.
+        solved_for: The model that pomdp-solve was given, if its rewards differ from those of `pomdp`.
 
     Returns:
-        The policy, which is a schedule if it never reacts.
+        The policy: a `Schedule` if it has one node in each epoch, and otherwise a `PolicyGraph`.
 
     Raises:
-        InputError: The file does not fit the model or its horizon, or is one epoch of a graph without the others.
+        InputError: The file cannot be read, does not fit the model or its horizon, or is one epoch of a graph without
+            the others.
     """
     match = _POLICY_FILE.fullmatch(str(path))
     if not match:

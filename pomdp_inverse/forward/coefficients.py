@@ -18,20 +18,38 @@ from pomdp_inverse.process.unknowns import Unknowns
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Coefficients:
-    """value = sum of coefficient x unknown reward + constant, for each of some policies."""
+    """Some policies' values as affine functions of the unknown rewards.
+
+    Attributes:
+        unknowns: The unknown rewards. `unknowns.keys` lists them as (term, first epoch covered).
+        policies: Each policy's name, or its text if it has no name.
+        forms: The coefficients as [policy, unknown + 1]. The last column is the constant, from the known terms.
+        arithmetic: How the expectations were computed.
+    """
 
     unknowns: Unknowns
     policies: tuple[str, ...]
-    forms: Floats  # [policy, unknown + 1]; the last column is the constant
+    forms: Floats
     arithmetic: str = EXACT
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per (term, epoch) and one for the constant; one column per policy."""
+        """A table with one row per (term, epoch) and one for the constant, and one column per policy."""
         index = pd.MultiIndex.from_tuples([*self.unknowns.keys, ("constant", 0)], names=["term", "epoch"])
         return pd.DataFrame(self.forms.T.copy(), index, pd.Index(self.policies, name=self.arithmetic))
 
     def expression(self, reward: Any, policy: str | None = None) -> Any:
-        """One policy's value as a Pyomo expression in `reward`, a Var indexed by (term, epoch)."""
+        """Write one policy's value as a Pyomo expression.
+
+        Args:
+            reward: A Pyomo variable indexed by (term, epoch), such as `program.model.reward`.
+            policy: One of `policies`. It may be left out if there is only one.
+
+        Returns:
+            A linear expression in `reward`.
+
+        Raises:
+            InputError: `policy` is unknown, or is left out where there are several.
+        """
         if policy is None and len(self.policies) > 1:
             raise InputError(f"There are {len(self.policies)} policies here. Name one, such as {self.policies[0]}.")
         form = self.forms[0 if policy is None else position(policy, self.policies, "policy")]
@@ -49,7 +67,23 @@ def coefficients(
     unknown: Iterable[str] | None = None,
     arithmetic: str = EXACT,
 ) -> Coefficients:
-    """The coefficients of some schedules, or of all of them."""
+    """Compute policies' values as affine functions of the unknown rewards.
+
+    Args:
+        pomdp: The model.
+        schedules: The policies, each in any form that `POMDP.policy` takes. By default, every schedule.
+        belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
+        unknown: The names of the unknown terms; the model's default unknowns if left out.
+        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
+            dissertation, and take only schedules.
+
+    Returns:
+        Each policy's coefficients and constant.
+
+    Raises:
+        InputError: A policy, the belief, a term or the arithmetic does not fit the model.
+        LimitError: There are too many schedules to enumerate, or too many epochs for the arithmetic.
+    """
     listed: list[Policy]
     if schedules is None:
         listed = [as_schedule(pomdp, row) for row in all_schedules(pomdp)]

@@ -25,9 +25,17 @@ _TIE = 1e-13  # of the largest value: what a test must gain to be preferred to n
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """A policy's value and each term's expected (discounted) count, as means over `beliefs`.
+    """A policy with its expected value, from `evaluate` or `optimize`.
 
-    From `optimize`, `bound` is a value that no policy beats. The status is `optimal` where the two meet.
+    Attributes:
+        pomdp: The model.
+        policy: The policy, as a `Schedule` or a `PolicyGraph`.
+        value: Its expected total discounted reward or cost, averaged over `beliefs`.
+        expected: Each term's expected discounted count, averaged over `beliefs`.
+        beliefs: The start beliefs, by label.
+        arithmetic: How the expectations were computed.
+        status: From `optimize`, "optimal" if `value` meets `bound`, and otherwise "unverified". None from `evaluate`.
+        bound: From `optimize`, a value that no policy of the kind searched can beat. None from `evaluate`.
     """
 
     pomdp: POMDP
@@ -41,9 +49,11 @@ class Evaluation:
 
     @property
     def description(self) -> str:
+        """The policy in words, such as "screen at 50, 52, 54"."""
         return describe_policy(self.pomdp, self.policy)
 
     def to_dict(self) -> dict[str, Any]:
+        """The evaluation as plain data that can be written as JSON."""
         searched = {"status": self.status, "bound": self.bound} if self.status else {}
         return {
             **searched,
@@ -67,10 +77,22 @@ class Evaluation:
 
 
 def evaluate(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, arithmetic: str = EXACT) -> Evaluation:
-    """A policy's value and expected counts under the known rewards.
+    """Compute a policy's expected value under the model's known rewards.
+
+    A term with no known value is counted at its placeholder value, which is 0 by default.
+
+    Args:
+        pomdp: The model.
+        policy: The policy, in any form that `POMDP.policy` takes.
+        belief: One or more start beliefs, in any form that `POMDP.beliefs` takes; the model's by default.
+        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
+            dissertation, and take only schedules.
+
+    Returns:
+        The value and each term's expected count, averaged over the beliefs.
 
     Raises:
-        InputError: The policy or the belief does not fit the model, or the value is too large to compute.
+        InputError: The policy, a belief or the arithmetic does not fit the model, or the value overflows.
     """
     chosen, beliefs = pomdp.policy(policy), pomdp.beliefs(belief)
     counts = np.mean([policy_counts(pomdp, b, [chosen], arithmetic)[0] for b in beliefs.values()], axis=0)
@@ -90,12 +112,28 @@ def optimize(
     max_labels: int = MAX_LABELS,
     time_limit: float | None = None,
 ) -> Evaluation:
-    """The best schedule under the known rewards, or with `adaptive` the best belief-dependent policy.
+    """Find the best policy under the model's known rewards.
 
-    Ties go to fewer tests. At a limit, the status is `unverified`, and the optimum lies from `value` to `bound`.
+    Ties go to the policy that takes the idle action more often.
+
+    Args:
+        pomdp: The model.
+        belief: One or more start beliefs, as in `POMDP.beliefs`; the model's by default. With several, one policy is
+            chosen for its mean value over them.
+        adaptive: Whether to search all policies that depend on the observations, rather than only the schedules.
+        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
+            dissertation, and take only schedules.
+        max_labels: How many partial schedules the search keeps per epoch before it starts to approximate. It applies
+            only where there are too many schedules to enumerate.
+        time_limit: The seconds after which a search approximates in order to finish; no limit by default.
+
+    Returns:
+        The best policy found. If a limit prevented a proof, its status is "unverified", and the optimum lies between
+        its `value` and its `bound`.
 
     Raises:
-        InputError: A term has no known value, or values are too large to compute.
+        InputError: A term has no known value, a belief or the arithmetic does not fit, the time limit is not positive,
+            or the values overflow.
     """
     if time_limit is not None and not time_limit > 0:
         raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")

@@ -32,7 +32,19 @@ def action_values(moves: Floats, rewards: Floats, discount: float, soft: bool = 
 
 
 def qmdp(pomdp: POMDP, belief: BeliefLike | None = None, epoch: int = 0) -> dict[str, float]:
-    """Each action's QMDP value at a belief over the rest of the model's horizon, the best first."""
+    """Approximate each action's value by QMDP, which assumes that the state is observed from the next epoch on.
+
+    Args:
+        pomdp: The model.
+        belief: The belief at `epoch`, in any form that `POMDP.belief` takes; the start belief by default.
+        epoch: The epoch of the decision, counted from 0.
+
+    Returns:
+        By action, best first, its value under the known rewards from `epoch` to the end of the horizon.
+
+    Raises:
+        InputError: The epoch or the belief does not fit the model.
+    """
     if not 0 <= epoch < pomdp.horizon:
         raise InputError(f"Epoch {epoch} is outside the model. Choose one from 0 to {pomdp.horizon - 1}.")
     to_go = np.zeros(len(pomdp.states))

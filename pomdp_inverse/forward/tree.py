@@ -18,7 +18,21 @@ MAX_NODES = 100_000
 
 
 def update_belief(pomdp: POMDP, belief: BeliefLike, action: str, observation: str, epoch: int = 0) -> Floats:
-    """The belief at the next epoch, after taking `action` and seeing `observation` (Eqs. 2.28 and 2.30)."""
+    """Update a belief by Bayes' rule, after one action and one observation.
+
+    Args:
+        pomdp: The model.
+        belief: The belief at `epoch`, in any form that `POMDP.belief` takes.
+        action: The name of the action taken.
+        observation: The name of the observation that followed.
+        epoch: The epoch of the action, counted from 0.
+
+    Returns:
+        The probability of each state at the next epoch.
+
+    Raises:
+        InputError: An argument does not fit the model, or the observation has probability 0.
+    """
     if not 0 <= epoch < pomdp.horizon:
         raise InputError(f"Epoch {epoch} is outside the model. Choose one from 0 to {pomdp.horizon - 1}.")
     kernel = pomdp.dynamics.kernel(epoch)[position(action, pomdp.actions, "action")]
@@ -48,9 +62,23 @@ class Branch:
 
 
 class BeliefTree:
-    """Every belief that a policy can reach. `levels[t]` lists the nodes of epoch t, leaves included.
+    """The tree of all beliefs that a policy can reach.
 
-    With `merge`, nodes of one epoch that hold the same belief and memory become one, and their probabilities add up.
+    Args:
+        pomdp: The model.
+        policy: The policy, in any form that `POMDP.policy` takes.
+        belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
+        merge: Whether to merge the nodes of an epoch that have the same belief and the same node of the policy, adding
+            up their probabilities.
+
+    Attributes:
+        root: The node of the start belief. A node has an `epoch`, a `belief`, a `probability`, an `action` and
+            `branches`; a branch has an `observation`, a conditional `probability` and a `child`.
+        levels: `levels[t]` lists the nodes of epoch t. The last level holds the leaves.
+
+    Raises:
+        InputError: The policy or the belief does not fit the model.
+        LimitError: The tree has more than 100,000 nodes.
     """
 
     def __init__(
@@ -94,7 +122,7 @@ class BeliefTree:
         return f"<BeliefTree of {self.policy}: {len(self)} nodes>"
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per node: its probability, its action and its belief."""
+        """A table with one row per node: its probability, its action and its belief."""
         rows = {
             (node.epoch, number): (node.probability, node.action, *node.belief)
             for level in self.levels
@@ -104,7 +132,7 @@ class BeliefTree:
         return pd.DataFrame(list(rows.values()), index, ["probability", "action", *self.pomdp.states])
 
     def counts(self) -> Floats:
-        """Expected discounted counts as [term, epoch], summed node by node."""
+        """Each term's expected discounted count as [term, epoch], summed over the nodes."""
         pomdp = self.pomdp
         counts = np.zeros(pomdp.rewards.shape)
         for epoch, level in enumerate(self.levels[:-1]):
@@ -121,7 +149,17 @@ class BeliefTree:
         return float((self.counts() * self.pomdp.rewards).sum())
 
     def coefficients(self, unknown: Iterable[str] | None = None) -> Coefficients:
-        """The policy's value as coefficients of the unknown rewards."""
+        """Compute the policy's value as an affine function of the unknown rewards.
+
+        Args:
+            unknown: The names of the unknown terms; the model's default unknowns if left out.
+
+        Returns:
+            The coefficients and the constant.
+
+        Raises:
+            InputError: A name in `unknown` is repeated or matches no term.
+        """
         unknowns = Unknowns(self.pomdp, unknown)
         label = self.policy.name or str(self.policy)
         return Coefficients(unknowns, (label,), unknowns.affine(self.counts()[None]))

@@ -30,19 +30,35 @@ MAX_BOOTSTRAP = 10_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Learned:
-    """Both methods are always fitted. Where a method can be named, it is `causal` by default."""
+    """A process and its rewards as estimated from records, from `learn`.
+
+    Rewards are always fitted by both methods: "causal" (maximum causal entropy) and "petousis" (the maximum-entropy
+    method of Petousis et al.).
+
+    Attributes:
+        records: The records as they were read. `records.audit` counts the rows that were left out or changed.
+        learner: The spec and the settings that were used.
+        fit: The probabilities fitted by EM, and each method's rewards, from all the records.
+        resampled: The bootstrap estimates as [sample, method, quantity], in the order of `estimates`.
+        metrics: Cross-validated error rates, precision, recall and Cohen's kappa, by epoch and policy.
+        log_likelihoods: By policy, the cross-validated log-likelihood per decision.
+        folds: The number of cross-validation folds.
+    """
 
     records: Records
     learner: Learner
     fit: Fit
-    resampled: Floats  # [bootstrap sample, method, quantity]
-    metrics: pd.DataFrame  # out of sample, by epoch and policy
-    log_likelihoods: dict[str, float]  # out of sample, per decision
+    resampled: Floats
+    metrics: pd.DataFrame
+    log_likelihoods: dict[str, float]
     folds: int
 
     @property
     def estimates(self) -> pd.DataFrame:
-        """Each method's threshold and rewards, with 95% percentile intervals from the bootstrap over people."""
+        """A table of each method's threshold and rewards, with 95% percentile intervals from the bootstrap.
+
+        The threshold is the belief in the target state above which the intervention beats the routine action.
+        """
         process = self.records.spec.process
         names = ["threshold", *(f"{action}@{state}" for action in process.actions for state in process.states)]
         index = pd.MultiIndex.from_product([METHODS, names], names=["method", "quantity"])
@@ -65,7 +81,17 @@ class Learned:
         return {"EM": stalled, **{method: dict(self.fit.rewards[method].problems) for method in METHODS}}
 
     def pomdp(self, method: str = "causal") -> POMDP:
-        """The learned process, with the method's rewards as known values, and so as the prior of `nearest-l1`."""
+        """Build the learned model, with one method's rewards as its known values.
+
+        Args:
+            method: "causal" or "petousis".
+
+        Returns:
+            A model that maximises, with one term per action and state, and the longest record's length as its horizon.
+
+        Raises:
+            InputError: The method is unknown.
+        """
         spec, cohort, chain = self.records.spec, self.records.cohort, self.fit.em.chain
         process, timeline = spec.process, Timeline(int(cohort.lengths.max()))
         labels = process.states, process.actions, process.observations
@@ -88,7 +114,18 @@ class Learned:
         )
 
     def recommendations(self, method: str = "causal") -> pd.DataFrame:
-        """A row per visit: the belief, QMDP's action and the recorded one. These are individuals' data."""
+        """Recommend an action at each recorded visit, by QMDP under the learned rewards.
+
+        Args:
+            method: "causal" or "petousis".
+
+        Returns:
+            A row per visit, with the person, the time, the belief, and the recommended and recorded actions. These are
+            individuals' data.
+
+        Raises:
+            InputError: The method is unknown.
+        """
         records, process = self.records, self.records.spec.process
         visited = records.cohort.visited
         beliefs = self.learner.beliefs(self.fit.em.chain, records.cohort)[visited]
@@ -127,12 +164,27 @@ def learn(
     progress: Progress | None = None,
     **petousis: Any,
 ) -> Learned:
-    """Learn a process and its rewards from a table of visits.
+    """Estimate a process and its rewards from a table of visits, by EM and maximum-entropy inverse reinforcement
+    learning.
 
     Args:
-        spec: A spec file, or the name of a bundled one.
+        records: The path of a CSV or xlsx table with one row per visit.
+        spec: The path of a spec file, which describes the process and the table's columns; or a bundled spec's name.
+        folds: The number of cross-validation folds, at least 2. Each person is in one fold.
         bootstrap: How many times to refit everything on people drawn with replacement; 0 for no intervals.
-        petousis: Any of `learning.petousis.Settings`, such as `normalisation` and `step`.
+        ridge: The weight of the L2 penalty on the causal method's rewards.
+        seed: The random seed of the folds and the bootstrap.
+        jobs: How many processes to use.
+        progress: A function called with (fits done, fits in all).
+        **petousis: Settings of the petousis method: `normalisation` ("-1..1", "0..1", "range" or "none"), `step`
+            ("adaptive" or "fixed"), `first_step`, `iterations`, and the step rule's constants `alpha`, `offset`,
+            `f_min`, `f_max` and `omega`.
+
+    Returns:
+        The estimates, their intervals and their cross-validation.
+
+    Raises:
+        InputError: scikit-learn is not installed, the spec or the records are invalid, or a setting is out of range.
     """
     require_extra("sklearn", "learn")
     from pomdp_inverse.learning.evaluation import assign_folds, hold_out, metrics

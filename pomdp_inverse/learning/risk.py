@@ -1,4 +1,8 @@
-"""Two published risk models. Each takes numbers or arrays, and refuses input outside its domain."""
+"""Published models of cancer risk. Each takes numbers, or arrays with one entry per person.
+
+Attributes:
+    NO_BIRTHS: The value of `first_birth` for a woman who has had no live birth.
+"""
 
 import functools
 from importlib import resources
@@ -9,6 +13,8 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Floats
+
+__all__ = ["NO_BIRTHS", "OutsideDomain", "gail", "gail_relative_risks", "plcom2012"]
 
 NO_BIRTHS = np.inf
 _RACE_TERMS = {
@@ -22,7 +28,12 @@ _RACE_TERMS = {
 
 
 class OutsideDomain(InputError):
-    """`first` is the position of the first person whom the model does not cover."""
+    """Input that a risk model does not cover.
+
+    Args:
+        message: The requirement that the input violates.
+        first: The position of the first person who violates it, kept as the attribute `first`.
+    """
 
     def __init__(self, message: str, first: int = 0) -> None:
         super().__init__(message)
@@ -48,9 +59,27 @@ def plcom2012(
     years_smoked: ArrayLike,
     years_quit: ArrayLike,
 ) -> Floats:
-    """The six-year probability of lung cancer for someone who has smoked (Tammemagi et al. 2013).
+    """Compute the risk of lung cancer for someone who has smoked, by PLCOm2012 (Tammemagi et al. 2013).
 
-    `education` runs from 1 (no high-school diploma) to 6 (postgraduate), and `cigarettes` is per day while smoking.
+    Args:
+        age: The age in years, from 55 to 74.
+        race: "white", "black", "hispanic", "asian", "american indian or alaska native" or "native hawaiian or pacific
+            islander".
+        education: A level from 1 (no high-school diploma) to 6 (postgraduate).
+        bmi: The body mass index, from 10 to 100.
+        copd: 1 with chronic obstructive pulmonary disease, and otherwise 0.
+        own_cancer: 1 with a personal history of cancer, and otherwise 0.
+        family_lung_cancer: 1 with a family history of lung cancer, and otherwise 0.
+        current_smoker: 1 for a current smoker, and 0 for a former one.
+        cigarettes: Cigarettes per day while smoking, above 0.
+        years_smoked: Years of smoking, above 0.
+        years_quit: Years since quitting; 0 for a current smoker.
+
+    Returns:
+        Each person's probability of lung cancer within six years.
+
+    Raises:
+        OutsideDomain: An input is out of range, or the years of smoking and since quitting exceed the age.
     """
     given = (
         age,
@@ -112,7 +141,26 @@ def gail_relative_risks(
     first_birth: ArrayLike = np.nan,
     relatives: ArrayLike = np.nan,
 ) -> tuple[Floats, Floats]:
-    """The relative risk under 50, and from 50. NaN is unknown, and `first_birth` may be NO_BIRTHS."""
+    """Compute a woman's relative risks of breast cancer in the Gail model.
+
+    A risk factor that is NaN, as it is by default, is unknown.
+
+    Args:
+        age: Her age in years.
+        group: Her group: 1 White, 2 Black, 3 Hispanic (US born), 4 Native American or unknown, 5 Hispanic (foreign
+            born), 6 Chinese, 7 Japanese, 8 Filipino, 9 Hawaiian, 10 other Pacific Islander or 11 other Asian.
+        biopsies: The number of breast biopsies.
+        atypia: 1 if a biopsy showed atypical hyperplasia, and 0 if none did. NaN without a biopsy.
+        menarche: Her age at menarche.
+        first_birth: Her age at her first live birth, or `NO_BIRTHS`.
+        relatives: The number of first-degree relatives with breast cancer.
+
+    Returns:
+        The relative risk at ages under 50, and that at ages from 50.
+
+    Raises:
+        OutsideDomain: An input is out of range, or the inputs contradict each other.
+    """
     given = (age, group, biopsies, atypia, menarche, first_birth, relatives)
     now, groups, taken, atypical, onset, birth, affected = np.broadcast_arrays(
         *(np.asarray(x, dtype=float) for x in given)
@@ -147,9 +195,19 @@ def gail_relative_risks(
 
 
 def gail(*, age: ArrayLike, group: ArrayLike, years: ArrayLike = 5, **factors: ArrayLike) -> Floats:
-    """The probability of invasive breast cancer within `years`, allowing for other deaths (the NCI's BCRAT).
+    """Compute a woman's risk of invasive breast cancer by the Gail model, as in the NCI's BCRAT.
 
-    `group` is a row of models/risk/gail_coefficients.csv, and `factors` are those of `gail_relative_risks`.
+    Args:
+        age: Her age in years, at least 20.
+        group: Her group, from 1 to 11, as in `gail_relative_risks`.
+        years: The length of the period, which must end by age 90.
+        **factors: Any of `biopsies`, `atypia`, `menarche`, `first_birth` and `relatives`, as in `gail_relative_risks`.
+
+    Returns:
+        Each woman's probability of invasive breast cancer within `years`, allowing for death from other causes.
+
+    Raises:
+        OutsideDomain: An input is out of range, or the inputs contradict each other.
     """
     start = np.asarray(age, dtype=float)
     end = start + np.asarray(years, dtype=float)

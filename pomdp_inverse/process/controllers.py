@@ -27,10 +27,17 @@ class Labels:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PolicyGraph:
-    """A policy with memory, laid out epoch by epoch. It starts in node 0 of epoch 0.
+    """A policy that depends on the observations, as a graph with one layer of nodes per epoch.
 
-    Node n of epoch t takes `choices[t][n]`, and on the observation z goes to node `successors[t][n, z]`
-    of the next epoch.
+    It starts in node 0 of epoch 0. `POMDP.policy`, `read_policy` and `optimize` make them.
+
+    Args:
+        choices: `choices[t][n]` is the index of the action that node n of epoch t takes.
+        successors: `successors[t][n, z]` is the node of epoch t + 1 that follows it after observation z.
+        action_names: The model's actions.
+        observation_names: The model's observations.
+        name: A name for reports.
+        description: The policy in words.
     """
 
     choices: tuple[Ints, ...]
@@ -45,6 +52,7 @@ class PolicyGraph:
 
     @property
     def size(self) -> int:
+        """The number of nodes over all epochs."""
         return sum(map(len, self.choices))
 
     @cached_property
@@ -59,7 +67,7 @@ class PolicyGraph:
         return f"<PolicyGraph {self.name or self}: {self.size} nodes over {len(self)} epochs>"
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per node: its action, and the next epoch's node after each observation."""
+        """A table with one row per node: its action, and the next epoch's node after each observation."""
         index = [(epoch, node) for epoch, layer in enumerate(self.choices) for node in range(len(layer))]
         columns = [f"after {name}" for name in self.observation_names]
         table = pd.DataFrame(
@@ -102,15 +110,31 @@ def unroll(
 
 @dataclass(frozen=True)
 class Controller:
-    """A finite-state controller. `nodes` maps each node's name to (action, {observation: next node}).
+    """A finite-state controller: a policy that takes its node's action, and changes node on each observation.
 
-    The observation "*" stands for all the others. It starts in `start`, or else in the first node.
+    It is checked against a model when it is used.
+
+    Args:
+        nodes: By node name, (action, {observation: next node}). The observation `"*"` stands for all the others.
+        start: The node that it starts in; the first by default.
     """
 
     nodes: Mapping[str, tuple[str, Mapping[str, str]]]
     start: str | None = None
 
     def unrolled(self, labels: Labels) -> PolicyGraph:
+        """Unroll the controller over a model's horizon. `POMDP.policy` calls this for you.
+
+        Args:
+            labels: The model's actions, observations, idle action and timeline.
+
+        Returns:
+            The equivalent policy graph.
+
+        Raises:
+            InputError: There are no nodes, a name is unknown, or a node has no successor for some observation.
+            LimitError: The graph would be too large.
+        """
         names, steps = list(self.nodes), dict[Hashable, tuple[int, list[str]]]()
         if not names:
             raise InputError("A controller needs at least one node.")
@@ -133,17 +157,33 @@ class Controller:
 
 @dataclass(frozen=True)
 class Rule:
-    """Test by one age rule, such as "50-74/2", but `after` some results wait another time.
+    """A policy that tests at a regular interval, and changes the interval after some results.
 
-    `Rule("50-74/2", {"Ab": 0.5})` screens every two years, but six months after an abnormal result. Each wait
-    counts from the last test, and none runs past the rule's last age. A window that opens later than the rule
-    takes the earlier tests to have been routine.
+    `Rule("50-74/2", {"Ab": 0.5})` screens every two years, but six months after an abnormal result. Each wait counts
+    from the last test, and no test falls after the rule's last age. In a window that starts later than the rule, the
+    earlier tests are taken to have been routine.
+
+    Args:
+        routine: One age rule of the form FROM-TO/EVERY, such as "50-74/2".
+        after: By observation, the years to wait until the next test.
     """
 
     routine: str
     after: Mapping[str, float] = field(default_factory=dict)
 
     def unrolled(self, labels: Labels) -> PolicyGraph:
+        """Unroll the rule over a model's horizon. `POMDP.policy` calls this for you.
+
+        Args:
+            labels: The model's actions, observations, idle action and timeline.
+
+        Returns:
+            The equivalent policy graph.
+
+        Raises:
+            InputError: The model has no idle action, the rule cannot be read, an observation is unknown, or a wait is
+                not a positive whole number of epochs.
+        """
         timeline = labels.timeline
         plan = from_age_rules(self.routine, labels.actions, labels.idle_action, timeline)
         last, every = last_epoch_of(self.routine, timeline)

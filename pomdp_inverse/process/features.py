@@ -52,9 +52,23 @@ def _normalisation(unknown: list[Term], can_shift: bool) -> tuple[dict[str, obje
 
 
 def with_features(pomdp: POMDP, features: Mapping[str, str]) -> POMDP:
-    """The same process and rewards, with named features as the terms to impute.
+    """Rewrite a stationary model's rewards in terms of named features, which become its default unknowns.
 
-    A feature lists its cells as ACTION@STATE, with + between them and * for all: "open-left@left+open-right@right".
+    Each feature in turn takes the mean remaining reward of its (action, state) pairs as its known value. Any remainder
+    becomes a term named ACTION@STATE, so that every policy keeps its value. The model's defaults for inverse programs
+    are replaced.
+
+    Args:
+        pomdp: The model.
+        features: By feature name, its pairs as ACTION@STATE, with `+` between them and `*` for all actions or states,
+            such as `"open-left@left+open-right@right"`.
+
+    Returns:
+        The new model.
+
+    Raises:
+        InputError: The model changes with time or has a terminal term, or an action or state is unknown.
+        LimitError: The model has too many pairs of action and state.
     """
     table = pomdp.running_incidence(0) @ pomdp.rewards[:, 0]
     if not pomdp.stationary:

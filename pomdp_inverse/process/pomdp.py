@@ -50,7 +50,32 @@ class Presentation:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class POMDP:
-    """A finite-horizon POMDP. Make one with `POMDP.from_arrays` or `pomdp_inverse.load`."""
+    """A finite-horizon POMDP whose reward is a sum of named terms.
+
+    Make one with `load` or `POMDP.from_arrays`. It is immutable: `window` and the `with_` methods return copies.
+
+    Args:
+        dynamics: The transition and observation probabilities, with the names of the states, actions and observations.
+        timeline: The decision epochs, their ages and their age groups.
+        terms: The reward terms.
+        start: The start belief, as a vector over the states. None in a window for which it cannot be computed.
+        sense: "minimize" if the terms are costs, or "maximize" if they are rewards.
+        discount: The discount factor per epoch, from 0 to 1.
+        idle_action: The action that does nothing, such as not screening. Age rules need one.
+        name: The model's name in reports.
+        description: What the model is of.
+        source: Where its data come from.
+        verbs: For each action, the verb that describes it in reports, such as "screen".
+        named_beliefs: Sets of beliefs, by name.
+        named_schedules: Schedules by name, each as text that `schedule` reads.
+        named_policies: Policies that depend on the observations, by name.
+        defaults: The default unknowns, tolerance, value bounds and blocks of the model's inverse programs.
+        presentation: The words, cohort size and caveat that reports use.
+
+    Raises:
+        InputError: The sense or the discount is invalid, a named action or term does not exist, two terms share a name,
+            or a term's shape does not fit the model.
+    """
 
     dynamics: Dynamics
     timeline: Timeline
@@ -87,13 +112,25 @@ class POMDP:
         """Build a POMDP from NumPy arrays.
 
         Args:
-            transition: [action, state, next state], with an optional epoch axis in front. Where the move
-                depends on what was just observed: [epoch or 1, action, observation, state, next state].
-            observation: [action, state, observation], with an optional epoch axis in front. In
-                move-then-observe the state is the one entered.
+            transition: Probabilities as [action, state, next state], with an optional epoch axis in front. Where the
+                transition depends on what was just observed: [epoch or 1, action, observation, state, next state].
+            observation: Probabilities as [action, state, observation], with an optional epoch axis in front.
+            terms: The reward terms.
             horizon: The number of epochs, or a `Timeline` with ages and groups.
+            order: "move-then-observe" if the observation depends on the state entered, or "observe-then-move" if it
+                depends on the state left.
             start: The start belief; uniform by default.
-            settings: Any other field, such as `sense`, `discount` or `idle_action`.
+            states: The states' names; s0, s1, ... by default.
+            actions: The actions' names; a0, a1, ... by default.
+            observations: The observations' names; z0, z1, ... by default.
+            **settings: Any other argument of `POMDP`, such as `sense`, `discount` or `idle_action`.
+
+        Returns:
+            The model.
+
+        Raises:
+            InputError: Shapes or names do not fit, a row of probabilities does not sum to 1, or a setting is invalid.
+            LimitError: There are too many states, actions, observations or epochs.
         """
         timeline = horizon if isinstance(horizon, Timeline) else Timeline(horizon)
         dynamics = Dynamics.from_arrays(transition, observation, order, timeline, states, actions, observations)
@@ -138,47 +175,69 @@ class POMDP:
 
     @property
     def states(self) -> tuple[str, ...]:
+        """The names of the states."""
         return self.dynamics.states
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The names of the actions."""
         return self.dynamics.actions
 
     @property
     def observations(self) -> tuple[str, ...]:
+        """The names of the observations."""
         return self.dynamics.observations
 
     @property
     def horizon(self) -> int:
+        """The number of decision epochs."""
         return self.timeline.horizon
 
     @property
     def sign(self) -> float:
-        """What turns a value into a cost: 1 when minimising, -1 when maximising."""
+        """The factor that turns a value into a cost: 1 when minimising, -1 when maximising."""
         return 1.0 if self.sense == "minimize" else -1.0
 
     @property
     def idle(self) -> int:
-        """The index of the action that ties go to: the idle action, or else the first."""
+        """The index of the idle action, or 0 if there is none. Ties are broken in its favour."""
         return self.actions.index(self.idle_action) if self.idle_action else 0
 
     @cached_property
     def term_names(self) -> tuple[str, ...]:
+        """The names of the reward terms."""
         return tuple(term.name for term in self.terms)
 
     def term(self, name: str) -> Term:
+        """Look up a reward term.
+
+        Args:
+            name: The term's name.
+
+        Returns:
+            The term.
+
+        Raises:
+            InputError: No term has this name.
+        """
         return self.terms[position(name, self.term_names, "reward term")]
 
     @property
     def stationary(self) -> bool:
-        """Whether every epoch has the same probabilities and rewards, with no terminal ones."""
+        """Whether every epoch has the same probabilities and rewards, and no term is terminal."""
         return self.dynamics.stationary and not any(term.terminal or len(term.value) > 1 for term in self.terms)
 
     @property
     def unvalued(self) -> list[str]:
+        """The names of the terms that have no known value."""
         return [term.name for term in self.terms if not term.valued]
 
     def require_values(self) -> None:
+        """Check that every term has a known value.
+
+        Raises:
+            InputError: A term has none.
+        """
         if self.unvalued:
             name = self.unvalued[0]
             raise InputError(
@@ -187,11 +246,14 @@ class POMDP:
             )
 
     def require_bounds(self, name: str) -> None:
-        """Refuse to impute a term within the default bounds of 0 to 1, where the model's rewards are on another scale.
+        """Check that a term has stated bounds, or that the default of 0 to 1 suits the scale of the model's rewards.
+
+        Args:
+            name: The term's name.
 
         Raises:
-            InputError: If the term states no bounds, and its own known value lies outside 0 to 1, some running term
-                earns more than 1 in an epoch, or some terminal term more than 100.
+            InputError: No term has this name. Or it has no stated bounds, and its known value lies outside 0 to 1, some
+                non-terminal term earns more than 1 in an epoch, or some terminal term more than 100.
         """
         term = self.term(name)
         if term.has_stated_bounds:
@@ -212,29 +274,62 @@ class POMDP:
         )
 
     def terms_matching(self, pattern: str) -> list[str]:
-        """One term's name, or all that fit a pattern such as "open-*@*"."""
+        """Find the terms whose names match a pattern.
+
+        Args:
+            pattern: A term's name, or a shell-style pattern such as `open-*@*`.
+
+        Returns:
+            The names, in the model's order.
+
+        Raises:
+            InputError: No term matches.
+        """
         found = [] if pattern in self.term_names else [name for name in self.term_names if fnmatchcase(name, pattern)]
         return found or [self.term(pattern).name]
 
     @cached_property
     def rewards(self) -> Floats:
-        """The known values as [term, epoch]. A terminal term counts at the last epoch alone."""
+        """The known values as [term, epoch]. A terminal term's row repeats its value at the last epoch."""
         values = [term.value[-1:] if term.terminal else term.value for term in self.terms]
         return frozen([np.broadcast_to(value, self.horizon) for value in values], "rewards")
 
     def moves(self, epoch: int) -> Floats:
-        """P(next state | state, action) as [action, state, next state]."""
+        """The transition probabilities at one epoch, averaged over the observations.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            P(next state | state, action) as [action, state, next state].
+        """
         return at_epoch(self.dynamics.moves, epoch)
 
     def incidence(self, epoch: int) -> Floats:
-        """Each term's expected discounted count at one epoch, as [action, state, term].
+        """Each term's expected count at one epoch, discounted to epoch 0.
 
-        Terminal terms are folded into the last epoch, so that no forward solve needs a case for them.
+        Terminal terms are counted in the last epoch.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            The counts as [action, state, term].
         """
         counts = self.undiscounted_incidence(epoch)
         return counts if self.discount == 1 else counts * self.discount**epoch
 
     def undiscounted_incidence(self, epoch: int) -> Floats:
+        """Each term's expected count at one epoch, not discounted to epoch 0.
+
+        Terminal terms are counted in the last epoch, with one epoch's discount.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            The counts as [action, state, term].
+        """
         return self._last_incidence if epoch == self.horizon - 1 else at_epoch(self._running_incidence, epoch)
 
     @cached_property
@@ -243,7 +338,14 @@ class POMDP:
         return frozen(at_epoch(self._running_incidence, self.horizon - 1) + terminal, "counts")
 
     def running_incidence(self, epoch: int) -> Floats:
-        """`incidence` without the terminal terms."""
+        """Each non-terminal term's expected count at one epoch, discounted to epoch 0.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            The counts as [action, state, term], with zeros for the terminal terms.
+        """
         return at_epoch(self._running_incidence, epoch) * self.discount**epoch
 
     @cached_property
@@ -261,24 +363,61 @@ class POMDP:
 
     @cached_property
     def terminal_patterns(self) -> Floats:
-        """[state, term], zero for the running terms."""
+        """Each terminal term's count in each final state, as [state, term]; zeros for the other terms."""
         patterns = [term.pattern if term.terminal else 0.0 for term in self.terms]
         return np.stack([np.broadcast_to(pattern, len(self.states)) for pattern in patterns], axis=1)
 
     def stage_costs(self, rewards: Floats) -> Floats:
-        """The discounted cost of each [epoch, action, state] under `rewards` [term, epoch]."""
+        """The expected discounted cost of each action in each state and epoch.
+
+        Args:
+            rewards: The terms' values as [term, epoch], such as `pomdp.rewards`.
+
+        Returns:
+            The costs as [epoch, action, state]. In a model that maximises, they are the negated rewards.
+        """
         return self.sign * np.array([self.incidence(t) @ rewards[:, t] for t in range(self.horizon)])
 
     def with_values(self, values: Mapping[str, ArrayLike]) -> "POMDP":
-        """A copy with new known values, each one number or one per epoch."""
+        """Copy the model with new known values for some terms.
+
+        Args:
+            values: By term name, one number or one per epoch.
+
+        Returns:
+            The new model.
+
+        Raises:
+            InputError: A term does not exist, or its values are not finite or do not fit the horizon.
+        """
         return self._with_terms("value", values)._with_terms("valued", dict.fromkeys(values, True))
 
     def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> "POMDP":
-        """A copy with new (least, greatest) values for some terms."""
+        """Copy the model with new bounds for some terms, which apply when those terms are unknown.
+
+        Args:
+            bounds: By term name, its (least, greatest) value.
+
+        Returns:
+            The new model.
+
+        Raises:
+            InputError: A term does not exist, or no number lies within its bounds.
+        """
         return self._with_terms("bounds", bounds)
 
     def with_per(self, per: Mapping[str, str]) -> "POMDP":
-        """A copy in which some terms, when unknown, are "one" number, one per "group" or one per "epoch"."""
+        """Copy the model, changing how many values some terms have when they are unknown.
+
+        Args:
+            per: By term name, "one" for a single value, "group" for one per age group or "epoch" for one per epoch.
+
+        Returns:
+            The new model.
+
+        Raises:
+            InputError: A term or a choice does not exist, or a terminal term is given anything but "one".
+        """
         return self._with_terms("per", per)
 
     def _with_terms(self, attribute: str, changes: Mapping[str, Any]) -> "POMDP":
@@ -286,10 +425,21 @@ class POMDP:
         return replace(self, terms=tuple(changed.get(term.name, term) for term in self.terms))
 
     def window(self, ages: tuple[float, float] | str | None = None, horizon: int | None = None) -> "POMDP":
-        """The same process over some `ages` (whole years, inclusive), or over its first `horizon` epochs.
+        """Restrict the model to some ages, or change its horizon.
 
-        A window starts from the start belief carried forward under the idle action, given that no
-        absorbing state was reached. A model that does not change with time takes any horizon.
+        If the window starts later than the model, its start belief is the model's, propagated under the idle action and
+        conditioned on no absorbing state having been reached.
+
+        Args:
+            ages: The first and last age, as (50, 54) or "50-54". A whole last age includes its whole year.
+            horizon: The number of epochs, from the first. It may exceed the model's if no probability or value changes
+                with time.
+
+        Returns:
+            The new model.
+
+        Raises:
+            InputError: Both arguments are given, or the ages or the horizon lie outside the model.
         """
         if ages is not None and horizon is not None:
             raise InputError("Give either ages or a horizon, not both.")
@@ -325,7 +475,19 @@ class POMDP:
         return frozen(mass, "start")
 
     def beliefs(self, beliefs: BeliefsLike = None) -> dict[str, Floats]:
-        """One or more beliefs by label: the start belief (None), a named set, a belief, or a list of these."""
+        """Read one or more beliefs.
+
+        Args:
+            beliefs: A belief as in `belief`, the name of one of the model's sets of beliefs, or a list of these. By
+                default, the start belief.
+
+        Returns:
+            Each belief as a vector over the states, by its label.
+
+        Raises:
+            InputError: A name is unknown, a belief is not a distribution over the states or is given twice, or the
+                start belief is asked for and the model has none.
+        """
         if beliefs is None or (isinstance(beliefs, str) and beliefs == "start"):
             if self.start is None:
                 raise InputError(
@@ -350,14 +512,37 @@ class POMDP:
         return found
 
     def belief(self, belief: BeliefsLike = None) -> Floats:
-        """One belief as a vector over the states; the start belief by default."""
+        """Read one belief.
+
+        Args:
+            belief: A vector, a mapping from states to probabilities, one state's name, or text such as "0.9,0.1" or
+                "well=0.9,ill=0.1". None or "start" is the start belief.
+
+        Returns:
+            The probability of each state.
+
+        Raises:
+            InputError: It is not exactly one distribution over the states, or the start belief is asked for and the
+                model has none.
+        """
         found = self.beliefs(belief)
         if len(found) != 1:
             raise InputError(f"{belief!r} is a set of {len(found)} beliefs. Give one here.")
         return next(iter(found.values()))
 
     def policy(self, policy: PolicyLike) -> Policy:
-        """Any policy, laid out for this model: a schedule as in `schedule`, or one that reacts or its name."""
+        """Read any policy, over this model's horizon.
+
+        Args:
+            policy: A schedule as in `schedule`; a `Controller`, `Rule` or `PolicyGraph`; or the name of one of the
+                model's policies.
+
+        Returns:
+            A `Schedule` if the policy has one node in each epoch, and otherwise a `PolicyGraph`.
+
+        Raises:
+            InputError: The policy cannot be read, or does not fit the model's actions, observations or horizon.
+        """
         if isinstance(policy, str) and policy.strip() in self.named_policies:
             return replace(self.policy(self.named_policies[policy.strip()]), name=policy.strip())
         if isinstance(policy, Controller | Rule):
@@ -378,7 +563,19 @@ class POMDP:
         return policy
 
     def schedule(self, schedule: ScheduleLike) -> Schedule:
-        """A schedule from its name, its actions ("S,NS,S" or a list) or age rules ("50-74/2")."""
+        """Read a schedule, which fixes one action per epoch in advance.
+
+        Args:
+            schedule: A `Schedule`; one of the model's schedules by name; the actions, as a list or as "S,NS,S"; or age
+                rules, such as "50-74/2" for every two years from 50 to 74. A model with an idle action also takes
+                "never", and "always" if it has just one other action.
+
+        Returns:
+            The schedule over this model's horizon.
+
+        Raises:
+            InputError: It cannot be read, does not fit the model, or is a policy that depends on the observations.
+        """
         if isinstance(schedule, Schedule):
             return Schedule(from_actions(schedule.actions, self.actions, self.timeline), self.actions, schedule.name)
         if isinstance(schedule, PolicyGraph | Controller | Rule) or str(schedule).strip() in self.named_policies:

@@ -16,7 +16,15 @@ _AGE_RULE = re.compile(rf"{_NUMBER}(?:[-\u2013]{_NUMBER}/{_NUMBER})?(?::(.+))?")
 
 @dataclass(frozen=True)
 class Schedule:
-    """One action per epoch. Two schedules are equal when their actions are."""
+    """An open-loop policy: one action per epoch, fixed in advance.
+
+    Make one with `POMDP.schedule`. Two schedules of a model are equal when their actions are.
+
+    Args:
+        indices: Each epoch's action, as its position in `action_names`.
+        action_names: The model's actions.
+        name: A name for reports.
+    """
 
     indices: tuple[int, ...]
     action_names: tuple[str, ...] = field(repr=False)
@@ -24,6 +32,7 @@ class Schedule:
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The name of each epoch's action."""
         return tuple(self.action_names[index] for index in self.indices)
 
     def __len__(self) -> int:

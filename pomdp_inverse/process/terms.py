@@ -19,20 +19,25 @@ class DefaultBounds(tuple[float, float]):
 
 @dataclass(frozen=True, eq=False, init=False)
 class Term:
-    """One part of the reward: a pattern of events times a value.
+    """One named part of the reward: a count of some events times a value per event.
 
     Args:
-        pattern: How often the term is earned: [action, state] or [action, state, observation], where an
-            axis of length 1 stands for all. A terminal term's pattern is [state].
-        value: The known value, one number or one per epoch. For a terminal term, the value at an epoch
-            is what it is worth if the horizon ends with that epoch.
+        name: The term's name.
+        pattern: How many times the term is counted: [action, state] or [action, state, observation], where an axis of
+            length 1 stands for all. A terminal term's pattern is [state].
+        value: The known value, one number or one per epoch. For a terminal term, the value at an epoch is what it is
+            worth if the horizon ends with that epoch.
         bounds: The least and greatest value, for when the term is unknown. They may be left out, and are then 0 to 1,
             only in a model whose known rewards are all of that size.
-        per: How many numbers the term has when it is unknown: one, one per age group or one per epoch.
-        terminal: Whether it is earned once, in the state after the last epoch.
-        follows: For a terminal term, the running term whose last value it can be tied to.
+        per: How many values the term has when it is unknown: "one", one per age "group" or one per "epoch".
+        terminal: Whether it is counted once, in the state after the last epoch.
+        follows: For a terminal term, the non-terminal term whose last value it can be tied to.
         unit: What the value is measured in, for tables and plots.
-        valued: False where nobody has given a value, and `value` only holds its place.
+        valued: False if the term has no known value, so that `value` is only a placeholder.
+
+    Raises:
+        InputError: The pattern has the wrong axes, the pattern or the value is not finite, no number lies within the
+            bounds, or `per` is invalid.
     """
 
     name: str
@@ -90,6 +95,7 @@ class Term:
 
     @property
     def has_stated_bounds(self) -> bool:
+        """Whether the bounds were given, rather than left at the default of 0 to 1."""
         return not isinstance(self.bounds, DefaultBounds)
 
     def __repr__(self) -> str:

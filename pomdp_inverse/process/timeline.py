@@ -16,11 +16,18 @@ AGE_ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Timeline:
-    """`horizon` decision epochs, numbered from 0.
+    """The decision epochs, numbered from 0, with their ages and age groups.
 
-    With a `first_age`, epoch t is the age first_age + t / epochs_per_year. Without one, an epoch's
-    "age" is its number. Groups are `group_length` epochs long; None makes one group of everything.
-    `offset` counts the epochs that a window cut off the front, so that groups keep their places.
+    Args:
+        horizon: The number of epochs.
+        first_age: The age at epoch 0, before any `offset`. Without it, an epoch's "age" is its number.
+        epochs_per_year: How many epochs make one year of age.
+        group_length: The number of epochs in an age group. None makes one group of them all.
+        offset: How many epochs a window has removed from the front, so that ages and groups stay aligned.
+
+    Raises:
+        InputError: `horizon`, `epochs_per_year` or `group_length` is not a whole number of at least 1.
+        LimitError: There are more than 10,000 epochs.
     """
 
     horizon: int
@@ -38,6 +45,7 @@ class Timeline:
 
     @property
     def unit(self) -> str:
+        """The word for a point in time: "age" if there is a `first_age`, and otherwise "epoch"."""
         return "epoch" if self.first_age is None else "age"
 
     @cached_property
@@ -57,21 +65,45 @@ class Timeline:
         return {self.span_label(span): span for span in spans}
 
     def span_label(self, epochs: range) -> str:
-        """A run of epochs in whole years, such as 50-54."""
+        """Label some consecutive epochs by their ages.
+
+        Args:
+            epochs: The epochs, at least one.
+
+        Returns:
+            The first age and the whole year of the last, such as "50-54".
+        """
         first, last = self.ages[epochs[0]], math.floor(self.ages[epochs[-1]] + AGE_ROUNDING)
         return f"{first:g}" if last <= first else f"{first:g}-{last:g}"
 
     @property
     def label(self) -> str:
-        """The whole axis, such as "ages 50-54"."""
+        """A label for the whole timeline, such as "ages 50-54"."""
         return f"{self.unit}s {self.span_label(range(self.horizon))}"
 
     def when(self, epoch: int) -> str:
-        """One epoch, such as "age 51.5"."""
+        """Label one epoch.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            Text such as "age 51.5" or "epoch 3".
+        """
         return f"{self.unit} {self.ages[epoch]:g}"
 
     def epochs_of(self, ages: tuple[float, float] | str) -> range:
-        """The epochs from the first age through the whole year of the last."""
+        """Find the epochs within some ages.
+
+        Args:
+            ages: The first and last age, as (50, 54) or "50-54". A whole last age includes its whole year.
+
+        Returns:
+            The epochs.
+
+        Raises:
+            InputError: The ages cannot be read, are in the wrong order, lie outside the timeline or contain no epoch.
+        """
         first, last = parse_ages(ages) if isinstance(ages, str) else ages
         if not first <= last:
             raise InputError(f"The {self.unit}s {first:g}-{last:g} run backwards. Put the smaller first.")
@@ -86,6 +118,17 @@ class Timeline:
         return range(int(inside[0]), int(inside[-1]) + 1)
 
     def window(self, epochs: range) -> "Timeline":
+        """Restrict the timeline to some consecutive epochs.
+
+        Args:
+            epochs: The epochs to keep.
+
+        Returns:
+            A timeline that numbers them from 0, and keeps their ages and the boundaries of their groups.
+
+        Raises:
+            InputError: `epochs` is empty.
+        """
         return replace(self, horizon=len(epochs), offset=self.offset + epochs.start)
 
 

@@ -225,15 +225,17 @@ def learning_files(learned: Learned, folder: Path, method: str) -> dict[Path, by
 
 
 def write_learned(learned: Learned, out: PathLike, method: str = "causal") -> None:
-    """Write index.html, the tables, learned.json and model.toml, all or none, in place of any earlier run.
+    """Write a learned model and its report to a folder: index.html, the tables, learned.json and model.toml.
+
+    Either all the files are written or none is. They replace those of an earlier run.
 
     Args:
         learned: What `learn` returned.
         out: A folder that is new, or empty, or holds an earlier run.
-        method: Whose rewards go in model.toml.
+        method: The method whose rewards go in model.toml: "causal" or "petousis".
 
     Raises:
-        InputError: The folder holds something else, one of its files was edited, or it cannot be written.
+        InputError: The method is unknown, or the folder holds something else, has an edited file or cannot be written.
     """
     output = learning_output(Path(out))
     with guarding_inputs():

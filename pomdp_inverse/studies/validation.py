@@ -22,7 +22,18 @@ from pomdp_inverse.process.wording import describe_policy
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PolicyMap:
-    """`best[j, i]` is the row of `schedules` that wins at x[i], y[j]."""
+    """The best schedule at each point of a grid of two reward terms, from `policy_map`.
+
+    Attributes:
+        pomdp: The model.
+        terms: The names of the terms along x and y.
+        x: The first term's values.
+        y: The second term's values.
+        best: `best[j, i]` is the row of `schedules` that is optimal at `x[i]`, `y[j]`.
+        schedules: The schedules that are optimal somewhere, fewest tests first. The columns are `description`, `tests`,
+            `share` (of the grid) and `schedule`.
+        arithmetic: How the expectations were computed.
+    """
 
     pomdp: POMDP
     terms: tuple[str, str]
@@ -33,7 +44,7 @@ class PolicyMap:
     arithmetic: str
 
     def to_frame(self) -> pd.DataFrame:
-        """One row per point of the grid."""
+        """A table with one row per point of the grid: the two terms' values and the best schedule."""
         x, y = (axis.ravel() for axis in np.meshgrid(self.x, self.y))
         winners = self.schedules["schedule"].to_numpy()[self.best.ravel()]
         return pd.DataFrame({self.terms[0]: x, self.terms[1]: y, "schedule": winners})
@@ -50,9 +61,24 @@ def policy_map(
     points: int = 101,
     arithmetic: str = EXACT,
 ) -> PolicyMap:
-    """The best schedule over a grid of two terms, each constant in time and running through its bounds.
+    """Find the best schedule at each point of a grid of two reward terms.
 
-    The terms are the model's default unknowns unless given. Ties go to fewer tests.
+    Each term is constant in time, and ranges from its lower to its upper bound. Ties go to fewer tests.
+
+    Args:
+        pomdp: The model.
+        terms: The two terms' names, as a pair or as "A,B"; the model's default unknowns if left out.
+        belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
+        points: The number of grid points along each side, at least 2.
+        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
+            dissertation, and take only schedules.
+
+    Returns:
+        The grid, with the best schedule at each point.
+
+    Raises:
+        InputError: There are not exactly two terms, one lacks suitable finite bounds, or another argument does not fit.
+        LimitError: There are too many schedules to enumerate, or too many points.
     """
     names = terms.replace(" ", "").split(",") if isinstance(terms, str) else terms or Unknowns(pomdp).names
     if len(set(names)) != 2 or len(names) != 2:
@@ -88,7 +114,13 @@ def policy_map(
 
 @dataclass(frozen=True)
 class RoundTrip:
-    """`best` is the forward optimum under the imputed rewards, and `difference` is what it gains."""
+    """An imputation and the forward solve under its rewards, from `round_trip`.
+
+    Attributes:
+        result: The result of the inverse program.
+        best: The best policy under the imputed rewards; None if no rewards were imputed.
+        difference: How much better `best` is than the designated policy, at least 0; None if no rewards were imputed.
+    """
 
     result: Result
     best: Evaluation | None  # None where nothing was imputed
@@ -96,7 +128,21 @@ class RoundTrip:
 
 
 def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None = None, **options: Any) -> RoundTrip:
-    """Impute, then optimise under the answer (Table 5.1). `options` are as in `sweep`."""
+    """Impute rewards for a policy, then solve the forward problem under them to see whether that policy is optimal.
+
+    Args:
+        pomdp: The model.
+        designated: The policy that the rewards should make optimal, in any form that `POMDP.policy` takes.
+        belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
+        **options: Arguments of `InverseProgram` and of its `solve`, and `blocks` and `variant`, as in `sweep`.
+
+    Returns:
+        The inverse result, the forward optimum and the difference in value between the two policies.
+
+    Raises:
+        InputError: The policy, the belief or an option does not fit the model.
+        SolverError: The solver is missing, or cannot solve the program.
+    """
     recipe = Recipe.of(**options)
     program = recipe.build(pomdp, designated, pomdp.belief(belief))
     result = recipe.solve(program, diagnose=False)

@@ -1,4 +1,4 @@
-"""Plots. Each function draws on the matplotlib axes `ax`, or on new ones, and returns them."""
+"""Plots, which need matplotlib. Each function draws on the axes `ax`, or on new ones, and returns them."""
 
 from pomdp_inverse.errors import require_extra
 

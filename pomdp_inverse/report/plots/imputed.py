@@ -13,9 +13,21 @@ _MOST_TERMS = 8
 
 
 def rewards(result: Result, ranges: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
-    """The imputed rewards by age, with their ranges, the known values and the times of the tests.
+    """Plot the imputed rewards with their ranges and the known values.
 
-    `ranges` is `program.ranges()`, for a band per epoch. Without it, the bands are those of each age group's mean.
+    Rewards that vary with age are drawn against age, with the times of the tests. At most eight terms are then drawn,
+    and ranges and known values only for three or fewer.
+
+    Args:
+        result: The result of an inverse program.
+        ranges: `program.ranges()`, for a band per epoch. By default, the bands are those of each age group's mean.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: The result has no rewards, as when the program is infeasible.
     """
     record, table = result.record, result.rewards
     if record.regret is None:
@@ -95,7 +107,16 @@ def _single_numbers(result: Result, ax: Axes | None) -> Axes:
 
 
 def feasible_set(polygon: pd.DataFrame, result: Result | None = None, ax: Axes | None = None) -> Axes:
-    """`program.polygon(x, y)`. Where the axes are terms, a result adds its point and the known values."""
+    """Plot the set of feasible rewards, projected onto two quantities.
+
+    Args:
+        polygon: The vertices, from `program.polygon(x, y)`.
+        result: A result whose imputed and known values are marked, if both quantities are terms.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+    """
     names, record = [str(name) for name in polygon.columns], result.record if result else None
     labels = [
         with_unit(f"mean {name}", record.units[name]) if record and name in record.units else name for name in names

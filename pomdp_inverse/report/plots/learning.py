@@ -12,7 +12,18 @@ from pomdp_inverse.report.plots.style import axes, colour, legend_below, literal
 
 
 def convergence(path: Floats, names: Sequence[str], title: str = "", y: str = "reward", ax: Axes | None = None) -> Axes:
-    """Some quantities [iteration, quantity] as they were fitted, as in Petousis et al.'s Figure 3."""
+    """Plot some quantities against the iterations of a fit.
+
+    Args:
+        path: The values as [iteration, quantity].
+        names: Each quantity's name in the legend.
+        title: The plot's title.
+        y: The label of the vertical axis.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+    """
     ax = axes(ax, "iteration", y, title)
     for number, name in enumerate(names):
         every = max(1, len(path) // 12)
@@ -23,7 +34,20 @@ def convergence(path: Floats, names: Sequence[str], title: str = "", y: str = "r
 
 
 def held_out(metrics: pd.DataFrame, measure: str, title: str = "", ax: Axes | None = None) -> Axes:
-    """One cross-validated measure by epoch, for each policy."""
+    """Plot one cross-validated measure by epoch, for each policy.
+
+    Args:
+        metrics: The table `Learned.metrics`.
+        measure: One of its columns, such as "recall", "fp_rate" or "kappa".
+        title: The plot's title.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        KeyError: `measure` is not a column of `metrics`.
+    """
     ax = axes(ax, "epoch", measure.replace("fp_rate", "false-positive rate"), title)
     epochs, policies = list(metrics["epoch"].unique()), list(metrics["policy"].unique())
     for number, policy in enumerate(policies):

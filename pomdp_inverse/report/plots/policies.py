@@ -23,7 +23,18 @@ _LEGEND_UP_TO = 12
 
 
 def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
-    """Each node's belief as a bar, under its probability and action. A branch is as thick as it is likely."""
+    """Draw a belief tree, with each belief as a stacked bar and more probable branches thicker.
+
+    Args:
+        tree: The tree. In a small one, the nodes are labelled with their probabilities and actions.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        LimitError: The tree has more than 3,000 nodes.
+    """
     if len(tree) > MOST_NODES_DRAWN:
         raise LimitError(
             f"The tree has {len(tree):,} nodes, and at most {MOST_NODES_DRAWN:,} can be drawn. Use fewer epochs."
@@ -66,7 +77,20 @@ def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
 
 
 def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, ax: Axes | None = None) -> Axes:
-    """A policy's reachable nodes by epoch, likeliest on top. An edge is as thick as it is likely."""
+    """Draw a policy's reachable nodes by epoch, with the most probable on top and more probable edges thicker.
+
+    Args:
+        pomdp: The model.
+        policy: The policy, in any form that `POMDP.policy` takes.
+        belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: The policy or the belief does not fit the model.
+    """
     graph = as_graph(pomdp.policy(policy), pomdp.observations)
     chances = [joint.sum(axis=2) for _, joint in node_masses(pomdp, pomdp.belief(belief), graph)]
     rows = [np.argsort(np.argsort(-layer.sum(axis=1), kind="stable")) for layer in chances]
@@ -123,7 +147,15 @@ def _label_edge(ax: Axes, ends: Floats, observations: list[str]) -> None:
 
 
 def policy_map(found: PolicyMap, ax: Axes | None = None) -> Axes:
-    """The best schedule over two rewards (Figures 5.1 to 5.6). More tests are lighter."""
+    """Plot the region of two rewards in which each schedule is optimal. Schedules with more tests are lighter.
+
+    Args:
+        found: What `pomdp_inverse.policy_map` returned.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+    """
     pomdp, schedules = found.pomdp, found.schedules
     x, y = (with_unit(name, pomdp.term(name).unit) for name in found.terms)
     ax = axes(ax, x, y, f"The best schedule, {pomdp.timeline.label}, {found.arithmetic}")

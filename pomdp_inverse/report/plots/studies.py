@@ -27,9 +27,21 @@ def tradeoff(
     *,
     unit: str = "",
 ) -> Axes:
-    """Columns of a sweep's results for one window against each other (Figures 4.2 to 4.9).
+    """Plot columns of a sweep's results against each other, with one point per schedule, averaged over the beliefs.
 
-    Each point is a schedule's mean over the beliefs. `marked` names some schedules, such as guidelines.
+    Args:
+        results: The rows of `Sweep.results` for one window of ages.
+        x: The column on the horizontal axis.
+        y: A list of the columns on the vertical axis.
+        marked: Schedules to highlight, such as guidelines: by label, the schedule as the column `schedule` has it.
+        ax: The matplotlib axes to draw on; new ones by default.
+        unit: The unit of the vertical axis.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: `x` or one of `y` is not a column of `results`.
     """
     if missing := [column for column in (x, *y) if column not in results.columns]:
         raise unknown_name("column", missing[0], map(str, results.columns))
@@ -55,7 +67,15 @@ def tradeoff(
 
 
 def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """The exact frontier, with the compared schedules against it."""
+    """Plot the efficient frontier of value against one term's expected count, with the compared schedules.
+
+    Args:
+        comparison: What `compare` returned.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+    """
     pomdp, words, term = comparison.pomdp, comparison.pomdp.presentation, comparison.term
     title = f"The best that any schedule can do, {pomdp.timeline.label}"
     ax = axes(ax, per_cohort(pomdp, f"expected count of {term}"), per_cohort(pomdp, words.value), title)
@@ -91,7 +111,22 @@ def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def tornado(found: "Sensitivity", term: str | None = None, ages: str | None = None, ax: Axes | None = None) -> Axes:
-    """How far one output moves with each factor alone. By default, the output that moves the most."""
+    """Draw a tornado diagram: how far one imputed reward moves when each factor is perturbed alone.
+
+    Of the outputs that match `term` and `ages`, it shows the one that moves the most, with up to 15 factors.
+
+    Args:
+        found: What `sensitivity` returned.
+        term: The term's name; any by default.
+        ages: The age group's label, such as "50-54"; any by default.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: The tornado table has no such term or age group.
+    """
     table = found.tornado.reset_index()
     for column, wanted in (("term", term), ("ages", ages)):
         if wanted is not None and wanted not in set(table[column]):

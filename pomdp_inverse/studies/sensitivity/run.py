@@ -25,7 +25,22 @@ MAX_DRAWS = 100_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity:
-    """The outputs are each unknown term's mean in each age group."""
+    """Imputed rewards under perturbed probabilities, from `sensitivity`.
+
+    The outputs studied are the means of each unknown term in each age group, indexed by (term, ages).
+
+    Attributes:
+        pomdp: The unperturbed model.
+        baseline: The result for the unperturbed model.
+        original: The outputs for the unperturbed model.
+        draws: A row per draw and a column per output; NaN where the draw was not solved.
+        statuses: Each draw's status.
+        tornado: By (term, ages, factor), the output with that factor alone moved `down` and `up`, and its `swing`,
+            widest first. A factor is one probability, or a column of the model's table.
+        amount: The largest relative change of a probability.
+        sampler: The sampler's name.
+        seed: The random seed.
+    """
 
     pomdp: POMDP
     baseline: Result
@@ -39,17 +54,22 @@ class Sensitivity:
 
     @property
     def summary(self) -> pd.DataFrame:
-        """Over the draws that were solved. H is the half-length of the mean's 95% interval, and D is H / mean."""
+        """A table of each output's statistics over the draws that were solved.
+
+        H is the half-length of the 95% confidence interval for the mean, and D is H over the mean's absolute value.
+        """
         table = summarise(self.draws)
         table.insert(0, "original", self.original)
         return table
 
     @property
     def infeasible(self) -> list[int]:
-        """The numbers of the draws that no rewards fit."""
+        """The numbers, from 1, of the draws whose inverse program is infeasible."""
         return [int(number) for number in self.statuses.index[self.statuses == "infeasible"]]
 
     def to_dict(self) -> dict[str, Any]:
+        """The settings, the summary and the tornado table as plain data that can be written as JSON."""
+
         def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
             rows = table.reset_index().to_dict("records")
             return [{key: finite(v) if isinstance(v, float) else v for key, v in row.items()} for row in rows]
@@ -103,10 +123,32 @@ def sensitivity(
     recipe: Recipe | None = None,
     **options: Any,
 ) -> Sensitivity:
-    """How the imputed rewards move when each probability moves by up to `amount` of itself.
+    """Measure how the imputed rewards change when the transition and observation probabilities are perturbed.
 
-    `options` are those of `InverseProgram` and of its `solve`, `blocks` and `variant`, as in `sweep`.
-    The same seed gives the same answer with any number of jobs.
+    Zero probabilities stay zero, and every row still sums to 1.
+
+    Args:
+        pomdp: The model.
+        designated: The policy that the rewards should make optimal, in any form that `POMDP.policy` takes.
+        belief: One or more start beliefs, in any form that `POMDP.beliefs` takes; the model's by default.
+        draws: How many perturbed models to sample, from 2 to 100,000.
+        amount: The largest relative change of a probability, between 0 and 1: 0.1 is 10%.
+        sampler: "uniform" for independent uniform draws, or "buch" for Algorithm 5.2.1 of Buch's dissertation.
+        seed: The random seed. The same seed gives the same answer with any number of jobs.
+        tornado: Whether also to move each factor alone, down and up.
+        jobs: How many processes to use.
+        executor: A `concurrent.futures.Executor` to use in place of `jobs`.
+        progress: A function called with (programs solved, programs in all).
+        recipe: The options, already collected in a `Recipe`. If it is given, `options` are ignored.
+        **options: Arguments of `InverseProgram` and of its `solve`, and `blocks` and `variant`, as in `sweep`.
+
+    Returns:
+        The imputed rewards of each draw, with their statistics and the tornado table.
+
+    Raises:
+        InputError: An argument is out of range or does not fit the model, or every probability is 0 or 1.
+        LimitError: The uniform sampler rejects too many of its draws.
+        SolverError: The solver is missing, or cannot solve the program.
     """
     if sampler not in SAMPLERS:
         raise unknown_name("sampler", sampler, SAMPLERS)
