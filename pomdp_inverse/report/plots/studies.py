@@ -27,12 +27,24 @@ def tradeoff(
     *,
     unit: str = "",
 ) -> Axes:
-    """Columns of a sweep's results for one window against each other (Figures 4.2 to 4.9).
+    """Plot columns of a sweep's results against each other, with one point per schedule, averaged over the beliefs.
 
-    Each point is a schedule's mean over the beliefs. `marked` names some schedules, such as guidelines.
+    Args:
+        results: The rows of `Sweep.results` for one window of ages.
+        x: The column on the horizontal axis.
+        y: A list of the columns on the vertical axis.
+        marked: Schedules to highlight, such as guidelines: by label, the schedule as the column `schedule` has it.
+        ax: The matplotlib axes to draw on; new ones by default.
+        unit: The unit of the vertical axis.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: `x` or one of `y` is not a column of `results`.
     """
-    for column in {x, *y} - set(results.columns):
-        raise unknown_name("column", column, map(str, results.columns))
+    if missing := [column for column in (x, *y) if column not in results.columns]:
+        raise unknown_name("column", missing[0], map(str, results.columns))
     means = results.groupby("schedule")[[x, *y]].mean()
     label = y[0] if len(y) == 1 else "imputed reward"
     ax = axes(ax, x.replace("expected_", "expected count of "), with_unit(label, unit))
@@ -45,7 +57,9 @@ def tradeoff(
     for name, schedule in (marked or {}).items():
         names.setdefault(schedule, []).append(name)
     for number, schedule in enumerate(schedule for schedule in names if schedule in means.index):
-        row, label = means.loc[[schedule]], ", ".join(names[schedule][:2]) + ", ..." * (len(names[schedule]) > 2)
+        row, label = means.loc[[schedule]], ", ".join(names[schedule][:2])
+        if len(names[schedule]) > 2:
+            label += ", ..."
         style = {"color": "black", "markerfacecolor": "white", "markersize": 7, "linestyle": "none"}
         ax.plot([row[x].iloc[0]] * len(y), row[list(y)].iloc[0], marker=marker(number + 2), label=label, **style)  # type: ignore[arg-type]
     legend_below(ax)
@@ -53,7 +67,15 @@ def tradeoff(
 
 
 def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """The exact frontier, with the compared schedules against it."""
+    """Plot the efficient frontier of value against one term's expected count, with the compared schedules.
+
+    Args:
+        comparison: What `compare` returned.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+    """
     pomdp, words, term = comparison.pomdp, comparison.pomdp.presentation, comparison.term
     title = f"The best that any schedule can do, {pomdp.timeline.label}"
     ax = axes(ax, per_cohort(pomdp, f"expected count of {term}"), per_cohort(pomdp, words.value), title)
@@ -89,7 +111,22 @@ def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def tornado(found: "Sensitivity", term: str | None = None, ages: str | None = None, ax: Axes | None = None) -> Axes:
-    """How far one output moves with each factor alone. By default, the output that moves the most."""
+    """Draw a tornado diagram: how far one imputed reward moves when each factor is perturbed alone.
+
+    Of the outputs that match `term` and `ages`, it shows the one that moves the most, with up to 15 factors.
+
+    Args:
+        found: What `sensitivity` returned.
+        term: The term's name; any by default.
+        ages: The age group's label, such as "50-54"; any by default.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: The tornado table has no such term or age group.
+    """
     table = found.tornado.reset_index()
     for column, wanted in (("term", term), ("ages", ages)):
         if wanted is not None and wanted not in set(table[column]):
@@ -114,9 +151,8 @@ def tornado(found: "Sensitivity", term: str | None = None, ages: str | None = No
         )
     ax.axvline(original, color="black", linewidth=0.8)
     failed = bars[["down", "up"]].isna().any(axis=1)
-    ax.set_yticks(
-        rows, [literal(name) + " (not solved)" * bad for name, bad in zip(bars["factor"], failed, strict=True)]
-    )
+    labels = [f"{name} (not solved)" if bad else name for name, bad in zip(bars["factor"], failed, strict=True)]
+    ax.set_yticks(rows, [literal(label) for label in labels])
     ax.invert_yaxis()
     ax.use_sticky_edges = False
     ax.locator_params(axis="x", nbins=7)
