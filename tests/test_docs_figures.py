@@ -1,0 +1,559 @@
+"""The figures that the docs quote are those that the product gives.
+
+Each test computes a figure, formats it as the page does and looks for it there, so it fails if either side changes.
+Timings and memory belong to tests/benchmarks. The bootstrap intervals in learning.md, and Tables 5.2 to 5.5 in
+dissertation.md, take too long to compute here.
+"""
+
+import inspect
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+from support import BELIEF, CLINICAL, PRECLINICAL
+
+import pomdp_inverse as pi
+
+ROOT = Path(__file__).parents[1]
+MORTALITIES = [PRECLINICAL, CLINICAL]
+
+
+def read(page):
+    return (ROOT / ("README.md" if page == "README" else f"docs/{page}.md")).read_text("utf-8")
+
+
+def contains(text, phrase):
+    """Whether `phrase` is in `text`, however the lines break, and not as a part of a longer number."""
+    return re.search(rf"(?<!\d)(?<!\d[.,]){re.escape(phrase)}(?![.,]?\d)", " ".join(text.split())) is not None
+
+
+def assert_quotes(page, *phrases):
+    missing = [phrase for phrase in phrases if not contains(read(page), phrase)]
+    assert not missing, f"{page}.md does not say {missing}"
+
+
+def table_rows(page):
+    lines = [line for line in read(page).splitlines() if line.startswith("|")]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+
+
+def row(page, start):
+    """The cells of the one table row whose first cell starts with `start`."""
+    [cells] = [cells for cells in table_rows(page) if cells[0].startswith(start)]
+    return cells
+
+
+def whole_numbers(text):
+    return [int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*", text)]
+
+
+def commands(page):
+    return re.findall(r"^pomdp-inverse ([^#\n]*)", read(page), re.MULTILINE)
+
+
+def option(command, name):
+    return re.search(rf"{name} (\S+)", command)[1]
+
+
+def default(function, argument):
+    return inspect.signature(function).parameters[argument].default
+
+
+def power_of_ten(number):
+    """0.00001 as 1e-5, and 1e+15 as 1e15."""
+    return re.sub(r"e\+?(-?)0?", r"e\1", f"{number:.0e}")
+
+
+def one_state_model(horizon, actions=2, terms=None):
+    """Every action but the first has an unknown cost."""
+    terms = terms or [pi.Term("cost", np.minimum(np.arange(actions), 1)[:, None], bounds=(0, 1))]
+    return pi.POMDP.from_arrays(np.ones((actions, 1, 1)), np.ones((actions, 1, 1)), terms, horizon=horizon)
+
+
+# The README, and the sizes of the breast cancer model
+
+
+def test_the_readmes_first_command_holds_the_policy_against_every_schedule(run):
+    result = run(re.search(r"pomdp-inverse (impute .*)", read("README"))[1], "--json").json
+    assert result["status"] == "optimal"
+    assert result["objective"] == pytest.approx(0.0012149024, abs=5e-11)  # computed independently of this project
+    assert_quotes("README", f"{result['ties_among'] + 1:,}")
+    assert_quotes("performance", f"{result['ties_among'] + 1:,}", f"{result['ties_among']:,}")
+
+
+def test_the_readmes_table_of_guidelines(run, lifetime):
+    [command] = [line for line in commands("README") if line.startswith("compare")]
+    found = run(command, "--json").json
+    assert found["status"] == "optimal"
+    for label in ("NHS", "USPSTF 2009", "USPSTF 2024", "ACS 2013"):
+        name, cells = label.lower().replace(" ", "-"), row("README", label)
+        guideline = found["schedules"][name]
+        assert cells[1:] == [
+            f"{1000 * guideline['value']:.1f}",
+            f"{1000 * guideline['expected']['mammogram']:,.0f}",
+            f"{guideline['accepted']:,.0f}",
+            f"{1000 * guideline['regret']:.2f}",
+        ]
+        stated = whole_numbers(cells[0].removeprefix(label))
+        first, last, interval = stated if len(stated) == 3 else (*stated, 99, 1)  # yearly, for life
+        assert str(lifetime.schedule(name)) == str(lifetime.schedule(f"{first}-{last}/{interval}"))
+
+
+def test_the_size_of_a_lifetime(lifetime):
+    program, ages = pi.InverseProgram(lifetime, "uspstf-2009"), lifetime.timeline.ages
+    unknowns, first, last = str(len(program.model.reward)), str(int(ages[0])), str(int(ages[-1]))
+    assert_quotes("README", f"{len(lifetime.actions)}^{lifetime.horizon}", unknowns, first, last)
+    assert_quotes("performance", str(lifetime.horizon), unknowns, first, last)
+    description, grid = row("model-files", "`breast_cancer`")[1], lifetime.beliefs("grid")
+    assert whole_numbers(description)[:3] == [int(first), int(last), len(grid)]
+    assert (len(lifetime.named_schedules), contains(description, "ten schedules")) == (10, True)
+
+
+def test_the_size_of_the_dissertations_sweep(lifetime):
+    [command] = [line for line in commands("sweeps") if "--belief grid" in line]
+    windows = [lifetime.window(ages=ages) for ages in option(command, "--ages").split(",")]
+    programs = sum(len(window.beliefs("grid")) * len(window.actions) ** window.horizon for window in windows)
+    assert_quotes("README", f"{programs:,}")
+    assert_quotes("performance", f"{programs:,}")
+
+
+# tutorial.md
+
+
+def test_the_tutorial(run):
+    for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', read("tutorial"), re.DOTALL):
+        Path(name).write_text(content)
+    steps = [run(line, "--json") for line in commands("tutorial")]
+    assert [step.code for step in steps] == [0, 0, 1, 0, 0, 0]
+    _, evaluated, exact, nearest, compared, perturbed = (step.json for step in steps)
+    pomdp, [burst] = pi.load("pumps.toml"), nearest["ranges"]
+
+    def regret(price):
+        priced = pomdp.with_values({"burst": price})
+        return pi.evaluate(priced, "company").value - pi.optimize(priced).value
+
+    assert evaluated["expected"]["inspection"] == pytest.approx(len(range(6, 20, 3)))
+    assert exact["conflict"] and "min-regret" in exact["repairs"][0]["description"]
+    assert nearest["regret"] == pytest.approx(regret(burst["value"]))
+    assert nearest["regret"] < min(regret(burst["value"] + step) for step in (-1, 1))
+    assert regret(burst["low"]) == pytest.approx(regret(burst["high"]))
+    assert compared["schedules"]["company"]["implied_cost"] == pytest.approx(burst["value"])
+    assert perturbed["summary"][0]["original"] == pytest.approx(burst["value"])
+    assert_quotes(
+        "tutorial",
+        f"costs {pomdp.term('inspection').value[0]:,.0f} euros",
+        f"finds costs {pomdp.term('repair').value[0]:,.0f}",
+        f"status is `{exact['status']}`",
+        f"{len(pomdp.actions) ** pomdp.horizon:,}",
+        f"**{burst['value']:,.0f} euros**",
+        f"{burst['low']:,.0f} to {burst['high']:,.0f}",
+        f"save {nearest['regret']:,.0f} euros",
+        f"within {regret(burst['low']) / nearest['regret'] - 1:.0%}",
+        f"up to {perturbed['amount']:.0%}",
+    )
+    report = run(commands("tutorial")[3]).out
+    for phrase in (f"{burst['value']:,.0f} euros", nearest["beliefs"][0]["best_rival"]):
+        assert contains(report, phrase)
+
+
+# dissertation.md
+
+ANNUAL, BIENNIAL = "S,NS,S,NS,S,NS,S,NS,S,NS", "S,NS,NS,NS,S,NS,NS,NS,S,NS"
+GUIDELINES = {"ACS": ANNUAL, "USPSTF": BIENNIAL}  # the same pattern in every age group
+
+
+def as_printed(table):
+    return pd.read_csv(ROOT / "models" / "dissertation" / f"{table}.csv")
+
+
+def chapter_4(ages, arithmetic="buch-recursion"):
+    """The options of the dissertation's programs."""
+    tolerance = as_printed("table_4_8").set_index("ages")["tolerance"][ages]
+    return {"tolerance": tolerance, "order": False, "arithmetic": arithmetic, "generate": True}
+
+
+def test_the_probability_above_one(three_state):
+    coefficients = pi.coefficients(three_state, arithmetic="buch-example").to_frame()
+    assert_quotes("dissertation", f"{coefficients.loc[('q_s1_z1_a1', 1), 'a1,a1,a1']:.4f}")
+
+
+def test_the_share_of_unscreened_women_who_are_diagnosed():
+    for name in ("breast_cancer", "breast_cancer_printed"):
+        assert_quotes("dissertation", f"{pi.evaluate(pi.load(name), 'never').expected[CLINICAL]:.1%}")
+
+
+def test_figure_4_1(run):
+    [figure] = as_printed("figure_4_1").itertuples()
+    run("new breast_cancer_printed mine")
+    rates = pd.read_csv("mine/rates.csv").assign(incidence=figure.incidence, other_death=figure.other_death)
+    rates.to_csv("mine/rates.csv", index=False)
+    pomdp = pi.load("mine/model.toml").window(ages=(70, 74)).window(horizon=3)
+    recursion, exact = (
+        pi.evaluate(pomdp, "S,NS,S", "NBC=0.9,P=0.08,C=0.02", arithmetic=arithmetic).expected["mammogram"]
+        for arithmetic in ("buch-recursion", "exact")
+    )
+    assert_quotes(
+        "dissertation",
+        f"{recursion:.3f} mammograms against {figure.mammograms}",
+        f"death {figure.other_death}, incidence {figure.incidence}",
+        f"gives {exact:.3f}",
+    )
+
+
+def test_table_4_7_mammograms(lifetime):
+    excess = []
+    for case in as_printed("table_4_7").itertuples():
+        ours = pi.evaluate(
+            lifetime.window(ages=case.ages), GUIDELINES[case.policy], "grid", arithmetic="buch-recursion"
+        )
+        excess.append(ours.expected["mammogram"] - case.mammograms)
+    assert_quotes("dissertation", f"higher by {min(excess):.2f} to {max(excess):.2f}")
+
+
+def test_table_4_7_rewards():
+    """tests/studies/test_dissertation.py holds the product to these reference values, so they are not solved again."""
+    annual_at_40, biennial_at_50 = [0.0669, 0.9884], [0.07565, 0.9754]  # the second differs most from the printed table
+    printed = as_printed("table_4_7").set_index(["ages", "policy"]).loc[("50-54", "USPSTF")]
+    difference = (printed[["preclinical", "clinical"]] - biennial_at_50).abs().max()
+    assert row("dissertation", "Table 4.7, rewards")[1] == f"Within {difference:.4f}"
+    assert_quotes("dissertation", f"{annual_at_40[0]:.3f} and {annual_at_40[1]:.3f}")
+
+
+def test_the_mortalities_that_annual_screening_implies_in_the_exact_arithmetic(lifetime):
+    program = pi.InverseProgram(lifetime.window(ages="40-44"), ANNUAL, "grid", **chapter_4("40-44", "exact"))
+    preclinical, clinical = program.solve(combine="average", diagnose=False).rewards[MORTALITIES].mean()
+    assert_quotes("dissertation", f"{preclinical:.3f} and {clinical:.3f}")
+
+
+# Table 4.8 is a maximum over 1,024 schedules and 36 beliefs, which takes minutes. These schedules attain it at BELIEF.
+NEEDS_MOST_TOLERANCE = {
+    "30-34": "S,S,NS,NS,S,S,S,S,S,NS",
+    "40-44": "S,S,NS,S,S,S,S,S,S,NS",
+    "50-54": "S,S,S,S,S,S,S,S,S,NS",
+    "75-79": "S,NS,NS,NS,NS,S,S,S,S,NS",
+    "85-89": "S,S,NS,S,S,S,S,S,S,NS",
+}
+
+
+def test_table_4_8(lifetime):
+    def least_tolerance(ages, arithmetic):
+        program = pi.InverseProgram(
+            lifetime.window(ages=ages), NEEDS_MOST_TOLERANCE[ages], BELIEF, **chapter_4(ages, arithmetic)
+        )
+        return program.solve("min-tolerance", diagnose=False).objective
+
+    printed = as_printed("table_4_8")
+    ours = ", ".join(f"{least_tolerance(ages, 'buch-recursion'):.3f}" for ages in printed["ages"])
+    theirs = ", ".join(f"{tolerance:.2f}" for tolerance in printed["tolerance"])
+    assert_quotes(
+        "dissertation", f"{ours} against {theirs}", f"all are {round(least_tolerance('30-34', 'exact'), 6):g}"
+    )
+
+
+def test_table_5_1(lifetime):
+    printed, differences, other_schedules = as_printed("table_5_1"), [], 0
+    for case in printed.itertuples():
+        window = lifetime.window(ages=case.ages)
+        trip = pi.round_trip(window, GUIDELINES[case.policy], case.belief, **chapter_4(case.ages))
+        assert trip.difference == pytest.approx(0, abs=1e-12)
+        differences += list(trip.result.rewards[MORTALITIES].mean() - [case.preclinical, case.clinical])
+        other_schedules += str(trip.best.policy) != case.best
+    assert (other_schedules, len(printed)) == (2, 6)
+    assert_quotes(
+        "dissertation",
+        f"Rewards within {np.abs(differences).max():.4f}",
+        f"up to {power_of_ten(printed['difference'].max())}",
+        "two of six",
+    )
+
+
+# learning.md
+
+
+def assert_measured(data, found):
+    """The four rows for `data` in the table of measurements. `found` is the JSON of a run of `learn`."""
+    rows = table_rows("learning")
+    first = rows.index(row("learning", data))
+    metrics = {entry["policy"]: entry for entry in found["metrics"] if entry["epoch"] == "all"}
+    thresholds = {
+        entry["method"]: entry["estimate"] for entry in found["estimates"] if entry["quantity"] == "threshold"
+    }
+    assert [cells[1].split()[-1].strip("`") for cells in rows[first : first + 4]] == [
+        "recorded",
+        *thresholds,
+        "logistic",
+    ]
+
+    def assert_cell(cell, value):
+        decimals = len(cell.partition(".")[2]) or 6  # a whole number must be exact
+        assert float(cell) == round(value, decimals), (data, cell, value)
+
+    for _, label, threshold, recall, false_positives, kappa, log_likelihood in rows[first : first + 4]:
+        policy = label.split()[-1].strip("`")
+        assert_cell(recall, metrics[policy]["recall"])
+        assert_cell(false_positives, metrics[policy]["fp_rate"])
+        if policy != "recorded":
+            assert_cell(kappa, metrics[policy]["kappa"])
+        if log_likelihood:
+            assert_cell(log_likelihood, found["log_likelihoods"]["planted" if policy == "recorded" else policy])
+        if policy in thresholds and pd.isna(thresholds[policy]):
+            assert threshold == "none"
+        elif policy in thresholds:
+            assert_cell(threshold.split()[0], thresholds[policy])
+    assert "state rewards not converged" in found["problems"]["petousis"]
+    return metrics["recorded"]
+
+
+def learn_from(corpus, file, spec):
+    """As `learn --json` gives it, without the time that the command takes to draw its report."""
+    learned = pi.learn(corpus / "records" / file, spec, bootstrap=0)
+    return {
+        "metrics": learned.metrics.to_dict("records"),
+        "estimates": learned.estimates.reset_index().to_dict("records"),
+        "log_likelihoods": learned.log_likelihoods,
+        "problems": learned.problems,
+    }
+
+
+def test_learning_from_simulated_people(run):
+    command = commands("learning")[0]
+    found = run(command, "--bootstrap", 0, "--json").json
+    assert_measured("simulated lung", found)
+    label, _, planted = row("learning", "simulated lung")[:3]
+    assert whole_numbers(label) == [found["people"]]
+    assert f"\nthreshold = {planted}\n" in (ROOT / "models" / "specs" / "lung.toml").read_text()
+
+
+def test_learning_from_nlst(corpus):
+    found = learn_from(corpus, "nlst_ct_visits.csv", "nlst")
+    recorded = assert_measured("NLST", found)
+    assert whole_numbers(row("learning", "NLST")[0]) == [recorded["decisions"]]
+    assert "no finite optimum" in found["problems"]["causal"]
+
+
+def test_learning_from_aneur(corpus):
+    found = learn_from(corpus, "aneur.csv", "aneur")
+    recorded = assert_measured("aneur", found)
+    assert whole_numbers(row("learning", "aneur")[0]) == [recorded["decisions"]]
+    assert_quotes("learning", f"{recorded['cases']} cases")
+    assert found["log_likelihoods"]["logistic"] > found["log_likelihoods"]["causal"]
+
+
+def test_the_defaults_of_learning():
+    assert_quotes(
+        "learning",
+        f"penalty of {default(pi.learn, 'ridge')}",
+        f"refits ({default(pi.learn, 'bootstrap')})",
+        f"`--folds` ({default(pi.learn, 'folds')})",
+        f"seed {default(pi.learn, 'seed')}",
+        f"`years`, {default(pi.risk.gail, 'years')} by default",
+    )
+
+
+def test_the_domains_of_the_risk_models():
+    smoker = {"race": "white", "education": 4, "bmi": 27, "copd": 0, "own_cancer": 0, "family_lung_cancer": 0}
+    smoker |= {"current_smoker": 1, "cigarettes": 20, "years_smoked": 30, "years_quit": 0}
+    youngest, oldest = whole_numbers(row("learning", "`pi.risk.plcom2012`")[2])
+    assert (pi.risk.plcom2012(age=[youngest, oldest], **smoker) > 0).all()
+    for age in (youngest - 1, oldest + 1):
+        with pytest.raises(pi.InputError, match="ages"):
+            pi.risk.plcom2012(age=age, **smoker)
+
+    _, inputs, domain = row("learning", "`pi.risk.gail`")
+    (first, last), (youngest, oldest) = whole_numbers(inputs), whole_numbers(domain)
+    assert (pi.risk.gail(age=youngest, years=oldest - youngest, group=[first, last]) > 0).all()
+    for age, group in ((youngest - 1, first), (oldest, first), (youngest, first - 1), (youngest, last + 1)):
+        with pytest.raises(pi.InputError, match="ages|group"):
+            pi.risk.gail(age=age, years=1, group=group)
+
+
+# sensitivity.md
+
+
+def test_the_grid_of_the_policy_map(short):
+    points = pi.policy_map(short).to_frame()
+    assert_quotes("sensitivity", f"{points[PRECLINICAL].nunique()} x {points[CLINICAL].nunique()} grid")
+
+
+def test_how_far_a_specificity_moves():
+    """Testing is best while its cost, the chance of a false positive, is at most the unknown cost of not testing."""
+    terms = [pi.Term("false_positive", [[[0, 0]], [[0, 1]]], 1), pi.Term("waiting", [[1], [0]], 0, (0, 1))]
+    pomdp = pi.POMDP.from_arrays(
+        np.ones((2, 1, 1)), [[[1, 0]], [[0.9, 0.1]]], terms, actions=["wait", "test"], horizon=1
+    )
+    found = pi.sensitivity(pomdp, "test", draws=2, unknown=["waiting"], objective="nearest-l1")
+    moved = np.abs(found.tornado[["down", "up"]] - 0.1).max(axis=None)
+    assert_quotes(
+        "sensitivity", f"`--amount` ({found.amount})", f"0.9 moves by at most {moved:.6g}, which is {moved / 0.1:.0%}"
+    )
+
+
+# pomdp-files.md
+
+
+def test_the_commands_on_a_pomdp_file_give_the_tigers_rewards_back(run):
+    _, best, imputed = (run(line, "--json").json for line in commands("pomdp-files")[:3])
+    assert best["value"] == pytest.approx(pi.optimize(pi.load("tiger"), adaptive=True).value)
+    assert (imputed["status"], imputed["objective"]) == ("optimal", pytest.approx(0, abs=1e-7))
+
+
+def test_the_horizon_from_which_the_tigers_values_count_as_converged(tmp_path):
+    """Value iteration on a grid of beliefs stands in for pomdp-solve."""
+    horizon = int(re.search(r"from (\d+) epochs on", " ".join(read("pomdp-files").split()))[1])
+    heard = np.array([[0.85, 0.15], [0.15, 0.85]])
+    kernel = np.full((3, 2, 2, 2), 0.25)  # [action, observation, state, next state]
+    kernel[0] = [np.diag(chances) for chances in heard]
+    rewards = np.array([[-1, -1], [-100, 10], [10, -100]])
+    beliefs, vectors = np.linspace([0, 1], [1, 0], 201), np.zeros((1, 2))
+    for epochs in range(1, horizon + 1):
+        later, nodes = 0.95 * np.einsum("azsn,kn->azks", kernel, vectors), {}
+        successors = (later @ beliefs.T).argmax(axis=2)  # [action, observation, belief]
+        backups = rewards[:, None] + np.take_along_axis(later, successors[..., None], axis=2).sum(axis=1)
+        for point, action in enumerate((backups * beliefs).sum(axis=2).argmax(axis=0)):
+            nodes[action, *successors[action, :, point]] = backups[action, point]
+        vectors = np.array(list(nodes.values()))
+        if epochs >= horizon - 1:
+            graph = (f"{number} {action} {left} {right}\n" for number, (action, left, right) in enumerate(nodes))
+            alpha = (f"{action}\n{left} {right}\n\n" for (action, *_), (left, right) in nodes.items())
+            (tmp_path / f"{epochs}.pg").write_text("".join(graph))
+            (tmp_path / f"{epochs}.alpha").write_text("".join(alpha))
+
+    tiger = pi.load("tiger")
+    assert pi.evaluate(tiger, pi.read_policy(tmp_path / f"{horizon}.pg", tiger)).value > 0
+    with pytest.raises(pi.InputError, match="has not converged"):
+        pi.read_policy(tmp_path / f"{horizon - 1}.pg", tiger)
+
+
+# Limits and tolerances, each tried on both sides where that is quick
+
+
+def load_pomdp_file(folder, states=1, actions=1, observations=1, entries="T: * uniform O: * uniform"):
+    sizes = f"states: {states} actions: {actions} observations: {observations}"
+    (folder / "m.pomdp").write_text(f"discount: 1 values: reward {sizes}\n{entries}\n")
+    return pi.load(folder / "m.pomdp", horizon=1)
+
+
+def assert_refused_at(limit, function, *arguments, **options):
+    """The call is refused with a message that states `limit`."""
+    with pytest.raises(pi.LimitError) as refusal:
+        function(*arguments, **options)
+    assert contains(str(refusal.value), f"{limit:,}"), refusal.value
+
+
+def stated_limits(what):
+    return whole_numbers(row("model-files", what)[1])
+
+
+def test_the_limits_on_a_models_size(tmp_path):
+    for kind, what in (("states", "states;"), ("observations", "states;"), ("actions", "actions")):
+        [limit] = stated_limits(what)
+        assert_refused_at(limit, load_pomdp_file, tmp_path, **{kind: limit + 1})
+    [epochs] = stated_limits("epochs")
+    assert one_state_model(epochs).horizon == epochs
+    assert_refused_at(epochs, one_state_model, epochs + 1)
+
+    # A .pomdp file has a term for each pair of action and state, so its rewards take that number squared.
+    [millions], pairs = stated_limits("any one array"), stated_limits("a .pomdp file")[1]
+    assert pairs**2 <= millions * 10**6 < (pairs + 1) ** 2
+    assert_refused_at(millions * 10**6, load_pomdp_file, tmp_path, states=8, actions=pairs // 8 + 1)
+
+
+@pytest.mark.parametrize(("what", "name"), [("a file", "model.toml"), ("a .pomdp file", "model.pomdp")])
+def test_the_limits_on_a_files_size(tmp_path, what, name):
+    limit = stated_limits(what)[0] * 10**6
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(limit + 1)  # a sparse file
+    assert_refused_at(limit, pi.load, tmp_path / name, horizon=1)
+
+
+def test_the_limits_on_enumeration(tmp_path, lifetime):
+    assert_refused_at(*stated_limits("enumerated schedules"), pi.coefficients, lifetime.window(horizon=19))
+    assert_refused_at(*stated_limits("schedules per window"), pi.sweep, lifetime.window(horizon=15), tmp_path / "out")
+    [epochs] = stated_limits("the dissertation's arithmetics")
+    assert pi.evaluate(lifetime.window(horizon=epochs), "never", arithmetic="buch-recursion").value > 0
+    assert_refused_at(epochs, pi.evaluate, lifetime.window(horizon=epochs + 1), "never", arithmetic="buch-recursion")
+
+
+def wide_tree(observations):
+    """Two epochs in which no two histories lead to the same belief."""
+    likelihoods = np.random.default_rng(0).dirichlet(np.ones(observations), (2, 1, 3))
+    pomdp = pi.POMDP.from_arrays(np.eye(3)[None], likelihoods, [pi.Term("cost", [[0, 0, 1]])], horizon=2)
+    return pi.BeliefTree(pomdp, [pomdp.actions[0]] * 2)
+
+
+def test_the_limits_on_a_belief_tree():
+    assert_refused_at(*stated_limits("a belief tree"), wide_tree, 320)
+    assert_refused_at(*whole_numbers(row("reports", "`belief_tree")[1]), pi.plots.belief_tree, wide_tree(55))
+
+
+def test_the_number_of_schedules_past_which_rivals_are_searched_for():
+    """At no cost every rival ties. Where rivals are searched for, only the one-epoch changes are counted."""
+
+    def ties(actions):
+        program = pi.InverseProgram(one_state_model(2, actions).with_bounds({"cost": (0, 0)}), "a0,a0")
+        return program.solve(diagnose=False).ties
+
+    assert_quotes("lifetime", f"{128**2:,}")
+    assert (ties(128), ties(129)) == (128**2 - 1, 2 * 128)
+
+
+def test_the_number_of_rivals_past_which_constraints_are_generated():
+    limit, pomdp = 5_000, one_state_model(2, actions=71)
+    designated, *rivals = (",".join(actions) for actions in itertools.product(pomdp.actions, repeat=2))
+    assert_quotes("modelling", f"{limit:,}")
+    assert len(pi.InverseProgram(pomdp, designated, rivals=rivals[:limit]).model.optimality) == limit
+    assert len(pi.InverseProgram(pomdp, designated, rivals=rivals[: limit + 1]).model.optimality) < limit
+
+
+def test_the_default_number_of_labels():
+    assert_quotes("lifetime", f"{default(pi.rivals.All, 'max_labels'):,} labels")
+
+
+def test_the_leeway_of_a_range_and_the_default_precision(short):
+    result = pi.InverseProgram(short, "50-52/2", BELIEF, unknown=["mammogram"]).solve("min-regret")
+    compared = pi.compare(short, ["50-52/2"], belief=BELIEF).table.iloc[0]
+    for page, cost in (("results", result.ranges["high"].iloc[0]), ("lifetime", compared["cost_high"])):
+        priced = short.with_values({"mammogram": cost})
+        regret = pi.evaluate(priced, "50-52/2", BELIEF).value - pi.optimize(priced, BELIEF).value
+        assert_quotes(page, f"{100 * (regret / result.regret - 1):.3g}%")
+    assert result.precision == pytest.approx(1e-8 * result.value, rel=1e-6, abs=0)
+    assert_quotes("method", power_of_ten(result.precision / result.value))
+
+
+def test_how_far_a_row_of_probabilities_may_be_off(tmp_path):
+    allowed = 1e-5
+    assert load_pomdp_file(tmp_path, entries=f"T: * : * : * {1 - allowed} O: * uniform").moves(0).sum() == 1
+    with pytest.raises(pi.InputError, match="sum"):
+        load_pomdp_file(tmp_path, entries=f"T: * : * : * {1 - 1.1 * allowed} O: * uniform")
+    assert_quotes("pomdp-files", power_of_ten(allowed))
+    assert_quotes("method", power_of_ten(allowed))
+
+
+def test_the_largest_number_in_a_constraint():
+    def solve(coefficient):
+        program = pi.InverseProgram(one_state_model(1), "a0")
+        program.model.mine = pyo.Constraint(expr=coefficient * program.mean("cost") <= 1e14)
+        return program.solve(diagnose=False)
+
+    largest = 1e15
+    assert_quotes("solvers", power_of_ten(largest))
+    assert solve(0.99 * largest).status == "optimal"
+    with pytest.raises(pi.InputError, match="mine"):
+        solve(largest)
+
+
+@pytest.mark.parametrize(("terminal", "phrase"), [(False, "not terminal, earns"), (True, "terminal term earns")])
+def test_the_rewards_beside_which_the_default_bounds_are_refused(terminal, phrase):
+    def solve(value):
+        other = pi.Term("other", [1] if terminal else [[1], [1]], value, terminal=terminal)
+        pomdp = one_state_model(1, terms=[pi.Term("cost", [[0], [1]]), other])
+        return pi.InverseProgram(pomdp, "a0", unknown=["cost"]).solve()
+
+    largest = int(re.search(rf"{phrase} more than (\d+)", read("model-files"))[1])
+    assert solve(largest).ranges[["low", "high"]].to_numpy().ravel() == pytest.approx([0, 1], abs=1e-9)
+    with pytest.raises(pi.InputError, match="bounds"):
+        solve(1.001 * largest)
