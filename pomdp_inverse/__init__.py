@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.studies.validation import policy_map as policy_map
     from pomdp_inverse.studies.validation import round_trip as round_trip
 
-# Names load on first use, so that `--help` and the forward commands do not wait for Pyomo.
+# Names load on first use, so that the help and the forward commands do not wait for Pyomo.
 _NAMES = {
     "errors": ("InputError", "LimitError", "SolverError"),
     "formats.catalog": ("load",),

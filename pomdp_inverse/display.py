@@ -1,9 +1,9 @@
 """How the library's objects print themselves, and show as tables in a notebook."""
 
-import html
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from html import escape
 from typing import Any
 
 import pandas as pd
@@ -20,6 +20,25 @@ class View:
     tables: Mapping[str, pd.DataFrame]
     notes: Sequence[str] = ()
 
+    def text(self) -> str:
+        parts = ["\n".join(map(_wrapped, self.sentences))]
+        for title, table in self.tables.items():
+            if not table.empty:
+                text = table.to_string(**_layout(table))
+                parts.append(f"{title}\n{text}" if title else text)
+        parts.append("\n".join(_wrapped(f"Note: {note}") for note in self.notes))
+        return "\n\n".join(part for part in parts if part)
+
+    def html(self) -> str:
+        parts = [f"<p>{escape(sentence)}</p>" for sentence in self.sentences]
+        for title, table in self.tables.items():
+            if not table.empty:
+                parts.append(f"<p><b>{escape(title)}</b></p>" if title else "")
+                parts.append(table.to_html(**_layout(table)))
+        parts += [f"<p>Note: {escape(note)}</p>" for note in self.notes]
+        # The classes keep notebooks from reading a name's dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
 
 class Displayed:
     """Gives `print` and notebooks the same content, from `_view`."""
@@ -28,25 +47,10 @@ class Displayed:
         raise NotImplementedError
 
     def __str__(self) -> str:
-        view = self._view()
-        parts = ["\n".join(map(_wrapped, view.sentences))]
-        for title, table in view.tables.items():
-            if not table.empty:
-                text = table.to_string(**_layout(table))
-                parts.append(f"{title}\n{text}" if title else text)
-        parts.append("\n".join(_wrapped(f"Note: {note}") for note in view.notes))
-        return "\n\n".join(part for part in parts if part)
+        return self._view().text()
 
     def _repr_html_(self) -> str:
-        view = self._view()
-        parts = [f"<p>{html.escape(sentence)}</p>" for sentence in view.sentences]
-        for title, table in view.tables.items():
-            if not table.empty:
-                parts.append(f"<p><b>{html.escape(title)}</b></p>" if title else "")
-                parts.append(table.to_html(**_layout(table)))
-        parts += [f"<p>Note: {html.escape(note)}</p>" for note in view.notes]
-        # The classes keep notebooks from reading a name's dollar signs as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return self._view().html()
 
 
 def _wrapped(sentence: str) -> str:

@@ -1,17 +1,21 @@
 """Random models, and oracles that share no code with the package."""
 
+import importlib.util
 import itertools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pomdp_inverse as pi
 
+EXTENSIONS = Path(__file__).parents[1] / "docs" / "examples" / "extensions"
 ORDERS = ["observe-then-move", "move-then-observe"]
 PRECLINICAL, CLINICAL = "mortality_preclinical", "mortality_clinical"
 BELIEF = "NBC=0.9,P=0.1"  # the belief of the reference values for ages 50-54
@@ -20,6 +24,28 @@ BELIEF = "NBC=0.9,P=0.1"  # the belief of the reference values for ages 50-54
 def skip_unless_in_ci(reason):
     """CI installs everything, so there a missing program is a failure."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def example(name):
+    """One of the modules in docs/examples/extensions."""
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, EXTENSIONS / f"{name}.py")
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def compile_latex(body):
+    """Fail unless pdflatex sets `body` with no error and no missing character."""
+    if shutil.which("pdflatex") is None:
+        skip_unless_in_ci("pdflatex is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        preamble = r"\documentclass{article}\usepackage{amsmath,amssymb}\begin{document}"
+        Path(folder, "p.tex").write_text(f"{preamble}\n{body}\n\\end{{document}}", encoding="utf-8")
+        command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-draftmode", "p.tex"]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=120)
+        assert done.returncode == 0, done.stdout[-2000:]
+        assert "Missing character" not in Path(folder, "p.log").read_text(errors="replace")
 
 
 def require_solver(name):

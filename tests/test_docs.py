@@ -8,6 +8,7 @@ quotes are checked in test_docs_figures.py.
 import itertools
 import re
 import runpy
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from scipy.optimize import linprog
 from support import BELIEF, CLINICAL, PRECLINICAL, require_solver
 
 import pomdp_inverse as pi
+from pomdp_inverse.inverse import model
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {path.stem: path for path in sorted((ROOT / "docs" / "examples").glob("*.py"))}
@@ -28,6 +30,7 @@ MEAN_GAP = 0.0012149024  # the reference value of max-sum-gap for uspstf-2009 at
 # Each of these has a test of its own below. Any other page or example is only run.
 CHECKED_PAGES = {
     "README",
+    "extending",
     "lifetime",
     "method",
     "model-files",
@@ -180,6 +183,22 @@ def test_the_readme_finds_the_nearest_rewards(window):
     assert np.abs(result.rewards[MORTALITIES].to_numpy().T.ravel() - lp.known).sum() == pytest.approx(result.objective)
 
 
+def test_the_guide_to_extending_solves_its_three_classes_together(lifetime):
+    script = Script(PAGES["extending"])
+    [result], pomdp = script.printed(pi.Result), lifetime.window(ages=(50, 53))
+    imputed, own = result.apply(pomdp), str(pomdp.schedule("uspstf-2009"))
+    rivals = [schedule for schedule in all_schedules(pomdp) if ",S,S," not in f",{schedule}," and schedule != own]
+    slacks = [max(0, 1e-4 + result.value - pi.evaluate(imputed, rival).value) for rival in rivals]
+    assert (result.status, result.objective) == ("optimal", pytest.approx(sum(slacks), abs=1e-10))
+    assert np.diff(result.rewards[CLINICAL], 2).min() >= -1e-9
+    assert script.names["done"].statuses == {"optimal": 16}
+
+
+def test_method_md_has_the_equations_of_the_model():
+    equations = re.search(r"```text\n(optimise.*?)```", PAGES["method"].read_text("utf-8"), re.DOTALL)[1]
+    assert textwrap.indent(equations, "    ") in model.__doc__
+
+
 def test_modelling_solves_each_objective_and_shares_a_reward(window):
     script = Script(PAGES["modelling"])
     mean_gap, nearest, chain = script.printed(pi.Result)[:3]
@@ -190,6 +209,8 @@ def test_modelling_solves_each_objective_and_shares_a_reward(window):
     assert nearest.objective == pytest.approx(lp.least_distance())
     assert dict(chain.stages)["max-min-gap"] == pytest.approx(lp.greatest_least_gap())
     assert chain.objective == pytest.approx(chain.rewards[MORTALITIES].diff().abs().sum().sum())
+
+    assert script.printed(float) == pytest.approx([0.000708757306] * 2, rel=1e-6)  # the lifetime's reference value
 
     shared = script.table_with("weight")
     rows = [gap_rows(window, "50-54/2", None, ["mammogram"]), gap_rows(window, "50-54/1", BELIEF, ["mammogram"])]

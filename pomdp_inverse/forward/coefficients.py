@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from pomdp_inverse.display import View
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT, policy_counts
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
@@ -57,6 +58,9 @@ class Coefficients:
 
     def __repr__(self) -> str:
         return repr(self.to_frame())
+
+    def _repr_html_(self) -> str:
+        return View([], {"": self.to_frame()}).html()
 
 
 def coefficients(

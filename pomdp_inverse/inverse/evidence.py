@@ -46,12 +46,16 @@ class Decision:
 
     Wherever a method takes `rewards`, they are an array [term, epoch] of all the terms, known ones included.
 
-    Attributes:
+    Args:
         label: Its index in `model.beliefs`.
-        pomdp: Its process.
+        unknowns: Which rewards are unknown, in its process.
         belief: The start belief, as a probability for each state.
         designated: The policy that was chosen.
-        counts: That policy's expected discounted count of each term, as [term, epoch].
+        arithmetic: "exact", or one of the dissertation's.
+
+    Attributes:
+        pomdp: Its process. The arguments are attributes too.
+        counts: The designated policy's expected discounted count of each term, as [term, epoch].
     """
 
     def __init__(self, label: str, unknowns: Unknowns, belief: Floats, designated: Policy, arithmetic: str) -> None:

@@ -103,7 +103,7 @@ class InverseProgram(Formulation, Displayed):
         if not self.rival_rows.is_complete:
             rows += " so far (more are generated as needed: call complete() before solving the model yourself)"
         return (
-            f"<InverseProgram on {self.pomdp.name}, {self.pomdp.timeline.label}: {len(self.unknowns)} unknowns, "
+            f"<InverseProgram on {self.pomdp.name}, {self.pomdp.timeline.label}; unknowns: {len(self.unknowns)}, "
             f"beliefs: {len(self.decisions)}, {rows}>"
         )
 

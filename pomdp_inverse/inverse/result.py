@@ -290,7 +290,8 @@ class Result(Displayed):
             record.objective_name + ("" if self.objective is None else f" {self.objective:.10g}"),
         ]
         if record.regret is not None:
-            parts += [f"regret {record.regret:.3g}", f"{record.ties:,} of {record.ties_among:,} rivals tie"]
+            among = "rivals" if record.ties_among_all else "examined rivals"
+            parts += [f"regret {record.regret:.3g}", f"{record.ties:,} of {record.ties_among:,} {among} tie"]
         if record.conflict:
             parts.append(f"a conflict of {len(record.conflict)}")
         if record.arithmetic != "exact":

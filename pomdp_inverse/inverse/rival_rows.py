@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+import numpy as np
+
+from pomdp_inverse.forward.enumeration import as_schedule, one_epoch_changes
+from pomdp_inverse.forward.mean import mean_counts
 from pomdp_inverse.inverse import model
 from pomdp_inverse.inverse.components import AffineForms, InverseModel, PyomoConstraint, RowKey, value_limits
+from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.rivals.oracle import SeparationOracle
-from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.limits import check_array
 
@@ -31,6 +36,7 @@ class RivalRows:
     ) -> None:
         self._model, self.oracles = m, oracles
         self.policies: dict[RowKey, Policy] = {}  # the policy behind each index
+        self.may_matter: dict[str, Bools] = {}  # by belief: the unknowns that rivals without rows may depend on
         self.generated = 0  # how many comparisons were added after the first ones
         self.on_new_row: list[Callable[[RowKey], None]] = []  # for objectives that relax each row
         if generate is None:
@@ -45,6 +51,7 @@ class RivalRows:
             forms.value[belief] = decision.unknowns.affine(decision.counts)
             if (mean_gap := oracle.mean_gap()) is not None:
                 forms.mean_gap[belief] = mean_gap
+            self.may_matter[belief] = _in_some_schedules_gap(decision) if mean_gap is None else mean_gap[:-1] != 0
             forms.gap.update(self._gap_forms(belief, rivals))
             if hasattr(m, "value_limit"):
                 bounded = self._indexed(belief, [decision.designated]) | ({} if generate else rivals)
@@ -113,6 +120,13 @@ class RivalRows:
         if self.can_list_all:
             shape = (self.count, _NUMBERS_PER_TERM * len(self._model.reward))
             check_array("A row for every rival", shape, "Use fewer beliefs or ages.")
+
+
+def _in_some_schedules_gap(decision: Decision) -> Bools:
+    """[unknown]: for rivals of which too little is known, whether any schedule's gap depends on it."""
+    changes = [as_schedule(decision.pomdp, row) for row in one_epoch_changes(decision.likeliest_schedule)]
+    mean = decision.gap_form(mean_counts(decision.pomdp, decision.belief, None))
+    return np.asarray(np.vstack([mean, decision.gap_forms(changes)])[:, :-1].any(axis=0))
 
 
 def _active_rows(family: PyomoConstraint, keys: Iterable[RowKey]) -> list[PyomoConstraint]:

@@ -157,7 +157,9 @@ class Stages:
 
     def hold(self, stage: Stage, slack: float) -> None:
         """Keep a solved stage at its optimum while later ones are solved."""
-        stage.block.hold = constraint_of(dict(enumerate(stage.objective.hold(self._program, stage.block, slack))))
+        rows = stage.objective.hold(self._program, stage.block, slack)
+        # The row of a constant objective is plain True, which Pyomo refuses.
+        stage.block.hold = constraint_of(dict(enumerate(row for row in rows if row is not True)))
         stage.block.hold.doc = f"{stage.objective.name} stays at its optimum"
 
     def clear(self) -> None:

@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
+from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.process.arrays import Floats, distinct_names, frozen, position
 from pomdp_inverse.process.beliefs import BeliefLike, belief_label, parse_belief
@@ -49,7 +51,7 @@ class Presentation:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class POMDP:
+class POMDP(Displayed):
     """A finite-horizon POMDP whose reward is a sum of named terms.
 
     Make one with `load` or `POMDP.from_arrays`. It is immutable: `window` and the `with_` methods return copies.
@@ -172,6 +174,13 @@ class POMDP:
             f"<POMDP {self.name}: {len(self.states)} states, {len(self.actions)} actions, "
             f"{len(self.observations)} observations, {self.timeline.label}, {self.sense}>"
         )
+
+    def _view(self) -> View:
+        labels = {"States": self.states, "Actions": self.actions, "Observations": self.observations}
+        labels["Named policies"] = (*self.named_schedules, *self.named_policies)
+        sentences = [f"{title}: {', '.join(names)}" for title, names in labels.items() if names]
+        terms = pd.DataFrame([_term_row(term) for term in self.terms], pd.Index(self.term_names, name="term"))
+        return View([repr(self), *filter(None, [self.description]), *sentences], {"Reward terms": terms})
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -597,3 +606,14 @@ class POMDP:
         else:
             raise unknown_name("schedule", text, [*self.named_schedules, *self.named_policies])
         return Schedule(indices, self.actions, None if "," in name else name)
+
+
+def _term_row(term: Term) -> dict[str, object]:
+    low, high = term.value.min(), term.value.max()
+    known = f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
+    return {
+        "known value": known if term.valued else "none",
+        "bounds": "{:g} to {:g}".format(*term.bounds),
+        "per": "terminal" if term.terminal else term.per,
+        "unit": term.unit,
+    }

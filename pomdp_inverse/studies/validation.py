@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.display import View
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT, counter
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_tests
@@ -51,6 +52,9 @@ class PolicyMap:
 
     def __repr__(self) -> str:
         return repr(self.schedules)
+
+    def _repr_html_(self) -> str:
+        return View([], {"": self.schedules}).html()
 
 
 def policy_map(

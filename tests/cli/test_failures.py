@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -75,3 +76,24 @@ def test_overflow_is_refused_in_python():
         with pytest.raises(pi.InputError, match="overflow"):
             question()
     assert pi.optimize(machine.with_values({"breakdown": 1e300})).status == "optimal"
+
+
+@pytest.mark.parametrize(
+    ("line", "flag"),
+    [
+        ("optimize pumps.toml", "--set burst=X"),
+        ("impute pumps.toml --schedule company --unknown inspection", "--bounds inspection=LOW:HIGH"),
+        ("optimize tiger.pomdp", "--horizon 5"),
+        ("compare three_state --schedule example", "--unknown TERM"),
+        ("impute tiger --schedule never --rivals adaptive --objective max-min-gap", "--rivals all"),
+        ("impute breast_cancer --ages 50 --schedule never --fix mammogram=0", "Add it to --unknown"),
+        ("impute breast_cancer --schedule nhs", "--unknown mammogram and --objective min-regret"),
+        ("impute breast_cancer --schedule nhs", "--ranges exact"),
+    ],
+)
+def test_the_librarys_arguments_become_flags(run, line, flag):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", Path.cwd(), dirs_exist_ok=True)
+    assert run("convert tiger --out tiger.pomdp").code == 0
+    done = run(line)
+    assert flag in " ".join((done.out + done.err).split())
+    assert '="' not in done.out + done.err

@@ -1,9 +1,6 @@
-import shutil
-import subprocess
-
 import pyomo.environ as pyo
 import pytest
-from support import BELIEF, CLINICAL, PRECLINICAL, one_choice, require_solver
+from support import BELIEF, one_choice, require_solver
 
 import pomdp_inverse as pi
 from pomdp_inverse.inverse.objectives import BY_NAME
@@ -61,19 +58,3 @@ def test_a_solver_that_cannot_do_what_is_asked_is_refused(three_state):
         program.solve()
     assert program.solve(solver=require_solver("scip")).status == "optimal"
     assert x.value * y.value <= 0.25 + 1e-8
-
-
-def test_latex_shows_what_is_in_force_and_keeps_names_as_text(short, tmp_path):
-    program = pi.InverseProgram(short, "uspstf-2009")
-    program.add(pi.blocks.Monotone(CLINICAL, "decreasing"))
-    program.add(pi.blocks.Smoothed(CLINICAL, 0.5))
-    program.add(pi.blocks.Normalized(1))
-    program.model.add_component("50% \\input", pyo.Constraint(expr=2 * program.reward(PRECLINICAL, 1) <= 0.6))
-    latex = program.to_latex("min-regret")
-    assert r"\ge m - \rho_b" in latex
-    assert r"2 \, r_{\text{mortality\_preclinical},1} \le 0.6" in latex
-    assert r"50\% \textbackslash{}" in latex
-    if shutil.which("pdflatex"):
-        preamble = r"\documentclass{article}\usepackage{amsmath,amssymb}\begin{document}"
-        (tmp_path / "p.tex").write_text(preamble + latex + r"\end{document}")
-        subprocess.run(["pdflatex", "-halt-on-error", "p.tex"], cwd=tmp_path, check=True, capture_output=True)

@@ -13,6 +13,7 @@ import psutil
 import pyomo.environ as pyo
 import pytest
 from filelock import FileLock
+from scipy.optimize import linprog
 from support import BELIEF, CLINICAL, PRECLINICAL, random_model, require_solver
 
 import pomdp_inverse as pi
@@ -98,21 +99,80 @@ def test_the_fast_path_with_equivalent_rivals_and_on_a_random_model(tiny, tmp_pa
     )
 
 
+def by_linprog(pomdp, schedule, objective="max-sum-gap", value_cap=None, gap_cap=None, is_capped=False):
+    """The optimum of one program on `tiny`, written out here from forward values alone; or None if infeasible."""
+    forms = pi.coefficients(pomdp, belief=BELIEF).to_frame().T
+    own, gaps = forms.loc[schedule].to_numpy(), (forms.drop(schedule) - forms.loc[schedule]).to_numpy()
+    early, late, (constant,) = np.split(np.eye(9), [4, 8])
+    rows = [-gaps, early - late]  # each row . (rewards, 1) <= 0
+    rows += [sign * (term - term[0]) - 0.1 * constant for term in (early, late) for sign in (1, -1)]
+    rows += [own - value_cap * constant] if value_cap else []
+    rows += [gaps - gap_cap * constant] if gap_cap else []
+    rows += [late.mean(axis=0) + early[1] - 0.7 * constant] if is_capped else []
+    rows, cost = 1e4 * np.vstack(rows), own if objective == "value" else -gaps.mean(axis=0)
+    if objective == "max-min-gap":
+        is_gap = np.arange(len(rows)) < len(gaps)
+        found = linprog(
+            [0] * 8 + [-1], np.column_stack([rows[:, :8], is_gap]), -rows[:, 8], bounds=[(0, 1)] * 8 + [(0, None)]
+        )
+        return -found.fun / 1e4 if found.success else None
+    found = linprog(1e4 * cost[:8], rows[:, :8], -rows[:, 8], bounds=(0, 1))
+    return (1 if objective == "value" else -1) * (found.fun / 1e4 + cost[8]) if found.success else None
+
+
+class CapForTwoScreens(pi.blocks.Monotone):
+    """Its parent says that it does not depend on the policy, which must not be inherited."""
+
+    def build(self, program, block):
+        only_for_two_screens(program)
+
+
+class BrokenPromise(pi.blocks.Block):
+    depends_on_policy = False
+
+    def build(self, program, block):
+        block.cap = pyo.Constraint(program.model.beliefs, rule=lambda _, b: program.model.value[b] <= 0.03)
+
+
+def on_two_screens(schedule):
+    return {"is_capped": schedule.split(",").count("S") == 2}
+
+
 @pytest.mark.parametrize(
-    "options",
+    ("options", "program"),
     [
-        {"variant": cap_the_value},
-        {"variant": only_for_two_screens},
-        {"variant": cap_any_gaps},
-        {"variant": own_objective, "objective": lambda program, block: sum(program.model.value.values())},
-        {"objective": "center"},
-        {"objective": ["max-min-gap", "nearest-l2"]},
-        {"solver": "glpk"},
+        ({"variant": cap_the_value}, lambda _: {"value_cap": 0.03}),
+        ({"blocks": [BrokenPromise()]}, lambda _: {"value_cap": 0.03}),
+        ({"variant": only_for_two_screens}, on_two_screens),
+        ({"blocks": [CapForTwoScreens(CLINICAL, "increasing")]}, on_two_screens),
+        ({"variant": cap_any_gaps}, lambda _: {"gap_cap": 0.01}),
+        ({"objective": lambda program, block: sum(program.model.value.values())}, lambda _: {"objective": "value"}),
+        ({"objective": [pi.objectives.Minimize(0), "max-min-gap"]}, lambda _: {"objective": "max-min-gap"}),
+        ({"solver": "glpk", "objective": "max-min-gap"}, lambda _: {"objective": "max-min-gap"}),
     ],
 )
-def test_what_cannot_be_compiled_once_is_built_each_time(tiny, tmp_path, options):
+def test_what_cannot_be_compiled_once_is_built_each_time(tiny, tmp_path, options, program):
     require_solver(options.get("solver", "highs"))
-    assert_equals_pyomo(tiny, tmp_path, BELIEF, False, **options)
+    assert compile_template(tiny, BELIEF, Recipe.of(**options))[0] is None
+    for row in pi.sweep(tiny, tmp_path, belief=BELIEF, **options).results.itertuples():
+        expected = by_linprog(tiny, row.schedule, **program(row.schedule))
+        assert row.status == ("infeasible" if expected is None else "optimal"), row
+        assert expected is None or row.objective == pytest.approx(expected, rel=1e-6, abs=1e-10), row
+
+
+def test_the_fast_path_equals_linprog(tiny, tmp_path):
+    results = pi.sweep(tiny, tmp_path, belief=BELIEF, variant=cap).results
+    expected = [by_linprog(tiny, schedule, is_capped=True) for schedule in results["schedule"]]
+    assert results["objective"].tolist() == pytest.approx(expected, rel=1e-6)
+
+
+def test_solve_and_the_fast_path_run_one_loop_and_one_rule(tiny, tmp_path, monkeypatch):
+    assert compile_template(tiny, BELIEF, Recipe.of())[0] is not None
+    with monkeypatch.context() as patch:
+        patch.setattr("pomdp_inverse.inverse.solve.row_generation.MAX_ROUNDS", 0)
+        assert pi.sweep(tiny, tmp_path / "no rounds", belief=BELIEF).statuses == {"unverified": 16}
+    monkeypatch.setattr("pomdp_inverse.inverse.solve.verdict.Certificate.held_at_one", "Something")
+    assert pi.sweep(tiny, tmp_path / "nothing passes", belief=BELIEF).statuses == {"unverified": 16}
 
 
 def test_the_reference_values_come_out_of_a_full_window(window, tmp_path):

@@ -15,8 +15,9 @@ def in_some_gap(program: Formulation, compiler: Compiler, matrix: MatrixProgram)
     """[column]: whether some rival's gap depends on it."""
     used = np.zeros(len(matrix.variables), dtype=bool)
     used[matrix.rows.only(are_rival_rows(program.model, matrix.constraints)).columns] = True
-    for label in belief_weights(program.model).keys() & program.model.mean_gap.keys():
-        used[: len(compiler.variables)] |= compiler.cost(program.model.mean_gap[label]).linear != 0
+    rewards = [compiler.column(variable) for variable in program.variables]
+    for label in belief_weights(program.model):
+        used[rewards] |= program.rival_rows.may_matter[label]
     return used
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from pomdp_inverse.display import View
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.inverse.diagnostics.ranges import term_spans
 from pomdp_inverse.inverse.record import finite
@@ -86,6 +87,9 @@ class Sensitivity:
 
     def __repr__(self) -> str:
         return repr(self.summary)
+
+    def _repr_html_(self) -> str:
+        return View([], {"": self.summary}).html()
 
 
 def summarise(draws: pd.DataFrame) -> pd.DataFrame:
