@@ -7,11 +7,11 @@ from pomdp_inverse.inverse.objectives import BY_NAME
 
 
 @pytest.mark.parametrize("name", ["glpk", "cbc", "scip"])
-def test_every_solver_agrees_with_highs_on_every_linear_objective(window, name):
+def test_every_solver_agrees_with_highs_on_every_linear_objective(short, name):
     require_solver(name)
     programs = {
-        "min-regret": pi.InverseProgram(window, "uspstf-2009", unknown="mammogram"),
-        "others": pi.InverseProgram(window, "uspstf-2009", BELIEF, margin=1e-5),
+        "min-regret": pi.InverseProgram(short, "uspstf-2009", unknown="mammogram"),
+        "others": pi.InverseProgram(short, "uspstf-2009", BELIEF, margin=1e-5),
     }
     for objective in BY_NAME.keys() - {"nearest-l2"}:
         program = programs.get(objective, programs["others"])

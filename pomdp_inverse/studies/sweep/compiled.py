@@ -7,6 +7,7 @@ from pomdp_inverse.inverse.solve.usage import spread_through
 from pomdp_inverse.inverse.solve.verdict import Certificate, judge
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.solvers.batch import BatchSolver, DenseRows
+from pomdp_inverse.solvers.duality import tidied
 from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Solution
 from pomdp_inverse.studies.sweep.answers import Answers
 from pomdp_inverse.studies.sweep.oracle import VectorisedOracle
@@ -39,7 +40,7 @@ def solve_compiled(template: Template, belief: Floats, designated: Ints, answers
     rows = np.flatnonzero(~np.isnan(points[:, 0]))
     if not len(rows):
         return
-    points = np.clip(points[rows], matrix.lower, matrix.upper)
+    points = tidied(matrix, points[rows])
     may_be_held = (points[:, template.default_bounded] == 1).any(axis=1)  # only the duals of `solve` can tell
     is_proven = solver.are_optimal(scaled_costs[rows], points, proofs[rows]) & ~may_be_held
     violates = matrix.violations(points).max(axis=1, initial=0) > ROW_TOLERANCE
