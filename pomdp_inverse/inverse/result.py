@@ -278,7 +278,7 @@ class Result(Displayed):
             "Imputed rewards": single.rename_axis("term").to_frame(),
             f"Imputed rewards by {record.time_unit}": self.rewards[varying],
             "Your variables": users_variables(self).to_frame(),
-            "Ranges over all the rewards that explain the policy": self.ranges,
+            "Ranges": self.ranges,
             "Conflict: these cannot all hold, though any one fewer can": conflict,
         }
         return View([record.summary, repr(self)], tables, record.notes)

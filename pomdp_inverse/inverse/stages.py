@@ -27,6 +27,7 @@ class Stage:
     objective: Objective
     block: PyomoBlock
     leeway: float | None = None  # where it limits the ranges: how far from its best value they may go
+    loosens: bool = False  # whether its variables let the gaps fall or the tolerance grow
 
     @property
     def expression(self) -> PyomoExpression:
@@ -147,8 +148,11 @@ class Stages:
             unit = gap_unit(self._program)
             for key in list(m.optimality):
                 self._relax_row(stage, unit, key)
+            self._require_prices(stage, list(m.optimality))
             rows.on_new_row.append(partial(self._relax_generated_row, stage, unit))
-        stage = replace(stage, leeway=self._leeway(stage, self._changes[first_change:]))
+        changed = [change.named for change in self._changes[first_change:]]
+        loosens = objective.relaxes_rows or any(map(self._loosens, changed))
+        stage = replace(stage, leeway=self._leeway(stage, changed), loosens=loosens)
         self._stages.append(stage)
         # The model keeps one active objective, and the user's own are theirs to switch.
         for superseded in self._stages if self.users_objectives() else self._stages[:-1]:
@@ -171,7 +175,7 @@ class Stages:
             return
         variables = [variable for block in goal.values() for variable in block.component_data_objects(pyo.Var)]
         for change in reversed(self._changes):
-            if change.named.expr is change.after:
+            if _is_same(change.named.expr, change.after):
                 change.named.set_value(change.before)
             elif change.named.local_name != "limit":  # the user has built on it since, so only our shift goes
                 change.named.set_value(replace_expressions(change.named.expr, {id(v): 0 for v in variables}))
@@ -215,6 +219,11 @@ class Stages:
             return
         if not _is_numeric(amount):
             raise InputError(f"`relax` of the objective {stage.objective.name} must give a numeric Pyomo expression.")
+        if not self._program.rival_rows.is_complete and _can_be_negative(amount):
+            raise InputError(
+                f"`relax` of the objective {stage.objective.name} gave an amount that can be negative. Rivals without "
+                "rows would escape that, so it needs rivals that can be listed."
+            )
         named = m.rival_relaxation[key]
         before = named.expr
         named.set_value(before + amount)
@@ -223,27 +232,29 @@ class Stages:
             m.scaling_factor.setdefault(amount, 1 / unit)
 
     def _relax_generated_row(self, stage: Stage, unit: float, key: RowKey) -> None:
-        """A sum that `build` took over its variables misses those added later, which would then be free."""
         self._relax_row(stage, unit, key)
-        new = [v for v in identify_variables(self._model.rival_relaxation[key].expr) if is_within(v, stage.block)]
-        if not new or stage in self._known_to_grow:
-            return
+        if stage not in self._known_to_grow:
+            self._require_prices(stage, [key])
+            self._known_to_grow.append(stage)
+
+    def _require_prices(self, stage: Stage, keys: list[RowKey]) -> None:
+        """A sum that `build` took over its variables misses those added later, which would then be free."""
         constraints = stage.block.component_data_objects(pyo.Constraint)
         used = {id(v) for part in (stage.expression, *(c.expr for c in constraints)) for v in identify_variables(part)}
-        if not all(id(variable) in used for variable in new):
-            raise InputError(
-                f"The objective {stage.objective.name} puts no price on {new[0].name}, which relaxes a generated "
-                "row. Have `build` return a named Expression, and add to that in `relax`."
-            )
-        self._known_to_grow.append(stage)
+        for key in keys:
+            for variable in identify_variables(self._model.rival_relaxation[key].expr):
+                if id(variable) not in used and variable.ub is None and is_within(variable, stage.block):
+                    raise InputError(
+                        f"The objective {stage.objective.name} puts no price on {variable.name}, which relaxes a "
+                        "rival's row. Have `build` return a named Expression, and add to that in `relax`."
+                    )
 
-    def _leeway(self, stage: Stage, changes: list[_Change]) -> float | None:
+    def _leeway(self, stage: Stage, changed: list[PyomoExpression]) -> float | None:
         """Where the objective does not say: a loss is one that prices its own variables in a loosened program."""
         if stage.objective.leeway is not None:
             return stage.objective.leeway if stage.objective.leeway < math.inf else None
         if stage.objective.relaxes_rows:
             return USUAL_LEEWAY
-        changed = [change.named for change in changes]
         if not changed and all(earlier.leeway is None for earlier in self._stages):
             changed = self._shared_expressions()  # the user may have edited the model, before any objective
         prices_its_own = any(v.parent_component() is not self._model.reward for v in identify_variables(stage.loss))
@@ -256,6 +267,16 @@ class Stages:
             return True
         least = compute_bounds_on_expr(named.expr)[0]
         return least is None or bool(least < self._model.margin.value)
+
+
+def _can_be_negative(expression: PyomoExpression) -> bool:
+    least = compute_bounds_on_expr(expression)[0]
+    return least is None or bool(least < 0)
+
+
+def _is_same(first: PyomoExpression, second: PyomoExpression) -> bool:
+    """Plain numbers are compared by value, since a pickle does not keep their identity."""
+    return first is second or (isinstance(first, int | float) and isinstance(second, int | float) and first == second)
 
 
 def _is_numeric(expression: Any) -> bool:

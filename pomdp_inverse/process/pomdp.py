@@ -22,7 +22,7 @@ from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import Timeline
 
 Sense = Literal["minimize", "maximize"]
-ScheduleLike = Schedule | str | Sequence[str]
+ScheduleLike = Schedule | str | Sequence[str] | Sequence[int]
 PolicyLike = ScheduleLike | PolicyGraph | Controller | Rule
 BeliefsLike = BeliefLike | Sequence[BeliefLike] | None
 _LARGEST_TERMINAL = 100  # a lifetime's years, in a model whose rewards per epoch are at most 1

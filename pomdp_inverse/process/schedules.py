@@ -1,7 +1,7 @@
 """Schedules: policies that fix one action per epoch in advance."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,14 +49,23 @@ def is_age_rule(text: str) -> bool:
     return all(_AGE_RULE.fullmatch(part) for part in text.split("+"))
 
 
-def from_actions(names: Sequence[str], actions: tuple[str, ...], timeline: Timeline) -> tuple[int, ...]:
-    indices = tuple(position(name.strip(), actions, "action") for name in names)
+def from_actions(given: Iterable[str | int], actions: tuple[str, ...], timeline: Timeline) -> tuple[int, ...]:
+    """Action indices, from the actions' names or indices."""
+    indices = tuple(_index(action, actions) for action in given)
     if len(indices) != timeline.horizon:
         raise InputError(
             f"The schedule has {len(indices)} actions, but {timeline.label} have {timeline.horizon} epochs. "
             "Give one action per epoch, or choose other ages or another horizon."
         )
     return indices
+
+
+def _index(action: str | int, actions: tuple[str, ...]) -> int:
+    if isinstance(action, str):
+        return position(action.strip(), actions, "action")
+    if not (isinstance(action, int | np.integer) and 0 <= action < len(actions)):
+        raise InputError(f"{action!r} is neither an action's name nor an index from 0 to {len(actions) - 1}.")
+    return int(action)
 
 
 def from_age_rules(text: str, actions: tuple[str, ...], idle: str | None, timeline: Timeline) -> tuple[int, ...]:

@@ -58,7 +58,8 @@ class Solver:
         elif not is_available(_interface(self)):
             if self.interface or _pyomo_name(self) in pyo.SolverFactory:
                 raise SolverError(f"The solver {self.name} is not installed. {traits_of(self).install}.")
-            raise SolverError(str(unknown_name("solver", self.name, [*catalog.TRAITS, *pyo.SolverFactory])))
+            names = dict.fromkeys(name for name in (*catalog.TRAITS, *pyo.SolverFactory) if not name.startswith("_"))
+            raise SolverError(str(unknown_name("solver", self.name, names)))
 
 
 SolverLike = str | Solver | Any  # the last is an object from Pyomo's SolverFactory

@@ -7,6 +7,7 @@ from typing import Any
 
 from pomdp_inverse.errors import unknown_name
 from pomdp_inverse.inverse.blocks import BlockLike
+from pomdp_inverse.inverse.objectives import resolve_objectives
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
@@ -37,14 +38,25 @@ class Recipe:
         return cls(
             {name: value for name, value in options.items() if name in building},
             {name: value for name, value in options.items() if name in solving},
-            tuple(blocks),
+            tuple(blocks) if isinstance(blocks, Sequence) else (blocks,),
             variant,
         )
 
-    def build(self, pomdp: POMDP, designated: PolicyLike, belief: BeliefsLike, **defaults: Any) -> InverseProgram:
+    def build(
+        self, pomdp: POMDP, designated: PolicyLike, belief: BeliefsLike, *, quickly: bool = False
+    ) -> InverseProgram:
+        """With `quickly`, rows are generated rather than listed, where no code of the user's could notice."""
+        defaults: dict[str, Any] = {"generate": True} if quickly and not self.users_code() else {}
         program = InverseProgram(pomdp, designated, belief, **{**defaults, **self.building})
         self.edit(program)
         return program
+
+    def users_code(self) -> list[object]:
+        """The variant, and the blocks and objectives that are not ours."""
+        given = self.solving.get("objective")
+        parts = [*self.blocks, *([] if given is None else resolve_objectives(given))]
+        theirs = [part for part in parts if not is_built_in(part) or getattr(part, "depends_on_policy", None) is None]
+        return [*theirs, *([] if self.variant is None else [self.variant])]
 
     def edit(self, program: Any) -> None:
         """Add the blocks and apply the variant, to an `InverseProgram` or to anything that can stand in for one."""
@@ -62,3 +74,7 @@ class Recipe:
 
     def solve(self, program: InverseProgram, **defaults: Any) -> Result:
         return program.solve(**{**defaults, **self.solving})
+
+
+def is_built_in(part: object) -> bool:
+    return type(part).__module__.startswith("pomdp_inverse.")

@@ -27,6 +27,8 @@ def test_the_shared_range_is_where_the_populations_own_ranges_overlap(rivals):
     result = pi.InverseProgram(surveillance(), evidence, unknown="biopsy", rivals=rivals).solve()
     assert result.status == "optimal" and not np.allclose(*apart)
     assert result.ranges[["low", "high"]].iloc[0].tolist() == pytest.approx([apart[:, 0].max(), apart[:, 1].min()])
+    program = pi.InverseProgram(surveillance(), evidence, unknown="biopsy", rivals=rivals)
+    assert program.regret(result.rewards) <= result.precision
     values = [pi.evaluate(result.apply(e.process), e.policy).value for e in evidence]
     assert [*result.beliefs["value"], result.value] == pytest.approx([*values, np.mean(values)])
 

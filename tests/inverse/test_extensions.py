@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pyomo.environ as pyo
 import pytest
@@ -193,7 +194,7 @@ class Neighbours(pi.rivals.Rivals):
             ]
             rivals = [rival for rival in map(pomdp.schedule, changes) if rival not in query.excluded]
             gaps = self.decision.gaps(rivals, query.rewards)
-            return pi.rivals.Separation(rivals, gaps, gaps.min(initial=np.inf))
+            return pi.rivals.Separation(rivals, gaps.min(initial=np.inf))
 
     def oracle(self, decision):
         return self.Oracle(decision)
@@ -236,7 +237,7 @@ def test_generated_rivals_leave_undetermined_only_what_is(short):
     ("best", "words"),
     [
         (lambda self, decision, rewards, excluded: decision.designated.indices, "which is excluded"),
-        (lambda self, decision, rewards, excluded: [0, 7], "needs 6 action indices"),
+        (lambda self, decision, rewards, excluded: [0, 7], "neither an action's name nor an index"),
         (lambda self, decision, rewards, excluded: None, "no rival"),
         (lambda self, decision, rewards, excluded: Spaced(1).best(decision, -rewards, excluded), "must be exact"),
     ],
@@ -261,3 +262,131 @@ def test_blocks_and_rivals_add_their_notes():
     assert {"It is 800.", "Only spaced schedules count."} <= set(program.solve("min-regret").notes)
     block.deactivate()
     assert "It is" not in " ".join(program.solve("min-regret").notes)
+
+
+def caps_every_gap(program, block):
+    block.rows = pyo.Constraint(list(program.model.optimality), rule=lambda _, *key: program.model.gap[key] <= 500)
+
+
+class AskForSomeOfTheMeanGap(pi.objectives.Objective):
+    depends_on_policy = False
+
+    def build(self, program, block):
+        for label in program.model.beliefs:
+            program.model.required_gap[label] = 0.01 * program.model.mean_gap[label]
+        return program.reward("breakdown") - program.reward("replacement")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"blocks": caps_every_gap},
+        {"objective": lambda program, block: -sum(program.model.gap.values())},
+        {"objective": AskForSomeOfTheMeanGap()},
+    ],
+    ids=["a block on every gap", "a sum of all gaps", "a mean gap in the rows"],
+)
+def test_code_that_reads_the_rivals_sees_the_same_ones_in_a_sweep(tmp_path, options):
+    pomdp, unknown = pi.load("machine", horizon=3), ["breakdown", "replacement"]
+    for row in pi.sweep(pomdp, tmp_path, unknown=unknown, **options).results.itertuples():
+        program = pi.InverseProgram(pomdp, row.schedule, unknown=unknown)
+        if "blocks" in options:
+            program.add(options["blocks"])
+        solved = program.solve(options.get("objective"), diagnose=False)
+        assert row.status == solved.status
+        assert row.status != "optimal" or row.objective == pytest.approx(solved.objective, abs=1e-6)
+
+
+@dataclass
+class Priced(SumOfSlacks):
+    price: float
+    offset: float = 0
+
+    def relax(self, program, block, belief, rival):
+        block.total += self.price * block.slack[belief, rival]
+        return block.slack[belief, rival] + self.offset
+
+
+def test_a_sweep_is_not_resumed_with_other_settings_of_the_users_code(tmp_path):
+    def sweep(price):
+        return pi.sweep(pi.load("machine", horizon=2), tmp_path, objective=Priced(price), rivals=Spaced(1))
+
+    assert sweep(1).statuses == sweep(1).statuses == {"optimal": 9}
+    with pytest.raises(pi.InputError, match="another study"):
+        sweep(100)
+
+
+def test_a_relaxation_that_tightens_needs_listed_rivals():
+    listed = pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy", rivals=SpacedList())
+    with_margin = pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy", rivals=Spaced(1), margin=50)
+    assert listed.solve(Priced(1, -50)).objective == pytest.approx(with_margin.solve(Priced(1)).objective)
+    with pytest.raises(pi.InputError, match="can be negative"):
+        with_margin.solve(Priced(1, -50))
+
+
+def test_a_sum_of_no_slacks_is_refused():
+    class SumsNothing(SumsTooEarly):
+        def build(self, program, block):
+            block.slack = pyo.Var(program.model.comparisons, within=pyo.NonNegativeReals, dense=False)
+            return sum(block.slack.values())
+
+    with pytest.raises(pi.InputError, match="puts no price on"):
+        pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy").solve(SumsNothing())
+
+
+def test_ranges_keep_an_objectives_limit_on_its_loosening():
+    def allows_ten(program, block):
+        block.allowed = pyo.Var(within=pyo.NonNegativeReals)
+        block.limit = pyo.Constraint(expr=block.allowed <= 10)
+        program.model.required_gap["start"] = -block.allowed
+        return program.reward("breakdown")
+
+    program = pi.InverseProgram(pi.load("machine", horizon=5), "2:replace")
+    ends = program.solve(allows_ten).ranges[["low", "high"]].iloc[0]
+    assert [program.regret({"breakdown": end}) for end in ends] == pytest.approx([10, 10])
+
+
+def allows_fifty(program, block):
+    program.model.required_gap["start"] = -50.0
+    return program.reward("biopsy")
+
+
+def test_a_copy_takes_an_objectives_shift_off_again():
+    program = pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy")
+    least = program.solve("min-regret").objective
+    program.solve(allows_fifty)
+    assert cloudpickle.loads(cloudpickle.dumps(program)).solve("min-regret").objective == pytest.approx(least)
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (lambda pomdp: pi.rivals.Separation([pomdp.policy("never")], np.nan), "bound is nan"),
+        (lambda pomdp: pi.rivals.Separation(["never"], 0), "list of policies"),
+        (lambda pomdp: ([pomdp.policy("never")], 0), "must return"),
+    ],
+)
+def test_a_faulty_oracle_is_named(reply, words):
+    class Faulty(Neighbours):
+        class Oracle(pi.rivals.SeparationOracle):
+            def initial_rivals(self):
+                return []
+
+            def separate(self, query):
+                return reply(self.decision.pomdp)
+
+    with pytest.raises(pi.InputError, match=words):
+        pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy", rivals=Faulty()).solve()
+
+
+def test_the_rivals_that_an_oracle_names_are_valued_without_it():
+    class Optimist(Neighbours):
+        class Oracle(Neighbours.Oracle):
+            def separate(self, query):
+                return pi.rivals.Separation(super().separate(query).rivals, 0.0)
+
+    honest, found = (
+        pi.InverseProgram(surveillance(), ["test"] * 6, unknown="biopsy", rivals=kind()).solve()
+        for kind in (Neighbours, Optimist)
+    )
+    assert found.regret == pytest.approx(honest.regret) and honest.regret > 1

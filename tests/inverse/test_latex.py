@@ -104,6 +104,23 @@ def test_the_users_own_edits_are_written_out(program):
     assert re.findall(r"monotone\.rows\{\[\}(\d)", latex) == ["1", "3"]
 
 
+def test_what_the_symbols_do_not_show_is_said():
+    evidence = [pi.Evidence("never"), pi.Evidence("1:biopsy", process=surveillance(onset=0.1, horizon=3))]
+    program = pi.InverseProgram(surveillance(horizon=3), evidence, unknown=["biopsy", "blood_test"])
+    next(iter(program.model.optimality.values())).deactivate()
+    block = program.add(pi.blocks.Ordered("blood_test", "biopsy"))
+    block.extra = pyo.Constraint(expr=program.reward("biopsy") <= 777)
+    latex = program.to_latex()
+    for words in (
+        r"\tilde\varphi_b",
+        "its own process",
+        "same at every epoch",
+        "1 of the rivals are switched off",
+        "777",
+    ):
+        assert words in latex
+
+
 def test_everything_compiles_and_names_stay_text(program):
     pages = [program.to_latex(name) for name in pi.objectives.BY_NAME]
     for block in [*BLOCKS, pi.blocks.Smoothed(CLINICAL, 0.3), pi.blocks.Normalized(1, [CLINICAL])]:

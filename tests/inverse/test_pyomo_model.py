@@ -276,6 +276,7 @@ def test_regret_takes_rewards_in_every_form(rivals):
     ("rewards", "words"),
     [
         (None, "no values yet"),
+        (pd.DataFrame({"biopsy": [1] * 6}), "lacks the unknown blood_test"),
         ({"biopsi": 1}, "Did you mean"),
         ([1, 2, 3], "2 numbers"),
         ({"biopsy": np.nan}, "finite"),

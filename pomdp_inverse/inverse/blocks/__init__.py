@@ -51,6 +51,7 @@ def add_block(program: RewardSpace, block: BlockLike, name: str | None = None) -
         m.del_component(name)
         raise
     program.blocks[name] = block if isinstance(block, Block) else Part()
+    component.rows_as_built = len(list(component.component_data_objects(pyo.Constraint)))
     rows = component.component("rows")
     if isinstance(block, Block) and rows is not None:
         program.row_descriptions.setdefault(rows, partial(block.describe, program, component))

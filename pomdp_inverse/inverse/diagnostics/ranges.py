@@ -64,7 +64,8 @@ class ExplainingSet:
             stage = stages.stage_of(constraint)
             if stage is None:
                 return True
-            return stage.leeway is not None and constraint.parent_component() is not stage.block.component("hold")
+            stays = stage.loosens or stage.leeway is not None
+            return stays and constraint.parent_component() is not stage.block.component("hold")
 
         self.restricted = restricted.for_diagnosis(keep=keep)
         self.restricted.answer_precision = np.inf if precision is None else precision

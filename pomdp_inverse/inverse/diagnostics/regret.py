@@ -43,18 +43,29 @@ def _by_term(program: Formulation, rewards: RewardsLike) -> Mapping[str, ArrayLi
     if isinstance(rewards, Result):
         return rewards.values_for(pomdp, rewards.record.unknown)
     if isinstance(rewards, pd.DataFrame):
-        if len(rewards) != pomdp.horizon:
-            raise InputError(
-                f"The table of rewards has {len(rewards)} rows. Give one for each of {pomdp.horizon} epochs."
-            )
-        columns = {str(name): column for name, column in rewards.items()}
-        return {name: np.where(column.isna(), pomdp.term(name).value, column) for name, column in columns.items()}
+        return _from_table(program, rewards)
     if isinstance(rewards, pd.Series) and set(rewards.index) <= set(pomdp.term_names):
         return {str(name): value for name, value in rewards.items()}
     if isinstance(rewards, Mapping):
         return rewards
     table = unknowns.rewards_or_known(_one_per_unknown(program, rewards))
     return {name: table[pomdp.term_names.index(name)] for name in unknowns.names}
+
+
+def _from_table(program: Formulation, table: pd.DataFrame) -> dict[str, Floats]:
+    """A result's table repeats the model's known rewards, which must not replace those of another process."""
+    pomdp = program.pomdp
+    if len(table) != pomdp.horizon:
+        raise InputError(f"The table of rewards has {len(table)} rows. Give one for each of {pomdp.horizon} epochs.")
+    if missing := [name for name in program.unknowns.names if name not in table]:
+        raise InputError(f"The table of rewards lacks the unknown {missing[0]}. Give the result itself, or a mapping.")
+    values = {}
+    for name in map(str, table.columns):
+        known = pomdp.term(name).value
+        column = np.where(table[name].isna(), known, table[name])
+        if name in program.unknowns.names or (column != known).any():
+            values[name] = column
+    return values
 
 
 def _one_per_unknown(program: Formulation, rewards: ArrayLike | None) -> Floats:

@@ -1,11 +1,14 @@
 """The program as LaTeX (amsmath). Objectives and blocks bring their own formulas, and the rest is written out."""
 
 import math
+import re
+import zlib
 from collections.abc import Sequence
 
 import pyomo.environ as pyo
 from pyomo.repn import generate_standard_repn
 
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.latex import escape
 from pomdp_inverse.inverse.blocks import Block
 from pomdp_inverse.inverse.components import (
@@ -20,16 +23,18 @@ from pomdp_inverse.inverse.components import (
 )
 from pomdp_inverse.inverse.formulas import Formulas, number, reward, text
 from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.part import Part
 from pomdp_inverse.inverse.stages import Stage, Stages
 
 Row = tuple[str, str]  # a constraint, and where it holds
 _MOST_ROWS = 6
 _MOST_TERMS = 24
-_TERMS_PER_LINE = 3
+_LINE = 100  # characters of source
+_LONGEST_NAME = 36
 
 
 def program_latex(program: Formulation, stages: Stages) -> str:
-    by_stage = {stage: stage.objective.latex(program, stage.block) for stage in stages}
+    by_stage = {stage: _checked(stage.objective.latex(program, stage.block), stage.objective) for stage in stages}
     described = {stage: formulas for stage, formulas in by_stage.items() if formulas is not None}
     objectives = [described.get(stage) or _written_objective(program, stage) for stage in stages]
     parts = objectives + [_added_part(program, component) for component in added_components(program.model)]
@@ -50,21 +55,42 @@ def program_latex(program: Formulation, stages: Stages) -> str:
     return "\\begin{align*}\n" + " \\\\\n".join(lines) + "\n\\end{align*}\n" + "\n".join(legends) + "\n"
 
 
+def _checked(formulas: Formulas | None, part: Part) -> Formulas | None:
+    if not isinstance(formulas, Formulas | None):
+        raise InputError(f"`latex` of {part.name} must return `formulas.Formulas`, or None.")
+    return formulas
+
+
 def _legend(program: Formulation, objectives: Sequence[Formulas]) -> str:
-    pomdp = program.pomdp
-    legend = (
+    m, pomdp = program.model, program.pomdp
+    sentences = [
         rf"Here $r_{{k,t}}$ is the reward of the term $k$ at the epoch $t$ of {escape(pomdp.name)}, "
-        rf"{escape(pomdp.timeline.label)}. $V_b(\varphi; r)$ is the value of the policy $\varphi$ at the belief $b$, "
-        r"which has the weight $w_b$. The designated policy is $\tilde\varphi$, and its rivals $\Phi$ are the others "
-        rf"in ${program.rivals.latex()}$. The margin is $m = {number(program.model.margin.value)}$."
-    )
+        rf"{escape(pomdp.timeline.label)}.",
+        r"$V_b(\varphi; r)$ is the value of the policy $\varphi$ at the belief $b$, which has the weight $w_b$.",
+        rf"The designated policy is ${_designated(program)}$, and its rivals $\Phi$ are the others in "
+        rf"${program.rivals.latex()}$.",
+        f"The margin is $m = {number(m.margin.value)}$.",
+    ]
+    if any(decision.pomdp is not pomdp for decision in program.decisions.values()):
+        sentences.append("Each belief has its own process, with its own probabilities and known rewards.")
+    for term in program.unknowns.terms:
+        if term.per != "epoch":
+            how = "the same at every epoch" if term.per == "one" else "constant within each age group"
+            sentences.append(f"${reward(term.name)}$ is {'earned once, at the end' if term.terminal else how}.")
     if _tolerance_rows(program, objectives):
-        legend += r" The age group $\alpha$ starts at the epoch $\tau(\alpha)$."
-    return legend
+        sentences.append(r"The age group $\alpha$ starts at the epoch $\tau(\alpha)$.")
+    if off := sum(not row.active for row in m.optimality.values()):
+        sentences.append(f"The rows of {off:,} of the rivals are switched off.")
+    return "\n".join(sentences)
+
+
+def _designated(program: Formulation) -> str:
+    policies = {str(decision.designated) for decision in program.decisions.values()}
+    return r"\tilde\varphi_b" if len(policies) > 1 else r"\tilde\varphi"
 
 
 def _gap_rows(program: Formulation, described: dict[Stage, Formulas]) -> list[Row]:
-    m, rival, designated = program.model, r"V_b(\varphi; r)", r"V_b(\tilde\varphi; r)"
+    m, rival, designated = program.model, r"V_b(\varphi; r)", f"V_b({_designated(program)}; r)"
     gap = f"{rival} - {designated}" if program.pomdp.sign > 0 else f"{designated} - {rival}"
     shifting = [stage for stage, formulas in described.items() if formulas.gap_shift]
     required = " ".join(["m", *(described[stage].gap_shift for stage in shifting)])
@@ -76,7 +102,7 @@ def _gap_rows(program: Formulation, described: dict[Stage, Formulas]) -> list[Ro
     if relaxed:
         required += r" - x_{b,\varphi}"
         shown = list(relaxed.items())[:_MOST_ROWS]
-        definitions += [(f"x_{{{text(', '.join(key))}}} = {_expression(program, x)}", "") for key, x in shown]
+        definitions += [(f"x_{{{_name(', '.join(key))}}} = {_expression(program, x)}", "") for key, x in shown]
         definitions += _and_more(len(relaxed), "rival_relaxation")
     row = rf"g_{{b,\varphi}}(r) = {gap} \ge {required}", r"\forall b,\ \varphi \in \Phi"
     return [row, *definitions]
@@ -155,12 +181,13 @@ def _added_part(program: Formulation, component: PyomoBlock | PyomoConstraint) -
 
 
 def _block_formulas(program: Formulation, component: PyomoBlock | PyomoConstraint) -> Formulas | None:
-    """A block's own formulas, unless some of its rows are switched off and they would no longer be true."""
+    """A block's own formulas, unless rows were added or switched off since, and they are no longer true."""
     block = program.blocks.get(component.local_name)
     if not isinstance(block, Block) or component.ctype is not pyo.Block:
         return None
-    is_whole = all(row.active for row in component.component_data_objects(pyo.Constraint))
-    return block.latex(program, component) if is_whole else None
+    rows = list(component.component_data_objects(pyo.Constraint))
+    is_whole = len(rows) == component.rows_as_built and all(row.active for row in rows)
+    return _checked(block.latex(program, component), block) if is_whole else None
 
 
 def _rows_of(component: PyomoBlock | PyomoConstraint) -> list[PyomoConstraint]:
@@ -171,7 +198,7 @@ def _rows_of(component: PyomoBlock | PyomoConstraint) -> list[PyomoConstraint]:
 
 
 def _written_rows(program: Formulation, rows: Sequence[PyomoConstraint], family: str) -> list[Row]:
-    written = [(_between(row.lb, _expression(program, row.body), row.ub), text(row.name)) for row in rows[:_MOST_ROWS]]
+    written = [(_between(row.lb, _expression(program, row.body), row.ub), _name(row.name)) for row in rows[:_MOST_ROWS]]
     return written + _and_more(len(rows), family)
 
 
@@ -193,12 +220,25 @@ def _expression(program: Formulation, expression: PyomoExpression) -> str:
         terms[_MOST_TERMS:] = [rf"+ \cdots \ {text(f'({len(terms) - _MOST_TERMS} more terms)')}"]
     if parts.constant or not terms:
         terms.append(f"{'-' if parts.constant < 0 else '+'} {number(abs(parts.constant))}")
-    lines = [" ".join(terms[start : start + _TERMS_PER_LINE]) for start in range(0, len(terms), _TERMS_PER_LINE)]
+    lines = [terms[0]]
+    for term in terms[1:]:
+        if len(lines[-1]) + len(term) > _LINE:
+            lines.append(term)
+        else:
+            lines[-1] += f" {term}"
     return r" \\ & \quad ".join(lines).removeprefix("+ ")
 
 
 def _symbol(program: Formulation, variable: PyomoVariable) -> str:
-    return reward(*variable.index()) if variable.parent_component() is program.model.reward else text(variable.name)
+    return reward(*variable.index()) if variable.parent_component() is program.model.reward else _name(variable.name)
+
+
+def _name(name: str) -> str:
+    """A Pyomo name. One that holds a whole schedule is cut short, and told from its like by a checksum."""
+    name = re.sub(r"^goal\[\d+\]\.", "", name)
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME - 12]}... #{zlib.crc32(name.encode()) % 16**6:06x}"
+    return text(name)
 
 
 def _between(lower: float | None, body: str, upper: float | None) -> str:

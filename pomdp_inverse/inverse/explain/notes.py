@@ -1,6 +1,6 @@
 """Plain words on what an answer does and does not mean."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.inverse.blocks import Block
@@ -51,20 +51,25 @@ def general_notes(program: Formulation, record: Record, answer: Answer, diagnosi
 
 def notes_of_the_parts(program: Formulation, stages: Stages, answer: Answer, diagnosis: Diagnosis) -> Iterator[str]:
     """What the rivals, the blocks and the objectives have to say for themselves."""
-    yield from program.rivals.notes()
+    yield from _sentences(program.rivals.notes())
     if answer.status != "optimal" or answer.precision is None:
         return
     for name, block in program.blocks.items():
         component = program.model.component(name)
         if isinstance(block, Block) and component is not None and component.active:
-            yield from block.notes(program, component)
+            yield from _sentences(block.notes(program, component))
     for stage, optimum in zip(stages, answer.stages, strict=False):
-        yield from stage.objective.notes(
-            program, stage.block, Optimum(optimum.loss or 0.0, answer.precision, diagnosis.least)
-        )
+        told = Optimum(optimum.loss or 0.0, answer.precision, diagnosis.least)
+        yield from _sentences(stage.objective.notes(program, stage.block, told))
+        if diagnosis.ranges and stage.loosens and stage.leeway is None:
+            yield f"The ranges allow for as much as {stage.objective.name} can loosen the program."
     if diagnosis.ranges:
         for stage in stages_that_fit(stages, answer):
             yield f"The ranges cover {stage.objective.describe_ranges(stage.leeway or 0.0)}."
+
+
+def _sentences(notes: Iterable[str] | None) -> Iterable[str]:
+    return [notes] if isinstance(notes, str) else notes or ()
 
 
 def stages_that_fit(stages: Stages, answer: Answer) -> list[Stage]:

@@ -41,7 +41,7 @@ def absolute_size(
 
 
 def _nonnegative(program: Formulation, unit: float, *index: Any) -> PyomoVariable:
-    variable = pyo.Var(*index, within=pyo.NonNegativeReals)
+    variable = pyo.Var(*index, within=pyo.NonNegativeReals, initialize=0)
     variable.construct()
     program.model.scaling_factor.update((part, 1 / unit) for part in variable.values())
     return variable

@@ -52,6 +52,8 @@ def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
         return rivals
     if isinstance(rivals, type):
         raise InputError(f"Give the rivals as an object, such as {rivals.__name__}(), and not as a class.")
+    if not isinstance(rivals, Iterable):
+        raise InputError("Give the rivals as a name, a list of schedules, or an object of a subclass of `Rivals`.")
     if not isinstance(rivals, str):
         return Given(rivals)
     name, _, argument = (part.strip() for part in rivals.partition(":"))

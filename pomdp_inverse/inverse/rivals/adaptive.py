@@ -65,7 +65,7 @@ class AdaptiveOracle(SeparationOracle):
             deadline=query.deadline,
         )
         own = pomdp.sign * self.decision.value(query.rewards)
-        return Separation([pomdp.policy(found.policy)], np.array([found.cost - own]), found.bound - own)
+        return Separation([pomdp.policy(found.policy)], found.bound - own)
 
     def initial_rivals(self) -> list[Policy]:
         return self._neighbours

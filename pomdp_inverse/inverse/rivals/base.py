@@ -1,6 +1,6 @@
 """The base class of all sets of rivals."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -13,9 +13,8 @@ from pomdp_inverse.inverse.rivals.enumerated import EnumeratingOracle
 from pomdp_inverse.inverse.rivals.oracle import SeparationOracle
 from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
-from pomdp_inverse.process.schedules import Schedule
 
-Listed = Ints | Iterable[ScheduleLike | Sequence[int]]
+Listed = Ints | Iterable[ScheduleLike]
 
 
 class Rivals(Part):
@@ -86,14 +85,7 @@ def listed_indices(rivals: Rivals, pomdp: POMDP) -> Ints:
         listed = rivals.schedules(pomdp)
         if isinstance(listed, np.ndarray) and listed.dtype.kind in "iub":
             return _checked(pomdp, listed)
-        return np.array([read_schedule(pomdp, item).indices for item in listed], np.intp).reshape(-1, pomdp.horizon)
-
-
-def read_schedule(pomdp: POMDP, given: ScheduleLike | Sequence[int] | Ints) -> Schedule:
-    """A schedule from its action indices, or from whatever `pomdp.schedule` takes."""
-    if isinstance(given, str | Schedule) or np.asarray(given).dtype.kind in "UO":
-        return pomdp.schedule(given)  # type: ignore[arg-type]
-    return Schedule(tuple(_checked(pomdp, np.array([given]))[0].tolist()), pomdp.actions)
+        return np.array([pomdp.schedule(item).indices for item in listed], np.intp).reshape(-1, pomdp.horizon)
 
 
 def _checked(pomdp: POMDP, schedules: Ints) -> Ints:

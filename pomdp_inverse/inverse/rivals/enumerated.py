@@ -32,7 +32,7 @@ class EnumeratingOracle(SeparationOracle):
 
     def separate(self, query: Query) -> Separation:
         rivals, gaps = smallest_gaps(self.decision, self._schedules, self.sample_gaps(query.rewards), query)
-        return Separation(rivals, gaps, float(gaps.min(initial=np.inf)))
+        return Separation(rivals, float(gaps.min(initial=np.inf)))
 
     def initial_rivals(self) -> list[Policy]:
         wanted = len(one_epoch_changes(self.decision.likeliest_schedule))

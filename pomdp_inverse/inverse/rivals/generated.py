@@ -2,13 +2,13 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Set
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.inverse.evidence import Decision
-from pomdp_inverse.inverse.rivals.base import Rivals, read_schedule
+from pomdp_inverse.inverse.rivals.base import Rivals
 from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import ScheduleLike
@@ -30,7 +30,7 @@ class Generated(Rivals, ABC):
     is_quick = False
 
     @abstractmethod
-    def best(self, decision: Decision, rewards: Floats, excluded: Set[Actions]) -> Sequence[int] | ScheduleLike | None:
+    def best(self, decision: Decision, rewards: Floats, excluded: Set[Actions]) -> ScheduleLike | None:
         """Find the best schedule of the set. It must be exactly the best, since the certificate rests on it.
 
         Args:
@@ -72,7 +72,7 @@ class _BestFirstOracle(SeparationOracle):
             gaps.append(float(decision.gaps([rival], query.rewards)[0]))
             if gaps[-1] >= query.required_gap - query.tolerance or not has_time:
                 break
-        return Separation(rivals, np.array(gaps), min(gaps, default=np.inf))
+        return Separation(rivals, min(gaps, default=np.inf))
 
     def _best(self, rewards: Floats, excluded: set[Actions]) -> Schedule | None:
         """The user's answer, held against every schedule that the same search has given before."""
@@ -86,7 +86,7 @@ class _BestFirstOracle(SeparationOracle):
                 if len(excluded) <= 1 and not self._seen:
                     raise InputError("There is no rival to compare with. Give at least one other schedule.")
                 return None
-            best = read_schedule(decision.pomdp, found)
+            best = decision.pomdp.schedule(found)
             if best.indices in excluded:
                 raise InputError(f"it gave {best}, which is excluded. Pass over the schedules in `excluded`.")
             gaps = decision.gaps([best, *earlier], rewards)

@@ -6,13 +6,15 @@ Those that violate their constraint get rows, and the program is solved again. W
 none does, that bound is the answer's certificate.
 """
 
+import math
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pomdp_inverse.errors import LimitError
+from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.forward.enumeration import as_schedule
 from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.process.arrays import Floats, Ints
@@ -50,15 +52,23 @@ class Separation:
     """A separation oracle's reply.
 
     Args:
-        rivals: The rivals with the smallest gaps that were found, in any order. Include the best, even if it loses.
-        gaps: Their gaps, as `Decision.gaps` gives them.
+        rivals: The rivals with the smallest gaps that were found, in any order, as `pomdp.policy` gives them.
+            Include the best, even if it loses. The forward check values them itself.
         bound: No rival's gap is less, apart from those left out. It is the least gap after an exact search, lower
             after one that was cut short, and infinite if no rival is left.
+
+    Raises:
+        InputError: If a rival is no policy, or the bound is no number.
     """
 
     rivals: Sequence[Policy]
-    gaps: Floats
     bound: float
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(rival, Policy) for rival in self.rivals):
+            raise InputError("A Separation needs a list of policies. Pass each rival through `pomdp.policy`.")
+        if not isinstance(self.bound, numbers.Real) or math.isnan(self.bound):
+            raise InputError(f"A Separation's bound is {self.bound}. Give a number, or -math.inf if none is known.")
 
 
 class SeparationOracle(ABC):
@@ -95,8 +105,8 @@ class SeparationOracle(ABC):
         """
 
     def initial_rivals(self) -> list[Policy]:
-        """The rivals that have rows before the first solve. Good ones save rounds; by default there are none."""
-        return []
+        """The rivals that have rows from the start, to save rounds. By default, the best under the known rewards."""
+        return list(self.separate(Query(self.decision.pomdp.rewards)).rivals)
 
     def all_rivals(self) -> list[Policy]:
         """Every rival, where they can be listed.

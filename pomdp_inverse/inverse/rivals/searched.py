@@ -132,14 +132,14 @@ class SearchingOracle(SeparationOracle):
                 deadline=query.deadline,
             )
             if found.schedule is None:
-                return Separation([], np.empty(0), np.inf)
+                return Separation([], np.inf)
             is_skipped = query.skips_equivalent and decision.are_equivalent([as_schedule(pomdp, found.schedule)])[0]
             if not is_skipped or len(self._equivalents) > _MOST_EQUIVALENTS:
                 break
             self._equivalents = np.vstack([self._equivalents, found.schedule])
         candidates = self._splices(found.schedule)
-        rivals, gaps = smallest_gaps(decision, candidates, decision.gaps(candidates, query.rewards), query)
-        return Separation(rivals, gaps, found.bound - pomdp.sign * decision.value(query.rewards))
+        rivals, _ = smallest_gaps(decision, candidates, decision.gaps(candidates, query.rewards), query)
+        return Separation(rivals, found.bound - pomdp.sign * decision.value(query.rewards))
 
     def _restrictions(self, query: Query) -> Restrictions:
         excluded = [rival.indices for rival in query.excluded if isinstance(rival, Schedule)]

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.search import visible_bounds
 from pomdp_inverse.inverse.components import belief_weights
 from pomdp_inverse.inverse.formulation import Formulation, largest_value
-from pomdp_inverse.inverse.rivals.oracle import Query, SeparationOracle
+from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle
 from pomdp_inverse.inverse.solve.verdict import FORWARD_ROUND_OFF, RELATIVE_PRECISION, Certificate, default_precision
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import Policy
@@ -98,16 +99,18 @@ def check_forward(
     relaxations: Sequence[float] = (),
     value_limits: tuple[float, float] | None = None,
 ) -> Check:
-    """Ask the oracle, and value by themselves the rivals that the query excludes.
+    """Ask the oracle, and value the rivals that it names and those that the query excludes.
 
     Args:
         relaxations: For each excluded rival, by how much the program lets its gap fall short.
         value_limits: Bounds to check on the value of every rival.
     """
     found = oracle.separate(query)
-    gaps = np.concatenate([found.gaps, oracle.decision.gaps(query.excluded, query.rewards)])
+    if not isinstance(found, Separation):
+        raise InputError(f"{type(oracle).__name__}.separate must return a `rivals.Separation`.")
+    rivals = [*found.rivals, *query.excluded]
     claimed = query.required_gap - np.concatenate([np.zeros(len(found.rivals)), relaxations])
-    check = Check(query.required_gap, [*found.rivals, *query.excluded], gaps, claimed, found.bound)
+    check = Check(query.required_gap, rivals, oracle.decision.gaps(rivals, query.rewards), claimed, found.bound)
     return check if value_limits is None else _with_value_bounds(check, oracle, query, value_limits)
 
 

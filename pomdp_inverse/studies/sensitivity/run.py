@@ -189,7 +189,7 @@ def sensitivity(
 
 def _solve_draw(task: tuple[POMDP, PolicyLike, BeliefsLike, Recipe]) -> tuple[str, Floats]:
     pomdp, designated, belief, recipe = task
-    program = recipe.build(pomdp, designated, belief, generate=recipe.variant is None or None)
+    program = recipe.build(pomdp, designated, belief, quickly=True)
     result = recipe.solve(program, diagnose=False)
     return result.status, _means(result, program.unknowns)
 

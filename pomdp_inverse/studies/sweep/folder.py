@@ -145,7 +145,8 @@ def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str]) -> Ite
     with claimed(path, SWEEP):
         if (path / MANIFEST).exists():
             folder = Folder(path, read_manifest(path))
-            if differing := [part for part, text in wanted.study.items() if folder.manifest.study.get(part) != text]:
+            recorded = folder.manifest.study  # the first release did not record every part
+            if differing := [part for part, text in wanted.study.items() if recorded.get(part, text) != text]:
                 raise InputError(
                     f"{path} holds another study (it differs in: {', '.join(differing)}). Choose a new folder."
                 )

@@ -11,29 +11,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from pomdp_inverse.forward.arithmetic import EXACT
-from pomdp_inverse.inverse.rivals import BY_NAME, Rivals, resolve_rivals
+from pomdp_inverse.inverse.part import Part
+from pomdp_inverse.inverse.rivals import resolve_rivals
 from pomdp_inverse.inverse.rivals.base import listed_indices
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
-from pomdp_inverse.studies.recipe import Recipe
+from pomdp_inverse.studies.recipe import Recipe, is_built_in
 from pomdp_inverse.studies.variant import VariantFile
 
 
 def study_identity(
-    windows: list[POMDP], belief: BeliefsLike, recipe: Recipe, programs: Sequence[str]
+    windows: list[POMDP], belief: BeliefsLike, recipe: Recipe, programs: Sequence[str], is_compiled: bool
 ) -> dict[str, str]:
-    """The study, part by part. `programs` has a `program_digest` for each window."""
+    """The study, part by part. `programs` has a `program_digest` for each window.
+
+    That digest says all about a program that `is_compiled` once. Of any other, the user's code is recorded too.
+    """
     building, solving = recipe.building, recipe.solving
     rivals = resolve_rivals(building.get("rivals") or "all", windows[0])
     listed: list[object] = [listed_indices(rivals, window) for window in windows]
     beliefs: list[object] = [vector for window in windows for vector in window.beliefs(belief).values()]
+    code = [part for part in recipe.users_code() if part is not recipe.variant]
+    code += [] if is_built_in(rivals) else [rivals]
     return {
         "model": f"{windows[0].name} {' '.join(map(_model_digest, windows))}",
         "windows": ", ".join(window.timeline.label for window in windows),
         "beliefs": _digest(beliefs, [str(building.get("weights"))]),
         "program": " ".join(programs),
         "variant": _digest([], [_source_of(recipe.variant)]),
-        "rivals": f"{rivals.description} {_digest(listed, _definition_of(rivals))}",
+        "rivals": f"{rivals.description} {_digest(listed, [])}",
+        "objective, blocks or rivals": _digest([], [] if is_compiled else [_definition_of(part) for part in code]),
         "settings": f"{building.get('arithmetic', EXACT)}, {recipe.solver.name}, combine {solving.get('combine')}, "
         f"precision {solving.get('precision')}",
     }
@@ -47,12 +54,15 @@ def program_digest(matrix: MatrixProgram, costs: list[Cost], numbers: list[float
     return _digest(arrays, texts)
 
 
-def _definition_of(rivals: Rivals) -> list[str]:
-    """A user's set that is not listed is known only by its code and its settings."""
-    if rivals.depends_on_policy is False or type(rivals) in BY_NAME.values():
-        return []
-    methods = [_source_of(member) for member in vars(type(rivals)).values() if inspect.isfunction(member)]
-    return [*methods, re.sub(r" at 0x\w+", "", repr(sorted(vars(rivals).items())))]
+def _definition_of(thing: object) -> str:
+    """A function's source, an extension's methods and settings, or else a value as it prints."""
+    if inspect.isfunction(thing):
+        return _source_of(thing)
+    if not isinstance(thing, Part):
+        return re.sub(r" at 0x\w+", "", repr(thing))
+    theirs = [kind for kind in type(thing).__mro__ if kind.__module__.partition(".")[0] != "pomdp_inverse"]
+    methods = [member for kind in theirs for member in vars(kind).values() if inspect.isfunction(member)]
+    return repr([*map(_source_of, methods), *((name, _definition_of(value)) for name, value in vars(thing).items())])
 
 
 def _source_of(code: object) -> str:

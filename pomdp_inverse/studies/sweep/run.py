@@ -215,7 +215,7 @@ def _plan(windows: list[POMDP], belief: BeliefsLike, recipe: Recipe) -> tuple[li
             for label, vectors in groups.items()
             for part in parts
         ]
-    return batches, study_identity(windows, belief, recipe, digests)
+    return batches, study_identity(windows, belief, recipe, digests, all(batch.template for batch in batches))
 
 
 def _only(batches: list[_Batch], rows: Ints) -> Iterator[_Batch]:
@@ -239,10 +239,9 @@ def solve_schedules(
     if template is not None:
         solve_compiled(template, pomdp.belief(beliefs[0]), numbers, answers)
     schedules = all_schedules(pomdp)[numbers]
-    generate = True if recipe.variant is None or template is not None else None  # a variant may look at every row
     for row in [row for row, status in enumerate(answers.status) if status == ERROR]:
         try:
-            program = recipe.build(pomdp, as_schedule(pomdp, schedules[row]), beliefs, generate=generate)
+            program = recipe.build(pomdp, as_schedule(pomdp, schedules[row]), beliefs, quickly=True)
             answers.fill(row, recipe.solve(program, diagnose=False), unknowns)
         except Exception as error:  # one failed solve is a row, not the end of the study
             answers.message[row] = " ".join(f"{type(error).__name__}: {error}".split())

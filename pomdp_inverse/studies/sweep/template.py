@@ -81,7 +81,9 @@ def compile_template(pomdp: POMDP, belief: BeliefsLike, recipe: Recipe) -> tuple
     shared, weight = _split_off_the_mean_gap(program)
     other = _build(pomdp, 0, belief, recipe)  # a promise is cheap to test on one more policy
     _add_objectives(other, recipe)
-    if weight is None or _split_off_the_mean_gap(other)[0].digest != shared.digest:
+    other_shared, _ = _split_off_the_mean_gap(other)
+    is_shared = (other_shared.digest, _rival_rows_digest(other)) == (shared.digest, _rival_rows_digest(program))
+    if weight is None or not is_shared or _edits_single_rows(program):
         return None, whole.digest
     return _template(program, shared, weight, recipe), whole.digest
 
@@ -89,7 +91,7 @@ def compile_template(pomdp: POMDP, belief: BeliefsLike, recipe: Recipe) -> tuple
 def _build(pomdp: POMDP, action: int, belief: BeliefsLike, recipe: Recipe) -> InverseProgram:
     """The program, with no objective, that designates the schedule of one action throughout."""
     schedule = as_schedule(pomdp, np.full(pomdp.horizon, action))
-    program = recipe.build(pomdp, schedule, belief, generate=True if recipe.variant is None else None)
+    program = recipe.build(pomdp, schedule, belief, quickly=True)
     program.stages.clear()
     return program
 
@@ -123,14 +125,29 @@ def _rival_numbers(program: InverseProgram) -> Ints:
 
 def _split_off_the_mean_gap(program: InverseProgram) -> tuple[_Compiled, float | None]:
     """The program with a mean gap of 0, and the mean gap's weight in the objective; or None if a row holds it."""
-    (stage,), compiled = program.stages, []
+    (stage,), compiled, rows = program.stages, [], set()
     for value in (1.0, 0.0):
         for mean_gap in program.model.mean_gap.values():
             mean_gap.set_value(value)
         compiled.append(_compile(program, [(stage.expression, stage.objective.maximize)]))
+        rows.add((program_digest(compiled[-1].matrix, [], []), _rival_rows_digest(program)))
     one, zero = compiled
-    is_in_a_row = program_digest(one.matrix, [], []) != program_digest(zero.matrix, [], [])
-    return zero, None if is_in_a_row else one.costs[0].constant - zero.costs[0].constant
+    return zero, one.costs[0].constant - zero.costs[0].constant if len(rows) == 1 else None
+
+
+def _rival_rows_digest(program: InverseProgram) -> str:
+    """Of what all the rivals' rows share."""
+    compiler = compiler_for(program)
+    required = [compiler.cost(gap) for gap in program.model.required_gap.values()]
+    return program_digest(compiler.program(lambda _: False), required, [])
+
+
+def _edits_single_rows(program: InverseProgram) -> bool:
+    """Whether the rivals' rows are other than linear rows with one required gap, as the template's are."""
+    m = program.model
+    is_relaxed = any(not amount.is_fixed() or pyo.value(amount) for amount in m.rival_relaxation.values())
+    is_linear = all(compiler_for(program).cost(gap).is_linear for gap in m.required_gap.values())
+    return is_relaxed or not is_linear or not all(row.active for row in (m.optimality, *m.optimality.values()))
 
 
 def _template(program: InverseProgram, shared: _Compiled, mean_gap_weight: float, recipe: Recipe) -> Template:
