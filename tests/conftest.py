@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import require_solver
+from support import require_solver, without_progress
 
 import pomdp_inverse as pi
 from pomdp_inverse.cli.main import main
@@ -79,6 +79,7 @@ def run(capsys, tmp_path, monkeypatch):
     def run_command(line, *more):
         with pytest.raises(SystemExit) as stop:
             main([*line.split(), *map(str, more)])
-        return Run(stop.value.code, *capsys.readouterr())
+        out, err = capsys.readouterr()
+        return Run(stop.value.code, out, without_progress(err))
 
     return run_command

@@ -3,6 +3,7 @@
 import importlib.util
 import itertools
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -46,6 +47,11 @@ def compile_latex(body):
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", timeout=120)
         assert done.returncode == 0, done.stdout[-2000:]
         assert "Missing character" not in Path(folder, "p.log").read_text(errors="replace")
+
+
+def without_progress(stderr):
+    """What a command said, less the lines that it prints only on a slow machine or at a first run."""
+    return re.sub(r"(?m)^(\[\d+ s\] |Compiling the search's kernel).*\n", "", stderr)
 
 
 def require_solver(name):

@@ -16,6 +16,7 @@ MODULES = {
 LAYERS = {
     "errors": 0,
     "display": 0,
+    "activity": 0,
     "process": 1,
     "workers": 1,
     "formats": 2,

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from pomdp_inverse.cli.files import Files
-from pomdp_inverse.cli.options import Json, Policy, Rewards, Setting, option
+from pomdp_inverse.cli.options import Json, Policy, Rewards, Setting, TimeLimit, option
 from pomdp_inverse.cli.output import show
 from pomdp_inverse.errors import located
 
@@ -32,7 +32,7 @@ def optimize(
     files: Files,
     adaptive: Annotated[bool, option("The best belief-dependent policy.", None, "--adaptive")] = False,
     rewards: Rewards = None,
-    time_limit: Annotated[float | None, option("After this, settle for bounds.", "SECONDS")] = None,
+    time_limit: TimeLimit = None,
     save: Annotated[Path | None, option("Save the policy, for --schedule.", "FILE.json")] = None,
     as_json: Json = False,
 ) -> None:

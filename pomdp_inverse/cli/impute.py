@@ -5,7 +5,8 @@ from typing import Annotated
 
 from pomdp_inverse.cli.files import Files
 from pomdp_inverse.cli.options import Json, Policy, Program, Setting, option
-from pomdp_inverse.cli.output import progress, show
+from pomdp_inverse.cli.output import show
+from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.cli.streams import tell
 from pomdp_inverse.errors import InputError, LimitError, located
 
@@ -37,11 +38,11 @@ def impute(
         Output(save, kind=RESULT, suffixes=(".json",)) if save else None,
         Output(export, suffixes=(".lp", ".mps", ".tex")) if export else None,
     )
-    with located(setting.model), progress("Ranges") as advance:
+    with located(setting.model):
         program = recipe.build(pomdp, designated, setting.belief)
         if export and export.suffix.lower() != ".tex" and without_policy_rows(program).nonlinear:
             raise InputError(f"Cannot write {export}: LP and MPS files cannot hold this nonlinear program.")
-        result = recipe.solve(program, ranges=ranges, progress=advance)
+        result = recipe.solve(program, ranges=ranges, progress=counter("Ranges"))
 
     def write_others() -> None:
         if save:

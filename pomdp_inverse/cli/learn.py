@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from pomdp_inverse.cli.options import Jobs, Json, option
-from pomdp_inverse.cli.output import progress, show
+from pomdp_inverse.cli.output import show
+from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.errors import InputError, require_extra
 
 
@@ -66,7 +67,7 @@ def learn(
             tables_output(recommendations, ["recommendations"]), suffixes=(".csv", ".xlsx"), private=True
         )
     check_outputs(folder, per_person)
-    with tempfile.TemporaryDirectory() as scratch, progress("Fits") as advance:
+    with tempfile.TemporaryDirectory() as scratch:
         made_up = simulate(layout, people, seed).to_csv(index=False, lineterminator="\n") if demo else ""
         if records is None:
             write_text(records := Path(scratch) / DEMO_RECORDS, made_up)
@@ -78,7 +79,7 @@ def learn(
             ridge=ridge,
             seed=seed,
             jobs=jobs,
-            progress=advance,
+            progress=counter("Fits"),
             normalisation=normalisation,
             step=step,
         )

@@ -11,6 +11,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from pomdp_inverse.cli.progress import showing_progress
+
 
 def option(text: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=text, metavar=metavar, show_default=False)
@@ -26,6 +28,8 @@ Policy = Annotated[
 Json = Annotated[bool, option("Print JSON in place of tables.", None, "--json")]
 Jobs = Annotated[int, option("How many processes to use.", "N")]
 Scheduler = Annotated[str | None, option("Run on the Dask cluster at this address.", "ADDRESS")]
+Rivals = Annotated[str | None, option("One of the sets listed below, or schedules with ; between.", "SET")]
+TimeLimit = Annotated[float | None, option("After this, settle for bounds.", "SECONDS")]
 Rewards = Annotated[Path | None, option("Use the rewards of a result saved by impute.", "FILE")]
 
 
@@ -56,7 +60,7 @@ class Program:
     margin: Annotated[float, option("How much worse every rival must be.", "X")] = 0.0
     no_order: Annotated[bool, option("Leave out the model's Ordered block.", None, "--no-order")] = False
     no_block: Annotated[list[str] | None, option("Leave out a block that the model declares.", "TYPE")] = None
-    rivals: Annotated[str | None, option("One of the sets listed below, or schedules with ; between.", "SET")] = None
+    rivals: Rivals = None
     combine: Annotated[
         str | None, option("For several beliefs: joint (default; a sweep keeps them apart) or average.", "HOW")
     ] = None
@@ -86,14 +90,17 @@ class Program:
 
 
 class CommandWithChoices(TyperCommand):
-    """Ends the help of a command that takes `--objective` with what each objective and set of rivals says of itself."""
+    """Ends the help of a command that takes `--rivals` with what each objective and set of rivals says of itself."""
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        if all(parameter.name != "objective" for parameter in self.params):
+        if all(parameter.name != "rivals" for parameter in self.params):
             return
         from pomdp_inverse.inverse import objectives, rivals
 
-        for title, parts in (("Objectives", objectives.BY_NAME), ("Rivals", rivals.BY_NAME)):
+        sections: dict[str, Any] = {"Objectives": objectives.BY_NAME, "Rivals": rivals.BY_NAME}
+        if all(parameter.name != "objective" for parameter in self.params):
+            del sections["Objectives"]
+        for title, parts in sections.items():
             with formatter.section(title):
                 formatter.write_dl([(name, part.help) for name, part in parts.items()])
 
@@ -115,7 +122,7 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
             given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
         from pomdp_inverse.formats.outputs import guarding_inputs
 
-        with guarding_inputs():
+        with showing_progress(), guarding_inputs():
             command(**given)
 
     run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]

@@ -1,9 +1,7 @@
-"""Results go to stdout, and progress to stderr."""
+"""A command's answer: its files, and what it prints."""
 
 import functools
 import json
-import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from pomdp_inverse import activity
 from pomdp_inverse.cli.files import ReportOutputs
 from pomdp_inverse.cli.flags import with_flags
-from pomdp_inverse.cli.streams import emit, tell, using_stdout
+from pomdp_inverse.cli.progress import stop_progress
+from pomdp_inverse.cli.streams import emit, using_stdout
 from pomdp_inverse.errors import InputError, Interrupted
 
 if TYPE_CHECKING:
     from pomdp_inverse.report.document import Document
-
-_SECONDS_BETWEEN_LINES = 2.0
 
 
 def show(
@@ -43,6 +41,7 @@ def show(
     make, document = document, functools.cache(lambda: _with_flags(make()))
     text = _json(data) if as_json else None
     with all_or_nothing():
+        activity.report("Writing the files")
         if outputs:
             outputs.write(document)
         if write_others:
@@ -52,6 +51,7 @@ def show(
 
         with using_stdout():  # Rich touches it even as it only lays the text out
             text = render_text(document())
+    stop_progress()
     emit(text)
     if not solved:
         raise typer.Exit(1)
@@ -85,25 +85,3 @@ def resumable() -> Iterator[None]:
     except (Interrupted, KeyboardInterrupt) as stop:
         reason = str(stop).rstrip(".") or "Stopped"
         raise Interrupted(f"{reason}. What was finished is kept: run the same command again to resume.") from None
-
-
-@contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """A callback (done, total): a bar on a terminal, and otherwise a line every few seconds."""
-    if sys.stderr and sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import Progress
-
-        with Progress(console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task(label, total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-        return
-    last = time.monotonic()
-
-    def report(done: int, total: int) -> None:
-        nonlocal last
-        if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
-            last = time.monotonic()
-            tell(f"{label}: {done:,} of {total:,}")
-
-    yield report

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from pomdp_inverse.cli.files import Files, Plot
-from pomdp_inverse.cli.options import Jobs, Json, Program, Scheduler, Setting, option
-from pomdp_inverse.cli.output import progress, resumable, show
+from pomdp_inverse.cli.options import Jobs, Json, Program, Rivals, Scheduler, Setting, TimeLimit, option
+from pomdp_inverse.cli.output import resumable, show
+from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.cli.streams import tell
 from pomdp_inverse.errors import located
 
@@ -18,6 +19,8 @@ def compare(
     files: Files,
     schedule: Annotated[list[str] | None, option("Repeat it for several. The model's own by default.", "S")] = None,
     unknown: Annotated[str | None, option("The term whose cost is implied.", "TERM")] = None,
+    rivals: Rivals = None,
+    time_limit: TimeLimit = None,
     as_json: Json = False,
 ) -> None:
     """What each schedule implies about the cost of a test, and the exact frontier."""
@@ -30,7 +33,15 @@ def compare(
         policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
     outputs = files.checked(COMPARISON_TABLES)
     with located(setting.model):
-        found = study.compare(pomdp, policies, setting.belief, term=unknown, arithmetic=setting.arithmetic)
+        found = study.compare(
+            pomdp,
+            policies,
+            setting.belief,
+            term=unknown,
+            rivals=rivals,
+            time_limit=time_limit,
+            arithmetic=setting.arithmetic,
+        )
     show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal", outputs)
 
 
@@ -59,9 +70,16 @@ def sweep(
         pomdp = shaped(pomdp, options)
         recipe = recipe_for(pomdp, setting, options)
     outputs = Files(plot).checked((), Output(out, is_folder=True, study=SWEEP))
-    with located(setting.model), dask_executor(scheduler) as executor, resumable(), progress("Programs") as advance:
+    with located(setting.model), dask_executor(scheduler) as executor, resumable():
         done = run.sweep(
-            pomdp, out, setting.ages, setting.belief, jobs=jobs, executor=executor, progress=advance, recipe=recipe
+            pomdp,
+            out,
+            setting.ages,
+            setting.belief,
+            jobs=jobs,
+            executor=executor,
+            progress=counter("Programs"),
+            recipe=recipe,
         )
     statuses, errors = done.statuses, done.errors
     facts = [(status, f"{count:,}") for status, count in statuses.items()]

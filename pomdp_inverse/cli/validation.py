@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pomdp_inverse.cli.files import Files
-from pomdp_inverse.cli.options import Jobs, Json, Policy, Program, Scheduler, Setting, option
-from pomdp_inverse.cli.output import progress, resumable, show
+from pomdp_inverse.cli.options import Jobs, Json, Policy, Program, Scheduler, Setting, TimeLimit, option
+from pomdp_inverse.cli.output import resumable, show
+from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.errors import located
 
 
@@ -16,6 +17,7 @@ def validate(
     unknown: Annotated[str | None, option("The two terms of the map.", "A,B")] = None,
     points: Annotated[int, option("Per side of the grid; 101 by default.", "N")] = 101,
     schedule: Annotated[str | None, option("Also impute this schedule, and optimise under the answer.", "S")] = None,
+    time_limit: TimeLimit = None,
     as_json: Json = False,
 ) -> None:
     """The map of the best schedule over two rewards, and the round trip."""
@@ -29,7 +31,8 @@ def validate(
     outputs = files.checked(VALIDATION_TABLES)
     with located(setting.model):
         found = policy_map(pomdp, unknown, belief, points=points, arithmetic=setting.arithmetic)
-        trip = round_trip(pomdp, policy, belief, unknown=unknown, arithmetic=setting.arithmetic) if policy else None
+        options: dict[str, Any] = {"unknown": unknown, "arithmetic": setting.arithmetic, "time_limit": time_limit}
+        trip = round_trip(pomdp, policy, belief, **options) if policy else None
     data: dict[str, object] = {
         "terms": found.terms,
         "arithmetic": found.arithmetic,
@@ -67,7 +70,7 @@ def sensitivity(
         pomdp = shaped(pomdp, options)
         designated, recipe = load_policy(policy, pomdp, setting), recipe_for(pomdp, setting, options)
     outputs = files.checked(SENSITIVITY_TABLES)
-    with located(setting.model), dask_executor(scheduler) as executor, progress("Programs") as advance:
+    with located(setting.model), dask_executor(scheduler) as executor:
         found = run.sensitivity(
             pomdp,
             designated,
@@ -79,7 +82,7 @@ def sensitivity(
             tornado=not no_tornado,
             jobs=jobs,
             executor=executor,
-            progress=advance,
+            progress=counter("Programs"),
             recipe=recipe,
         )
     show(as_json, found.to_dict(), lambda: sensitivity_report(found), bool(found.original.notna().any()), outputs)
@@ -94,7 +97,9 @@ def reproduce(
     """The dissertation's tables and figures: as printed, in its arithmetic, and exact."""
     from pomdp_inverse.report import dissertation
 
-    with resumable(), progress("Experiments") as advance:
-        summary = dissertation.reproduce(out, quick, min(os.cpu_count() or 1, 4) if jobs is None else jobs, advance)
+    with resumable():
+        summary = dissertation.reproduce(
+            out, quick, min(os.cpu_count() or 1, 4) if jobs is None else jobs, counter("Experiments")
+        )
     data = {"page": str(out / "index.html"), "differences": summary.tables[0].frame.to_dict("records")}
     show(as_json, data, lambda: summary)

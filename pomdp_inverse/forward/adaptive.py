@@ -9,20 +9,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pomdp_inverse import activity
 from pomdp_inverse.forward.graphs import trimmed
-from pomdp_inverse.forward.search import visible_bounds
+from pomdp_inverse.forward.search import MAX_WORK, visible_bounds
 from pomdp_inverse.forward.vectors import Vectors, backup_at, exact_backup
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.solvers.envelope import Budget, OverBudget
+from pomdp_inverse.solvers.hull import Budget, OverBudget
 
-MAX_PROGRAMS = 100_000  # pruning LPs in one solve
-_MOST_ENTRIES = 40_000_000  # beliefs x states in the whole tree
-_ENTRIES_PER_PROGRAM = 1_500  # tree entries that take as long as one LP
-_SMALL_TREE = 20_000  # entries; finishing such a tree is quick, and loses nothing to an LP's tolerance
+_MOST_ENTRIES = 20_000_000  # beliefs x states in the whole tree
+_WORK_PER_ENTRY = 150  # what growing the tree costs, in the units of a Budget
+_SECONDS_PER_ENTRY = 1e-7  # a level cannot be stopped, so none is begun that would pass the deadline
+_WORK_PER_LEVEL = 3e5
+_SMALL_TREE = 20_000  # entries; finishing such a tree is quick, and loses nothing to a slack
 _SAMPLED_BELIEFS = 300
-_ROWS_AT_ONCE = 20_000
+_ENTRIES_AT_ONCE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def best_policy(
     costs: Floats,
     *,
     tolerance: float = 0.0,
-    max_programs: int = MAX_PROGRAMS,
+    max_work: float = MAX_WORK,
     deadline: float = np.inf,
 ) -> FoundPolicy:
     """The policy of least cost under `costs` [epoch, action, state], to within `tolerance`.
@@ -57,27 +59,27 @@ def best_policy(
     """
     levels, tail = list[_Level](), list[Vectors]()
     frontier, later, error = belief[None], np.zeros((1, len(belief))), 0.0
-    entries, programs_left, last_refused = 0, float(max_programs), 0.0
-    branches = len(pomdp.actions) * len(pomdp.observations)
+    entries, work_left, expected_work = 0, max_work, 0.0  # the last is for the next backup
+    branches, budget = len(pomdp.actions) * len(pomdp.observations), Budget(0, deadline)
     while (epoch := pomdp.horizon - 1 - len(tail)) >= len(levels):
+        activity.report("Solving the POMDP: {:,} of {:,} epochs", len(levels) + len(tail), pomdp.horizon)
         growth = frontier.size * branches
-        can_grow = entries + growth <= _MOST_ENTRIES and time.monotonic() < deadline
-        allowed = min(programs_left, max(20, growth / _ENTRIES_PER_PROGRAM)) if can_grow else programs_left
+        can_grow = entries + growth <= _MOST_ENTRIES and time.monotonic() + growth * _SECONDS_PER_ENTRY < deadline
+        tree_work = growth * _WORK_PER_ENTRY + _WORK_PER_LEVEL
         is_nearly_done = (epoch + 1 - len(levels)) * np.log(branches) <= np.log(_SMALL_TREE / frontier.size)
-        if (allowed > 3 * last_refused and not is_nearly_done) or not can_grow:
-            budget = Budget(allowed, deadline)
+        if (expected_work < tree_work and not is_nearly_done) or not can_grow:
+            budget.work = allowed = min(work_left, 4 * tree_work) if can_grow else work_left
             try:
-                vectors, loss = exact_backup(
-                    pomdp.dynamics.kernel(epoch), costs[epoch], later, tolerance / pomdp.horizon, budget
-                )
+                kernel = pomdp.dynamics.kernel(epoch)
+                vectors, loss = exact_backup(kernel, costs[epoch], later, tolerance / pomdp.horizon, budget)
             except OverBudget:
-                last_refused = allowed
+                expected_work = allowed
             else:
                 tail.append(vectors)
-                later, error = vectors.costs, error + loss
+                later, error, expected_work = vectors.costs, error + loss, allowed - budget.work
                 continue
             finally:
-                programs_left -= allowed - max(budget.programs, 0)
+                work_left -= allowed - max(budget.work, 0)
         if not can_grow:
             break
         level, frontier = _expand(pomdp.dynamics.kernel(len(levels)), frontier)
@@ -127,9 +129,8 @@ def _join(
 ) -> tuple[PolicyGraph, float]:
     """One policy from the tree's best actions and the vectors beyond it, with only the nodes that it uses."""
     later = tail[0].costs if tail else np.zeros((1, frontier.shape[1]))
-    entry = np.concatenate(
-        [(frontier[i : i + _ROWS_AT_ONCE] @ later.T).argmin(axis=1) for i in range(0, len(frontier), _ROWS_AT_ONCE)]
-    )
+    step = max(1, _ENTRIES_AT_ONCE // len(later))
+    entry = np.concatenate([(frontier[i : i + step] @ later.T).argmin(axis=1) for i in range(0, len(frontier), step)])
     best, cost = _roll_back(costs, levels, (frontier * later[entry]).sum(axis=1))
     choices, successors, nodes = [], [], np.zeros(1, dtype=np.intp) if levels else entry
     for t in range(pomdp.horizon):

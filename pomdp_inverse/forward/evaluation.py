@@ -9,14 +9,16 @@ import numpy as np
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.policy_files import policy_to_dict
+from pomdp_inverse.forward.adaptive import best_policy
 from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts, require_exact
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules, count_tests
 from pomdp_inverse.forward.product import all_values
-from pomdp_inverse.forward.search import MAX_LABELS, search_schedules, visible_bounds
+from pomdp_inverse.forward.search import MAX_LABELS, MAX_WORK, search_schedules, visible_bounds
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import Policy, PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.wording import describe_policy
+from pomdp_inverse.solvers.hull import Budget
 
 ENUMERATE_UP_TO = 2**14  # past this many schedules the search is quicker
 _HEADROOM = 4  # a search adds up differences of values
@@ -135,10 +137,10 @@ def optimize(
         InputError: A term has no known value, a belief or the arithmetic does not fit, the time limit is not positive,
             or the values overflow.
     """
-    if time_limit is not None and not time_limit > 0:
-        raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")
+    if max_labels < 1:
+        raise InputError(f"`max_labels` is {max_labels}. Give at least 1.")
     pomdp.require_values()
-    count, deadline = counter(arithmetic), time.monotonic() + (time_limit or np.inf)
+    count, deadline = counter(arithmetic), deadline_after(time_limit)
     beliefs = list(pomdp.beliefs(belief).values())
     mean_belief = np.mean(beliefs, axis=0)
     scale, shortfall = value_scale(pomdp, mean_belief, pomdp.rewards) or 1.0, 0.0
@@ -147,14 +149,12 @@ def optimize(
     costs[:, np.arange(len(pomdp.actions)) != pomdp.idle] += _TIE * scale * ~(pomdp.dynamics.absorbing & adaptive)
     best: Policy
     if adaptive:
-        from pomdp_inverse.forward.adaptive import best_policy  # it loads HiGHS, which schedules can do without
-
         require_exact(arithmetic, "Belief-dependent policies need")
         reacting = best_policy(pomdp, mean_belief, costs, tolerance=1e-10 * scale, deadline=deadline)
         best, shortfall = reacting.policy, reacting.cost - reacting.bound
     elif arithmetic == EXACT and count_schedules(pomdp) > ENUMERATE_UP_TO:
         found = search_schedules(
-            pomdp, mean_belief, costs, tolerance=_TIE * scale, max_labels=max_labels, deadline=deadline
+            pomdp, mean_belief, costs, tolerance=_TIE * scale, max_labels=max_labels, budget=Budget(MAX_WORK, deadline)
         )
         assert found.schedule is not None  # nothing is excluded
         best, shortfall = as_schedule(pomdp, found.schedule), found.cost - found.bound
@@ -170,21 +170,23 @@ def optimize(
     return replace(result, status=status, bound=result.value - pomdp.sign * shortfall)
 
 
+def deadline_after(time_limit: float | None) -> float:
+    """On the clock of `time.monotonic`."""
+    if time_limit is not None and not time_limit > 0:
+        raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")
+    return time.monotonic() + (time_limit or np.inf)
+
+
 def best_of(pomdp: POMDP, schedules: Ints, values: Floats, scale: float) -> Ints:
     """The index of the best schedule along the last axis of `values`. Ties go to fewer tests."""
     _refuse_overflow([values.min(), values.max(), scale])
     return np.asarray((pomdp.sign * values + _TIE * scale * count_tests(pomdp, schedules)).argmin(axis=-1))
 
 
-def _sizes(pomdp: POMDP, rewards: Floats) -> Floats:
-    """The most that `rewards` [term, epoch] can add to a value, or take from it, in each epoch, action and state."""
-    return np.array([np.abs(pomdp.incidence(t)) @ np.abs(rewards[:, t]) for t in range(pomdp.horizon)])
-
-
 def checked_sizes(pomdp: POMDP, rewards: Floats) -> Floats:
     """The rewards' sizes [epoch, action, state]. Raises InputError where some policy's value could overflow."""
     with np.errstate(over="ignore", invalid="ignore"):
-        sizes = _sizes(pomdp, rewards)
+        sizes = pomdp.stage_sizes(rewards)
         _refuse_overflow([_HEADROOM * sum(epoch.max() for epoch in sizes)])
     return sizes
 
@@ -200,5 +202,5 @@ def _refuse_overflow(numbers: Sequence[float]) -> None:
 def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats) -> float:
     """A bound on any policy's absolute value, at any of `beliefs`, under rewards no larger in size than `rewards`."""
     is_bounded = np.isfinite(rewards).all()  # an infinite bound is no overflow
-    sizes = checked_sizes(pomdp, rewards) if is_bounded else _sizes(pomdp, rewards)
+    sizes = checked_sizes(pomdp, rewards) if is_bounded else pomdp.stage_sizes(rewards)
     return float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0]))

@@ -4,7 +4,8 @@ This is the belief tree with the histories that lead to one node of the policy m
 linear in their total mass, so nothing else about them matters.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,8 @@ import numpy as np
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
+
+Change = tuple[int, int, int]  # an epoch, a node, and the action that it takes instead
 
 
 def node_masses(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Iterator[tuple[Floats, Floats]]:
@@ -40,14 +43,20 @@ def graph_counts(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Floats:
 
 def graph_value(pomdp: POMDP, belief: Floats, graph: PolicyGraph, rewards: Floats) -> float:
     """The value under `rewards` [term, epoch]. It runs backwards, so it checks `graph_counts`."""
-    to_go = np.zeros((1, len(belief)))
+    (first,) = deque(_action_values(pomdp, graph, rewards), maxlen=1)
+    return float(first[0, graph.choices[0][0]] @ belief)
+
+
+def _action_values(pomdp: POMDP, graph: PolicyGraph, rewards: Floats) -> Iterator[Floats]:
+    """From the last epoch to the first: the value [node, action, state] of taking an action and then going on."""
+    earned, n_states = pomdp.sign * pomdp.stage_costs(rewards), len(pomdp.states)
+    to_go = np.zeros((1, n_states))
     for t in reversed(range(len(graph))):
         choices, kernel = graph.choices[t], pomdp.dynamics.kernel(t)
         later = to_go[graph.successors[t]].reshape(len(choices), -1)
-        to_go = (pomdp.incidence(t) @ rewards[:, t])[choices]
-        for action in set(choices.tolist()):
-            to_go[choices == action] += later[choices == action] @ kernel[action].reshape(len(belief), -1).T
-    return float(to_go[0] @ belief)
+        values = earned[t] + (later @ kernel.reshape(-1, later.shape[1]).T).reshape(len(choices), -1, n_states)
+        yield values
+        to_go = values[np.arange(len(choices)), choices]
 
 
 def likeliest_actions(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Ints:
@@ -78,22 +87,29 @@ def trimmed(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> PolicyGraph:
     return replace(graph, choices=tuple(choices[::-1]), successors=tuple(successors[::-1]))
 
 
-def one_node_changes(pomdp: POMDP, belief: Floats, graph: PolicyGraph, most: int) -> list[PolicyGraph]:
-    """The policies that take another action at one reachable node, likeliest nodes first."""
-    reach = [
-        (-p, t, n)
-        for t, (mass, _) in enumerate(node_masses(pomdp, belief, graph))
-        for n, p in enumerate(mass.sum(axis=1))
-        if p > 0
-    ]
-    changes = []
-    for _, t, node in sorted(reach)[: max(1, most // max(len(pomdp.actions) - 1, 1))]:
-        for action in (action for action in range(len(pomdp.actions)) if action != graph.choices[t][node]):
-            layer = graph.choices[t].copy()
-            layer[node] = action
-            changes.append(
-                replace(
-                    graph, choices=(*graph.choices[:t], layer, *graph.choices[t + 1 :]), name=None, description=None
-                )
-            )
-    return changes
+def likeliest_changes(pomdp: POMDP, belief: Floats, graph: PolicyGraph, most: int) -> list[Change]:
+    """Other actions at single reachable nodes. The nodes of the greatest discounted probability come first."""
+    masses = [mass.sum(axis=1) for mass, _ in node_masses(pomdp, belief, graph)]
+    nodes = [(t, node) for t, mass in enumerate(masses) for node in np.flatnonzero(mass).tolist()]
+    nodes.sort(key=lambda place: -masses[place[0]][place[1]] * pomdp.discount ** place[0])
+    actions = range(len(pomdp.actions))
+    chosen = nodes[: max(1, most // max(len(actions) - 1, 1))]
+    return [(t, node, action) for t, node in chosen for action in actions if action != graph.choices[t][node]]
+
+
+def changed(graph: PolicyGraph, change: Change) -> PolicyGraph:
+    t, node, action = change
+    layer = graph.choices[t].copy()
+    layer[node] = action
+    return replace(graph, choices=(*graph.choices[:t], layer, *graph.choices[t + 1 :]), name=None, description=None)
+
+
+def change_gains(
+    pomdp: POMDP, belief: Floats, graph: PolicyGraph, rewards: Floats, changes: Sequence[Change]
+) -> Floats:
+    """What each change by itself adds to the policy's value, from one pass forwards and one backwards."""
+    masses, gains = [mass for mass, _ in node_masses(pomdp, belief, graph)], []
+    for t, values in zip(reversed(range(len(graph))), _action_values(pomdp, graph, rewards), strict=True):
+        own = values[np.arange(len(values)), graph.choices[t]]
+        gains.append(((values - own[:, None]) * masses[t][:, None]).sum(axis=2))
+    return np.array([gains[-1 - t][node, action] for t, node, action in changes])

@@ -6,6 +6,8 @@ from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.pomdp import POMDP
 
+_FEW_SCHEDULES = 250  # for so few, finding the parts that they share takes longer than it saves
+
 
 def extend_prefixes(prefix: Ints, actions: Ints, n_actions: int) -> tuple[Ints, Ints, Ints]:
     """Extend each schedule's prefix by its next action, so that shared prefixes are computed once.
@@ -23,11 +25,15 @@ def schedule_counts(pomdp: POMDP, belief: Floats, schedules: Ints) -> Floats:
     shape = (len(schedules), len(pomdp.terms), pomdp.horizon)
     check_array("The schedules' counts", shape, "Use fewer schedules or a shorter horizon.")
     counts = np.empty(shape)
-    prefix, mass = np.zeros(len(schedules), dtype=np.intp), belief[None]
-    for t in range(pomdp.horizon):
-        prefix, parents, actions = extend_prefixes(prefix, schedules[:, t], len(pomdp.actions))
-        counts[:, :, t] = (mass @ pomdp.incidence(t))[actions, parents][prefix]
-        mass = (mass @ pomdp.moves(t))[actions, parents]
+    shares_prefixes = len(schedules) > _FEW_SCHEDULES
+    prefix = parents = np.zeros(len(schedules), dtype=np.intp) if shares_prefixes else np.arange(len(schedules))
+    mass = np.tile(belief, (1 if shares_prefixes else len(schedules), 1))
+    for t, (moves, actions) in enumerate(zip(pomdp.all_moves, schedules.T, strict=True)):
+        if shares_prefixes:
+            prefix, parents, actions = extend_prefixes(prefix, actions, len(pomdp.actions))
+        earned = (mass @ pomdp.incidence(t))[actions, parents]
+        counts[:, :, t] = earned[prefix] if shares_prefixes else earned
+        mass = (mass @ moves)[actions, parents]
     return counts
 
 
@@ -36,11 +42,16 @@ def schedule_values(pomdp: POMDP, belief: Floats, schedules: Ints, rewards: Floa
 
     It runs backwards and forms no counts, so it checks `schedule_counts` rather than repeats it.
     """
-    suffix, to_go = np.zeros(len(schedules), dtype=np.intp), np.zeros((1, len(pomdp.states)))
-    for t in reversed(range(pomdp.horizon)):
-        suffix, tails, actions = extend_prefixes(suffix, schedules[:, t], len(pomdp.actions))
-        later = to_go @ pomdp.moves(t).transpose(0, 2, 1)
-        to_go = (pomdp.incidence(t) @ rewards[:, t])[actions] + later[actions, tails]
+    earned = pomdp.sign * pomdp.stage_costs(rewards)[:, :, None]
+    shares_suffixes = len(schedules) > _FEW_SCHEDULES
+    suffix = tails = np.zeros(len(schedules), dtype=np.intp) if shares_suffixes else np.arange(len(schedules))
+    to_go = np.zeros((1 if shares_suffixes else len(schedules), len(pomdp.states)))
+    for stage, moves, actions in zip(
+        earned[::-1], pomdp.all_moves.swapaxes(2, 3)[::-1], schedules.T[::-1], strict=True
+    ):
+        if shares_suffixes:
+            suffix, tails, actions = extend_prefixes(suffix, actions, len(pomdp.actions))
+        to_go = (stage + to_go @ moves)[actions, tails]
     return (to_go @ belief)[suffix]
 
 

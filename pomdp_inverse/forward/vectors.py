@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.solvers.envelope import Budget, lower_envelope
+from pomdp_inverse.solvers.hull import Budget, OverBudget, lower_hull
 
-_WORTH_PRUNING = 2  # states; up to this many, the next epoch prunes without any LP
+_MOST_ENTRIES = 8_000_000  # in one set of candidates
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,31 +22,40 @@ class Vectors:
 
 def exact_backup(kernel: Floats, costs: Floats, later: Floats, slack: float, budget: Budget) -> tuple[Vectors, float]:
     """Incremental pruning: one observation at a time, add its best continuations and prune. Also gives the loss."""
-    parts, losses, widest = [], [], 0
+    parts, losses = [], []
     slack /= 2 * kernel.shape[2] + 1
     for action, by_state in enumerate(kernel):
-        total, choices, lost = costs[action][None], np.zeros((1, 0), dtype=np.intp), 0.0
+        total, steps, lost = costs[action][None], [], 0.0
         for projected in later @ by_state.transpose(1, 2, 0):
-            widest = max(widest, int((projected != projected[0]).any(axis=0).sum()))
-            useful, loss = lower_envelope(projected, slack, budget)
-            budget.spend(len(total) * len(useful) / 1000)
-            rows, picks = np.divmod(np.arange(len(total) * len(useful)), len(useful))
-            grew = len(total) > 1 and len(useful) > 1
-            total, choices, lost = (
-                total[rows] + projected[useful[picks]],
-                np.column_stack([choices[rows], useful[picks]]),
-                lost + loss,
-            )
-            if grew:
-                useful, loss = lower_envelope(total, slack, budget)
-                total, choices, lost = total[useful], choices[useful], lost + loss
-        parts.append((total, np.full(len(total), action), choices))
+            useful, loss = lower_hull(projected, "simplex", slack, budget)
+            total, pairs, further_loss = _cross_sum(total, projected[useful], slack, budget)
+            steps.append((pairs, useful))
+            lost += loss + further_loss
+        parts.append((total, np.full(len(total), action), _successors(len(total), steps)))
         losses.append(lost)
     union = Vectors(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-    if widest <= _WORTH_PRUNING:
-        return union, max(losses)
-    useful, loss = lower_envelope(union.costs, slack, budget)
+    useful, loss = lower_hull(union.costs, "simplex", slack, budget)
     return union.only(useful), max(losses) + loss
+
+
+def _cross_sum(first: Floats, second: Floats, slack: float, budget: Budget) -> tuple[Floats, Ints | None, float]:
+    """The useful sums of a vector from each; their numbers among all the pairs, or None for all; and the loss."""
+    if first.size * len(second) > _MOST_ENTRIES:
+        raise OverBudget
+    sums = (first[:, None] + second).reshape(-1, first.shape[1])
+    if len(first) == 1 or len(second) == 1:
+        return sums, None, 0.0
+    useful, loss = lower_hull(sums, "simplex", slack, budget)
+    return sums[useful], useful, loss
+
+
+def _successors(size: int, steps: list[tuple[Ints | None, Ints]]) -> Ints:
+    """[vector, observation]: trace the cross sums back, given each one's useful pairs and its continuations."""
+    rows, successors = np.arange(size), np.empty((size, len(steps)), dtype=np.intp)
+    for observation, (pairs, useful) in reversed(list(enumerate(steps))):
+        rows, picks = np.divmod(rows if pairs is None else pairs[rows], len(useful))
+        successors[:, observation] = useful[picks]
+    return successors
 
 
 def backup_at(kernel: Floats, costs: Floats, later: Floats, beliefs: Floats) -> Vectors:

@@ -104,6 +104,11 @@ def belief_of_gap(m: InverseModel, constraint: PyomoConstraint | None) -> str | 
     return label
 
 
+def is_zero(named: PyomoExpression) -> bool:
+    """Whether a named Expression is the plain number 0."""
+    return bool(pyo.is_constant(named.expr) and pyo.value(named) == 0)
+
+
 def is_within(component: Any, block: PyomoBlock) -> bool:
     """Whether `component` is `block`, one of its members if it is indexed, or anything declared on it."""
     while component is not None:

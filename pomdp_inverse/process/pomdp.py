@@ -314,6 +314,11 @@ class POMDP(Displayed):
         """
         return at_epoch(self.dynamics.moves, epoch)
 
+    @property
+    def all_moves(self) -> Floats:
+        """`moves` for every epoch, as [epoch, action, state, next state]."""
+        return np.broadcast_to(self.dynamics.moves, (self.horizon, *self.dynamics.moves.shape[1:]))
+
     def incidence(self, epoch: int) -> Floats:
         """Each term's expected count at one epoch, discounted to epoch 0.
 
@@ -385,7 +390,23 @@ class POMDP(Displayed):
         Returns:
             The costs as [epoch, action, state]. In a model that maximises, they are the negated rewards.
         """
-        return self.sign * np.array([self.incidence(t) @ rewards[:, t] for t in range(self.horizon)])
+        return self.sign * self._by_epoch(self._running_incidence, self._last_incidence, rewards)
+
+    def stage_sizes(self, rewards: Floats) -> Floats:
+        """Bound what each action can add to a value in each state, or take from it.
+
+        Args:
+            rewards: An array [term, epoch]. Only their sizes count.
+
+        Returns:
+            The discounted bounds, as [epoch, action, state].
+        """
+        return self._by_epoch(np.abs(self._running_incidence), np.abs(self._last_incidence), np.abs(rewards))
+
+    def _by_epoch(self, running: Floats, last: Floats, rewards: Floats) -> Floats:
+        earned = (running @ rewards.T[:, None, :, None])[..., 0]
+        earned[-1] = last @ rewards[:, -1]
+        return np.asarray(earned * (self.discount ** np.arange(self.horizon))[:, None, None])
 
     def with_values(self, values: Mapping[str, ArrayLike]) -> "POMDP":
         """Copy the model with new known values for some terms.

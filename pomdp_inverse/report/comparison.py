@@ -4,7 +4,6 @@ import math
 
 import pandas as pd
 
-from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.wording import describe_policy
 from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table, plots
 from pomdp_inverse.report.forward import belief_words
@@ -50,9 +49,7 @@ def comparison_report(comparison: Comparison) -> Document:
             "to": sample["cost_to"],
         }
     )
-    status = "optimal: exact against every schedule"
-    if any(isinstance(found.evaluation.policy, PolicyGraph) for found in comparison.implications.values()):
-        status += "; a policy that reacts is held against every policy that reacts"
+    status = "optimal: every search is exact"
     if comparison.status != "optimal":
         status = f"unverified: a search reached its limit, so regrets may be up to {comparison.shortfall:.3g} greater"
     values = ",.0f" if outcomes[words.value].abs().max() >= 1000 else "#.4g"
@@ -63,6 +60,7 @@ def comparison_report(comparison: Comparison) -> Document:
             Facts(
                 [
                     ("Belief", belief_words(data["beliefs"], pomdp.timeline.unit)),
+                    ("Rivals", comparison.rivals),
                     ("Arithmetic", data["arithmetic"]),
                     ("Status", status),
                 ]

@@ -62,7 +62,12 @@ def gain_within_bounds(program: MatrixProgram, x: Floats, reduced: Floats, terms
     for direction, bound, former_bound in zip((1, -1), (program.lower, program.upper), former, strict=True):
         end = np.where(np.isfinite(bound), bound, np.where(np.isfinite(former_bound), former_bound, x))
         runs_away = np.isinf(bound) & (direction * reduced > errors + _NOISE * terms)
-        gains.append(np.where(runs_away, np.inf, reduced * (x - end) + errors * np.abs(end)))
+        gain = reduced * (x - end) + errors * np.abs(end)
+        if runs_away.any():
+            # A row may still stop it, as a cap on their sum stops slacks. Twice the way there allows for round-off.
+            way = np.abs(program.implied_upper) + np.abs(x) if direction < 0 else np.inf
+            gain = np.where(runs_away, 2 * (np.abs(reduced) + errors) * np.where(runs_away, way, 0.0), gain)
+        gains.append(gain)
     return np.asarray(np.maximum(*gains).sum(axis=-1))
 
 

@@ -75,6 +75,19 @@ class MatrixProgram:
         """[column]: the greatest size within the bounds."""
         return np.maximum(np.abs(self.lower), np.abs(self.upper))
 
+    @cached_property
+    def implied_upper(self) -> Floats:
+        """[column]: an upper bound that some one row implies, given the other columns' bounds; or infinity."""
+        rows, implied = self.rows, np.full(len(self.upper), np.inf)
+        for values, limits in ((rows.values, rows.upper), (-rows.values, -rows.lower)):  # values . x <= limits
+            with np.errstate(invalid="ignore"):
+                least = values * np.where(values > 0, self.lower[rows.columns], self.upper[rows.columns])
+                room = (limits + rows.bound_errors - np.bincount(rows.owners, least, len(rows)))[rows.owners]
+            usable = (values > 0) & np.isfinite(room)
+            columns = rows.columns[usable]
+            np.minimum.at(implied, columns, self.lower[columns] + np.maximum(room[usable], 0) / values[usable])
+        return implied
+
     def scales_of(self, rows: Rows) -> Floats:
         """What to divide these rows by for a solver.
 

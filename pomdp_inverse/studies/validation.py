@@ -153,6 +153,12 @@ def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None =
     if result.regret is None:
         return RoundTrip(result, None, None)
     imputed = result.apply(pomdp)
-    best = optimize(imputed, belief, adaptive=program.rival_rows.some_react, arithmetic=program.arithmetic)
+    best = optimize(
+        imputed,
+        belief,
+        adaptive=program.rival_rows.some_react,
+        arithmetic=program.arithmetic,
+        time_limit=recipe.solver.time_limit,
+    )
     own = evaluate(imputed, designated, belief, arithmetic=program.arithmetic)
     return RoundTrip(result, best, max(0.0, pomdp.sign * (own.value - best.value)))

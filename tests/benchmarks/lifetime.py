@@ -1,16 +1,11 @@
-"""A whole lifetime against every schedule; then ten times the horizon, and 30 states."""
+"""A whole lifetime against every schedule; then ten times the horizon, and 30 states. In CPU time."""
 
 import tempfile
 from pathlib import Path
 
-from timing import command, report
+from timing import report_command
 
 from pomdp_inverse.formats.catalog import copy_bundled
-
-
-def measure(what, line, at_most=None):
-    seconds, megabytes = command(line)
-    report(f"{what} ({megabytes:.0f} MB)", seconds, "s", at_most=at_most)
 
 
 def finer_steps(folder):
@@ -58,10 +53,10 @@ def thirty_states(folder):
 
 
 implied = "--schedule 50-74/2 --unknown mammogram --objective min-regret"
-measure("impute, 300 unknowns, outer ranges", "impute breast_cancer --schedule uspstf-2009", 10)
-measure("the same with exact ranges", "impute breast_cancer --schedule uspstf-2009 --ranges exact")
-measure("compare", "compare breast_cancer", 10)
-measure("min-regret, 150 epochs", f"impute breast_cancer {implied}")
+report_command("impute, 300 unknowns, outer ranges", "impute breast_cancer --schedule uspstf-2009", 10)
+report_command("the same with exact ranges", "impute breast_cancer --schedule uspstf-2009 --ranges exact")
+report_command("compare", "compare breast_cancer", 10)
+report_command("min-regret, 150 epochs", f"impute breast_cancer {implied}")
 with tempfile.TemporaryDirectory() as scratch:
-    measure("min-regret, 1,500 epochs", f"impute {finer_steps(Path(scratch) / 'fine')} {implied}", 15)
-    measure("min-regret, 30 states", f"impute {thirty_states(Path(scratch))} {implied}")
+    report_command("min-regret, 1,500 epochs", f"impute {finer_steps(Path(scratch) / 'fine')} {implied}", 5)
+    report_command("min-regret, 30 states", f"impute {thirty_states(Path(scratch))} {implied}")

@@ -5,30 +5,56 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
+
+TESTS = str(Path(__file__).parents[1])
+sys.path.append(TESTS)  # for the models that the tests use too
 
 
 def seconds(work, repeats=5):
-    """The median wall time of `work()`."""
+    """The median CPU time of `work()`."""
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = time.process_time()
         work()
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
     return statistics.median(times)
 
 
-def command(line):
-    """Wall seconds, and the peak memory in MB of the largest process, for one command with its imports."""
+def process(arguments, **settings):
+    """Wall seconds, CPU seconds, and the peak memory in MB of the largest process, for one program."""
     started = time.perf_counter()
-    arguments = [sys.executable, "-m", "pomdp_inverse", *line.split()]
-    child = subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    child = subprocess.Popen(arguments, **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **settings})
     _, status, usage = os.wait4(child.pid, 0)
     if status:
-        raise SystemExit(f"`{line}` exited with {os.waitstatus_to_exitcode(status)}")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+        raise SystemExit(f"`{' '.join(map(str, arguments))}` exited with {os.waitstatus_to_exitcode(status)}")
+    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def command(line):
+    """Wall seconds and peak MB for one of our commands, with its imports."""
+    wall, _, megabytes = process([sys.executable, "-m", "pomdp_inverse", *line.split()])
+    return wall, megabytes
+
+
+def report_command(what, line, at_most=None):
+    """The CPU time and memory of one of our commands, with its imports. It must end with a proven answer."""
+    _, cpu, megabytes = process([sys.executable, "-m", "pomdp_inverse", *line.split()])
+    report(f"{what} ({megabytes:.0f} MB)", cpu, "s", at_most=at_most)
+
+
+def report_script(what, code, at_most=None):
+    """The same for a fresh Python process, in which `pi` and the published models are imported."""
+    header = "import pomdp_inverse as pi; from published_models import *\n"
+    path = os.pathsep.join(filter(None, [TESTS, os.environ.get("PYTHONPATH")]))
+    _, cpu, megabytes = process(
+        [sys.executable, "-c", header + code], env={**os.environ, "PYTHONPATH": path}, stdout=None
+    )
+    report(f"{what} ({megabytes:.0f} MB)", cpu, "s", at_most=at_most)
+    return megabytes
 
 
 def report(what, measured, unit, at_most=None, at_least=None):
     missed = (at_most is not None and measured > at_most) or (at_least is not None and measured < at_least)
     target = f"at most {at_most:g}" if at_most else f"at least {at_least:g}" if at_least else ""
-    print(f"{what:68} {measured:9.3f} {unit:3} {target}{' MISSED' * missed}", flush=True)
+    print(f"{what:68} {measured:9.3f} {unit:3} {target}{' MISSED' if missed else ''}", flush=True)

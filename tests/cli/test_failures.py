@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import without_progress
 
 import pomdp_inverse as pi
 
@@ -17,7 +18,7 @@ HUGE = "machine --set breakdown=1.7e308 --set left_worn=1.7e308"
 def exit_and_errors(line, **stdout):
     command = [sys.executable, "-m", "pomdp_inverse", *line.split()]
     done = subprocess.run(command, stderr=subprocess.PIPE, text=True, **stdout)
-    return done.returncode, done.stderr
+    return done.returncode, without_progress(done.stderr)
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs a device that is always full")

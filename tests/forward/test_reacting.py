@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from scipy.optimize import linprog
+from published_models import sumatran_tiger
 from support import random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward import adaptive
+from pomdp_inverse.forward import adaptive, graphs
 from pomdp_inverse.forward.graphs import graph_value
-from pomdp_inverse.solvers.envelope import Budget, lower_envelope
+from pomdp_inverse.process.controllers import as_graph
+from pomdp_inverse.solvers import hull
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -74,22 +75,49 @@ def test_at_a_limit_the_policy_is_real_and_the_bound_true(monkeypatch):
     monkeypatch.setattr(adaptive, "_MOST_ENTRIES", 100)
     model = random_model(0, states=5)
     pomdp = model.pomdp
-    found = adaptive.best_policy(pomdp, pomdp.start, pomdp.stage_costs(pomdp.rewards), max_programs=0)
+    found = adaptive.best_policy(pomdp, pomdp.start, pomdp.stage_costs(pomdp.rewards), max_work=0)
     assert found.bound < model.adaptive_value() <= found.cost + 1e-12
     assert pi.evaluate(pomdp, found.policy).value == pytest.approx(found.cost)
     assert pi.optimize(pomdp, adaptive=True, time_limit=1e-9).status == "unverified"
 
 
-@pytest.mark.parametrize("states", [2, 3, 5])
-def test_pruning_keeps_exactly_the_vectors_that_scipy_finds_useful(states):
-    vectors = np.random.default_rng(states).random((60, states))
+@pytest.mark.parametrize("seed", range(8))
+def test_the_adaptive_bound_holds_under_any_slack_or_limit(seed, monkeypatch):
+    monkeypatch.setattr(adaptive, "_MOST_ENTRIES", 100 * (seed % 2))
+    monkeypatch.setattr(hull, "FEW", 0)
+    model = random_model(seed, states=3 + seed % 3)
+    pomdp, truth = model.pomdp, model.pomdp.sign * model.adaptive_value()
+    for limits in ({"tolerance": 1e-3}, {"tolerance": 0.3}, {"tolerance": 30}, {"max_work": 1e6}, {"deadline": 0}):
+        found = adaptive.best_policy(pomdp, pomdp.start, pomdp.stage_costs(pomdp.rewards), **limits)
+        assert found.bound - 1e-12 <= truth <= found.cost + 1e-12
+        assert found.cost - found.bound <= limits.get("tolerance", np.inf)
+        assert pomdp.sign * pi.evaluate(pomdp, found.policy).value == pytest.approx(found.cost)
 
-    def is_useful(i):
-        rows = np.column_stack([vectors[i] - np.delete(vectors, i, axis=0), np.ones(59)])
-        bounds = [(0, 1)] * states + [(None, None)]
-        return linprog(-np.eye(states + 1)[-1], rows, np.zeros(59), [[1] * states + [0]], [1], bounds).fun < 0
 
-    assert sorted(lower_envelope(vectors, 0, Budget(1000))[0]) == [i for i in range(60) if is_useful(i)]
+def test_too_large_a_cross_sum_ends_unverified(monkeypatch):
+    monkeypatch.setattr(adaptive, "_MOST_ENTRIES", 0)
+    monkeypatch.setattr("pomdp_inverse.forward.vectors._MOST_ENTRIES", 20)
+    model = random_model(0, states=5)
+    found = pi.optimize(model.pomdp, adaptive=True)
+    assert found.status == "unverified" and found.bound <= model.adaptive_value() <= found.value + 1e-12
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_gains_of_single_changes_are_those_of_the_changed_policies(seed):
+    pomdp = random_model(seed).pomdp
+    graph = as_graph(pi.optimize(pomdp.with_values({"once": -3}), adaptive=True).policy, pomdp.observations)
+    changes = graphs.likeliest_changes(pomdp, pomdp.start, graph, 400)
+    values = np.array([pi.evaluate(pomdp, graphs.changed(graph, change)).value for change in changes])
+    gains = graphs.change_gains(pomdp, pomdp.start, graph, pomdp.rewards, changes)
+    assert gains == pytest.approx(values - pi.evaluate(pomdp, graph).value, abs=1e-12)
+
+
+def test_the_sumatran_tigers_published_policy():
+    """The reference values were computed independently of this project."""
+    pomdp = sumatran_tiger(400)
+    assert pi.evaluate(pomdp, "published").value == pytest.approx(1_405.287, abs=5e-4)
+    found = pi.InverseProgram(pomdp, "published", unknown="worth").solve().ranges.iloc[0]
+    assert found[["low", "high", "exact"]].tolist() == pytest.approx([173.915, 200.100, True], abs=5e-4)
 
 
 # Reference values, computed independently of this project.

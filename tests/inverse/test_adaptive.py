@@ -93,7 +93,7 @@ def test_at_a_limit_the_result_is_unverified_with_bounds(monkeypatch):
     machine = pi.load("machine")
     exact = pi.InverseProgram(machine, "on-condition", rivals="adaptive").solve("min-regret", diagnose=False)
     monkeypatch.setattr("pomdp_inverse.forward.adaptive._MOST_ENTRIES", 100)
-    result = pi.InverseProgram(machine, "on-condition", rivals=Adaptive(max_programs=0)).solve("min-regret")
+    result = pi.InverseProgram(machine, "on-condition", rivals=Adaptive(max_work=0)).solve("min-regret")
     assert (exact.status, result.status) == ("optimal", "unverified")
     assert result.objective - 1e-6 <= exact.objective <= result.regret_bound
 

@@ -379,6 +379,16 @@ def test_a_faulty_oracle_is_named(reply, words):
         pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy", rivals=Faulty()).solve()
 
 
+def test_an_oracle_is_asked_to_leave_out_only_the_rivals_whose_rows_are_relaxed(monkeypatch):
+    sizes, separate = set(), Neighbours.Oracle.separate
+    monkeypatch.setattr(Neighbours.Oracle, "separate", lambda self, q: sizes.add(len(q.excluded)) or separate(self, q))
+    program = pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy", rivals=Neighbours())
+    program.solve()
+    assert sizes == {0}
+    program.solve(SumOfSlacks())
+    assert sizes == {0, 12}
+
+
 def test_the_rivals_that_an_oracle_names_are_valued_without_it():
     class Optimist(Neighbours):
         class Oracle(Neighbours.Oracle):

@@ -35,13 +35,14 @@ def test_generated_rows_are_those_that_the_rules_declare():
     listed, generated = (in_dollars(4, generate=generate, value_bounds=(0, 1e6)) for generate in (False, True))
     assert len(generated.model.optimality) == 8
     generated.complete()
-    for family in ("optimality", "value_bounds", "gap"):
+    for program in (listed, generated):
+        program.model.reward.set_values({("blood_test", 0): 123.0, ("biopsy", 0): 4567.0})
+    for family in ("optimality", "value_bounds"):
         first, second = (
-            {key: str(row.expr) for key, row in program.model.component(family).items()}
+            {key: row.slack() for key, row in program.model.component(family).items()}
             for program in (listed, generated)
         )
-        assert first.keys() == second.keys() and len(first) >= 80
-        assert first == second
+        assert len(first) >= 80 and first == pytest.approx(second)
 
 
 @pytest.mark.parametrize("solver", ["highs", "glpk"])

@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import pyomo.environ as pyo
 import pytest
-from support import one_choice, require_solver
+from support import one_choice, require_solver, without_progress
 
 import pomdp_inverse as pi
 from pomdp_inverse.solvers import isolation
@@ -199,7 +199,7 @@ def test_json_is_all_that_a_fresh_process_prints(name):
     done = subprocess.run(
         [sys.executable, "-m", "pomdp_inverse", *command.split(), require_solver(name)], capture_output=True, text=True
     )
-    assert (json.loads(done.stdout)["status"], done.stderr) == ("optimal", "")
+    assert (json.loads(done.stdout)["status"], without_progress(done.stderr)) == ("optimal", "")
 
 
 def test_cplex_names_the_interface_that_its_wheel_has(monkeypatch):

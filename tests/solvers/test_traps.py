@@ -11,6 +11,7 @@ from support import BELIEF, CLINICAL, one_choice, require_solver
 
 import pomdp_inverse as pi
 from pomdp_inverse.solvers.compiler import Compiler
+from pomdp_inverse.solvers.duality import duality_gap
 from pomdp_inverse.solvers.highs import HighsBackend
 from pomdp_inverse.solvers.matrix import Cost
 
@@ -26,6 +27,15 @@ def test_rows_and_objectives_of_any_scale_are_honoured(program, solver, scale):
     program.model.mine = pyo.Constraint(expr=scale * (y - x) <= scale * 0.25)
     result = program.solve(pi.objectives.Maximize(scale * (3 * y - x)), solver)
     assert (result.status, x.value, y.value) == ("optimal", pytest.approx(0.75), pytest.approx(1))
+
+
+def test_noise_in_the_reduced_cost_of_a_capped_slack_does_not_void_a_proof():
+    m = pyo.ConcreteModel()
+    m.x, m.slack = pyo.Var(bounds=(0, 10)), pyo.Var(within=pyo.NonNegativeReals)
+    m.row, m.cap = pyo.Constraint(expr=m.x + m.slack >= 5), pyo.Constraint(expr=m.slack <= 2)
+    program, x, duals = Compiler(m).program(), np.array([3.0, 2.0]), np.array([1, -1 + 1e-12])
+    assert 0 <= duality_gap(program, np.array([1.0, 0.0]), x, duals).proven < 1e-10
+    assert duality_gap(program.only(np.array([True, False])), np.array([1.0, 0.0]), x, duals[:1]).proven == np.inf
 
 
 def test_a_big_m_row_is_not_loosened_by_scaling(program):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from support import random_model
+from published_models import colorectal
+from support import example, random_model, surveillance
 
 import pomdp_inverse as pi
 
@@ -56,3 +57,66 @@ def test_the_command(run):
     assert run(line).out.count("not medical advice") == 1
     assert {"value", "implied_cost", "regret"} <= run(line, "--json").json["schedules"]["50-59/2"].keys()
     assert "--unknown TERM" in run("compare three_state").err
+
+
+def test_colorectal():
+    """The reference values were computed independently of this project."""
+    found = pi.compare(colorectal(), ["colonoscopy-10"], term="qaly")
+    row = found.table.iloc[0]
+    assert (found.status, len(found.frontier)) == ("optimal", 105)
+    assert (row["implied_cost"], row["regret"]) == (
+        pytest.approx(10_435.79, abs=5e-3),
+        pytest.approx(104.7443, abs=5e-5),
+    )
+
+
+@pytest.mark.parametrize(
+    "rivals",
+    [
+        "budget:1",
+        pi.rivals.All(2, search=True),
+        "regular:2",
+        ["never", "1:test"],
+        example("spaced").Spaced(2),
+        "adaptive",
+    ],
+    ids=["a budget", "a searched budget", "regular", "a list", "generated", "adaptive"],
+)
+def test_other_rivals_give_what_the_pyomo_program_does(rivals):
+    pomdp = surveillance()
+    policies = {"best": pi.optimize(pomdp).policy, "irregular": "wait,biopsy,wait,wait,biopsy,wait"}
+    policies["reacts"] = pi.Controller({"a": ("test", {"high": "b", "*": "a"}), "b": ("biopsy", {"*": "a"})})
+    comparison = pi.compare(pomdp, policies, term="biopsy", rivals=rivals)
+    assert comparison.status == "optimal"
+    for name, found in comparison.implications.items():
+        result = pi.InverseProgram(pomdp, policies[name], unknown="biopsy", rivals=rivals).solve("min-regret")
+        assert found.regret == pytest.approx(result.objective, abs=1e-6)
+        ends = result.ranges[["low", "high"]].iloc[0].to_numpy()
+        assert np.clip([found.low, found.high], 0, 10_000) == pytest.approx(ends, abs=1e-4)
+
+
+@pytest.mark.parametrize("searches", [2, 3, 6, 20])
+def test_a_frontier_that_is_cut_short_bounds_what_it_missed(lifetime, monkeypatch, searches):
+    pomdp = lifetime.window(ages=(50, 64))
+    truth = pi.compare(pomdp)
+    monkeypatch.setattr("pomdp_inverse.forward.frontier._MOST_SEARCHES", searches)
+    found = pi.compare(pomdp)
+    missed = (found.curve.values + truth.curve.prices[:, None] * found.curve.counts).min(
+        axis=1
+    ) - truth.curve.best_values()
+    assert found.status == "unverified" and 0 < missed.max() <= found.shortfall + 1e-15
+    understated = truth.table["regret"] - found.table["regret"]
+    assert understated.between(-1e-15, found.shortfall).all()
+
+
+@pytest.mark.parametrize("policy", ["nhs", "early-recall"])
+def test_the_command_settles_for_bounds_at_its_time_limit(run, lifetime, policy):
+    line = f"compare breast_cancer --ages 50-64 --schedule {policy} --json"
+    done, truth = run(line, "--time-limit", "1e-9"), run(line).json["schedules"][policy]["regret"]
+    assert (done.code, done.json["status"]) == (1, "unverified")
+    assert 0 <= truth - done.json["schedules"][policy]["regret"] <= done.json["shortfall"]
+
+
+def test_the_command_names_its_rivals(run):
+    assert "schedules with at most 2 tests" in run("compare breast_cancer --ages 50-59 --rivals budget:2").out
+    assert "Unknown set of rivals" in run("compare breast_cancer --rivals regualr").err

@@ -3,20 +3,21 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.adaptive import MAX_PROGRAMS, best_policy
+from pomdp_inverse.forward.adaptive import best_policy
 from pomdp_inverse.forward.arithmetic import require_exact
-from pomdp_inverse.forward.enumeration import as_schedule, one_epoch_changes
-from pomdp_inverse.forward.graphs import one_node_changes
+from pomdp_inverse.forward.frontier import Searcher
+from pomdp_inverse.forward.graphs import Change, change_gains, changed, likeliest_changes
+from pomdp_inverse.forward.search import MAX_WORK
 from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.rivals.base import Rivals
 from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle
-from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.controllers import Policy, PolicyGraph
+from pomdp_inverse.inverse.rivals.searched import All
+from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.process.controllers import Policy, as_graph
 
-_MOST_INITIAL_RIVALS = 400
+_MOST_CHANGES = 400  # of one node each: ties are counted among these, and the first few have rows from the start
+_LEAST_INITIAL_RIVALS, _INITIAL_RIVALS_PER_UNKNOWN = 24, 8
 
 
 @dataclass(frozen=True)
@@ -24,17 +25,20 @@ class Adaptive(Rivals):
     """Every belief-dependent policy.
 
     Args:
-        max_programs: The most linear programs that each forward solve may use for pruning.
+        max_work: The most arithmetic operations that each forward solve may spend on pruning.
     """
 
-    max_programs: int = MAX_PROGRAMS
+    max_work: float = MAX_WORK
     name = "adaptive"
     help = "Every belief-dependent policy. The default for a policy that reacts."
     description = "all belief-dependent policies"
 
     def oracle(self, decision: Decision) -> SeparationOracle:
         require_exact(decision.arithmetic, "Belief-dependent rivals need")
-        return AdaptiveOracle(decision, self.max_programs)
+        return AdaptiveOracle(decision, self.max_work)
+
+    def _for_frontier(self, decision: Decision) -> Ints | Searcher:
+        return All()._for_frontier(decision)  # these policies' own frontier is too long to list
 
 
 def no_least_gap(what: str) -> InputError:
@@ -50,9 +54,9 @@ class AdaptiveOracle(SeparationOracle):
 
     reacts = True
 
-    def __init__(self, decision: Decision, max_programs: int) -> None:
+    def __init__(self, decision: Decision, max_work: float) -> None:
         super().__init__(decision)
-        self._max_programs = max_programs
+        self._max_work, self._graph = max_work, as_graph(decision.designated, decision.pomdp.observations)
 
     def separate(self, query: Query) -> Separation:
         pomdp = self.decision.pomdp
@@ -61,22 +65,20 @@ class AdaptiveOracle(SeparationOracle):
             self.decision.belief,
             pomdp.stage_costs(query.rewards),
             tolerance=query.tolerance,
-            max_programs=self._max_programs,
+            max_work=self._max_work,
             deadline=query.deadline,
         )
         own = pomdp.sign * self.decision.value(query.rewards)
         return Separation([pomdp.policy(found.policy)], found.bound - own)
 
     def initial_rivals(self) -> list[Policy]:
-        return self._neighbours
+        most = max(_LEAST_INITIAL_RIVALS, _INITIAL_RIVALS_PER_UNKNOWN * len(self.decision.unknowns))
+        return [self.decision.pomdp.policy(changed(self._graph, change)) for change in self._changes[:most]]
 
     def sample_gaps(self, rewards: Floats) -> Floats:
-        decision = self.decision
-        return decision.pomdp.sign * np.tensordot(decision.counts_of(self._neighbours) - decision.counts, rewards)
+        pomdp = self.decision.pomdp
+        return pomdp.sign * change_gains(pomdp, self.decision.belief, self._graph, rewards, self._changes)
 
     @cached_property
-    def _neighbours(self) -> list[Policy]:
-        pomdp, designated = self.decision.pomdp, self.decision.designated
-        if isinstance(designated, PolicyGraph):
-            return list(one_node_changes(pomdp, self.decision.belief, designated, _MOST_INITIAL_RIVALS))
-        return [as_schedule(pomdp, row) for row in one_epoch_changes(designated)]
+    def _changes(self) -> list[Change]:
+        return likeliest_changes(self.decision.pomdp, self.decision.belief, self._graph, _MOST_CHANGES)

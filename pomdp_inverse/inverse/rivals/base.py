@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.forward.frontier import Searcher
 from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.formulas import text
 from pomdp_inverse.inverse.part import Part
@@ -69,6 +70,16 @@ class Rivals(Part):
             By default, an oracle that values all of `schedules`.
         """
         return EnumeratingOracle(decision, listed_indices(self, decision.pomdp))
+
+    def _for_frontier(self, decision: Decision) -> Ints | Searcher:
+        """The schedules whose frontier `compare` traces: a list, or a search. Only the process and belief count."""
+        listed = listed_indices(self, decision.pomdp)
+        if self.depends_on_policy is not False or not len(listed):
+            raise InputError(
+                f"compare needs one set of schedules for all the policies, and {type(self).__name__} gives none. "
+                "Define `schedules`, or subclass `Generated`."
+            )
+        return listed
 
     def latex(self) -> str:
         """The set as a formula. By default, its description."""

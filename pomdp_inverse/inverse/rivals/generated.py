@@ -7,12 +7,15 @@ from collections.abc import Set
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.forward.frontier import Searcher
+from pomdp_inverse.forward.search import Found
 from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.rivals.base import Rivals
 from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import ScheduleLike
 from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.solvers.hull import Budget
 
 Actions = tuple[int, ...]
 _RIVALS_PER_ROUND = 10
@@ -44,6 +47,18 @@ class Generated(Rivals, ABC):
 
     def oracle(self, decision: Decision) -> SeparationOracle:
         return _BestFirstOracle(decision, self)
+
+    def _for_frontier(self, decision: Decision) -> Searcher:
+        def search(rewards: Floats, tolerance: float, budget: Budget, known: Found | None) -> Found:
+            with located(f"{type(self).__name__}.best"):
+                found = self.best(decision, rewards.copy(), frozenset())
+                if found is None:
+                    raise InputError("it found no schedule.")
+                best = decision.pomdp.schedule(found)
+            cost = decision.pomdp.sign * decision.value(rewards) + float(decision.gaps([best], rewards)[0])
+            return Found(np.array(best.indices), cost, cost)
+
+        return search
 
 
 class _BestFirstOracle(SeparationOracle):

@@ -33,6 +33,7 @@ class Query:
         excluded: Rivals to leave out, since their rows are relaxed and they are checked one by one.
         tolerance: How far below the least gap that is found the bound may lie.
         deadline: When to give up, on the clock of `time.monotonic`.
+        enough_gap: A rival whose gap is less will do for now, so a search that finds one may stop with a loose bound.
     """
 
     rewards: Floats
@@ -40,6 +41,7 @@ class Query:
     excluded: Sequence[Policy] = ()
     tolerance: float = 0.0
     deadline: float = np.inf
+    enough_gap: float = -np.inf
 
     @property
     def skips_equivalent(self) -> bool:

@@ -16,8 +16,9 @@ from pomdp_inverse.forward.enumeration import (
     one_epoch_changes,
 )
 from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
+from pomdp_inverse.forward.frontier import Searcher
 from pomdp_inverse.forward.mean import count_within, mean_counts
-from pomdp_inverse.forward.search import MAX_LABELS, Restrictions, search_schedules
+from pomdp_inverse.forward.search import MAX_LABELS, MAX_WORK, Found, Restrictions, search_schedules
 from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.rivals.base import Rivals, require_idle
 from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle, smallest_gaps
@@ -25,7 +26,9 @@ from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.solvers import hull
 
+_LEAST_INITIAL_RIVALS = 200
 _MOST_EQUIVALENTS = 50
 _MOST_CUT_POINTS = 40
 
@@ -65,16 +68,31 @@ class All(Rivals):
         return schedules if self.budget is None else schedules[count_tests(pomdp, schedules) <= self.budget]
 
     def oracle(self, decision: Decision) -> SeparationOracle:
+        if self._is_searched(decision):
+            return SearchingOracle(decision, self.budget, self.max_labels)
+        return super().oracle(decision)
+
+    def _is_searched(self, decision: Decision) -> bool:
         if self.budget is not None:
             require_idle(decision.pomdp, "A budget of tests")
         if self.search:
             require_exact(decision.arithmetic, "The search needs")
         too_many = decision.arithmetic == EXACT and count_schedules(decision.pomdp) > ENUMERATE_UP_TO
-        wants_search = too_many if self.search is None else self.search
         is_narrowed = type(self).schedules is not All.schedules  # by a subclass, which the search would not know
-        if wants_search and self.budget != 0 and not is_narrowed:
-            return SearchingOracle(decision, self.budget, self.max_labels)
-        return super().oracle(decision)
+        return (too_many if self.search is None else self.search) and self.budget != 0 and not is_narrowed
+
+    def _for_frontier(self, decision: Decision) -> Ints | Searcher:
+        pomdp, rules = decision.pomdp, Restrictions(self.budget)
+        if type(self).oracle is not All.oracle or not self._is_searched(decision):
+            return super()._for_frontier(decision)
+
+        def search(rewards: Floats, tolerance: float, budget: hull.Budget, known: Found | None) -> Found:
+            costs, belief, labels = pomdp.stage_costs(rewards), decision.belief, self.max_labels
+            return search_schedules(
+                pomdp, belief, costs, rules, tolerance=tolerance, max_labels=labels, budget=budget, known=known
+            )
+
+        return search
 
 
 class Budget(All):
@@ -100,6 +118,7 @@ class SearchingOracle(SeparationOracle):
         self._equivalents, self._own_as_rival = (
             (self._own, self._own[:0]) if is_schedule else (self._own[:0], self._own)
         )
+        self._last_proof: tuple[object, Separation, float] | None = None
         self._total = count_within(self._pomdp, budget)
         self.count = self._total - len(self._within_budget(self._equivalents))
         changes = one_epoch_changes(decision.likeliest_schedule)
@@ -108,7 +127,9 @@ class SearchingOracle(SeparationOracle):
             self._neighbours = np.full_like(self._own, self._pomdp.idle)
 
     def initial_rivals(self) -> list[Policy]:
-        return [as_schedule(self._pomdp, row) for row in self._neighbours]
+        most = max(_LEAST_INITIAL_RIVALS, len(self._pomdp.actions) * len(self.decision.unknowns))
+        spread = np.unique(np.linspace(0, len(self._neighbours) - 1, most).round().astype(int))
+        return [as_schedule(self._pomdp, row) for row in self._neighbours[spread]]
 
     def mean_gap(self) -> Floats:
         assert self.count
@@ -119,8 +140,20 @@ class SearchingOracle(SeparationOracle):
         return self.decision.gaps(self._neighbours, rewards)
 
     def separate(self, query: Query) -> Separation:
+        """The ranges begin by solving the same program again, so the last proof is kept."""
+        question = (query.rewards.tobytes(), query.skips_equivalent, tuple(query.excluded))
+        if self._last_proof is not None:
+            asked, found, doubt = self._last_proof
+            if asked == question and doubt <= query.tolerance:
+                return found
+        found, doubt = self._search(query)
+        self._last_proof = question, found, doubt
+        return found
+
+    def _search(self, query: Query) -> tuple[Separation, float]:
+        """Also gives how far the bound is below the best schedule that was found."""
         decision, pomdp = self.decision, self._pomdp
-        costs = pomdp.stage_costs(query.rewards)
+        costs, own = pomdp.stage_costs(query.rewards), pomdp.sign * decision.value(query.rewards)
         while True:
             found = search_schedules(
                 pomdp,
@@ -129,17 +162,18 @@ class SearchingOracle(SeparationOracle):
                 self._restrictions(query),
                 tolerance=query.tolerance,
                 max_labels=self._max_labels,
-                deadline=query.deadline,
+                budget=hull.Budget(MAX_WORK, query.deadline),
+                good_enough=own + query.enough_gap,
             )
             if found.schedule is None:
-                return Separation([], np.inf)
+                return Separation([], np.inf), 0.0
             is_skipped = query.skips_equivalent and decision.are_equivalent([as_schedule(pomdp, found.schedule)])[0]
             if not is_skipped or len(self._equivalents) > _MOST_EQUIVALENTS:
                 break
             self._equivalents = np.vstack([self._equivalents, found.schedule])
         candidates = self._splices(found.schedule)
         rivals, _ = smallest_gaps(decision, candidates, decision.gaps(candidates, query.rewards), query)
-        return Separation(rivals, found.bound - pomdp.sign * decision.value(query.rewards))
+        return Separation(rivals, found.bound - own), found.cost - found.bound
 
     def _restrictions(self, query: Query) -> Restrictions:
         excluded = [rival.indices for rival in query.excluded if isinstance(rival, Schedule)]

@@ -10,7 +10,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, value_limits
+from pomdp_inverse import activity
+from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, is_zero, value_limits
 from pomdp_inverse.inverse.formulation import Formulation, compiler_for, in_force
 from pomdp_inverse.inverse.reward_space import has_default_bounds
 from pomdp_inverse.inverse.rivals.oracle import Query
@@ -74,7 +75,7 @@ class RestrictedProgram:
         self._loaded = {id(constraint) for constraint in matrix.constraints}
         self._required = {label: self.compiler.cost(m.required_gap[label]) for label in belief_weights(m)}
         self._relaxed = [
-            key for key, amount in m.rival_relaxation.items() if not _is_zero(amount.expr) and key in m.optimality
+            key for key, amount in m.rival_relaxation.items() if not is_zero(amount) and key in m.optimality
         ]
 
     @property
@@ -150,19 +151,21 @@ class RestrictedProgram:
         shortfall = max((check.possible_shortfall for check in answer.checks.values()), default=0.0)
         return answer.solution.error + shortfall * float(price)
 
-    def check(self, x: Floats, values: Floats, search_tolerance: float) -> dict[str, Check]:
-        """Check forward, at each belief, what the point x claims."""
+    def check(self, x: Floats, values: Floats, search_tolerance: float, enough: float) -> dict[str, Check]:
+        """Check forward, at each belief, what the point x claims. A search may stop at a win by `enough`."""
         program, m = self.program, self.program.model
         rows, checks = program.rival_rows, {}
         limits = None if rows.is_complete else value_limits(m)
         for label, required in self._required.items():
             relaxed = [key for key in self._relaxed if key[0] == label]
+            gap = self.compiler.value(required, x)
             query = Query(
                 program.decisions[label].unknowns.rewards(values),
-                self.compiler.value(required, x),
+                gap,
                 [rows.policies[key] for key in relaxed],
                 search_tolerance,
                 self.settings.deadline,
+                gap - enough,
             )
             relaxations = self.compiler.values([m.rival_relaxation[key] for key in relaxed], x)
             checks[label] = check_forward(rows.oracles[label], query, relaxations, limits)
@@ -205,10 +208,6 @@ class RestrictedProgram:
         return replace(matrix, rows=with_all_errors(self.program, matrix.constraints, matrix.rows, self.reward_columns))
 
 
-def _is_zero(expression: object) -> bool:
-    return isinstance(expression, int | float) and expression == 0
-
-
 class _Run:
     """Row generation for one cost: a `GrowingProgram` that remembers its last point and its check."""
 
@@ -235,6 +234,7 @@ class _Run:
         return replace(latest, status=status, message=message)
 
     def solve_restricted(self) -> Solution:
+        activity.report("Solving with rows for {:,} rivals", len(self._program.model.optimality))
         if self._restricted.settings.solver.tee:
             print(f"Solving with rows for {len(self._program.model.optimality):,} rivals.", flush=True)
         self._solution = self._restricted.solve_restricted(self._cost)
@@ -244,17 +244,22 @@ class _Run:
         restricted, m = self._restricted, self._program.model
         values, filled = self._values(x, self._cost)
         tolerances = restricted.tolerances(filled)
-        checks = restricted.check(x, filled, tolerances.search)
-        self._latest = Answer("unverified", "", self._solution, self._cost.at(x), values, checks, tolerances.precision)
         excess = restricted.matrix.rows.excess(x)[are_rival_rows(m, restricted.matrix.constraints)]
         worst_row = float(excess.max(initial=0.0))
-        worth_a_row = self._worth_a_row(worst_row, tolerances)
-        if self._is_full and any(check.violators(tolerances.precision) for check in checks.values()):
-            message = f"over {MAX_RELAXED_ROWS:,} rivals need a relaxed row"
-            self._cut_short = self._stopped(Solution("limit", message=message))
-            return False
-        if not self._is_full and restricted.add_rows(checks, worth_a_row):
-            return True
+        # Any rival that clearly wins makes a row. Only if that is no new one must the search find the very best.
+        for enough in (max(tolerances.precision, 2 * worst_row), np.inf):
+            checks = restricted.check(x, filled, tolerances.search, enough)
+            self._latest = Answer(
+                "unverified", "", self._solution, self._cost.at(x), values, checks, tolerances.precision
+            )
+            if self._is_full and any(check.violators(tolerances.precision) for check in checks.values()):
+                message = f"over {MAX_RELAXED_ROWS:,} rivals need a relaxed row"
+                self._cut_short = self._stopped(Solution("limit", message=message))
+                return False
+            if not self._is_full and restricted.add_rows(checks, self._worth_a_row(worst_row, tolerances)):
+                return True
+            if all(check.shortfall < enough for check in checks.values()):
+                break
         # A rival that has its row can still win, by the solver's tolerance.
         return worst_row > tolerances.precision / 2 and restricted.backend.sharpen()
 

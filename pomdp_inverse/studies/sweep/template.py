@@ -14,7 +14,7 @@ import pyomo.environ as pyo
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.enumeration import as_schedule, schedule_numbers
 from pomdp_inverse.inverse.blocks import BlockLike, add_block, add_declared_blocks
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, value_limits
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, is_zero, value_limits
 from pomdp_inverse.inverse.formulation import compiler_for, without_policy_rows
 from pomdp_inverse.inverse.objectives import resolve_objectives
 from pomdp_inverse.inverse.program import InverseProgram
@@ -145,7 +145,7 @@ def _rival_rows_digest(program: InverseProgram) -> str:
 def _edits_single_rows(program: InverseProgram) -> bool:
     """Whether the rivals' rows are other than linear rows with one required gap, as the template's are."""
     m = program.model
-    is_relaxed = any(not amount.is_fixed() or pyo.value(amount) for amount in m.rival_relaxation.values())
+    is_relaxed = not all(map(is_zero, m.rival_relaxation.values()))
     is_linear = all(compiler_for(program).cost(gap).is_linear for gap in m.required_gap.values())
     return is_relaxed or not is_linear or not all(row.active for row in (m.optimality, *m.optimality.values()))
 
