@@ -234,7 +234,7 @@ def _difference(kept: Floats, i: int, candidates: Floats, j: int, point: Floats,
     for k in range(d):
         row[k] = candidates[k, j] - kept[k, i]
         difference -= row[k] * point[k]
-    return difference
+    return float(difference)
 
 
 @_compiled_with_fast_sums
@@ -289,4 +289,4 @@ def _mixture_excess(
     greatest = excess[0] if on_simplex else excess[d]
     for k in range(d):
         greatest = max(greatest, excess[k]) if on_simplex else greatest + max(excess[k], 0.0)
-    return greatest / total
+    return float(greatest / total)

@@ -9,16 +9,8 @@ import pomdp_inverse as pi
 
 from published_models import BEST_COLORECTAL, colorectal, sumatran_tiger  # isort: skip
 
-pi.optimize(colorectal(2))  # so that the kernel is compiled and loaded
-
-for epochs_per_year, target in ((1, 0.1), (2, 1.5)):
-    for price, value in BEST_COLORECTAL[epochs_per_year].items():
-        pomdp = colorectal(epochs_per_year).with_values({"qaly": price})
-        best = pi.optimize(pomdp)
-        assert best.status == "optimal" and abs(best.value - value) < 5e-4, best
-        taken = seconds(lambda pomdp=pomdp: pi.optimize(pomdp), 3)
-        report(f"best colorectal schedule, {pomdp.horizon} epochs, price {price:,}", taken, "s", at_most=target)
-
+# Fresh processes come first: one that is started later inherits this one's peak memory as its own.
+report_script("compiling or loading the kernel, with imports", "pi.optimize(colorectal(2))")
 report_script("compare on colorectal", "assert pi.compare(colorectal(), term='qaly').status == 'optimal'", 8)
 crc = Path(os.environ.get("POMDP_INVERSE_CORPUS", "")) / "cases" / "economics" / "crc.toml"
 if crc.exists():
@@ -28,6 +20,19 @@ IMPUTE = "assert pi.InverseProgram(*many_actions({}), unknown='test').solve('min
 megabytes = report_script("min-regret with 20 actions, with imports", IMPUTE.format(20), 5)
 report("its memory", megabytes, "MB", at_most=500)
 
+print("Growing models. Each prints its status, and how far its bound lies from its value.")
+GROWING = ["many_actions(20)[0]", "many_actions(20, 200)[0]", "many_actions(200)[0]", "colorectal(4)", "colorectal(10)"]
+for model in GROWING:
+    report_script(model, f"found = pi.optimize({model}); print(found.status, abs(found.bound - found.value))")
+
+for epochs_per_year, target in ((1, 0.1), (2, 1.5)):
+    for price, value in BEST_COLORECTAL[epochs_per_year].items():
+        pomdp = colorectal(epochs_per_year).with_values({"qaly": price})
+        best = pi.optimize(pomdp)
+        assert best.status == "optimal" and abs(best.value - value) < 5e-4, best
+        taken = seconds(lambda pomdp=pomdp: pi.optimize(pomdp), 3)
+        report(f"best colorectal schedule, {pomdp.horizon} epochs, price {price:,}", taken, "s", at_most=target)
+
 
 def tigers_range():
     found = pi.InverseProgram(sumatran_tiger(400), "published", unknown="worth").solve().ranges.iloc[0]
@@ -35,10 +40,3 @@ def tigers_range():
 
 
 report("the Sumatran tiger's range at 400 epochs", seconds(tigers_range, 3), "s", at_most=5)
-
-print(
-    "\nOne search in a fresh process, with imports. Each prints its status and how far its bound lies from its value."
-)
-GROWING = ["many_actions(20)[0]", "many_actions(20, 200)[0]", "many_actions(200)[0]", "colorectal(4)", "colorectal(10)"]
-for model in GROWING:
-    report_script(model, f"found = pi.optimize({model}); print(found.status, abs(found.bound - found.value))")
