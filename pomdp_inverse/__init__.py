@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.controllers import PolicyGraph as PolicyGraph
     from pomdp_inverse.process.controllers import Rule as Rule
     from pomdp_inverse.process.features import with_features as with_features
+    from pomdp_inverse.process.parameters import Parameter as Parameter
     from pomdp_inverse.process.pomdp import POMDP as POMDP
     from pomdp_inverse.process.schedules import Schedule as Schedule
     from pomdp_inverse.process.terms import Term as Term
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.report import plots as plots
     from pomdp_inverse.report.learning import write_learned as write_learned
     from pomdp_inverse.solvers.solver import Solver as Solver
-    from pomdp_inverse.studies.compare import compare as compare
+    from pomdp_inverse.studies.comparison.run import compare as compare
     from pomdp_inverse.studies.sensitivity.run import sensitivity as sensitivity
     from pomdp_inverse.studies.sweep.run import Sweep as Sweep
     from pomdp_inverse.studies.sweep.run import sweep as sweep
@@ -61,12 +62,13 @@ _NAMES = {
     "forward.qmdp": ("qmdp",),
     "learning.pipeline": ("learn",),
     "report.learning": ("write_learned",),
+    "process.parameters": ("Parameter",),
     "process.pomdp": ("POMDP",),
     "process.schedules": ("Schedule",),
     "process.terms": ("Term",),
     "process.timeline": ("Timeline",),
     "solvers.solver": ("Solver",),
-    "studies.compare": ("compare",),
+    "studies.comparison.run": ("compare",),
     "studies.sensitivity.run": ("sensitivity",),
     "studies.validation": ("policy_map", "round_trip"),
     "studies.sweep.run": ("Sweep", "sweep"),

@@ -57,7 +57,7 @@ class ReportOutputs:
     def write(self, document: Callable[[], "Document"]) -> None:
         from pomdp_inverse.formats.outputs import write_output
         from pomdp_inverse.report.export import table_files
-        from pomdp_inverse.report.pictures import render
+        from pomdp_inverse.report.pictures import PRINT_DPI, render
 
         if self.tables:
             write_output(self.tables, files := table_files(document().tables, self.tables))
@@ -70,6 +70,6 @@ class ReportOutputs:
             write_output(self.page, {self.page.path: render_page(document(), command)})
         if self.picture:
             path, panels = self.picture.path, document().panels
-            write_output(self.picture, {path: render(panels, path.suffix[1:].lower())} if panels else {})
+            write_output(self.picture, {path: render(panels, path.suffix[1:].lower(), PRINT_DPI)} if panels else {})
             if not panels:
                 tell(f"There is nothing to draw, so {path} was not written.")

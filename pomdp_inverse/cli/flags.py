@@ -5,7 +5,7 @@ import re
 _FLAGS = {
     r'`(objective|ranges|rivals|unknown)="([^"`]*)"`': r"--\1 \2",
     r'`terms?="([^"`]*)"`': r"--unknown \1",
-    r"`horizon=(\d+)`": r"--horizon \1",
+    r"`(horizon|draws)=(\d+)`": r"--\1 \2",
     r'`with_values\(\{"([^`]*)": X\}\)`': r"--set \1=X",
     r'`with_bounds\(\{"([^`]*)": \(LOW, HIGH\)\}\)`': r"--bounds \1=LOW:HIGH",
     r'`with_per\(\{"([^`]*)": "(\w+)"\}\)`': r"--per \1=\2",

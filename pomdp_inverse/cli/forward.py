@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def evaluate(setting: Setting, policy: Policy, files: Files, rewards: Rewards = None, as_json: Json = False) -> None:
-    """A policy's value and expected counts."""
+    """A policy's value, expected counts and cohort trace."""
     from pomdp_inverse.cli.setting import load_policy
     from pomdp_inverse.forward import evaluation
     from pomdp_inverse.report.forward import EVALUATION_TABLES, evaluation_report
@@ -71,7 +71,9 @@ def _with_rewards(setting: Setting, path: Path | None) -> tuple["POMDP", list[st
 
     pomdp = load_window(setting)
     if path is None:
-        return pomdp, [f"The value leaves out {name}, which has no known value." for name in pomdp.unvalued]
+        return pomdp, [
+            f"The value leaves out {name}, which has no known value." for name in pomdp.unvalued
+        ] + pomdp.notes
     result = Result.load(path)
     record = result.record
     with located(path):
@@ -94,4 +96,4 @@ def _with_rewards(setting: Setting, path: Path | None) -> tuple["POMDP", list[st
         notes.append(f"Kept as this model has them, though the result had other values: {', '.join(differing)}.")
     if result.rewards.isna().any(axis=None) or result.terminal_rewards.isna().any():
         notes.append("The rewards that the result leaves undetermined keep their known values.")
-    return pomdp, notes
+    return pomdp, notes + pomdp.notes

@@ -93,4 +93,7 @@ def _summary(pomdp: "POMDP") -> dict[str, Any]:
         "beliefs": list(pomdp.named_beliefs),
         "schedules": dict(pomdp.named_schedules),
         "policies": list(pomdp.named_policies),
+        "parameters": pomdp.parameters,
+        "scenarios": list(pomdp.scenarios),
+        "notes": pomdp.notes,
     }

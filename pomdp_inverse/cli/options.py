@@ -30,6 +30,9 @@ Jobs = Annotated[int, option("How many processes to use.", "N")]
 Scheduler = Annotated[str | None, option("Run on the Dask cluster at this address.", "ADDRESS")]
 Rivals = Annotated[str | None, option("One of the sets listed below, or schedules with ; between.", "SET")]
 TimeLimit = Annotated[float | None, option("After this, settle for bounds.", "SECONDS")]
+FromDraws = Annotated[Path | None, option("Your own draws: a table with a column per parameter.", "FILE")]
+Amount = Annotated[float | None, option("Vary whatever has no distribution by this share, such as 0.1.", "X")]
+Seed = Annotated[int, option("0 by default.", "N")]
 Rewards = Annotated[Path | None, option("Use the rewards of a result saved by impute.", "FILE")]
 
 
@@ -43,7 +46,10 @@ class Setting:
     belief: Annotated[
         list[str] | None, option("NBC=0.9,P=0.1, or a named set such as grid. Repeat it for several.", "B")
     ] = None
-    values: Annotated[list[str] | None, option("Give a term a known value.", "TERM=VALUE", "--set")] = None
+    values: Annotated[list[str] | None, option("Set a parameter, or a term's known value.", "NAME=VALUE", "--set")] = (
+        None
+    )
+    scenario: Annotated[str | None, option("One of the model's scenarios.", "NAME")] = None
     feature: Annotated[list[str] | None, option("Group a .pomdp file's rewards.", "NAME=ACTION@STATE+...")] = None
     arithmetic: Annotated[str, option("exact (default), buch-recursion or buch-example.", "NAME")] = "exact"
 

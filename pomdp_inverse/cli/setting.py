@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
 
 from pomdp_inverse.cli.options import Setting
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.catalog import is_cassandra, load
+from pomdp_inverse.formats.draws_file import read_draws
 from pomdp_inverse.formats.policy_files import names_a_policy_file, read_policy
 from pomdp_inverse.process.beliefs import parse_assignments
 from pomdp_inverse.process.features import with_features
@@ -15,10 +19,18 @@ from pomdp_inverse.process.pomdp import POMDP, PolicyLike
 def load_window(setting: Setting) -> POMDP:
     pomdp = load(setting.model, setting.horizon if is_cassandra(setting.model) else None)
     with located(setting.model):
-        if setting.feature:
+        with located("--scenario"):
+            pomdp = pomdp.with_parameters(scenario=setting.scenario)
+        values = _set_values(setting)
+        with located("--set"):
+            pomdp = pomdp.with_parameters({name: values[name] for name in values if name in pomdp.function.names})
+        terms = {name: value for name, value in values.items() if name not in pomdp.function.names}
+        if setting.feature:  # which makes new terms, so the terms are set after it
             with located("--feature"):
                 pomdp = with_features(pomdp, dict(pairs(setting.feature)))
-        return with_set_values(pomdp.window(setting.ages, setting.horizon), setting)
+        pomdp = pomdp.window(setting.ages, setting.horizon)
+        with located("--set"):
+            return pomdp.with_parameters(terms)
 
 
 def load_policy(text: str, pomdp: POMDP, setting: Setting) -> PolicyLike:
@@ -27,6 +39,11 @@ def load_policy(text: str, pomdp: POMDP, setting: Setting) -> PolicyLike:
     # --set and --rewards change the rewards, but a graph was most likely solved for the model's own.
     own = load_window(replace(setting, values=None))
     return read_policy(text, pomdp, setting.belief, solved_for=own)
+
+
+def load_draws(path: Path | None, pomdp: POMDP) -> pd.DataFrame | None:
+    """Read now, so that the file counts as an input when the outputs are checked."""
+    return None if path is None else read_draws(path, pomdp)
 
 
 def pairs(items: Iterable[str] | None) -> Iterator[tuple[str, str]]:
@@ -38,9 +55,15 @@ def pairs(items: Iterable[str] | None) -> Iterator[tuple[str, str]]:
 
 
 def with_set_values(pomdp: POMDP, setting: Setting) -> POMDP:
+    values = _set_values(setting)
     with located("--set"):
-        return pomdp.with_values(numbers_by_name(setting.values))
+        return pomdp.with_parameters(values)
 
 
-def numbers_by_name(items: Iterable[str] | None) -> dict[str, float]:
-    return parse_assignments(",".join(items), "TERM=VALUE") if items else {}
+def _set_values(setting: Setting) -> dict[str, float]:
+    with located("--set"):
+        return numbers_by_name(setting.values, "NAME=VALUE")
+
+
+def numbers_by_name(items: Iterable[str] | None, form: str = "TERM=VALUE") -> dict[str, float]:
+    return parse_assignments(",".join(items), form) if items else {}

@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from pomdp_inverse.cli.files import Files, Plot
-from pomdp_inverse.cli.options import Jobs, Json, Program, Rivals, Scheduler, Setting, TimeLimit, option
+from pomdp_inverse.cli.options import (
+    Amount,
+    FromDraws,
+    Jobs,
+    Json,
+    Program,
+    Rivals,
+    Scheduler,
+    Seed,
+    Setting,
+    TimeLimit,
+    option,
+)
 from pomdp_inverse.cli.output import resumable, show
 from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.cli.streams import tell
@@ -18,22 +30,30 @@ def compare(
     setting: Setting,
     files: Files,
     schedule: Annotated[list[str] | None, option("Repeat it for several. The model's own by default.", "S")] = None,
-    unknown: Annotated[str | None, option("The term whose cost is implied.", "TERM")] = None,
+    unknown: Annotated[str | None, option("The term whose price is implied.", "TERM")] = None,
     rivals: Rivals = None,
     time_limit: TimeLimit = None,
+    draws: Annotated[int | None, option("Add a probabilistic analysis with so many draws.", "N")] = None,
+    from_draws: FromDraws = None,
+    amount: Amount = None,
+    seed: Seed = 0,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """What each schedule implies about the cost of a test, and the exact frontier."""
-    from pomdp_inverse.cli.setting import load_policy, load_window
+    """Costs, effects and ICERs, the price that each schedule implies, and the exact frontier."""
+    from pomdp_inverse.cli.setting import load_draws, load_policy, load_window
     from pomdp_inverse.report.comparison import COMPARISON_TABLES, comparison_report
-    from pomdp_inverse.studies import compare as study
+    from pomdp_inverse.studies.comparison import run
+    from pomdp_inverse.workers import dask_executor
 
     pomdp = load_window(setting)
     with located(setting.model):
         policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
+    own_draws = load_draws(from_draws, pomdp)
     outputs = files.checked(COMPARISON_TABLES)
-    with located(setting.model):
-        found = study.compare(
+    with located(setting.model), dask_executor(scheduler) as executor:
+        found = run.compare(
             pomdp,
             policies,
             setting.belief,
@@ -41,6 +61,13 @@ def compare(
             rivals=rivals,
             time_limit=time_limit,
             arithmetic=setting.arithmetic,
+            draws=draws,
+            from_draws=own_draws,
+            amount=amount,
+            seed=seed,
+            jobs=jobs,
+            executor=executor,
+            progress=counter("Draws"),
         )
     show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal", outputs)
 

@@ -1,11 +1,24 @@
 """The commands `validate`, `sensitivity` and `reproduce`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pomdp_inverse.cli.files import Files
-from pomdp_inverse.cli.options import Jobs, Json, Policy, Program, Scheduler, Setting, TimeLimit, option
+from pomdp_inverse.cli.options import (
+    Amount,
+    FromDraws,
+    Jobs,
+    Json,
+    Policy,
+    Program,
+    Scheduler,
+    Seed,
+    Setting,
+    TimeLimit,
+    option,
+)
 from pomdp_inverse.cli.output import resumable, show
 from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.errors import located
@@ -49,18 +62,20 @@ def sensitivity(
     policy: Policy,
     options: Program,
     files: Files,
-    draws: Annotated[int, option("50 by default.", "N")] = 50,
-    amount: Annotated[float, option("The relative size of the changes; 0.1 by default.", "X")] = 0.1,
+    draws: Annotated[int | None, option("50 by default.", "N")] = None,
+    from_draws: FromDraws = None,
+    amount: Amount = None,
     sampler: Annotated[str, option("uniform (default), or buch for Algorithm 5.2.1.", "NAME")] = "uniform",
-    seed: Annotated[int, option("0 by default.", "N")] = 0,
+    seed: Seed = 0,
+    no_ranges: Annotated[bool, option("Do not follow the ends of the ranges.", None, "--no-ranges")] = False,
     no_tornado: Annotated[bool, option("Skip the one-at-a-time runs.", None, "--no-tornado")] = False,
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Imputed rewards under perturbed probabilities."""
+    """How imputed rewards vary with the model's uncertain parameters."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
-    from pomdp_inverse.cli.setting import load_policy, load_window
+    from pomdp_inverse.cli.setting import load_draws, load_policy, load_window
     from pomdp_inverse.report.studies import SENSITIVITY_TABLES, sensitivity_report
     from pomdp_inverse.studies.sensitivity import run
     from pomdp_inverse.workers import dask_executor
@@ -69,6 +84,9 @@ def sensitivity(
     with located(setting.model):
         pomdp = shaped(pomdp, options)
         designated, recipe = load_policy(policy, pomdp, setting), recipe_for(pomdp, setting, options)
+    if no_ranges:
+        recipe = replace(recipe, solving={**recipe.solving, "ranges": "none"})
+    own_draws = load_draws(from_draws, pomdp)
     outputs = files.checked(SENSITIVITY_TABLES)
     with located(setting.model), dask_executor(scheduler) as executor:
         found = run.sensitivity(
@@ -76,6 +94,7 @@ def sensitivity(
             designated,
             setting.belief,
             draws=draws,
+            from_draws=own_draws,
             amount=amount,
             sampler=sampler,
             seed=seed,

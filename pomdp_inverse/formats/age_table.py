@@ -1,101 +1,197 @@
-"""A model's table by age, spread over its epochs."""
+"""One of a model's tables by age, spread over its epochs."""
 
 import itertools
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats import model_schema as schema
-from pomdp_inverse.formats.table import heading, read_table
+from pomdp_inverse.formats.age_bands import Band, read_band, with_ends
+from pomdp_inverse.formats.table import Table, heading, is_number, read_table
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.timeline import AGE_ROUNDING, Timeline
 
-_AGE = r"(\d+(?:[.,]\d+)?)"
-_CLOSED = re.compile(rf"{_AGE}\s*(?:[-\u2010-\u2015\u2212]|to)\s*{_AGE}")
-_OPEN = re.compile(rf"(?:>=|\u2265)\s*{_AGE}|{_AGE}\s*(?:\+|and over|and older)")
-_BELOW = re.compile(rf"(?:<|under)\s*{_AGE}")
-
-
-@dataclass(frozen=True, order=True)
-class _Band:
-    first: float
-    row: int
-    text: str
-    end: float | None  # the least age past it; None where it runs to the next band
+_TOTAL_OR_NOTE = re.compile(
+    r"(grand )?total|all( ages|$)|unknown|not stated|ns$|age.adjusted|(data )?source|(foot)?note|\*"
+)
+_PER_SO_MANY = re.compile(r"(?:per|/)\s*(1(?:[,. ]?0){2,})")
+_OVER_A_BAND = re.compile(r"(n|\d+)_?qx")
+_MOST_HEADER_ROWS = 4
+_MOST_GAPS_NAMED = 3
 
 
 class AgeTable:
-    """Rows are age bands ("40-44", "85+") or first ages ("40", up to the next row), in any order."""
+    """The rows that a model's epochs use. The cells of other rows are never read.
+
+    Attributes:
+        notes: What a reader of results should know about how the table was read.
+    """
 
     def __init__(self, folder: Path, entry: schema.Table, timeline: Timeline) -> None:
-        self._table = read_table(folder / entry.file, entry.age, entry.sheet)
-        self._age_column = entry.age
-        self._timeline = timeline
-        for name in entry.yearly:
-            self._table.texts(name)
-        self._yearly = {heading(name) for name in entry.yearly}
-        self.cell_columns: list[str] = []
-        self._rows = self._row_of_each_epoch()
+        self._entry, self._timeline = entry, timeline
+        table = _with_subheadings(read_table(folder / entry.file, [entry.age], entry.sheet), entry.age)
+        for column, wanted in entry.where.items():
+            table = _where(table, column, wanted)
+        bands = with_ends(_bands_of(table, entry.age), 1 / timeline.epochs_per_year, entry.first_ages)
+        table.select([band.row for band in bands]).check_widths()
+        self._refuse_overlaps(table, bands)
+        used, self._row_of_epoch = np.unique(self._band_of_each_epoch(table, bands), return_inverse=True)
+        self._bands = [bands[number] for number in used]
+        self._table = table.select([band.row for band in self._bands])
+        self.notes = self._on_the_last_row(bands)
+        self._aliases = {heading(name): self._table.index(column) for name, column in entry.columns.items()}
+        self._yearly = {self._index(name) for name in entry.yearly}
+        self._numbers: dict[int, Floats] = {}
 
-    def column(self, name: str, probability: bool = False) -> Floats:
-        """A column's value at each epoch. Yearly probabilities become probabilities per epoch."""
-        values, yearly = self._table.numbers(name), heading(name) in self._yearly
-        outside = np.flatnonzero((values < 0) | (values > 1))
-        if (probability or yearly) and len(outside):
-            row = outside[0]
+    @property
+    def path(self) -> Path:
+        return self._table.path
+
+    @property
+    def names(self) -> list[str]:
+        return [*self._entry.columns, *filter(None, [self._entry.width]), *self._table.names]
+
+    def rank(self, name: str) -> int:
+        """2 for a name that the model gives, 1 for a heading, and 0 for a heading that it renames or for none."""
+        if heading(name) in (*self._aliases, heading(self._entry.width or "")) and name.strip():
+            return 2
+        return int(any(index not in self._aliases.values() for index in self._table.indices(name)))
+
+    def has(self, name: str) -> bool:
+        return bool(self.rank(name) or self._table.indices(name))
+
+    def is_yearly(self, name: str) -> bool:
+        return not self.is_width(name) and self._index(name) in self._yearly
+
+    def column(self, name: str) -> Floats:
+        """A column's value at each epoch, as the table has it."""
+        if self.is_width(name):
+            if math.isinf(self._bands[-1].end):
+                raise InputError(f"{self.path}: the band {self._bands[-1].text} is open, so it has no width.")
+            return np.array([band.end - band.first for band in self._bands])[self._row_of_epoch]
+        index = self._index(name)
+        if index not in self._numbers:
+            self._numbers[index] = self._table.numbers(self._spelling(name))[self._row_of_epoch]
+        return self._numbers[index]
+
+    def check_unit(self, name: str) -> None:
+        """Refuse, as a probability or a rate, a column whose heading says that it is neither."""
+        title = "" if self.is_width(name) else self._table.title(self._index(name))
+        if match := _PER_SO_MANY.search(title.casefold()):
+            advice = f'columns = {{ rate = "{title}" }}, and the value "rate / {re.sub(r"[,. ]", "", match[1])}"'
+            raise InputError(f"{self.path}: the column {title!r} counts per {match[1]}. Convert it, with {advice}.")
+        if _OVER_A_BAND.fullmatch(heading(title)) and any(band.end - band.first > 1 for band in self._bands):
             raise InputError(
-                f"{self._table.place(row, name)}: {values[row]:g} is not a probability. Give a number from 0 to 1, "
-                "or a percentage with its % sign."
+                f"{self.path}: the column {title!r} is a chance over a whole band of ages. Convert it, with "
+                f'width = "n" in the table, and the value "1 - (1 - {name})^(dt / n)".'
             )
-        if yearly:
-            values = 1 - (1 - values) ** (1 / self._timeline.epochs_per_year)
-        return values[self._rows]
 
-    def cells(self, name: str) -> Ints:
-        """A number for the cell that a column uses at each epoch: its place in `cell_columns`."""
-        if heading(name) not in map(heading, self.cell_columns):
-            self.cell_columns += [name] * len(self._table.rows)
-        return self._rows + list(map(heading, self.cell_columns)).index(heading(name))
+    def check_probabilities(self, name: str) -> None:
+        values = self.column(name)
+        for epoch in np.flatnonzero((values < 0) | (values > 1))[:1]:
+            raise InputError(
+                f"{self._table.place(self._row_of_epoch[epoch], self._spelling(name))}: {values[epoch]:g} is not a "
+                "probability. Give a number from 0 to 1 or a percentage with its % sign, or use an expression."
+            )
 
-    def _row_of_each_epoch(self) -> Ints:
-        bands = sorted(self._band(row, text) for row, text in enumerate(self._table.texts(self._age_column)))
+    def is_width(self, name: str) -> bool:
+        return self._entry.width is not None and heading(name) == heading(self._entry.width)
+
+    def _spelling(self, name: str) -> str:
+        return next((column for alias, column in self._entry.columns.items() if heading(alias) == heading(name)), name)
+
+    def _index(self, name: str) -> int:
+        return self._table.index(self._spelling(name))
+
+    def _refuse_overlaps(self, table: Table, bands: list[Band]) -> None:
         for band, following in itertools.pairwise(bands):
-            end = following.first if band.end is None else band.end
-            if following.first == band.first or abs(following.first - end) > AGE_ROUNDING:
-                fault = "leave a gap" if following.first > end else "overlap"
+            if following.first == band.first or following.first < band.end - AGE_ROUNDING:
+                advice = "Each age must fall in exactly one band."
+                if following.text == band.text:
+                    advice = "If the table has several years or sexes, pick one, as in where = { Year = 2017 }."
                 raise InputError(
-                    f"{self._table.place(following.row, self._age_column)}: the ages {band.text} and "
-                    f"{following.text} {fault}. Each age must fall in exactly one band."
+                    f"{table.place(following.row, self._entry.age)}: the ages {band.text} and {following.text} "
+                    f"overlap. {advice}"
                 )
+
+    def _band_of_each_epoch(self, table: Table, bands: list[Band]) -> Ints:
         ages = self._timeline.ages + AGE_ROUNDING
-        if ages[0] < bands[0].first or ages[-1] >= (bands[-1].end or math.inf):
+        found = np.searchsorted([band.first for band in bands], ages) - 1
+        missing = np.flatnonzero((found < 0) | (ages >= np.array([band.end for band in bands])[found]))
+        if not len(missing):
+            return found
+        gaps = np.split(missing, np.flatnonzero(np.diff(missing) > 1) + 1)
+        spans = [self._timeline.span_label(range(gap[0], gap[-1] + 1)) for gap in gaps]
+        listed = ", ".join(spans[:_MOST_GAPS_NAMED]) + (", ..." if len(spans) > _MOST_GAPS_NAMED else "")
+        lacking, before = f"no row for the {self._timeline.unit}s {listed}", found[missing[0]]
+        advice = "Add rows, or change [time]."
+        if before >= 0 and bands[before].kind == "number":
+            advice += " If each row holds until the next, and the last for good, set first_ages = true in the table."
+        if 0 <= before < len(bands) - 1:
             raise InputError(
-                f"{self._table.path}: the table runs from {bands[0].text} to {bands[-1].text}, but the model covers "
-                f"{self._timeline.label}. Add rows, or change [time]."
+                f"{table.place(bands[before + 1].row, self._entry.age)}: the ages {bands[before].text} and "
+                f"{bands[before + 1].text} leave a gap, so there is {lacking}. {advice}"
             )
-        return np.array([band.row for band in bands])[np.searchsorted([b.first for b in bands], ages) - 1]
+        raise InputError(
+            f"{table.path}: the table runs from {bands[0].text} to {bands[-1].text}, so it has {lacking}, but the "
+            f"model covers {self._timeline.label}. {advice}"
+        )
 
-    def _band(self, row: int, text: str) -> _Band:
-        plain = re.sub(r"\s*(years?|yrs?|y)\b", "", text.casefold())
-        with located(self._table.place(row, self._age_column)):
-            if match := _CLOSED.fullmatch(plain):
-                first, last = _age(match[1]), _age(match[2])
-                if last < first:
-                    raise InputError(f"the band {text} runs backwards. Put the smaller age first.")
-                step = 1 if last.is_integer() else 1 / self._timeline.epochs_per_year
-                return _Band(first, row, text, last + step)
-            if match := _OPEN.fullmatch(plain):
-                return _Band(_age(match[1] or match[2]), row, text, math.inf)
-            if match := _BELOW.fullmatch(plain):
-                return _Band(0.0, row, text, _age(match[1]))
-            if re.fullmatch(_AGE, plain):
-                return _Band(_age(plain), row, text, None)
-            raise InputError(f"cannot read the age {text!r}. Write it as 40, 40-44 or 85+.")
+    def _on_the_last_row(self, bands: list[Band]) -> list[str]:
+        last, widest = bands[-1], max((band.end - band.first for band in bands[:-1]), default=1)
+        if last.kind != "number" or self._entry.first_ages or self._timeline.ages[-1] < last.first + widest:
+            return []
+        return [
+            f"The row {last.text} of {self.path.name} is read as {last.text}+, so it serves up to "
+            f"{self._timeline.when(-1)}. Write {last.text}+ to confirm that."
+        ]
 
 
-def _age(text: str) -> float:
-    return float(text.replace(",", "."))
+def _ages(table: Table, column: str) -> list[str]:
+    """Tables that stand side by side each have a column of ages. That is no doubt where they agree."""
+    found = table.indices(column)
+    if len(found) > 1 and len({tuple(table.cells(index)) for index in found}) == 1:
+        return table.cells(found[0])
+    return table.cells(table.index(column))
+
+
+def _with_subheadings(table: Table, age: str) -> Table:
+    """Rows of words just under the header name the columns too."""
+    position, count = table.indices(age)[:1] or [table.index(age)], 0
+    for row, text in zip(table.rows[:_MOST_HEADER_ROWS], table.cells(position[0]), strict=False):
+        if any(map(str.isdigit, text)) or any(is_number(cell) for cell in row):
+            break
+        count += 1
+    return replace(table.select(range(count, len(table.rows))), subheadings=table.rows[:count])
+
+
+def _where(table: Table, column: str, wanted: str | float) -> Table:
+    def spelling(cell: object) -> str:
+        return heading(str(cell)).removesuffix(".0")
+
+    cells = table.cells(table.index(column))
+    rows = [row for row, cell in enumerate(cells) if spelling(cell) == spelling(wanted)]
+    if not rows:
+        present = ", ".join(list(dict.fromkeys(filter(None, cells)))[:12])
+        raise InputError(f"{table.path}: no row has {column} = {wanted}. The column holds: {present:.200}.")
+    return table.select(rows)
+
+
+def _bands_of(table: Table, column: str) -> list[Band]:
+    """A band for each row, apart from totals, and notes that hold no number."""
+    bands = []
+    for row, (text, cells) in enumerate(zip(_ages(table, column), table.rows, strict=True)):
+        with located(table.place(row, column)):
+            if band := read_band(row, text):
+                bands.append(band)
+            elif any(map(is_number, cells)) and not any(
+                _TOTAL_OR_NOTE.match(cell.casefold()) for cell in (text, next(filter(None, cells)))
+            ):
+                raise InputError(f"cannot read the age {text!r}. Write it as 40, 40-44 or 85+.")
+    if not bands:
+        raise InputError(f"{table.path}: the column {column} holds no ages. Write them as 40, 40-44 or 85+.")
+    return bands

@@ -107,7 +107,9 @@ def study_owning(path: Path) -> tuple[Study, Path] | None:
 def _model_that_names(path: Path) -> Path | None:
     for model in path.parent.glob("*.toml"):
         try:
-            if (model.parent / _toml(_read(model))["table"]["file"]).samefile(path):
+            tables = _toml(_read(model))["table"]
+            files = [model.parent / table["file"] for table in (tables if isinstance(tables, list) else [tables])]
+            if any(file.exists() and file.samefile(path) for file in files):
                 return model
         except (KeyError, TypeError, OSError, ValueError):
             continue  # it is not a model with a table

@@ -1,88 +1,71 @@
-"""Model files: one TOML file, with a table by age beside it."""
+"""Model files: one TOML file, with any tables by age beside it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
+from pomdp_inverse.formats.model_rules import Rules, name_of_rate
+from pomdp_inverse.formats.model_values import Values, Vocabulary
 from pomdp_inverse.formats.schema import check_format, read_toml, validate
-from pomdp_inverse.process.arrays import Floats, Ints, distinct_names, position
+from pomdp_inverse.formats.table import heading
+from pomdp_inverse.process.arrays import Ints, distinct_names
 from pomdp_inverse.process.controllers import Controller, Rule
-from pomdp_inverse.process.dynamics import Sources
-from pomdp_inverse.process.limits import check_array, check_count
+from pomdp_inverse.process.dynamics import Dynamics, Sources
+from pomdp_inverse.process.limits import check_count
+from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
-from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import Timeline, end_of
 
-REST = "rest"
+_AS_THEY_STAND = (
+    "states",
+    "actions",
+    "observations",
+    "order",
+    "sense",
+    "idle_action",
+    "verbs",
+    "description",
+    "source",
+)
 
 
 def read_model_file(path: Path) -> POMDP:
     document = read_toml(path)
     with located(path):
         check_format(document, schema.FORMAT)
-        return _Reader(path, validate(schema.ModelFile, document)).pomdp()
+        return _Model(path, validate(schema.ModelFile, document)).loaded()
 
 
-class _Reader:
+class _Model:
+    """A file and its tables, read once. Calling it builds the POMDP at any values of the parameters."""
+
     def __init__(self, path: Path, file: schema.ModelFile) -> None:
         self.file = file
         self.name = file.name or (path.resolve().parent.name if path.stem == "model" else path.stem)
         self.labels = {
-            "action": distinct_names(file.actions, "action"),
-            "state": distinct_names(file.states, "state"),
-            "observation": distinct_names(file.observations, "observation"),
+            kind: distinct_names(getattr(file, f"{kind}s"), kind) for kind in ("action", "state", "observation")
         }
         for kind, names in self.labels.items():
             check_count(f"{kind}s", len(names))
         self.labels["next"] = self.labels["state"]
         with located("time"):
             self.timeline = _timeline(file.time)
-        self.table = AgeTable(path.parent, file.table, self.timeline) if file.table else None
+        _check_what_belongs_together(file)
+        tables = [AgeTable(path.parent, entry, self.timeline) for entry in file.table]
+        self.vocabulary = Vocabulary(file.parameters, tables, self.timeline)
 
-    def pomdp(self) -> POMDP:
-        file = self.file
-        after_signal = any(rule.observation for rule in file.probabilities.transition)
-        if after_signal and file.order == "move-then-observe":
-            raise InputError(
-                "A transition rule names an observation, but in move-then-observe nothing has been observed "
-                'yet. Remove it, or set order = "observe-then-move".'
-            )
-        axes = ["action", "observation", "state", "next"] if after_signal else ["action", "state", "next"]
-        inverse = file.inverse
-        moves, move_cells = self._probabilities("transition", file.probabilities.transition, axes)
-        signals, signal_cells = self._probabilities(
-            "observation", file.probabilities.observation, ["action", "state", "observation"]
-        )
-        pomdp = POMDP.from_arrays(
-            moves,
-            signals,
-            [self._term(name, entry) for name, entry in file.terms.items()],
-            horizon=self.timeline,
-            name=self.name,
-            named_beliefs=file.beliefs,
-            named_schedules=file.schedules,
-            named_policies={name: _policy(name, entry) for name, entry in file.policies.items()},
-            defaults=InverseDefaults(
-                None if inverse.unknown is None else tuple(inverse.unknown),
-                inverse.tolerance,
-                inverse.value_bounds,
-                tuple(inverse.blocks),
-                inverse.implied_cost,
-            ),
-            presentation=Presentation(**file.report.model_dump()),
-            **file.model_dump(
-                include={
-                    *("states", "actions", "observations", "order", "start", "sense", "discount"),
-                    *("idle_action", "verbs", "description", "source"),
-                }
-            ),
-        )
+    def loaded(self) -> POMDP:
+        """The model as the file states it, with everything that it names checked."""
+        file, parameters = self.file, self.vocabulary.parameters()
+        values = Values(self.vocabulary, {name: parameter.value for name, parameter in parameters.items()}, {})
+        pomdp = self._pomdp(values)
         for name in file.beliefs:
             with located(f"beliefs.{name}"):
                 pomdp.beliefs(name)
@@ -94,70 +77,110 @@ class _Reader:
                 if name in file.schedules:
                     raise InputError("A schedule has this name too. Rename one.")
                 pomdp.policy(name)
-        columns = tuple(self.table.cell_columns) if self.table else ()
-        sources = Sources(columns, move_cells.reshape(pomdp.dynamics.transition.shape), signal_cells)
+        traced = {heading(name) for name in pomdp.dynamics.sources.columns} if pomdp.dynamics.sources else set()
+        scalable = (*(name for key, name in values.columns.items() if key not in traced), *self._unnamed_rates())
+        scenarios = {}
+        for name, changes in file.scenarios.items():
+            with located(f"scenarios.{name}"):
+                scenarios[name] = {key: values.number(value) for key, value in changes.items()}
+        return pomdp._with_function(
+            ModelFunction(self, parameters, scenarios, tuple(self.vocabulary.derived), scalable)
+        )
+
+    def __call__(self, parameters: Mapping[str, float], factors: Mapping[str, float]) -> POMDP:
+        return self._pomdp(Values(self.vocabulary, parameters, factors))
+
+    def _pomdp(self, values: Values) -> POMDP:
+        file, rules, given = self.file, Rules(self.labels, values), self.file.probabilities
+        moves, move_rules = rules.transitions(given.transition or [], others_stay=given.rates is not None)
+        signals, signal_rules = rules.observations(given.observation)
+        settings: dict[str, Any] = {key: getattr(file, key) for key in _AS_THEY_STAND}
+        for key in ("discount", "discount_rate"):
+            with located(key):
+                if getattr(file, key) is not None:
+                    settings[key] = values.number(getattr(file, key))
+        with located("start"):
+            start = values.belief(file.start)
+        beliefs = {}
+        for name, members in file.beliefs.items():
+            with located(f"beliefs.{name}"):
+                beliefs[name] = [values.belief(member) for member in members]
+        notes = tuple(note for table in self.vocabulary.tables for note in table.notes)
+        pomdp = POMDP.from_arrays(
+            moves,
+            signals,
+            [rules.term(name, entry) for name, entry in file.terms.items()],
+            rates=None if given.rates is None else rules.rates(given.rates),
+            horizon=self.timeline,
+            start=start,
+            name=self.name,
+            named_beliefs=beliefs,
+            named_schedules=file.schedules,
+            named_policies={name: _policy(name, entry) for name, entry in file.policies.items()},
+            defaults=_defaults(file),
+            presentation=Presentation(**file.report.model_dump(), notes=notes),
+            **settings,
+        )
+        sources = self._sources(pomdp.dynamics, move_rules, signal_rules)
         return replace(pomdp, dynamics=replace(pomdp.dynamics, sources=sources))
 
-    def _select(self, event: schema.Event, axes: Sequence[str]) -> tuple[np.ndarray, ...]:
-        """The index of the entries that a rule covers."""
-        chosen = []
-        for axis in axes:
-            labels, kind = self.labels[axis], "state" if axis == "next" else axis
-            given = getattr(event, axis)
-            chosen.append(range(len(labels)) if given is None else [position(n, labels, kind) for n in given])
-        return np.ix_(*chosen)
+    def _sources(self, dynamics: Dynamics, move_rules: Ints, signal_rules: Ints) -> Sources | None:
+        """Each probability's column, if scaling the probabilities can stand for scaling what they are made from."""
+        given = self.file.probabilities
+        if self.file.parameters or given.rates is not None:
+            return None
+        rules = [*(given.transition or []), *given.observation]
+        columns = {rule.value: self.vocabulary.columns_in(rule.value) for rule in rules}
+        uses = {(heading(str(value)), heading(name)) for value, names in columns.items() for name in names}
+        if not len(uses) == len({value for value, _ in uses}) == len({name for _, name in uses}):
+            return None  # a column stands in two expressions, or two in one
+        names: dict[str, str] = {}
+        for name in (name for used in columns.values() for name in used):
+            names.setdefault(heading(name), name)
 
-    def _by_epoch(self, value: float | str, probability: bool = False) -> Floats:
-        if not isinstance(value, str):
-            return np.array([value])
-        if self.table is None:
-            raise InputError(
-                f"The value {value!r} would be a column, but there is no [table]. Write a number without "
-                "quotes, or add the table."
-            )
-        return self.table.column(value, probability)
+        def numbered(own: Sequence[schema.ObservationRule], owners: Ints, shape: tuple[int, ...]) -> Ints:
+            numbers = [list(names).index(heading(columns[r.value][0])) if columns[r.value] else -1 for r in own]
+            return np.broadcast_to(np.array([*numbers, -1])[owners], shape)
 
-    def _probabilities(
-        self, kind: str, rules: Sequence[schema.ObservationRule], axes: Sequence[str]
-    ) -> tuple[Floats, Ints]:
-        """The probabilities by epoch, and their table cells. Rules apply in order, so a later one wins."""
-        by_age = any(isinstance(rule.value, str) and rule.value != REST for rule in rules)
-        shape = [len(self.labels[axis]) for axis in axes]
-        n_epochs = self.timeline.horizon if by_age else 1
-        check_array(f"The {kind} probabilities", [n_epochs, *shape])
-        array, is_rest = np.zeros([*shape, n_epochs]), np.zeros(shape, dtype=bool)
-        cells = np.full(array.shape, -1)
-        for number, rule in enumerate(rules, 1):
-            with located(f"probabilities.{kind}, entry {number}"):
-                entries = self._select(rule, axes)
-                is_rest[entries] = rule.value == REST
-                array[entries] = 0.0 if rule.value == REST else self._by_epoch(rule.value, probability=True)
-                column = rule.value if isinstance(rule.value, str) and rule.value != REST else None
-                cells[entries] = self.table.cells(column) if self.table and column else -1
-        repeated = np.argwhere(is_rest.sum(axis=-1) > 1)
-        if len(repeated):
-            row = repeated[0]
-            where = ", ".join(f"{axis} {self.labels[axis][i]}" for axis, i in zip(axes, row, strict=False))
-            raise InputError(f'probabilities.{kind}: the row for {where} has "rest" more than once. Keep one.')
-        array = np.moveaxis(array, -1, 0)
-        # A row that is already over 1 gets no rest, and is then reported by its sum.
-        rest = np.fmax(1 - array.sum(axis=-1, keepdims=True), 0)
-        return np.where(is_rest, rest, array), np.moveaxis(cells, -1, 0)
+        return Sources(
+            tuple(names.values()),
+            numbered(given.transition or [], move_rules, dynamics.transition.shape),
+            numbered(given.observation, signal_rules, dynamics.observation.shape),
+        )
 
-    def _term(self, name: str, entry: schema.TermEntry) -> Term:
-        axes = ["state"] if entry.terminal else ["action", "state"]
-        if not entry.terminal and any(event.observation for event in entry.on):
-            axes.append("observation")
-        pattern = np.zeros([len(self.labels[axis]) for axis in axes])
-        with located(f"terms.{name}"):
-            if entry.terminal and any(event.action or event.observation for event in entry.on):
-                raise InputError("A terminal term depends on the state alone. Remove the action and observation.")
-            if entry.value is None and name not in (self.file.inverse.unknown or ()):
-                raise InputError("`value` is missing. Add it, or list the term under inverse.unknown.")
-            for event in entry.on:
-                pattern[self._select(event, axes)] = event.times
-            value = self._by_epoch(entry.value or 0.0)
-        return Term(name, pattern, value, valued=entry.value is not None, **entry.model_dump(exclude={"on", "value"}))
+    def _unnamed_rates(self) -> dict[str, None]:
+        rules = self.file.probabilities.rates or []
+        return dict.fromkeys(name_of_rate(r) for r in rules if r.value and not self.vocabulary.names_an_input(r.value))
+
+
+def _check_what_belongs_together(file: schema.ModelFile) -> None:
+    given = file.probabilities
+    if given.transition is None and given.rates is None:
+        raise InputError("probabilities: `transition` is missing. Add it, or `rates`, or both.")
+    if file.order == "move-then-observe" and any(
+        r.observation for r in [*(given.transition or []), *(given.rates or [])]
+    ):
+        raise InputError(
+            "A transition rule names an observation, but in move-then-observe nothing has been observed "
+            'yet. Remove it, or set order = "observe-then-move".'
+        )
+    for name, entry in file.terms.items():
+        if entry.value is None and name not in (file.inverse.unknown or ()):
+            raise InputError(f"terms.{name}: `value` is missing. Add it, or list the term under inverse.unknown.")
+        if name in file.parameters and entry.value != name:
+            raise InputError(f'terms.{name}: a parameter has this name too. Rename one, or set value = "{name}".')
+
+
+def _defaults(file: schema.ModelFile) -> InverseDefaults:
+    inverse = file.inverse
+    return InverseDefaults(
+        None if inverse.unknown is None else tuple(inverse.unknown),
+        inverse.tolerance,
+        inverse.value_bounds,
+        tuple(inverse.blocks),
+        inverse.implied_cost,
+        tuple(name for name, term in file.terms.items() if not term.terminal and "per" not in term.model_fields_set),
+    )
 
 
 def _policy(name: str, entry: schema.PolicyEntry) -> Controller | Rule:

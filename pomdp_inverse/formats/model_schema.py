@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, StrictFlo
 
 from pomdp_inverse.formats.schema import Section
 from pomdp_inverse.process.dynamics import Order
+from pomdp_inverse.process.parameters import Distribution
 from pomdp_inverse.process.pomdp import Sense
 from pomdp_inverse.process.terms import Per
 
@@ -13,7 +14,8 @@ FORMAT = 1
 
 _one_or_many = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
 Names = Annotated[list[str], _one_or_many]
-Value = StrictFloat | str  # a number, a column of the table, or "rest"
+Value = StrictFloat | str  # a number, a column of a table, an expression, or "rest"
+End = Annotated[float | str, Field(union_mode="left_to_right")]  # of an interval, where "inf" is a number
 
 
 class Time(Section):
@@ -28,7 +30,22 @@ class Table(Section):
     file: str
     sheet: str | None = None
     age: str = "age"
+    first_ages: bool | None = None
+    width: str | None = None
+    where: dict[str, str | int | float] = Field(default_factory=dict)
+    columns: dict[str, str] = Field(default_factory=dict)
     yearly: Names = Field(default_factory=list)
+
+
+class ParameterEntry(Section):
+    value: Value
+    bounds: tuple[End, End] | None = None
+    distribution: Distribution | None = None
+    se: Value | None = None
+    ci: tuple[Value, Value] | None = None
+
+
+_value_or_entry = BeforeValidator(lambda given: given if isinstance(given, dict) else {"value": given})
 
 
 class Event(Section):
@@ -47,23 +64,32 @@ class TransitionRule(ObservationRule):
     next: Names | None = None
 
 
+class RateRule(ObservationRule):
+    next: Names
+
+
 class Probabilities(Section):
-    transition: list[TransitionRule]
+    transition: list[TransitionRule] | None = None
+    rates: list[RateRule] | None = None
     observation: list[ObservationRule]
 
 
 class WeightedEvent(Event):
-    times: FiniteFloat = 1.0
+    next: Names | None = None
+    times: Value = 1.0
 
 
 class TermEntry(Section):
     on: Annotated[list[WeightedEvent], _one_or_many]
     value: Value | None = None
-    bounds: tuple[float, float] | None = None
+    bounds: tuple[End, End] | None = None
     per: Per = "one"
     terminal: bool = False
     follows: str | None = None
+    half_cycle: bool = False
     unit: str = ""
+    label: str = ""
+    singular: str = ""
 
 
 class Inverse(Section):
@@ -103,19 +129,22 @@ class ModelFile(Section):
     source: str = ""
     sense: Sense
     order: Order
-    discount: float = 1.0
+    discount: Value | None = None
+    discount_rate: Value | None = None
     states: list[str]
     actions: list[str]
     observations: list[str]
     idle_action: str | None = None
     verbs: dict[str, str] = Field(default_factory=dict)
-    start: dict[str, float]
+    start: dict[str, Value]
     time: Time
-    table: Table | None = None
+    parameters: dict[str, Annotated[ParameterEntry, _value_or_entry]] = Field(default_factory=dict)
+    scenarios: dict[str, dict[str, Value]] = Field(default_factory=dict)
+    table: Annotated[list[Table], _one_or_many] = Field(default_factory=list)
     probabilities: Probabilities
     terms: dict[str, TermEntry]
     inverse: Inverse = Field(default_factory=Inverse)
-    beliefs: dict[str, Annotated[list[dict[str, float]], _one_or_many]] = Field(default_factory=dict)
+    beliefs: dict[str, Annotated[list[dict[str, Value]], _one_or_many]] = Field(default_factory=dict)
     policies: dict[str, PolicyEntry] = Field(default_factory=dict)
     report: Report = Field(default_factory=Report)
     schedules: dict[str, str] = Field(default_factory=dict)

@@ -24,6 +24,8 @@ def read_toml(path: Path) -> dict[str, Any]:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: this is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{path}: its lists or tables are nested too deeply to read.") from None
 
 
 def check_format(document: dict[str, Any], version: int) -> None:
@@ -71,5 +73,7 @@ def _keys_at(schema: type[Section], path: list[int | str]) -> list[str]:
 
     node = root
     for key in path:
+        if isinstance(key, str) and "items" in node:  # one entry stands in place of a list of them
+            node = resolve(node["items"])
         node = resolve(node.get("properties", {}).get(key) or node.get("items") or node["additionalProperties"])
-    return list(node.get("properties", {}))
+    return list(resolve(node.get("items", node)).get("properties", {}))

@@ -6,8 +6,7 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +17,12 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.limits import MAX_ARRAY_ENTRIES, MAX_FILE_BYTES
 
 _SEPARATORS = ",;\t|"
+_ALIGNMENTS = ("  ", " ")  # between columns that are lined up, where there is no separator
 _MOST_TITLE_ROWS = 50
 _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+))(?:[eE]([+-]?\d{1,3}))?(%?)")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUPED = re.compile(r"[+-]?\d{1,3}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+%?")  # as in 1,234.5
+_NUMBERED = re.compile(r"(.*\S)\s*#([1-9]\d{0,3})")
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 Row = tuple[int, list[str]]  # the line number, and the cells
@@ -35,6 +37,17 @@ def heading(text: str) -> str:
     return "_".join(text.casefold().replace("_", " ").split())
 
 
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_bare(cell)))
+
+
+def _bare(cell: str) -> str:
+    """A number without the marks between its thousands, where they can be nothing else."""
+    text = re.sub(r"(?<=\d)\s+(?=%|\d{3}\b)", "", cell).replace("\u2212", "-")
+    grouped = _GROUPED.fullmatch(text)
+    return text.replace(grouped[1], "") if grouped else text
+
+
 @dataclass(frozen=True)
 class Table:
     """Cells as text, under their headings. Every error names the file, the line and the column."""
@@ -44,21 +57,63 @@ class Table:
     rows: list[list[str]]
     lines: list[int]  # of each row in the file
     separator: str | None  # None for a workbook
+    decimal_marks: set[str]  # what the file's unambiguous numbers use, which settles cells such as 1.234
+    subheadings: list[list[str]] = field(default_factory=list)  # further rows of the header
+
+    @property
+    def names(self) -> list[str]:
+        return [name for row in (self.headings, *self.subheadings) for name in row if name]
+
+    def title(self, index: int) -> str:
+        """All that stands over a column."""
+        return " ".join(row[index] for row in (self.headings, *self.subheadings) if row[index:] and row[index])
 
     def place(self, row: int, column: str) -> str:
         return f"{self.path}, {'line' if self.separator else 'row'} {self.lines[row]}, column {column}"
 
+    def select(self, rows: Sequence[int]) -> "Table":
+        return replace(self, rows=[self.rows[row] for row in rows], lines=[self.lines[row] for row in rows])
+
+    def check_widths(self) -> None:
+        width = max(index + 1 for row in (self.headings, *self.subheadings) for index, name in enumerate(row) if name)
+        for line, cells in zip(self.lines, self.rows, strict=True) if self.separator else ():
+            if self.separator in _ALIGNMENTS and len(cells) != width:
+                raise InputError(
+                    f"{self.path}, line {line}: there are {len(cells)} cells under {width} headings, and spaces do not "
+                    "show which is which. Save the table as CSV."
+                )
+            if any(cells[width:]):
+                raise InputError(
+                    f"{self.path}, line {line}: there are more cells than the {width} headings. If numbers have "
+                    "decimal commas, separate the columns with semicolons."
+                )
+
+    def indices(self, column: str) -> list[int]:
+        """The columns that a name could mean. "qx#2" is the second one headed qx."""
+        for row in (self.headings, *self.subheadings):
+            if found := _positions(column, row):
+                return found
+        return []
+
+    def index(self, column: str) -> int:
+        with located(self.path):
+            found = self.indices(column)
+            if not found:
+                raise unknown_name("column", column, self.names)
+            if len(found) > 1:
+                raise InputError(
+                    f"{len(found)} columns are headed {column!r}. Rename all but one, or say which: "
+                    f'"{column}#2" is the second.'
+                )
+        return found[0]
+
+    def cells(self, index: int) -> list[str]:
+        return [row[index] if index < len(row) else "" for row in self.rows]
+
     def texts(self, column: str, meaningful: Container[object] = ()) -> list[str]:
         """A column's cells. Marks such as NA are empty strings, unless they are `meaningful` in lower case."""
-        with located(self.path):
-            found = [i for i, name in enumerate(self.headings) if heading(name) == heading(column)]
-            if not found:
-                raise unknown_name("column", column, filter(None, self.headings))
-            if len(found) > 1:
-                raise InputError(f"{len(found)} columns are headed {column!r}. Rename all but one.")
-        cells = [row[found[0]] if found[0] < len(row) else "" for row in self.rows]
         blanks = {mark for mark in _BLANKS if mark not in meaningful}
-        return ["" if cell.casefold() in blanks else cell for cell in cells]
+        return ["" if cell.casefold() in blanks else cell for cell in self.cells(self.index(column))]
 
     def numbers(self, column: str, allow_blank: bool = False, words: Mapping[str, float] | None = None) -> Floats:
         """A column's numbers, with NaN for the blank cells where those are allowed, and for any `words`."""
@@ -80,12 +135,12 @@ class Table:
     def number(self, cell: str) -> float:
         if not cell:
             raise InputError("the value is missing. Fill in the cell.")
-        text = re.sub(r"(?<=\d)\s+(?=%|\d{3}\b)", "", cell).replace("\u2212", "-")
+        text = _bare(cell)
         match = _NUMBER.fullmatch(text)
         if not match:
             raise InputError(f"{cell!r} is not a number. Write it as 0.25, 0,25 or 25%, with no thousands marks.")
         digits, exponent, percent = match.groups()
-        if _MAYBE_THOUSANDS.fullmatch(text) and text[-4] not in self._decimal_marks:
+        if _MAYBE_THOUSANDS.fullmatch(text) and text[-4] not in self.decimal_marks:
             raise AmbiguousNumber(
                 f"{cell!r} could mean {text.replace(',', '.')} or {text[:-4]}{text[-3:]}. Remove the thousands "
                 "mark, or add a decimal digit."
@@ -96,54 +151,80 @@ class Table:
             raise InputError(f"{cell!r} is too large a number.")
         return value
 
-    @cached_property
-    def _decimal_marks(self) -> set[str]:
-        """The mark that the table's unambiguous numbers use, which settles cells such as 1.234."""
-        cells = {cell for row in self.rows for cell in row}
-        clear = "".join(c for c in cells if _NUMBER.fullmatch(c) and not _MAYBE_THOUSANDS.fullmatch(c))
-        marks = {mark for mark in ".," if mark in clear}
-        if self.separator in (None, ",") and marks != {","}:
-            return {"."}
-        return marks if len(marks) == 1 else set()
+
+def _positions(column: str, headings: Sequence[str]) -> list[int]:
+    found = [index for index, name in enumerate(headings) if name and heading(name) == heading(column)]
+    if not found and (numbered := _NUMBERED.fullmatch(column)):
+        alike = [index for index, name in enumerate(headings) if heading(name) == heading(numbered[1])]
+        return alike[int(numbered[2]) - 1 : int(numbered[2])]
+    exact = [index for index in found if headings[index] == column]
+    return exact if len(exact) == 1 else found  # a life table has both lx and Lx
 
 
-def read_table(path: Path, key_column: str, sheet: str | None = None) -> Table:
-    """Read the table whose header holds `key_column`. Title lines above it and empty rows are passed over."""
+def _holds(keys: Sequence[str], cells: Sequence[str]) -> bool:
+    return any(_positions(key, cells) for key in keys)
+
+
+def read_table(path: Path, keys: Sequence[str], sheet: str | None = None) -> Table:
+    """Read the table whose header holds one of the columns `keys`. Titles above it and empty rows are passed over.
+
+    Call `check_widths` on the rows that are to be used.
+    """
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _under_header(path, key_column, {None: _workbook_rows(path, key_column, sheet)})
+        return _under_header(path, keys, {None: _workbook_rows(path, keys, sheet)})
     text = read_text(path)
-    return _under_header(path, key_column, {mark: _text_rows(path, text, mark) for mark in _SEPARATORS})
+    readings: dict[str | None, Iterable[Row]] = {mark: _text_rows(path, text, mark) for mark in _SEPARATORS}
+    return _under_header(path, keys, readings | {gap: _aligned_rows(text, gap) for gap in _ALIGNMENTS})
 
 
-def _under_header(path: Path, key_column: str, readings: dict[str | None, Iterable[Row]]) -> Table:
-    """Of the ways to split the file, take the one with the widest header that holds the key column."""
+def _under_header(path: Path, keys: Sequence[str], readings: dict[str | None, Iterable[Row]]) -> Table:
+    """Of the ways to split the file, take the one with the widest header that holds a key column."""
     headers, seen, rest = [], Counter[str](), {}
     for separator, reading in readings.items():
         rows = (row for row in reading if any(row[1]))
         top = [row for _, row in zip(range(_MOST_TITLE_ROWS), rows, strict=False)]
         rest[separator] = (top, rows)
         for index, (_, cells) in enumerate(top):
+            if separator in _ALIGNMENTS and not _is_aligned_header(cells, top[index + 1 :]):
+                continue
             width = sum(map(bool, cells))
             seen.update(dict.fromkeys(filter(None, cells), width - index))
-            if heading(key_column) in map(heading, cells):
-                headers.append((width, -index, separator))
+            if _holds(keys, cells):
+                headers.append((width > 1 and separator not in _ALIGNMENTS, width, -index, separator))
     if not headers:
         with located(path):
-            raise unknown_name("column", key_column, [name for name, n in seen.most_common() if n > 1][:12])
-    _, index, separator = max(headers, key=lambda found: found[:2])
+            raise unknown_name("column", " or ".join(keys[:3]), [name for name, n in seen.most_common() if n > 1][:12])
+    *_, index, separator = max(headers, key=lambda found: found[:3])
     top, remaining = rest[separator]
     headings, body = top[-index][1], [*top[1 - index :], *remaining]
     while not headings[-1]:
         headings.pop()
     if not body:
         raise InputError(f"{path} has a header but no rows.")
-    for line, cells in body if separator else ():
-        if any(cells[len(headings) :]):
-            raise InputError(
-                f"{path}, line {line}: there are more cells than the {len(headings)} headings. If numbers have "
-                "decimal commas, separate the columns with semicolons."
-            )
-    return Table(path, headings, [cells for _, cells in body], [line for line, _ in body], separator)
+    cells_by_row = [cells for _, cells in body]
+    marks = _decimal_marks(cells_by_row, separator)
+    return Table(path, headings, cells_by_row, [line for line, _ in body], separator, marks)
+
+
+def _is_aligned_header(cells: Sequence[str], below: Sequence[Row]) -> bool:
+    """The words of a title are split by spaces too, but no numbers line up under them."""
+    has_separator = any(mark in cell for cell in cells for mark in _SEPARATORS)
+    lines_up = any(len(row) == len(cells) and any(map(is_number, row)) for _, row in below[:1])
+    return len(cells) > 1 and lines_up and not has_separator
+
+
+def _decimal_marks(rows: Sequence[Sequence[str]], separator: str | None) -> set[str]:
+    cells = {cell for row in rows for cell in row}
+    clear = "".join(c for c in cells if _NUMBER.fullmatch(c) and not _MAYBE_THOUSANDS.fullmatch(c))
+    marks = {mark for mark in ".," if mark in clear}
+    if separator in (None, ",") and marks != {","}:
+        return {"."}
+    return marks if len(marks) == 1 else set()
+
+
+def _aligned_rows(text: str, gap: str) -> Iterable[Row]:
+    for line, words in enumerate(io.StringIO(text, newline=None), 1):
+        yield line, re.split(f"{gap}+", words.strip())
 
 
 def _text_rows(path: Path, text: str, separator: str) -> Iterable[Row]:
@@ -161,7 +242,7 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterable[Row]:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
 
 
-def _workbook_rows(path: Path, key_column: str, sheet: str | None) -> Sequence[Row]:
+def _workbook_rows(path: Path, keys: Sequence[str], sheet: str | None) -> Sequence[Row]:
     import openpyxl  # slow to import, and most tables are CSV
 
     content = io.BytesIO(read_bytes(path))
@@ -186,10 +267,8 @@ def _workbook_rows(path: Path, key_column: str, sheet: str | None) -> Sequence[R
                 raise unknown_name("sheet", sheet, sheets)
             return sheets[sheet]
         holding = [
-            title
-            for title, rows in sheets.items()
-            if any(heading(key_column) in map(heading, cells) for _, cells in rows[:_MOST_TITLE_ROWS])
+            title for title, rows in sheets.items() if any(_holds(keys, cells) for _, cells in rows[:_MOST_TITLE_ROWS])
         ]
         if len(holding) > 1:
-            raise InputError(f"The sheets {', '.join(holding)} all have a column {key_column!r}. Name one as `sheet`.")
+            raise InputError(f"The sheets {', '.join(holding)} all have a column {keys[0]!r}. Name one as `sheet`.")
     return sheets[holding[0]] if holding else next(iter(sheets.values()), [])

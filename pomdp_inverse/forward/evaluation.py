@@ -3,9 +3,11 @@
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.policy_files import policy_to_dict
@@ -14,6 +16,7 @@ from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts, requ
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules, count_tests
 from pomdp_inverse.forward.product import all_values
 from pomdp_inverse.forward.search import MAX_LABELS, MAX_WORK, search_schedules, visible_bounds
+from pomdp_inverse.forward.trace import cohort_trace
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import Policy, PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
@@ -54,6 +57,19 @@ class Evaluation:
         """The policy in words, such as "screen at 50, 52, 54"."""
         return describe_policy(self.pomdp, self.policy)
 
+    @cached_property
+    def undiscounted(self) -> "Evaluation":
+        """The same policy's value and counts with no discounting."""
+        if self.pomdp.discount == 1:
+            return self
+        plain = replace(self.pomdp, discount=1.0)
+        return _evaluated(plain, self.policy, self.beliefs, self.arithmetic)
+
+    @property
+    def trace(self) -> pd.DataFrame:
+        """The share of a cohort in each state, at each epoch's start and at the horizon's end. It is always exact."""
+        return cohort_trace(self.pomdp, np.mean(list(self.beliefs.values()), axis=0), self.policy)
+
     def to_dict(self) -> dict[str, Any]:
         """The evaluation as plain data that can be written as JSON."""
         searched = {"status": self.status, "bound": self.bound} if self.status else {}
@@ -61,11 +77,21 @@ class Evaluation:
             **searched,
             "value": self.value,
             "expected": dict(self.expected),
+            "value_undiscounted": self.undiscounted.value,
+            "expected_undiscounted": dict(self.undiscounted.expected),
             "schedule": None if isinstance(self.policy, PolicyGraph) else str(self.policy),
             **({"policy": policy_to_dict(self.policy, self.pomdp)} if isinstance(self.policy, PolicyGraph) else {}),
             "description": self.description,
-            "model": self.pomdp.name,
             "ages": self.pomdp.timeline.ages.tolist(),
+            "trace": self.trace.to_dict("list"),
+            **self._inputs(),
+        }
+
+    def _inputs(self) -> dict[str, Any]:
+        return {
+            "model": self.pomdp.name,
+            "parameters": self.pomdp.parameters,
+            "discount": self.pomdp.discount,
             "arithmetic": self.arithmetic,
             "beliefs": {
                 label: dict(zip(self.pomdp.states, belief.tolist(), strict=True))
@@ -96,7 +122,10 @@ def evaluate(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, ar
     Raises:
         InputError: The policy, a belief or the arithmetic does not fit the model, or the value overflows.
     """
-    chosen, beliefs = pomdp.policy(policy), pomdp.beliefs(belief)
+    return _evaluated(pomdp, pomdp.policy(policy), pomdp.beliefs(belief), arithmetic)
+
+
+def _evaluated(pomdp: POMDP, chosen: Policy, beliefs: Mapping[str, Floats], arithmetic: str) -> Evaluation:
     counts = np.mean([policy_counts(pomdp, b, [chosen], arithmetic)[0] for b in beliefs.values()], axis=0)
     expected = dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True))
     with np.errstate(over="ignore", invalid="ignore"):

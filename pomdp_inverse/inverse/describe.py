@@ -7,7 +7,7 @@ from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.record import Member
 from pomdp_inverse.inverse.reward_space import has_default_bounds
 from pomdp_inverse.process.controllers import PolicyGraph
-from pomdp_inverse.process.wording import describe_change
+from pomdp_inverse.process.wording import describe_rival
 
 NOT_STATED = ", since no bounds were stated"
 _LONGEST_EXPRESSION = 160
@@ -45,7 +45,7 @@ def _words(program: Formulation, constraint: PyomoConstraint) -> str:
 def _describe_rival(program: Formulation, key: RowKey) -> str:
     (belief, label), rival = key, program.rival_rows.policies[key]
     decision = program.decisions[belief]
-    words = describe_change(decision.pomdp, decision.designated, rival)
+    words = describe_rival(decision.pomdp, rival, decision.designated)
     if isinstance(rival, PolicyGraph):  # several can part from the designated one at the same point
         words += f" ({label[:11]})"
     return f"{words} (belief {belief})" if len(program.decisions) > 1 else words

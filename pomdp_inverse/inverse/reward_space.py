@@ -38,6 +38,8 @@ class RewardSpace:
         if limits is not None and not limits[0] <= limits[1]:
             raise InputError(f"The value bounds {limits[0]:g} to {limits[1]:g} are empty. Put the smaller first.")
         self.pomdp, self.unknowns = pomdp, Unknowns(pomdp, unknown)
+        for name in self.unknowns.names:
+            pomdp.require_per(name)
         self.model = declare_rewards(self.unknowns, margin, epsilon, limits)
         self.variables: list[PyomoVariable] = list(self.model.reward.values())
         self.blocks: dict[str, Part] = {}

@@ -79,7 +79,8 @@ class _Audit:
 
 
 def read_records(path: PathLike, spec: Spec) -> Records:
-    table = read_table(Path(path), spec.visits.person, spec.visits.sheet)
+    table = read_table(Path(path), [spec.visits.person], spec.visits.sheet)
+    table.check_widths()
     _check_clocks(table, spec)
     audit = _Audit(table)
     visits, label_sets = _decoded(table, spec, audit)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_names, distributions, frozen
 from pomdp_inverse.process.limits import check_array, check_count
+from pomdp_inverse.process.rates import moves_from_rates, with_all_axes
 from pomdp_inverse.process.timeline import Timeline
 
 Order = Literal["observe-then-move", "move-then-observe"]
@@ -19,10 +20,10 @@ _KERNEL_ENTRIES_KEPT = 5_000_000
 
 @dataclass(frozen=True, eq=False)
 class Sources:
-    """Which table cell each probability came from, so that a sensitivity analysis can move them together."""
+    """Which column of a table each probability came from, so that a sensitivity analysis can scale it as a whole."""
 
-    columns: tuple[str, ...]  # of each cell
-    transition: Ints  # shaped like the probabilities: a cell's number, or -1
+    columns: tuple[str, ...]
+    transition: Ints  # shaped like the probabilities: a column's number, or -1
     observation: Ints
 
 
@@ -105,6 +106,16 @@ class Dynamics:
             distributions(moves, move_row, state_names),
             distributions(signals, signal_row, signal_names),
         )
+
+    def followed_by(self, yearly_rates: ArrayLike, timeline: Timeline) -> "Dynamics":
+        """These transitions happen at once, and then the rates run for the epoch."""
+        rates, (_, n_actions, _, n_states, _) = with_all_axes(yearly_rates), self.transition.shape
+        branches = {1, len(self.observations)} if self.order == "observe-then-move" else {1}
+        lengths = {"epoch": {1, timeline.horizon}, "action": {1, n_actions}, "observation": branches}
+        _check_axes("rates", rates, {**lengths, "state": {n_states}, "next state": {n_states}})
+        check_array("The transition probabilities", np.broadcast_shapes(rates.shape, self.transition.shape))
+        moves = self.transition @ moves_from_rates(rates, timeline, self.states)
+        return replace(self, transition=frozen(moves, "transition"))
 
     @property
     def stationary(self) -> bool:

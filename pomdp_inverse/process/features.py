@@ -9,6 +9,7 @@ from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.process.arrays import Floats, position
 from pomdp_inverse.process.dynamics import Dynamics
 from pomdp_inverse.process.limits import check_array
+from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults
 from pomdp_inverse.process.terms import Term
 
@@ -56,7 +57,7 @@ def with_features(pomdp: POMDP, features: Mapping[str, str]) -> POMDP:
 
     Each feature in turn takes the mean remaining reward of its (action, state) pairs as its known value. Any remainder
     becomes a term named ACTION@STATE, so that every policy keeps its value. The model's defaults for inverse programs
-    are replaced.
+    are replaced, and it no longer has parameters.
 
     Args:
         pomdp: The model.
@@ -82,4 +83,4 @@ def with_features(pomdp: POMDP, features: Mapping[str, str]) -> POMDP:
                 rows = slice(None) if action == "*" else position(action, pomdp.actions, "action")
                 cells[rows, slice(None) if state in ("", "*") else position(state, pomdp.states, "state")] = 1
     terms, defaults = terms_for(pomdp.dynamics, table, patterns)
-    return replace(pomdp, terms=tuple(terms), defaults=defaults)
+    return replace(pomdp, terms=tuple(terms), defaults=defaults, function=ModelFunction())

@@ -1,6 +1,7 @@
 """The finite-horizon POMDP that everything else works on."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -15,8 +16,10 @@ from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.process.arrays import Floats, distinct_names, frozen, position
 from pomdp_inverse.process.beliefs import BeliefLike, belief_label, parse_belief
 from pomdp_inverse.process.controllers import Controller, Labels, Policy, PolicyGraph, Rule
-from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, during
+from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch
 from pomdp_inverse.process.limits import check_array
+from pomdp_inverse.process.parameters import KeywordCall, ModelFunction, Parameter
+from pomdp_inverse.process.rates import with_all_axes
 from pomdp_inverse.process.schedules import Schedule, from_actions, from_age_rules, is_age_rule
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import Timeline
@@ -37,6 +40,7 @@ class InverseDefaults:
     value_bounds: tuple[float, float] | None = None
     blocks: tuple[Mapping[str, Any], ...] = ()  # each a block's `type` and its arguments
     implied_cost: str | None = None  # the term whose cost `compare` implies
+    per_unstated: tuple[str, ...] = ()  # terms whose value a file gives by age, without saying how to impute them
 
 
 @dataclass(frozen=True)
@@ -48,13 +52,15 @@ class Presentation:
     cohort: int = 1
     people: str = "people"
     caveat: str = ""
+    notes: tuple[str, ...] = ()  # on how the model was read
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class POMDP(Displayed):
     """A finite-horizon POMDP whose reward is a sum of named terms.
 
-    Make one with `load` or `POMDP.from_arrays`. It is immutable: `window` and the `with_` methods return copies.
+    Make one with `load`, `POMDP.from_arrays` or `POMDP.from_function`. It is immutable: `window` and the `with_`
+    methods return copies.
 
     Args:
         dynamics: The transition and observation probabilities, with the names of the states, actions and observations.
@@ -73,6 +79,7 @@ class POMDP(Displayed):
         named_policies: Policies that depend on the observations, by name.
         defaults: The default unknowns, tolerance, value bounds and blocks of the model's inverse programs.
         presentation: The words, cohort size and caveat that reports use.
+        function: How the model follows from its parameters, if it has any.
 
     Raises:
         InputError: The sense or the discount is invalid, a named action or term does not exist, two terms share a name,
@@ -95,11 +102,12 @@ class POMDP(Displayed):
     named_policies: Mapping[str, Controller | Rule] = field(default_factory=dict)
     defaults: InverseDefaults = field(default_factory=InverseDefaults)
     presentation: Presentation = field(default_factory=Presentation)
+    function: ModelFunction = field(default_factory=ModelFunction)
 
     @classmethod
     def from_arrays(
         cls,
-        transition: ArrayLike,
+        transition: ArrayLike | None,
         observation: ArrayLike,
         terms: Iterable[Term],
         *,
@@ -109,6 +117,8 @@ class POMDP(Displayed):
         states: Iterable[str] | None = None,
         actions: Iterable[str] | None = None,
         observations: Iterable[str] | None = None,
+        rates: ArrayLike | None = None,
+        discount_rate: float | None = None,
         **settings: Any,
     ) -> "POMDP":
         """Build a POMDP from NumPy arrays.
@@ -116,6 +126,7 @@ class POMDP(Displayed):
         Args:
             transition: Probabilities as [action, state, next state], with an optional epoch axis in front. Where the
                 transition depends on what was just observed: [epoch or 1, action, observation, state, next state].
+                With `rates`, it is what happens at once, and None if nothing does.
             observation: Probabilities as [action, state, observation], with an optional epoch axis in front.
             terms: The reward terms.
             horizon: The number of epochs, or a `Timeline` with ages and groups.
@@ -125,6 +136,9 @@ class POMDP(Displayed):
             states: The states' names; s0, s1, ... by default.
             actions: The actions' names; a0, a1, ... by default.
             observations: The observations' names; z0, z1, ... by default.
+            rates: Yearly rates, which run for the epoch after `transition`: [state, next state], [action, state, next
+                state] or [epoch, action or 1, state, next state]. The diagonal may be left at 0.
+            discount_rate: The yearly discount rate, such as 0.03, in place of `discount`.
             **settings: Any other argument of `POMDP`, such as `sense`, `discount` or `idle_action`.
 
         Returns:
@@ -135,11 +149,62 @@ class POMDP(Displayed):
             LimitError: There are too many states, actions, observations or epochs.
         """
         timeline = horizon if isinstance(horizon, Timeline) else Timeline(horizon)
+        if transition is None:
+            if rates is None:
+                raise InputError("Give `transition`, `rates` or both.")
+            n_actions = frozen(observation, "observation").shape[-3:-2]
+            transition = np.tile(np.eye(with_all_axes(rates).shape[-1]), (*n_actions, 1, 1))
         dynamics = Dynamics.from_arrays(transition, observation, order, timeline, states, actions, observations)
+        if rates is not None:
+            dynamics = dynamics.followed_by(rates, timeline)
+        if discount_rate is not None:
+            if "discount" in settings:
+                raise InputError("Give either `discount`, which is per epoch, or `discount_rate`, which is per year.")
+            if not 0 <= discount_rate < 1:
+                raise InputError(f"The discount rate is {discount_rate:g}. Give one from 0 to 1: 0.03 is 3% a year.")
+            settings["discount"] = (1 + discount_rate) ** (-1 / timeline.epochs_per_year)
         uniform = np.full(len(dynamics.states), 1 / len(dynamics.states))
         with located("start"):
             belief = parse_belief(uniform if start is None else start, dynamics.states)
         return cls(dynamics, timeline, tuple(terms), belief, **settings)
+
+    @classmethod
+    def from_function(
+        cls,
+        build: Callable[..., "POMDP"],
+        parameters: Mapping[str, float | Parameter],
+        scenarios: Mapping[str, Mapping[str, float]] | None = None,
+    ) -> "POMDP":
+        """Make a model with named parameters, so that it has `with_parameters`, scenarios and uncertainty.
+
+        Args:
+            build: Takes each parameter's value as a keyword argument, and returns a POMDP. The values may change its
+                probabilities, rewards, start belief and discount, but not its names or epochs.
+            parameters: By name, a value or a `Parameter`.
+            scenarios: By name, other values for some parameters or terms.
+
+        Returns:
+            The model at the parameters' own values.
+
+        Raises:
+            InputError: A value is invalid, a scenario names something that does not exist, or `build` gives no POMDP.
+        """
+        declared = {}
+        for name, given in parameters.items():
+            with located(f"Parameter {name}"):
+                declared[name] = given if isinstance(given, Parameter) else Parameter(given)
+        function = ModelFunction(KeywordCall(build), declared, dict(scenarios or {}))
+        return _built(function)._with_function(function)
+
+    def _with_function(self, function: ModelFunction) -> "POMDP":
+        for name in set(function.parameters) & set(self.term_names):
+            if (self.term(name).value != function.values[name]).any():
+                raise InputError(f"{name} names both a parameter and a term that has another value. Rename one.")
+        pomdp = replace(self, function=function)
+        for name, values in function.scenarios.items():
+            with located(f"scenarios.{name}"):
+                function.with_settings(pomdp._parameters_among(values))
+        return pomdp
 
     def __post_init__(self) -> None:
         if self.sense not in get_args(Sense):
@@ -154,20 +219,7 @@ class POMDP(Displayed):
             self.term(name)
         distinct_names(self.term_names, "reward term")
         for term in self.terms:
-            self._check_shapes(term)
-
-    def _check_shapes(self, term: Term) -> None:
-        sizes = (len(self.actions), len(self.states), len(self.observations))
-        expected = sizes[1:2] if term.terminal else sizes
-        if any(length not in (1, size) for length, size in zip(term.pattern.shape, expected, strict=True)):
-            raise InputError(
-                f"Term {term.name!r}: the pattern has the shape {term.pattern.shape}. It must fit {expected}."
-            )
-        if len(term.value) not in (1, self.horizon):
-            raise InputError(
-                f"Term {term.name!r} has {len(term.value)} values. Give one, or one for each of the "
-                f"{self.horizon} epochs."
-            )
+            term._check_shapes(self.dynamics, self.horizon)
 
     def __repr__(self) -> str:
         return (
@@ -178,9 +230,40 @@ class POMDP(Displayed):
     def _view(self) -> View:
         labels = {"States": self.states, "Actions": self.actions, "Observations": self.observations}
         labels["Named policies"] = (*self.named_schedules, *self.named_policies)
+        labels["Scenarios"] = tuple(self.scenarios)
         sentences = [f"{title}: {', '.join(names)}" for title, names in labels.items() if names]
         terms = pd.DataFrame([_term_row(term) for term in self.terms], pd.Index(self.term_names, name="term"))
-        return View([repr(self), *filter(None, [self.description]), *sentences], {"Reward terms": terms})
+        tables = {"Reward terms": terms, "Parameters": self.parameter_table}
+        return View([repr(self), *filter(None, [self.description]), *sentences], tables, self.notes)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """Each parameter's value. A derived one is listed only if it has been set."""
+        return self.function.values
+
+    @property
+    def parameter_table(self) -> pd.DataFrame:
+        """Each parameter's value, bounds and distribution."""
+        rows = [_parameter_row(value, self.function.parameters.get(name)) for name, value in self.parameters.items()]
+        return pd.DataFrame(rows, pd.Index(self.parameters, name="parameter"), ["value", "bounds", "distribution"])
+
+    @property
+    def scenarios(self) -> Mapping[str, Mapping[str, float]]:
+        """The values that each scenario sets."""
+        return self.function.scenarios
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of any result should know: the scenario, how tables were read, and what a window cuts off."""
+        notes, timeline = [*self.function.describe_settings(), *self.presentation.notes], self.timeline
+        if timeline.cut_off:
+            whole = replace(timeline, horizon=self.horizon + timeline.cut_off)
+            but = ", except as the terminal terms stand for them" if any(t.terminal for t in self.terms) else ""
+            notes.append(
+                f"This window stops after {timeline.when(-1)}, and the model after {whole.when(-1)}. Later benefits "
+                f"and costs are cut off{but}."
+            )
+        return notes
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -234,7 +317,7 @@ class POMDP(Displayed):
     @property
     def stationary(self) -> bool:
         """Whether every epoch has the same probabilities and rewards, and no term is terminal."""
-        return self.dynamics.stationary and not any(term.terminal or len(term.value) > 1 for term in self.terms)
+        return self.dynamics.stationary and not any(term.terminal or term.varies for term in self.terms)
 
     @property
     def unvalued(self) -> list[str]:
@@ -267,7 +350,7 @@ class POMDP(Displayed):
         term = self.term(name)
         if term.has_stated_bounds:
             return
-        earned = {t.name: float(np.abs(t.value).max() * np.abs(t.pattern).max()) for t in self.terms}
+        earned = {t.name: t._largest_reward for t in self.terms}
         large = [t.name for t in self.terms if earned[t.name] > (_LARGEST_TERMINAL if t.terminal else 1)]
         outside = term.value[(term.value < 0) | (term.value > 1)]
         if len(outside):
@@ -281,6 +364,22 @@ class POMDP(Displayed):
             f"{name} has no bounds, and the default of 0 to 1 does not fit this model, in which {reason}. State them "
             f'with `with_bounds({{"{name}": (LOW, HIGH)}})`, or as `bounds = [LOW, HIGH]` in the model file.'
         )
+
+    def require_per(self, name: str) -> None:
+        """Check that imputing a term would not drop a column of the model's table unasked.
+
+        Args:
+            name: The term's name.
+
+        Raises:
+            InputError: Its known value changes with age, and the model file does not say how many numbers to impute.
+        """
+        if name in self.defaults.per_unstated and np.ptp(self.term(name).value) > 0:
+            raise InputError(
+                f"The `value` of {name} changes with {self.timeline.unit}, and imputing one number would drop that. "
+                "If it is a weight, such as a utility, give it as `times` in the term's events. Otherwise state "
+                f'`per` in the model file, or use `with_per({{"{name}": "one"}})`.'
+            )
 
     def terms_matching(self, pattern: str) -> list[str]:
         """Find the terms whose names match a pattern.
@@ -364,21 +463,20 @@ class POMDP(Displayed):
 
     @cached_property
     def _running_incidence(self) -> Floats:
-        signals = self.dynamics.signals
-        shape = (*signals.shape[:3], len(self.terms))
-        check_array("The reward terms", shape, "Use fewer terms.")
-        counts = np.zeros(shape)
-        for k, term in enumerate(self.terms):
-            if not term.terminal:
-                ignores_signal = term.pattern.shape[2] == 1
-                counts[..., k] = term.pattern[..., 0] if ignores_signal else (signals * term.pattern).sum(axis=-1)
+        shape = (len(self.actions), len(self.states), len(self.terms))
+        running = {k: term._expected_counts(self.dynamics) for k, term in enumerate(self.terms) if not term.terminal}
+        epochs = max(map(len, running.values()), default=1)
+        check_array("The reward terms", (epochs, *shape), "Use fewer terms.")
+        counts = np.zeros((epochs, *shape))
+        for k, expected in running.items():
+            counts[..., k] = expected
         counts.flags.writeable = False
         return counts
 
     @cached_property
     def terminal_patterns(self) -> Floats:
         """Each terminal term's count in each final state, as [state, term]; zeros for the other terms."""
-        patterns = [term.pattern if term.terminal else 0.0 for term in self.terms]
+        patterns = [term._timed_pattern[-1] if term.terminal else 0.0 for term in self.terms]
         return np.stack([np.broadcast_to(pattern, len(self.states)) for pattern in patterns], axis=1)
 
     def stage_costs(self, rewards: Floats) -> Floats:
@@ -420,7 +518,72 @@ class POMDP(Displayed):
         Raises:
             InputError: A term does not exist, or its values are not finite or do not fit the horizon.
         """
-        return self._with_terms("value", values)._with_terms("valued", dict.fromkeys(values, True))
+        terms = self._terms_with("value", values, valued=True)
+        function = replace(self.function, held_terms=self.function.held_terms | values.keys())
+        return replace(self, terms=terms, function=function)
+
+    def with_parameters(
+        self, values: Mapping[str, float] | str | None = None, /, *, scenario: str | None = None, **named: float
+    ) -> "POMDP":
+        """Copy the model with other values of some parameters or terms. Its window and earlier changes are kept.
+
+        Args:
+            values: The new values, by name; or a scenario's name.
+            scenario: A scenario, whose values are set first.
+            **named: More new values, by name.
+
+        Returns:
+            The new model.
+
+        Raises:
+            InputError: A name is unknown, a value lies outside its parameter's bounds, or the new model is invalid.
+        """
+        scenario, values = (values, None) if isinstance(values, str) else (scenario, values)
+        given = {**({} if scenario is None else self.function.scenario_values(scenario)), **(values or {}), **named}
+        settings = self._parameters_among(given)
+        function = replace(self.function.with_settings(settings), scenario=scenario or self.function.scenario)
+        pomdp = self._rebuilt(function) if settings else replace(self, function=function)
+        return pomdp.with_values({name: value for name, value in given.items() if name not in settings})
+
+    def with_factors(self, factors: Mapping[str, float]) -> "POMDP":
+        """Copy the model with some inputs scaled as a whole, as a sensitivity analysis does.
+
+        Args:
+            factors: By the name of a table's column or of an unnamed rate, as `function.scalable` lists them, one
+                factor for all ages.
+
+        Returns:
+            The new model.
+
+        Raises:
+            InputError: A name is unknown, or the new model is invalid.
+        """
+        for name in factors:
+            position(name, self.function.scalable, "column or rate")
+        scaled = {name: factor * self.function.factors.get(name, 1) for name, factor in factors.items()}
+        return self._rebuilt(replace(self.function, factors={**self.function.factors, **scaled})) if factors else self
+
+    def _parameters_among(self, values: Mapping[str, float]) -> dict[str, float]:
+        """The others must be terms."""
+        names = self.function.names
+        for name in values:
+            position(name, (*names, *self.term_names), "parameter or reward term" if names else "reward term")
+        return {name: value for name, value in values.items() if name in names}
+
+    def _rebuilt(self, function: ModelFunction) -> "POMDP":
+        built = _built(function)
+        labels = [(model.states, model.actions, model.observations, model.term_names) for model in (self, built)]
+        first = self.timeline.offset - built.timeline.offset
+        if (first, built.horizon) != (0, self.horizon):
+            built = built._during(range(first, first + self.horizon))
+        if labels[0] != labels[1] or not np.array_equal(built.timeline.ages, self.timeline.ages):
+            raise InputError("A parameter may change a model's numbers, but not its names or its epochs.")
+        terms = []
+        for old, new in zip(self.terms, built.terms, strict=True):
+            known = old if old.name in function.held_terms else new
+            terms.append(replace(new, value=known.value, valued=known.valued, bounds=old.bounds, per=old.per))
+        changes = {name: getattr(built, name) for name in ("dynamics", "start", "discount", "named_beliefs")}
+        return replace(self, terms=tuple(terms), function=function, **changes)
 
     def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> "POMDP":
         """Copy the model with new bounds for some terms, which apply when those terms are unknown.
@@ -434,7 +597,7 @@ class POMDP(Displayed):
         Raises:
             InputError: A term does not exist, or no number lies within its bounds.
         """
-        return self._with_terms("bounds", bounds)
+        return replace(self, terms=self._terms_with("bounds", bounds))
 
     def with_per(self, per: Mapping[str, str]) -> "POMDP":
         """Copy the model, changing how many values some terms have when they are unknown.
@@ -448,11 +611,12 @@ class POMDP(Displayed):
         Raises:
             InputError: A term or a choice does not exist, or a terminal term is given anything but "one".
         """
-        return self._with_terms("per", per)
+        unstated = tuple(name for name in self.defaults.per_unstated if name not in per)
+        return replace(self, terms=self._terms_with("per", per), defaults=replace(self.defaults, per_unstated=unstated))
 
-    def _with_terms(self, attribute: str, changes: Mapping[str, Any]) -> "POMDP":
-        changed = {name: replace(self.term(name), **{attribute: new}) for name, new in changes.items()}
-        return replace(self, terms=tuple(changed.get(term.name, term) for term in self.terms))
+    def _terms_with(self, attribute: str, changes: Mapping[str, Any], **also: Any) -> tuple[Term, ...]:
+        changed = {name: replace(self.term(name), **{attribute: new}, **also) for name, new in changes.items()}
+        return tuple(changed.get(term.name, term) for term in self.terms)
 
     def window(self, ages: tuple[float, float] | str | None = None, horizon: int | None = None) -> "POMDP":
         """Restrict the model to some ages, or change its horizon.
@@ -477,7 +641,10 @@ class POMDP(Displayed):
             epochs = self.timeline.epochs_of(ages)
         else:
             epochs = range(self.horizon if horizon is None else Timeline(horizon).horizon)
-        changes = not self.dynamics.stationary or any(len(term.value) > 1 for term in self.terms)
+        return self._during(epochs)
+
+    def _during(self, epochs: range) -> "POMDP":
+        changes = not self.dynamics.stationary or any(term.varies for term in self.terms)
         if changes and epochs.stop > self.horizon:
             raise InputError(
                 f"The horizon {epochs.stop} is outside the model, whose data cover {self.horizon} epochs. "
@@ -487,7 +654,7 @@ class POMDP(Displayed):
             self,
             dynamics=self.dynamics.window(epochs),
             timeline=self.timeline.window(epochs),
-            terms=tuple(replace(term, value=during(term.value, epochs)) for term in self.terms),
+            terms=tuple(term._during(epochs) for term in self.terms),
             start=self._carried_forward(epochs.start),
         )
 
@@ -560,6 +727,30 @@ class POMDP(Displayed):
             raise InputError(f"{belief!r} is a set of {len(found)} beliefs. Give one here.")
         return next(iter(found.values()))
 
+    @cached_property
+    def fitting_schedules(self) -> list[Schedule]:
+        """The named schedules, without any that lists the actions of another horizon."""
+        fitting = []
+        for name in self.named_schedules:
+            with suppress(InputError):
+                fitting.append(self.schedule(name))
+        return fitting
+
+    @cached_property
+    def _schedule_names(self) -> dict[tuple[int, ...], str | None]:
+        return {schedule.indices: schedule.name for schedule in reversed(self.fitting_schedules)}
+
+    def name_of(self, policy: Policy) -> str | None:
+        """Find what a policy is called.
+
+        Args:
+            policy: As `policy` gives it.
+
+        Returns:
+            Its own name; or else that of the model's first schedule with the same actions; or None.
+        """
+        return policy.name or (None if isinstance(policy, PolicyGraph) else self._schedule_names.get(policy.indices))
+
     def policy(self, policy: PolicyLike) -> Policy:
         """Read any policy, over this model's horizon.
 
@@ -627,6 +818,23 @@ class POMDP(Displayed):
         else:
             raise unknown_name("schedule", text, [*self.named_schedules, *self.named_policies])
         return Schedule(indices, self.actions, None if "," in name else name)
+
+
+def _built(function: ModelFunction) -> POMDP:
+    assert function.build is not None  # it has parameters
+    built = function.build(function.values, function.factors)
+    if not isinstance(built, POMDP):
+        raise InputError(f"The function must return a POMDP, and it returned {type(built).__name__}.")
+    return built
+
+
+def _parameter_row(value: float, parameter: Parameter | None) -> tuple[float, str, str]:
+    parameter = parameter or Parameter(value)
+    bounds = "" if parameter.bounds is None else "{:g} to {:g}".format(*parameter.bounds)
+    if parameter.distribution is None:
+        return value, bounds, ""
+    spread = f"se {parameter.se:g}" if parameter.ci is None else "95% from {:g} to {:g}".format(*parameter.ci)
+    return value, bounds, f"{parameter.distribution}, {spread}"
 
 
 def _term_row(term: Term) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """Named reward terms. A policy's value is the sum of each term's values times its expected counts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -9,8 +9,10 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.process.arrays import Floats, frozen
+from pomdp_inverse.process.dynamics import Dynamics, at_epoch, during
 
 Per = Literal["one", "group", "epoch"]
+_USUAL_LABELS = {"qaly": "QALYs", "qalys": "QALYs", "daly": "DALYs", "dalys": "DALYs"}
 
 
 class DefaultBounds(tuple[float, float]):
@@ -23,8 +25,9 @@ class Term:
 
     Args:
         name: The term's name.
-        pattern: How many times the term is counted: [action, state] or [action, state, observation], where an axis of
-            length 1 stands for all. A terminal term's pattern is [state].
+        pattern: How many times the term is counted: [action, state], [action, state, observation] or [epoch, action,
+            state, observation], where an axis of length 1 stands for all. A terminal term's pattern is [state] or
+            [epoch, state]. It may be 0 for a term that counts only moves.
         value: The known value, one number or one per epoch. For a terminal term, the value at an epoch is what it is
             worth if the horizon ends with that epoch.
         bounds: The least and greatest value, for when the term is unknown. They may be left out, and are then 0 to 1,
@@ -34,6 +37,11 @@ class Term:
         follows: For a terminal term, the non-terminal term whose last value it can be tied to.
         unit: What the value is measured in, for tables and plots.
         valued: False if the term has no known value, so that `value` is only a placeholder.
+        on_move: How many more times it is counted on a move: [state, next state], [action, state, next state], [epoch,
+            action, state, next state] or [epoch, action, state, observation, next state].
+        half_cycle: Whether `pattern` counts the mean of the states at an epoch's start and end, and not the start's.
+        label: What it counts, in the plural, for reports: "QALYs". By default, the name.
+        singular: One of those. By default, `label` without its last s.
 
     Raises:
         InputError: The pattern has the wrong axes, the pattern or the value is not finite, no number lies within the
@@ -49,6 +57,10 @@ class Term:
     follows: str | None
     unit: str
     valued: bool
+    on_move: Floats | None
+    half_cycle: bool
+    label: str
+    singular: str
 
     def __init__(
         self,
@@ -61,26 +73,30 @@ class Term:
         follows: str | None = None,
         unit: str = "",
         valued: bool = True,
+        *,
+        on_move: ArrayLike | None = None,
+        half_cycle: bool = False,
+        label: str = "",
+        singular: str = "",
     ) -> None:
         if bounds is None or isinstance(bounds, DefaultBounds):
             bounds = DefaultBounds((0.0, 1.0))
         else:
             bounds = (float(bounds[0]), float(bounds[1]))
         with located(f"Term {name!r}"):
-            events, values = frozen(pattern, "The pattern"), np.atleast_1d(frozen(value, "The value"))
-            if not terminal and events.ndim == 2:
-                events = events[:, :, None]
-            if events.ndim != (1 if terminal else 3):
-                axes = "[state]" if terminal else "[action, state] or [action, state, observation]"
-                raise InputError(f"the pattern has the shape {events.shape}. Give it the axes {axes}.")
-            if values.ndim != 1 or not (np.isfinite(events).all() and np.isfinite(values).all()):
+            events, values = _with_axes(pattern, terminal), np.atleast_1d(frozen(value, "The value"))
+            moves = None if on_move is None else _with_axes_of_a_move(on_move)
+            if values.ndim != 1 or not all(np.isfinite(a).all() for a in (events, values, moves) if a is not None):
                 raise InputError("the pattern and the value (one, or one per epoch) must be finite numbers.")
+            if terminal and (half_cycle or moves is not None):
+                raise InputError("a terminal term counts the last state alone, so it has no moves and no half cycle.")
             if not (bounds[0] <= bounds[1] and bounds[0] < math.inf and bounds[1] > -math.inf):
                 raise InputError(f"the bounds {bounds[0]:g} to {bounds[1]:g} are empty. Put the smaller first.")
             if per not in get_args(Per):
                 raise unknown_name("`per`", per, get_args(Per))
             if terminal and per != "one":
                 raise InputError('a terminal term is one number. Leave out `per`, or set it to "one".')
+        label = label or _USUAL_LABELS.get(name.casefold(), "")
         vars(self).update(
             name=name,
             pattern=events,
@@ -91,6 +107,10 @@ class Term:
             follows=follows,
             unit=unit,
             valued=valued,
+            on_move=moves,
+            half_cycle=half_cycle,
+            label=label or name,
+            singular=singular or label.removesuffix("s") or name,
         )
 
     @property
@@ -98,5 +118,73 @@ class Term:
         """Whether the bounds were given, rather than left at the default of 0 to 1."""
         return not isinstance(self.bounds, DefaultBounds)
 
+    @property
+    def varies(self) -> bool:
+        """Whether the value or the count changes from epoch to epoch."""
+        return any(len(array) > 1 for array in (self.value, self._timed_pattern, self.on_move) if array is not None)
+
+    @property
+    def _timed_pattern(self) -> Floats:
+        """The pattern, with an epoch axis in front."""
+        return self.pattern if self.pattern.ndim == (2 if self.terminal else 4) else self.pattern[None]
+
+    @property
+    def _largest_reward(self) -> float:
+        count = np.abs(self.pattern).max() + (0.0 if self.on_move is None else np.abs(self.on_move).max())
+        return float(np.abs(self.value).max() * count)
+
+    def _check_shapes(self, dynamics: Dynamics, horizon: int) -> None:
+        sizes = (horizon, len(dynamics.actions), len(dynamics.states), len(dynamics.observations))
+        expected: dict[str, tuple[Floats, tuple[int, ...]]]
+        expected = {"the pattern": (self.pattern, (horizon, sizes[2]) if self.terminal else sizes)}
+        if self.on_move is not None:
+            expected["on_move"] = (self.on_move, (*sizes, sizes[2]))
+        for what, (array, shape) in expected.items():
+            shape = shape[-array.ndim :]
+            if any(length not in (1, size) for length, size in zip(array.shape, shape, strict=True)):
+                raise InputError(f"Term {self.name!r}: {what} has the shape {array.shape}. It must fit {shape}.")
+        if len(self.value) not in (1, horizon):
+            raise InputError(
+                f"Term {self.name!r} has {len(self.value)} values. Give one, or one for each of the {horizon} epochs."
+            )
+
+    def _during(self, epochs: range) -> "Term":
+        pattern = during(self.pattern, epochs) if self.pattern is self._timed_pattern else self.pattern
+        on_move = None if self.on_move is None else during(self.on_move, epochs)
+        return replace(self, pattern=pattern, value=during(self.value, epochs), on_move=on_move)
+
+    def _expected_counts(self, dynamics: Dynamics) -> Floats:
+        """A running term's expected count in one epoch, as [epoch, action, state]. An axis may have length 1."""
+        pattern = self._timed_pattern
+        counts = pattern[..., 0] if pattern.shape[3] == 1 else (dynamics.signals * pattern).sum(axis=-1)
+        if self.half_cycle:
+            counts = (counts + _expected_on_moves(pattern.swapaxes(2, 3)[:, :, None], dynamics)) / 2
+        return counts if self.on_move is None else counts + _expected_on_moves(self.on_move, dynamics)
+
     def __repr__(self) -> str:
         return f"<Term {self.name}: {'terminal' if self.terminal else f'per {self.per}'}, bounds {self.bounds}>"
+
+
+def _with_axes(pattern: ArrayLike, terminal: bool) -> Floats:
+    events = frozen(pattern, "The pattern")
+    if not terminal and events.ndim in (0, 2):
+        events = events[:, :, None] if events.ndim else events.reshape(1, 1, 1)
+    if events.ndim not in ((1, 2) if terminal else (3, 4)):
+        axes = "[state]" if terminal else "[action, state] or [action, state, observation]"
+        raise InputError(f"the pattern has the shape {events.shape}. Give it the axes {axes}.")
+    return events
+
+
+def _with_axes_of_a_move(on_move: ArrayLike) -> Floats:
+    moves = frozen(on_move, "on_move")
+    if moves.ndim not in (2, 3, 4, 5):
+        raise InputError(f"on_move has the shape {moves.shape}. Give it the axes [state, next state], say.")
+    return np.expand_dims(moves, {2: (0, 1, 3), 3: (0, 3), 4: (3,), 5: ()}[moves.ndim])
+
+
+def _expected_on_moves(counts: Floats, dynamics: Dynamics) -> Floats:
+    """From counts [epoch, action, state, observation, next state] to their mean [epoch, action, state]."""
+    if counts.shape[3] == 1:
+        return np.asarray((dynamics.moves * counts[:, :, :, 0]).sum(axis=-1))
+    epochs = range(max(len(counts), len(dynamics.transition), len(dynamics.observation)))
+    return np.array([(dynamics.kernel(t) * at_epoch(counts, t)).sum(axis=(2, 3)) for t in epochs])

@@ -24,6 +24,7 @@ class Timeline:
         epochs_per_year: How many epochs make one year of age.
         group_length: The number of epochs in an age group. None makes one group of them all.
         offset: How many epochs a window has removed from the front, so that ages and groups stay aligned.
+        cut_off: How many epochs a window has removed from the end.
 
     Raises:
         InputError: `horizon`, `epochs_per_year` or `group_length` is not a whole number of at least 1.
@@ -35,6 +36,7 @@ class Timeline:
     epochs_per_year: int = 1
     group_length: int | None = None
     offset: int = 0
+    cut_off: int = 0
 
     def __post_init__(self) -> None:
         for name in ("horizon", "epochs_per_year", "group_length"):
@@ -129,7 +131,8 @@ class Timeline:
         Raises:
             InputError: `epochs` is empty.
         """
-        return replace(self, horizon=len(epochs), offset=self.offset + epochs.start)
+        cut_off = max(self.horizon + self.cut_off - epochs.stop, 0)
+        return replace(self, horizon=len(epochs), offset=self.offset + epochs.start, cut_off=cut_off)
 
 
 def end_of(last_age: float) -> float:

@@ -1,4 +1,4 @@
-"""Schedules in the words that people use for them."""
+"""Schedules and lists in the words that people use for them."""
 
 import itertools
 from collections.abc import Sequence
@@ -7,10 +7,12 @@ import numpy as np
 
 from pomdp_inverse.process.controllers import Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.terms import Term
 
 _MOST_TIMES_LISTED = 8
 _SHORTEST_RUN = 5
 _LAST_SEEN = 4
+_MOST_NAMES_LISTED = 16
 
 
 def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
@@ -27,7 +29,46 @@ def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
     return "; ".join(parts) or f"{_verb(pomdp, pomdp.idle)} throughout"
 
 
-def describe_change(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
+def describe_rival(pomdp: POMDP, rival: Policy, designated: Policy | None = None) -> str:
+    """The rival's name if it has one, and then its tests, or how they differ from those of `designated`."""
+    words = describe_policy(pomdp, rival) if designated is None else _change(pomdp, designated, rival)
+    name = pomdp.name_of(rival)
+    return f"{name} ({words})" if name and name in (*pomdp.named_schedules, *pomdp.named_policies) else words
+
+
+def in_words(names: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    if len(names) > _MOST_NAMES_LISTED:
+        names = [*names[: _MOST_NAMES_LISTED - 1], f"{len(names) - _MOST_NAMES_LISTED + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def per_cohort(pomdp: POMDP, what: str) -> str:
+    """Such as "deaths per 1,000 women"."""
+    words = pomdp.presentation
+    return f"{what} per {words.cohort:,} {words.people}" if words.cohort > 1 else what
+
+
+def describe_discount(pomdp: POMDP) -> str:
+    """Such as "3% a year"."""
+    if pomdp.discount == 1:
+        return "none"
+    if pomdp.timeline.first_age is None or pomdp.discount**pomdp.timeline.epochs_per_year < 0.5:
+        return f"a factor of {pomdp.discount:.6g} an epoch"
+    return f"{100 * (pomdp.discount**-pomdp.timeline.epochs_per_year - 1):.3g}% a year"
+
+
+def on_a_dropped_value(pomdp: POMDP, term: Term) -> list[str]:
+    """A sentence, if imputing `term` as one number replaces a known value that changes with time."""
+    if term.terminal or not np.ptp(term.value):
+        return []
+    return [
+        f"The model gives {term.name} a value that changes with {pomdp.timeline.unit}, from {term.value.min():.4g} to "
+        f"{term.value.max():.4g}. One number for all {pomdp.timeline.unit}s takes its place here."
+    ]
+
+
+def _change(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
     """How `rival` differs from `designated`, such as "also screen at 51.5"."""
     if isinstance(designated, PolicyGraph) or isinstance(rival, PolicyGraph):
         return _first_difference(pomdp, designated, rival)

@@ -1,119 +1,226 @@
 """The report of `compare`."""
 
 import math
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
-from pomdp_inverse.process.wording import describe_policy
-from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table, plots
+from pomdp_inverse.inverse.objectives import MinRegret
+from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.wording import describe_discount, describe_rival, per_cohort
+from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Section, Table, digits_for, draw
 from pomdp_inverse.report.forward import belief_words
-from pomdp_inverse.studies.compare import Comparison, Implication
+from pomdp_inverse.studies.comparison.prices import Implication
+from pomdp_inverse.studies.comparison.result import Comparison
+from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 
-COMPARISON_TABLES = ("schedules", "outcomes", "implied", "best", "frontier_sample", "frontier")
+COMPARISON_TABLES = (
+    *("schedules", "outcomes", "outcomes_undiscounted", "incremental", "implied", "accepted", "best"),
+    *("frontier_sample", "frontier", "uncertainty", "acceptability", "draws"),
+)
 _FRONTIER_ROWS = 12
+_TERMS_SIDE_BY_SIDE = 8
 
 
 def comparison_report(comparison: Comparison) -> Document:
-    pomdp, term, data = comparison.pomdp, comparison.term, comparison.to_dict()
-    words, table = pomdp.presentation, comparison.table
-    cohort = f" per {words.cohort:,} {words.people}" if words.cohort > 1 else ""
-    counted = [t.name for t in pomdp.terms if t.name == term or (t.per == "one" and not t.terminal)][:4]
-    outcomes = pd.DataFrame(
-        {
-            "schedule": table.index,
-            words.value: words.cohort * table["value"],
-            **{name: words.cohort * table[f"expected_{name}"] for name in counted},
-        }
-    )
-    accepted = f"{term} accepted per {words.unit}"
-    implied = pd.DataFrame(
-        (
-            name,
-            _point(found),
-            _interval(found.low, found.high, _digits(found.cost)),
-            _accepted(found),
-            words.cohort * found.regret,
-        )
-        for name, found in comparison.implications.items()
-    ).set_axis(["schedule", "implied cost", "near-least regret", accepted, "regret"], axis=1)
-    best = [(name, describe_policy(pomdp, found.best)) for name, found in comparison.implications.items()]
-    frontier = comparison.frontier
-    sample = frontier.iloc[
-        sorted({round(i * (len(frontier) - 1) / (_FRONTIER_ROWS - 1)) for i in range(_FRONTIER_ROWS)})
-    ]
-    sampled = pd.DataFrame(
-        {
-            term: words.cohort * sample["count"],
-            words.value: words.cohort * sample["value"],
-            "best from the cost": sample["cost_from"],
-            "to": sample["cost_to"],
-        }
-    )
+    pomdp = comparison.pomdp
+    inputs = next(iter(comparison.implications.values())).evaluation._inputs()
     status = "optimal: every search is exact"
     if comparison.status != "optimal":
         status = f"unverified: a search reached its limit, so regrets may be up to {comparison.shortfall:.3g} greater"
-    values = ",.0f" if outcomes[words.value].abs().max() >= 1000 else "#.4g"
-    counts = ",.0f" if words.cohort >= 1000 else ".4g"
+    facts = [
+        ("Belief", belief_words(inputs["beliefs"], pomdp.timeline.unit)),
+        ("Discounting", describe_discount(pomdp)),
+        ("Rivals", comparison.rivals),
+        ("Arithmetic", inputs["arithmetic"]),
+        ("Status", status),
+    ]
+    best = [(name, describe_rival(pomdp, found.best)) for name, found in comparison.implications.items()]
+    has_schedules = any(isinstance(found.best, Schedule) for found in comparison.implications.values())
     return Document(
         f"What each schedule implies: {pomdp.name}, {pomdp.timeline.label}",
         [
-            Facts(
-                [
-                    ("Belief", belief_words(data["beliefs"], pomdp.timeline.unit)),
-                    ("Rivals", comparison.rivals),
-                    ("Arithmetic", data["arithmetic"]),
-                    ("Status", status),
-                ]
-            ),
-            Picture("frontier", "The frontier", [lambda ax: plots().frontier(comparison, ax)]),
-            Table("schedules", "Schedules", table.reset_index(), shown=0),
-            Table("outcomes", f"Outcomes{cohort}", outcomes, {words.value: values, **dict.fromkeys(counted, counts)}),
-            Table(
-                "implied",
-                f"The cost of {term} at which each schedule's regret is least",
-                implied if words.unit else implied.drop(columns=accepted),
-                {"regret": ".3g"},
-                f"Regret{cohort} is how much the best schedule gains at that cost. Within the interval, it is at most "
-                "5% above its least.",
-            ),
-            Table("best", "The best schedule at that cost", pd.DataFrame(best, columns=["schedule", "best"])),
-            Table(
-                "frontier_sample",
-                f"The frontier{cohort}: {len(sample)} of the {len(frontier)} schedules that are best at some cost",
-                sampled,
-                {term: counts, words.value: values, "best from the cost": ",.4g", "to": ",.4g"},
-            ),
-            Table("frontier", "Frontier", frontier, shown=0),
-            Paragraphs([words.caveat] if words.caveat else []),
+            Paragraphs(comparison.warnings, "Read this first"),
+            Facts(facts),
+            Table("schedules", "Schedules", comparison.table.reset_index(), shown=0),
+            _outcomes(comparison, discounted=True),
+            *([_outcomes(comparison, discounted=False)] if pomdp.discount < 1 else []),
+            _incremental(comparison),
+            Picture("frontier", "The cost-effectiveness plane", [partial(draw, "frontier", comparison)]),
+            *_prices(comparison),
+            Table("best", "The best rival at that price", pd.DataFrame(best, columns=["schedule", "best"])),
+            Picture("schedules", "When they test", [partial(draw, "schedules", comparison)] * has_schedules),
+            *_frontier(comparison),
+            *([] if comparison.uncertainty is None else _uncertainty(comparison, comparison.uncertainty)),
+            Paragraphs([*comparison.notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),
         ],
     )
 
 
-def _point(found: Implication) -> str:
-    if math.isnan(found.cost):
-        return "any"
-    one_sided = found.cost in (found.low, found.high) and not math.isfinite(found.high - found.low)
-    return (
-        _interval(found.low, found.high, _digits(found.cost)) if one_sided else format(found.cost, _digits(found.cost))
+def _titled(comparison: Comparison, what: str, discounted: bool = True) -> str:
+    pomdp = comparison.pomdp
+    return per_cohort(pomdp, what) + ("" if pomdp.discount == 1 else ", discounted" if discounted else ", undiscounted")
+
+
+def _formats(frame: pd.DataFrame) -> dict[str, str]:
+    return {str(name): digits_for(column) for name, column in frame.select_dtypes("number").items()}
+
+
+def _labels(comparison: Comparison) -> list[str]:
+    """Each term's label, or its name where that would head two columns."""
+    terms = comparison.pomdp.terms
+    taken = [*(term.label for term in terms), "schedule", comparison._tradeoff.rest_with_unit]
+    return [term.label if taken.count(term.label) == 1 else f"count of {term.name}" for term in terms]
+
+
+def _priced_label(comparison: Comparison) -> str:
+    return _labels(comparison)[comparison.pomdp.term_names.index(comparison.term)]
+
+
+def _outcomes(comparison: Comparison, discounted: bool) -> Table:
+    tradeoff, rows = comparison._tradeoff, {}
+    for name, found in comparison.implications.items():
+        evaluation = found.evaluation if discounted else found.evaluation.undiscounted
+        rows[name] = [tradeoff.rest_sign * evaluation.value, *evaluation.expected.values()]
+    frame = pd.DataFrame.from_dict(rows, "index", columns=[tradeoff.rest_with_unit, *_labels(comparison)])
+    frame = comparison.pomdp.presentation.cohort * frame
+    if len(frame.columns) > _TERMS_SIDE_BY_SIDE + 1:
+        frame, formats = frame.T.reset_index(names="outcome", allow_duplicates=True), {}
+    else:
+        frame, formats = frame.reset_index(names="schedule"), _formats(frame)
+    key = "outcomes" if discounted else "outcomes_undiscounted"
+    return Table(key, _titled(comparison, "Outcomes", discounted), frame, formats, shown=40)
+
+
+def _incremental(comparison: Comparison) -> Table:
+    tradeoff, table, cohort = comparison._tradeoff, comparison.incremental, comparison.pomdp.presentation.cohort
+    points = {name: cohort * np.array(comparison._point(name)) * [tradeoff.rest_sign, 1] for name in table.index}
+    frame = pd.DataFrame.from_dict(points, "index", columns=[tradeoff.rest_with_unit, _priced_label(comparison)])
+    frame = frame.iloc[:, ::-1] if tradeoff.is_resource else frame
+    changes = frame - frame.reindex(table["compared_with"]).to_numpy()
+    frame = pd.concat([frame, changes.add_prefix("change in ")], axis=1).assign(ICER=table["icer"])
+    verdicts = {"dominated": "dominated by {}", "extended": "dominated by a mixture"}
+    frame["verdict"] = [
+        verdicts.get(row["dominance"], "efficient").format(row["dominated_by"]) for _, row in table.iterrows()
+    ]
+    return Table(
+        "incremental",
+        _titled(comparison, "Incremental analysis"),
+        frame.reset_index(names="schedule"),
+        _formats(frame),
+        f"Each efficient policy is held against the one before it. ICERs are in {tradeoff.ratio_unit}.",
     )
 
 
-def _digits(number: float) -> str:
-    return ",.0f" if abs(number) >= 100 else ".3g"
+def _prices(comparison: Comparison) -> list[Table]:
+    tradeoff, words = comparison._tradeoff, comparison.pomdp.presentation
+    dominance, label = comparison.incremental["dominance"], tradeoff.term.label
+    heads = [f"at equal {label}", f"at equal {tradeoff.rest_name}" + " " * (label == tradeoff.rest_name)]
+    rows, accepted = [], []
+    for name, found in comparison.implications.items():
+        remark = "far from the frontier" if comparison._is_far(name) else "" if found.regret else "no regret"
+        remark = "dominated" if dominance[name] == "dominated" else remark
+        band = _interval(found.low, found.high) if found.regret else ""
+        rows.append((name, remark, *_ends(found), words.cohort * found.regret, band))
+        accepted.append((name, remark, *_ends(found, inverted=True)))
+    implied = pd.DataFrame(rows, columns=["schedule", "remark", *heads, "regret", "prices that fit almost as well"])
+    footnote = (
+        f"A policy with no regret is the best throughout its interval. Any other gets two prices: the frontier's slope "
+        f"at equal {label}, and at equal {tradeoff.rest_name}. Neither is the more right. "
+        f"{per_cohort(comparison.pomdp, 'Regret')} is what the best rival gains at the first. At the prices that fit "
+        f"almost as well, the regret is at most {MinRegret.leeway:.0%} greater. They are no confidence interval."
+    )
+    title = f"The price that each policy implies, in {tradeoff.price_unit}"
+    tables = [Table("implied", title, implied, {"regret": digits_for(implied["regret"], 3)}, footnote)]
+    if tradeoff.is_resource and words.unit:
+        frame = pd.DataFrame(accepted, columns=["schedule", "remark", *heads])
+        tables.append(Table("accepted", f"The same, as {label} accepted per {words.unit}", frame))
+    return tables
 
 
-def _interval(low: float, high: float, spec: str) -> str:
+def _ends(found: Implication, inverted: bool = False) -> tuple[str, str]:
+    if not found.regret:
+        return (_interval(*_inverse(found.low, found.high)) if inverted else _interval(found.low, found.high)), ""
+    first, second = (_price(price, inverted) for price in (found.cost, found.cost_at_equal_value))
+    return ("any" if math.isnan(found.cost) else first), second
+
+
+def _price(price: float, inverted: bool) -> str:
+    if math.isnan(price):
+        return "not found"
+    if inverted:
+        return _number(1 / abs(price)) if price else "any number"
+    return _number(price)
+
+
+def _inverse(low: float, high: float) -> tuple[float, float]:
+    """How many one accepts for a unit of value, where the price keeps one sign."""
+    low, high = (low, high) if high >= 0 else (-high, -low)
+    return 1 / high if 0 < high < math.inf else -math.inf, 1 / low if low > 0 else math.inf
+
+
+def _number(number: float) -> str:
+    return f"{number:,.0f}" if 100 <= abs(number) < 1e15 else f"{number + 0.0:.3g}"
+
+
+def _interval(low: float, high: float) -> str:
     if math.isfinite(low):
-        return f"{low:{spec}} to {high:{spec}}" if math.isfinite(high) else f"at least {low:{spec}}"
-    return f"at most {high:{spec}}" if math.isfinite(high) else "any"
+        return f"{_number(low)} to {_number(high)}" if math.isfinite(high) else f"at least {_number(low)}"
+    return f"at most {_number(high)}" if math.isfinite(high) else "any"
 
 
-def _accepted(found: Implication) -> str:
-    """The inverse of the cost, where the cost keeps one sign."""
-    low, high = (found.low, found.high) if found.cost >= 0 else (-found.high, -found.low)
-    if math.isnan(found.cost) or high <= 0:
-        return "any number"
-    fewest, most = 1 / high if math.isfinite(high) else -math.inf, 1 / low if low > 0 else math.inf
-    spec = _digits(1 / (found.cost or high))
-    interval = _interval(fewest, most, spec)
-    return f"{1 / abs(found.cost):{spec}} ({interval})" if math.isfinite(most - fewest) else interval
+def _frontier(comparison: Comparison) -> list[Table]:
+    tradeoff, frontier, cohort = comparison._tradeoff, comparison.frontier, comparison.pomdp.presentation.cohort
+    sample = frontier.iloc[np.unique(np.linspace(0, len(frontier) - 1, _FRONTIER_ROWS).round().astype(int))]
+    frame = pd.DataFrame(
+        {
+            _priced_label(comparison): cohort * sample["count"],
+            tradeoff.rest_with_unit: cohort * tradeoff.rest_sign * sample["value"],
+            "best at the prices": list(map(_interval, sample["cost_from"], sample["cost_to"])),
+        }
+    )
+    title = _titled(comparison, "The frontier")
+    title += f": {len(sample)} of the {len(frontier)} schedules that are best at some price"
+    return [Table("frontier_sample", title, frame, _formats(frame)), Table("frontier", "Frontier", frontier, shown=0)]
+
+
+def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
+    tradeoff, pomdp, cohort = comparison._tradeoff, comparison.pomdp, comparison.pomdp.presentation.cohort
+    frame = pd.DataFrame({"schedule": found.values.columns})
+    frame[tradeoff.rest_with_unit] = _with_intervals(cohort * tradeoff.rest_sign * found.values)
+    frame[_priced_label(comparison)] = _with_intervals(cohort * found.counts)
+    facts = [("Draws", found.description)]
+    if found.price is None or found.best_share is None or found.evpi is None:
+        facts.append(
+            ("Price", f"{comparison.term} has no one known value, so the curves alone show which policy is best.")
+        )
+    else:
+        frame["chance of being best"] = list(found.best_share.values())
+        information = f"{_number(cohort * found.evpi)} {tradeoff.term.unit or tradeoff.rest_name}"
+        facts += [
+            ("Price", f"{_number(found.price)} {tradeoff.price_unit}"),
+            ("Best on average", found.value_of_information([found.price])["best"].iloc[0]),
+            ("EVPI", f"{per_cohort(pomdp, information)}: the expected value of perfect information, at that price"),
+        ]
+    curves = pd.concat([found.value_of_information(), found.acceptability().add_prefix("share of ")], axis=1)
+    parts = [found.inputs, found.values.add_prefix("value of "), found.counts.add_prefix(f"{comparison.term} of ")]
+    return [
+        Facts(facts, "Probabilistic analysis"),
+        Table(
+            "uncertainty",
+            _titled(comparison, "Means over the draws"),
+            frame,
+            {"chance of being best": ".1%"},
+            "In brackets are the 2.5th and 97.5th percentiles of the draws.",
+        ),
+        Picture("uncertainty", "By price", [partial(draw, name, comparison) for name in ("acceptability", "evpi")]),
+        Table("acceptability", "Acceptability", curves.reset_index(), shown=0),
+        Table("draws", "Draws", pd.concat(parts, axis=1).reset_index(allow_duplicates=True), shown=0),
+    ]
+
+
+def _with_intervals(draws: pd.DataFrame) -> list[str]:
+    spec = digits_for(draws.mean())
+    rows = zip(draws.mean(), draws.quantile(0.025), draws.quantile(0.975), strict=True)
+    return [f"{mean:{spec}} ({low:{spec}} to {high:{spec}})" for mean, low, high in rows]

@@ -21,7 +21,7 @@ from pomdp_inverse.report.export import csv_files
 from pomdp_inverse.report.html import render_page
 from pomdp_inverse.report.pictures import render
 from pomdp_inverse.report.plots.style import axes, colour, legend_below, marker
-from pomdp_inverse.studies.compare import compare
+from pomdp_inverse.studies.comparison.run import compare
 from pomdp_inverse.studies.dissertation.computations import AGES, POLICIES, TERMS, bundled, figure_3_4_model, window
 from pomdp_inverse.studies.dissertation.run import EXACT, RECURSION, Reproduction, run_experiments
 from pomdp_inverse.studies.dissertation.tables import COLUMNS, SideBySide, all_tables
@@ -177,5 +177,6 @@ def _frontier(ax: Any) -> None:
 
 
 def _tornado(ax: Any) -> None:
-    found = sensitivity(bundled("breast_cancer"), "uspstf-2009", unknown="mammogram", objective=MinRegret(), draws=2)
+    model = bundled("breast_cancer")
+    found = sensitivity(model, "uspstf-2009", unknown="mammogram", objective=MinRegret(), draws=2, ranges="none")
     plots.tornado(found, ax=ax)

@@ -1,7 +1,7 @@
 """What a report says, apart from whether it becomes text, a page or a workbook."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from types import ModuleType
@@ -34,6 +34,7 @@ class Table:
     footnote: str = ""
     shown: int | None = None  # None for all rows; 0 for a table that only goes to files
     blank: str = ""  # what stands for NaN
+    every: int = 1  # people get only each so many-th row, and the last
 
     @property
     def numeric(self) -> list[bool]:
@@ -41,7 +42,8 @@ class Table:
 
     def cells(self) -> list[list[str]]:
         formats = [self.formats.get(column, ".6g") for column in self.frame.columns]
-        rows = self.frame.iloc[: self.shown].itertuples(index=False)
+        frame = self.frame.iloc[: self.shown]
+        rows = frame.iloc[sorted({*range(0, len(frame), self.every), *range(len(frame))[-1:]})].itertuples(index=False)
         return [[cell_text(value, spec, self.blank) for value, spec in zip(row, formats, strict=True)] for row in rows]
 
     @property
@@ -66,6 +68,11 @@ class Picture:
 def plots() -> ModuleType:
     """The plotting functions, which need matplotlib."""
     return import_module("pomdp_inverse.report.plots")
+
+
+def draw(plot: str, subject: object, ax: object, **options: object) -> object:
+    """One of those functions, by name. With `functools.partial` it makes a panel."""
+    return getattr(plots(), plot)(subject, ax=ax, **options)
 
 
 Section = Facts | Paragraphs | Table | Picture
@@ -95,6 +102,19 @@ def _has_content(section: Section) -> bool:
     if isinstance(section, Picture):
         return bool(section.panels)
     return not isinstance(section, Paragraphs) or bool(section.items)
+
+
+def digits_for(numbers: Iterable[float], least: int = 4) -> str:
+    """One format for a column, which gives its largest number `least` digits, and its spread at least three."""
+    sizes = [number for number in numbers if math.isfinite(number)]
+    largest = max(map(abs, sizes), default=0.0)
+    if not 1e-4 <= largest < 1e15:
+        return f".{least}g"
+    spread = max(sizes) - min(sizes)
+    decimals = least - 1 - math.floor(math.log10(largest))
+    if spread > 1e-6 * largest:
+        decimals = max(decimals, 2 - math.floor(math.log10(spread)))
+    return f"z,.{max(decimals, 0)}f"
 
 
 def cell_text(value: object, spec: str = ".6g", blank: str = "") -> str:

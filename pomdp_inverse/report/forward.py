@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,14 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
+from pomdp_inverse.process.wording import describe_discount
+from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, draw, plots
 
-EVALUATION_TABLES = ("expected", "policy")
+EVALUATION_TABLES = ("expected", "trace", "policy")
 _MOST_STATES_LISTED = 10
 _MOST_EPOCHS_DRAWN = 10
 _MOST_NODES_DRAWN = 150
+_ROWS_OF_THE_TRACE = 12
 
 
 def belief_words(beliefs: Mapping[str, Mapping[str, float]], unit: str) -> str:
@@ -30,7 +33,7 @@ def belief_words(beliefs: Mapping[str, Mapping[str, float]], unit: str) -> str:
 
 
 def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Document:
-    pomdp, data = evaluation.pomdp, evaluation.to_dict()
+    pomdp, data = evaluation.pomdp, evaluation._inputs()
     best = "lower" if pomdp.sense == "minimize" else "higher"
     facts = [
         ("Policy", evaluation.description),
@@ -41,13 +44,21 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
         ("Arithmetic", evaluation.arithmetic),
         ("Value", f"{evaluation.value:.10g} ({best} is better)"),
     ]
+    if pomdp.discount < 1:
+        facts.append(
+            ("Discounting", f"{describe_discount(pomdp)}; without it the value is {evaluation.undiscounted.value:.10g}")
+        )
     if evaluation.status == "unverified":
         facts.append(("Status", f"unverified: the search reached its limit; no policy beats {evaluation.bound:.10g}"))
     elif evaluation.status:
         facts.append(("Status", evaluation.status))
 
-    sections: list[Section] = [Facts(facts), expected_table(evaluation.expected, pomdp.discount < 1)]
-    panels: list[Panel] = [lambda ax: _draw_tree(evaluation, ax)]
+    counts = expected_table(evaluation.expected, False)
+    if pomdp.discount < 1:
+        both = counts.frame.assign(undiscounted=list(evaluation.undiscounted.expected.values()))
+        counts = replace(counts, frame=both.rename(columns={"expected count": "discounted"}))
+    sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation)]
+    panels: list[Panel] = [partial(draw, "trace", evaluation), lambda ax: _draw_tree(evaluation, ax)]
     if isinstance(graph := evaluation.policy, PolicyGraph):
         footnote = 'It starts in node 0. Each "after" column gives the next epoch\'s node after that observation.'
         sections.append(Table("policy", "The policy", graph.to_frame().reset_index(), footnote=footnote, shown=20))
@@ -58,6 +69,21 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
         Picture("policy", "Pictures", panels),
     ]
     return Document(f"{title}: {pomdp.name}, {pomdp.timeline.label}", sections)
+
+
+def _trace_table(evaluation: Evaluation) -> Table:
+    """Files get every epoch. People get some of them, unless there are too many states to show."""
+    trace, pomdp = evaluation.trace, evaluation.pomdp
+    steps = (k * pomdp.timeline.epochs_per_year * 10**power for power in range(5) for k in (1, 2, 5))
+    step = next(step for step in (1, *steps) if pomdp.horizon <= step * _ROWS_OF_THE_TRACE)
+    return Table(
+        "trace",
+        "The share of the cohort in each state",
+        trace.reset_index(allow_duplicates=True),
+        dict.fromkeys(pomdp.states, ".4f"),
+        shown=None if len(pomdp.states) <= _MOST_STATES_LISTED else 0,
+        every=step,
+    )
 
 
 def _mean_belief(evaluation: Evaluation) -> Floats:
@@ -101,7 +127,7 @@ def model_report(pomdp: POMDP) -> Document:
         ("About", pomdp.description),
         ("Source", pomdp.source),
         ("Time", f"{timeline.label}; epochs: {pomdp.horizon}; groups: {len(timeline.groups)}"),
-        ("Process", f"{pomdp.dynamics.order}, {pomdp.sense}, discount {pomdp.discount:g}"),
+        ("Process", f"{pomdp.dynamics.order}, {pomdp.sense}, discounting: {describe_discount(pomdp)}"),
         ("States", ", ".join(pomdp.states)),
         ("Actions", ", ".join(pomdp.actions)),
         ("Observations", ", ".join(pomdp.observations)),
@@ -111,10 +137,17 @@ def model_report(pomdp: POMDP) -> Document:
         ),
         ("Schedules", ", ".join(pomdp.named_schedules)),
         ("Policies", ", ".join(pomdp.named_policies)),
+        ("Scenarios", ", ".join(pomdp.scenarios)),
+        ("Derived", ", ".join(pomdp.function.derived)),
     ]
     return Document(
         f"{pomdp.name} is a valid model",
-        [Facts([fact for fact in facts if fact[1]]), Table("terms", "Reward terms", terms, shown=40)],
+        [
+            Facts([fact for fact in facts if fact[1]]),
+            Table("terms", "Reward terms", terms, shown=40),
+            Table("parameters", "Parameters", pomdp.parameter_table.reset_index(), shown=60),
+            Paragraphs(pomdp.notes, "Notes"),
+        ],
     )
 
 

@@ -8,15 +8,26 @@ import pandas as pd
 
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
+from pomdp_inverse.report.document import (
+    Document,
+    Facts,
+    Panel,
+    Paragraphs,
+    Picture,
+    Section,
+    Table,
+    digits_for,
+    draw,
+    plots,
+)
 from pomdp_inverse.report.imputation import failure_sections, input_facts
 from pomdp_inverse.studies.validation import PolicyMap, RoundTrip
 
 if TYPE_CHECKING:  # it loads SciPy, which the other reports can do without
-    from pomdp_inverse.studies.sensitivity.run import Sensitivity
+    from pomdp_inverse.studies.sensitivity.result import Sensitivity
 
 VALIDATION_TABLES = ("schedules", "map")
-SENSITIVITY_TABLES = ("summary", "tornado", "draws", "conflict")
+SENSITIVITY_TABLES = ("summary", "ends", "tornado", "draws", "conflict")
 _SIDE_BY_SIDE = 3
 _MOST_WINDOWS = 15
 _MOST_REASONS = 3
@@ -50,23 +61,46 @@ def validation_report(found: PolicyMap, trip: RoundTrip | None) -> Document:
 
 
 def sensitivity_report(found: "Sensitivity") -> Document:
-    record, summary, tornado = found.baseline.record, found.summary, found.tornado.reset_index()
-    counts = ", ".join(f"{count} {status}" for status, count in found.statuses.value_counts().items())
+    record, pomdp = found.baseline.record, found.pomdp
+    counts = ", ".join(f"{count:,} {status}" for status, count in found.statuses.value_counts().items())
     facts = [
         ("Objective", f"{record.objective_name}; unperturbed, it is {record.status}"),
-        (
-            "Draws",
-            f"{len(found.draws)} within {100 * found.amount:g}% (sampler {found.sampler}, seed {found.seed}): {counts}",
-        ),
+        ("Draws", f"{found.description} The seed is {found.seed}."),
+        ("Outcome", counts),
     ]
     if found.infeasible:
-        facts.append(
-            (
-                "Infeasible",
-                "draws " + ", ".join(map(str, found.infeasible[:30])) + ", ..." * (len(found.infeasible) > 30),
-            )
-        )
-    names = [f"{term} {ages}" for term, ages in summary.index]
+        listed = ", ".join(map(str, found.infeasible[:30])) + ", ..." * (len(found.infeasible) > 30)
+        facts.append(("Infeasible", f"draws {listed}"))
+    first = [record.summary]
+    if found.is_a_range:
+        first.append("A whole range explains the policy, so read how its two ends move, and not the imputed point.")
+    names = [f"{term} {ages}" for term, ages in found.original.index]
+    parts = {"": found.draws, **({" low": found.lows, " high": found.highs} if found.has_ends else {})}
+    draws = [part.set_axis([name + end for name in names], axis=1) for end, part in parts.items()]
+    notes = ["Every statistic leaves out the draws that were not solved."] * bool(found.draws.isna().any(axis=None))
+    return Document(
+        f"Sensitivity: {pomdp.name}, {pomdp.timeline.label}",
+        [
+            Paragraphs(first),
+            input_facts(record),
+            Facts(facts),
+            *_statistics(found, names),
+            _tornado_table(found),
+            Table(
+                "draws",
+                "Draws",
+                pd.concat([found.statuses, *draws, found.inputs], axis=1).reset_index(allow_duplicates=True),
+                shown=0,
+            ),
+            Picture("tornado", "Pictures", _sensitivity_panels(found)),
+            *failure_sections(record),
+            Paragraphs([*notes, *pomdp.notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),
+        ],
+    )
+
+
+def _statistics(found: "Sensitivity", names: list[str]) -> list[Table]:
+    summary = found.summary.loc[:, :"solved"]
     if len(summary) <= _SIDE_BY_SIDE:
         shown = summary.set_axis(names).T.rename_axis("statistic").reset_index()
     else:
@@ -75,36 +109,47 @@ def sensitivity_report(found: "Sensitivity") -> Document:
         "Over the solved draws. H is the half-length of the mean's 95% interval and D is H / mean: both shrink with "
         "more draws. The spread is std and the percentiles."
     )
-    moving = tornado.groupby("term", sort=False)["swing"].max().astype(float).nlargest(2).index
-    panels: list[Panel] = [partial(lambda term, ax: plots().tornado(found, term, ax=ax), term) for term in moving]
-    draws = pd.concat([found.statuses, found.draws.set_axis(names, axis=1)], axis=1).reset_index()
-    return Document(
-        f"Sensitivity: {found.pomdp.name}, {found.pomdp.timeline.label}",
-        [
-            input_facts(record),
-            Facts(facts),
-            Table(
-                "summary",
-                "Mean imputed rewards",
-                shown,
-                dict.fromkeys(map(str, shown), ".4g" if len(summary) > _SIDE_BY_SIDE else ".6g"),
-                footnote,
-            ),
-            Table(
-                "tornado",
-                "One factor at a time, widest swing first",
-                tornado.sort_values("swing", ascending=False),
-                shown=12,
-                blank="not solved",
-            ),
-            Table("draws", "Draws", draws, shown=0),
-            Picture("tornado", "Tornado", panels),
-            *failure_sections(record),
-            Paragraphs(
-                ["Every statistic leaves out the draws that were not solved."] * bool(found.draws.isna().any(axis=None))
-            ),
-        ],
-    )
+    formats = dict.fromkeys(map(str, shown), ",.4g" if len(summary) > _SIDE_BY_SIDE else ",.6g")
+    tables = [Table("summary", "Mean imputed rewards", shown, formats, footnote)]
+    if found.has_ends:
+        statistics = ["original", "mean", "2.5%", "50%", "97.5%"]
+        rows = [
+            (name, end, *(row[f"{end}_{statistic}"] for statistic in statistics))
+            for name, (_, row) in zip(names, found.summary.iterrows(), strict=True)
+            for end in ("low", "high")
+        ]
+        ends = pd.DataFrame(rows, columns=["reward", "end", *statistics])
+        what = "explain the policy" if found.is_a_range else "fit about as well as the imputed one"
+        spec = digits_for(ends[statistics].to_numpy().ravel())
+        tables.append(
+            Table("ends", f"Both ends of the range of rewards that {what}", ends, dict.fromkeys(statistics, spec))
+        )
+    return tables
+
+
+def _tornado_table(found: "Sensitivity") -> Table:
+    table = found.tornado.reset_index()
+    numbers = [
+        f"{side}{end}" for end in (("_low", "_high") if found.is_a_range else ("",)) for side in ("down", "up", "swing")
+    ]
+    widest = table[[name for name in numbers if name.startswith("swing")]].max(axis=1)
+    kept = ["term", "ages", "factor", *(["down", "up", "swing"] if found.is_a_range else []), *numbers, "extent"]
+    table = table.loc[widest.sort_values(ascending=False, kind="stable").index, kept]
+    formats = dict.fromkeys(kept, digits_for(table[numbers].to_numpy().ravel()))
+    return Table("tornado", "One factor at a time, widest swing first", table, formats, shown=12, blank="not solved")
+
+
+def _sensitivity_panels(found: "Sensitivity") -> list[Panel]:
+    panels: list[Panel] = []
+    swings = found.tornado.groupby("term", sort=False)[["swing", "swing_low", "swing_high"]].max().astype(float)
+    if found.is_a_range and len(found.original) == 1:
+        ends = [end for end in ("low", "high") if (swings[f"swing_{end}"] > 0).any()]
+        panels += [partial(draw, "tornado", found, end=end) for end in ends]
+    else:
+        panels += [partial(draw, "tornado", found, term=term) for term in swings["swing"].nlargest(2).index]
+    if len(found.original) == 1 and found.draws.notna().any(axis=None):
+        panels.append(partial(draw, "spread", found))
+    return panels
 
 
 def sweep_panels(pomdp: POMDP, results: pd.DataFrame) -> list[Panel]:
@@ -121,7 +166,8 @@ def sweep_panels(pomdp: POMDP, results: pd.DataFrame) -> list[Panel]:
         }
         marked = {name: str(window.schedule(rule)) for name, rule in rules.items()}
         unit = pomdp.term(means[0].removeprefix("mean_")).unit
-        drawn = plots().tradeoff(results[results["ages"] == ages], f"expected_{tests}", columns, marked, ax, unit=unit)
+        rows, label = results[results["ages"] == ages], pomdp.term(tests).label + ", discounted" * (pomdp.discount < 1)
+        drawn = plots().tradeoff(rows, f"expected_{tests}", columns, marked, ax, unit=unit, label=label)
         drawn.set_title(window.timeline.label, loc="left")
 
     windows = results.loc[results["value"].notna(), "ages"].unique()[:_MOST_WINDOWS]

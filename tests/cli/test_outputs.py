@@ -25,7 +25,7 @@ WORK = [
     "studies.recipe.Recipe.build",
     "forward.evaluation.evaluate",
     "forward.evaluation.optimize",
-    "studies.compare.compare",
+    "studies.comparison.run.compare",
     "studies.validation.policy_map",
     "studies.sensitivity.run.sensitivity",
     "learning.pipeline.learn",

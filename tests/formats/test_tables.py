@@ -122,7 +122,7 @@ def test_what_is_wrong_or_ambiguous_is_named(rewritten, change, message):
 )
 def test_a_mark_that_could_be_for_thousands_is_never_guessed(tmp_path, text, expected):
     (tmp_path / "t.csv").write_text(text)
-    table = read_table(tmp_path / "t.csv", "k")
+    table = read_table(tmp_path / "t.csv", ["k"])
     if expected:
         assert table.numbers("x").tolist() == [expected]
     else:

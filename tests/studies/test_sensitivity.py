@@ -6,7 +6,7 @@ from support import CLINICAL, PRECLINICAL, random_model
 
 import pomdp_inverse as pi
 from pomdp_inverse.studies.sensitivity.box import Box
-from pomdp_inverse.studies.sensitivity.run import summarise
+from pomdp_inverse.studies.sensitivity.result import summarise
 from pomdp_inverse.studies.sensitivity.samplers import SAMPLERS
 
 

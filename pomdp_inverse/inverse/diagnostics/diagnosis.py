@@ -36,6 +36,7 @@ class Wanted:
 class Diagnosis:
     """What was found. Whatever was not wanted, or does not apply, is empty."""
 
+    is_wanted: bool = False
     constraints: list[ConstraintRecord] = field(default_factory=list)
     variables: list[VariableRecord] = field(default_factory=list)
     no_rival_binds: bool = False
@@ -49,7 +50,7 @@ class Diagnosis:
 
 def diagnose_answer(restricted: RestrictedProgram, stages: Stages, answer: Answer, wanted: Wanted) -> Diagnosis:
     """Diagnose the answer that `restricted` has just given, and fill the model's Suffixes."""
-    found = Diagnosis()
+    found = Diagnosis(wanted.duals_and_conflict)
     if answer.status == "infeasible" and wanted.duals_and_conflict:
         _add_conflict(found, restricted.for_diagnosis())
     if answer.x is None:

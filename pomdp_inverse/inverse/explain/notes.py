@@ -10,6 +10,7 @@ from pomdp_inverse.inverse.objectives import Optimum
 from pomdp_inverse.inverse.record import Record
 from pomdp_inverse.inverse.solve.answer import Answer
 from pomdp_inverse.inverse.stages import Stage, Stages
+from pomdp_inverse.process.wording import on_a_dropped_value
 
 _MOST_NAMED = 3
 
@@ -24,6 +25,9 @@ def general_notes(program: Formulation, record: Record, answer: Answer, diagnosi
             "HiGHS."
         )
     yield from diagnosis.notes
+    yield from program.pomdp.notes
+    for term in program.unknowns.terms:
+        yield from on_a_dropped_value(program.pomdp, term) if term.per == "one" else ()
     if record.regret is None:
         return
     if record.ties == record.ties_among:

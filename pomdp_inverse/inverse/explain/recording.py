@@ -7,13 +7,13 @@ import numpy as np
 from pomdp_inverse.inverse.components import added_components, belief_weights, tolerances, value_limits
 from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis
 from pomdp_inverse.inverse.explain.notes import general_notes, notes_of_the_parts, stages_that_fit
-from pomdp_inverse.inverse.explain.summary import on_the_ranges, on_the_status
+from pomdp_inverse.inverse.explain.summary import on_dominance, on_the_ranges, on_the_status
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.record import BeliefRecord, Record, finite
 from pomdp_inverse.inverse.solve.answer import Answer
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.wording import describe_change, describe_policy, epochs_of_tests
+from pomdp_inverse.process.wording import describe_policy, describe_rival, epochs_of_tests
 
 
 def record_answer(
@@ -80,7 +80,7 @@ def record_answer(
         constraints=diagnosis.constraints,
         variables=diagnosis.variables,
     )
-    summary = [on_the_status(record)]
+    summary = [*(on_dominance(program) if diagnosis.is_wanted else ()), on_the_status(record)]
     if diagnosis.ranges:
         is_a_fit = bool(stages_that_fit(stages, answer))
         summary.append(on_the_ranges(program, diagnosis.ranges, diagnosis.rooms, is_a_fit))
@@ -125,7 +125,7 @@ def _belief_record(program: Formulation, label: str, answer: Answer) -> BeliefRe
         tests=epochs_of_tests(pomdp, designated),
         value=None if answer.values is None else decision.value(decision.unknowns.rewards_or_known(answer.values)),
         regret=check.regret if check else None,
-        best_rival=None if best is None else describe_change(pomdp, designated, best),
+        best_rival=None if best is None else describe_rival(pomdp, best, designated),
     )
 
 

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from pomdp_inverse.forward.economics import Tradeoff, dominance
 from pomdp_inverse.inverse.describe import NOT_STATED
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives import MinRegret
@@ -11,6 +14,24 @@ from pomdp_inverse.inverse.record import RangeRecord, Record
 _MOST_NAMED = 3
 _WIDE = 0.9  # of the room that the constraints alone leave
 _MOSTLY = 0.75  # of the ranges
+
+
+def on_dominance(program: Formulation) -> list[str]:
+    """Where one price is imputed: a sentence if one of the model's named schedules is better on both counts."""
+    pomdp, term = program.pomdp, program.unknowns.terms[0]
+    if len(program.unknowns) > 1 or len(program.decisions) > 1 or term.bounds[0] < 0 < term.bounds[1]:
+        return []
+    (decision,) = program.decisions.values()
+    policies = [decision.designated, *pomdp.fitting_schedules]
+    counts, rests = decision.unknowns.affine(decision.counts_of(policies)).T
+    tradeoff = Tradeoff(pomdp, term)
+    costs, effects = tradeoff.costs_and_effects(rests, counts)
+    winners = np.flatnonzero(dominance(costs, effects)[:, 0])
+    if not len(winners):
+        return []
+    winner = min(winners, key=lambda i: (costs[i], -effects[i]))
+    how = tradeoff.advantages((rests[winner], counts[winner]), (rests[0], counts[0]))
+    return [f"The policy is dominated: {policies[winner].name} {how}. So it implies no price that is worth quoting."]
 
 
 def on_the_status(record: Record) -> str:
@@ -120,7 +141,8 @@ def _on_one_range(program: Formulation, found: RangeRecord, lower: float, upper:
     name = f"The reward {term.name}" if term.per == "one" else f"The mean of {term.name} over {found.ages}"
     if found.value is None:
         return f"{name} is not determined."
-    point = f"{name} is imputed as {_number(found.value)} {term.unit}".rstrip()
+    unit = f"{term.unit} per {term.singular}" if term.unit and term.label != term.name else term.unit
+    point = f"{name} is imputed as {_number(found.value)} {unit}".rstrip()
     if _number(lower) == _number(upper):
         return f"{point}, as the constraints demand."
     if _number(low) == _number(high):

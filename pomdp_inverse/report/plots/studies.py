@@ -1,19 +1,17 @@
-"""Plots of many solves: trade-offs, the frontier and the tornado."""
+"""Plots of many solves: trade-offs, the tornado and the spread of a reward."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import StrMethodFormatter
 
-from pomdp_inverse.errors import unknown_name
-from pomdp_inverse.report.plots.style import GREY, axes, colour, legend_below, literal, marker, per_cohort, with_unit
-from pomdp_inverse.studies.compare import Comparison
+from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.report.plots.style import GREY, axes, colour, legend_below, literal, marker, with_unit
 
 if TYPE_CHECKING:  # it loads SciPy, which the other plots can do without
-    from pomdp_inverse.studies.sensitivity.run import Sensitivity
+    from pomdp_inverse.studies.sensitivity.result import Sensitivity
 
 _MOST_BARS = 15
 
@@ -26,6 +24,7 @@ def tradeoff(
     ax: Axes | None = None,
     *,
     unit: str = "",
+    label: str | None = None,
 ) -> Axes:
     """Plot columns of a sweep's results against each other, with one point per schedule, averaged over the beliefs.
 
@@ -36,6 +35,7 @@ def tradeoff(
         marked: Schedules to highlight, such as guidelines: by label, the schedule as the column `schedule` has it.
         ax: The matplotlib axes to draw on; new ones by default.
         unit: The unit of the vertical axis.
+        label: That of the horizontal axis. By default, the column's name.
 
     Returns:
         The axes.
@@ -46,8 +46,8 @@ def tradeoff(
     if missing := [column for column in (x, *y) if column not in results.columns]:
         raise unknown_name("column", missing[0], map(str, results.columns))
     means = results.groupby("schedule")[[x, *y]].mean()
-    label = y[0] if len(y) == 1 else "imputed reward"
-    ax = axes(ax, x.replace("expected_", "expected count of "), with_unit(label, unit))
+    vertical = y[0].replace("mean_", "mean ") if len(y) == 1 else "imputed reward"
+    ax = axes(ax, label or x.removeprefix("expected_"), with_unit(vertical, unit))
     for number, column in enumerate(y):
         name = column.replace("mean_", "mean ")
         ax.scatter(
@@ -57,61 +57,22 @@ def tradeoff(
     for name, schedule in (marked or {}).items():
         names.setdefault(schedule, []).append(name)
     for number, schedule in enumerate(schedule for schedule in names if schedule in means.index):
-        row, label = means.loc[[schedule]], ", ".join(names[schedule][:2])
-        if len(names[schedule]) > 2:
-            label += ", ..."
+        row, words = means.loc[[schedule]], ", ".join(names[schedule][:2]) + ", ..." * (len(names[schedule]) > 2)
         style = {"color": "black", "markerfacecolor": "white", "markersize": 7, "linestyle": "none"}
-        ax.plot([row[x].iloc[0]] * len(y), row[list(y)].iloc[0], marker=marker(number + 2), label=label, **style)  # type: ignore[arg-type]
+        ax.plot([row[x].iloc[0]] * len(y), row[list(y)].iloc[0], marker=marker(number + 2), label=words, **style)  # type: ignore[arg-type]
     legend_below(ax)
     return ax
 
 
-def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """Plot the efficient frontier of value against one term's expected count, with the compared schedules.
-
-    Args:
-        comparison: What `compare` returned.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-    """
-    pomdp, words, term = comparison.pomdp, comparison.pomdp.presentation, comparison.term
-    title = f"The best that any schedule can do, {pomdp.timeline.label}"
-    ax = axes(ax, per_cohort(pomdp, f"expected count of {term}"), per_cohort(pomdp, words.value), title)
-    curve = words.cohort * comparison.frontier[["count", "value"]]
-    label = f"the frontier: {len(curve)} schedules, each the best at some cost"
-    ax.plot(curve["count"], curve["value"], ".-", color=colour(0), markersize=3, linewidth=1.2, label=label)
-    points: dict[tuple[float, float], list[str]] = {}
-    for name, found in comparison.implications.items():
-        place = (words.cohort * found.evaluation.expected[term], words.cohort * found.evaluation.value)
-        points.setdefault(place, []).append(name if len(name) <= 30 else name[:27] + "...")
-    x, y = np.array(list(points)).T
-    ax.plot(x, y, "o", color=colour(1), markersize=5, label="compared schedules")
-    ax.set_ymargin(0.09)
-    left, right = ax.get_xlim()
-    bottom, top = ax.get_ylim()
-    height = np.inf
-    # Labels stand to the side with room, each pushed down until it clears the one above.
-    for (px, py), names in sorted(points.items(), key=lambda item: (-round(item[0][1], 1), -item[0][0])):
-        height = min(py + 0.05 * (top - bottom), height - 0.045 * (top - bottom), top)
-        side = 1 if px < left + 0.75 * (right - left) else -1
-        ax.annotate(
-            literal(", ".join(names)),
-            (px, py),
-            (px + side * 0.05 * (right - left), height),
-            ha="left" if side > 0 else "right",
-            va="center",
-            fontsize=9,
-            arrowprops={"arrowstyle": "-", "color": GREY, "linewidth": 0.6, "relpos": (float(side < 0), 0.5)},
-        )
-    ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-    legend_below(ax)
-    return ax
-
-
-def tornado(found: "Sensitivity", term: str | None = None, ages: str | None = None, ax: Axes | None = None) -> Axes:
-    """Draw a tornado diagram: how far one imputed reward moves when each factor is perturbed alone.
+def tornado(
+    found: "Sensitivity",
+    term: str | None = None,
+    ages: str | None = None,
+    ax: Axes | None = None,
+    *,
+    end: Literal["low", "high"] | None = None,
+) -> Axes:
+    """Draw a tornado diagram: how far one imputed reward moves when each factor is moved alone.
 
     Of the outputs that match `term` and `ages`, it shows the one that moves the most, with up to 15 factors.
 
@@ -120,41 +81,95 @@ def tornado(found: "Sensitivity", term: str | None = None, ages: str | None = No
         term: The term's name; any by default.
         ages: The age group's label, such as "50-54"; any by default.
         ax: The matplotlib axes to draw on; new ones by default.
+        end: An end of the reward's range, to show in place of the imputed point.
 
     Returns:
         The axes.
 
     Raises:
-        InputError: The tornado table has no such term or age group.
+        InputError: The tornado table has no such term or age group, or the end is unknown.
     """
-    table = found.tornado.reset_index()
+    if end not in (None, "low", "high"):
+        raise unknown_name("end", end, ["low", "high"])
+    suffix, table = f"_{end}" if end else "", _matching(found.tornado.reset_index(), term, ages)
+    table = table.sort_values(f"swing{suffix}", ascending=False, kind="stable")
+    if table.empty:
+        return axes(ax, "", "", "No factor was varied alone")
+    output = table["term"].iloc[0], table["ages"].iloc[0]
+    bars = table[(table["term"] == output[0]) & (table["ages"] == output[1])].head(_MOST_BARS)
+    original = found.original[output] if end is None else found.original_ends[end][output]
+    what = f"The {end} end of the range" if end else "The imputed value"
+    ax = axes(ax, _reward_label(found, *output), "", f"{what}, with one factor moved at a time")
+    rows, steps = np.arange(len(bars)), bars[[f"down{suffix}", f"up{suffix}"]].to_numpy() - original
+    for side, label in enumerate(("factor at its low end", "factor at its high end")):
+        # Where both moves go the same way, the shorter bar is drawn thinner and on top, so that both show.
+        is_covered = (steps.prod(axis=1) > 0) & (np.abs(steps[:, side]) <= np.abs(steps[:, 1 - side]))
+        drawn = ax.barh(
+            rows, steps[:, side], np.where(is_covered, 0.3, 0.62), original, color=colour(side), label=label
+        )
+        for bar, on_top in zip(drawn, is_covered, strict=True):
+            bar.set_zorder(1 + on_top)
+    ax.axvline(original, color="black", linewidth=0.8)
+    extents = [extent or f"up to \u00b1{100 * found.amount:g}%" for extent in bars["extent"]]
+    failures = np.where(np.isnan(steps).any(axis=1), ", not solved", "")
+    labels = zip(bars["factor"], extents, failures, strict=True)
+    ax.set_yticks(rows, [literal(f"{name} ({extent}{failure})") for name, extent, failure in labels], fontsize=9)
+    ax.invert_yaxis()
+    ax.use_sticky_edges = False
+    ax.locator_params(axis="x", nbins=5)
+    legend_below(ax)
+    return ax
+
+
+def spread(found: "Sensitivity", term: str | None = None, ages: str | None = None, ax: Axes | None = None) -> Axes:
+    """Plot an imputed reward's distribution over the draws; or, if a whole range explains the policy, its two ends'.
+
+    Args:
+        found: What `sensitivity` returned.
+        term: The term's name; the first by default.
+        ages: The age group's label, such as "50-54"; the first by default.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: There is no such term or age group, or no draw was solved.
+    """
+    output = tuple(_matching(found.draws.columns.to_frame(index=False), term, ages).iloc[0])
+    series = {"imputed value": (found.draws[output], found.original[output])}
+    if found.is_a_range:
+        ends = found.original_ends
+        series = {
+            f"{end} end of the range": (draws[output], ends[end][output])
+            for end, draws in (("low", found.lows), ("high", found.highs))
+        }
+    solved = {label: draws[np.isfinite(draws)] for label, (draws, _) in series.items()}
+    if not any(map(len, solved.values())):
+        raise InputError("No draw was solved, so there is nothing to plot.")
+    ax = axes(ax, _reward_label(found, *output), "draws", f"The spread over {len(found.draws):,} draws")
+    low, high = np.quantile(np.concatenate(list(solved.values())), [0, 1])
+    room = 0 if high - low > 1e-9 * abs(high) else 0.1 * abs(high) or 1
+    edges = np.linspace(low - room, high + room, int(np.clip(2 * len(found.draws) ** 0.5, 10, 40)) + 1).tolist()
+    for number, (label, draws) in enumerate(solved.items()):
+        ax.hist(draws, edges, color=colour(number), alpha=0.75, edgecolor="white", linewidth=0.5, label=label)
+        ax.axvline(series[label][1], color=GREY, linestyle=":", label="_" * number + "with nothing varied")
+    ax.locator_params(axis="x", nbins=6)
+    ax.locator_params(axis="y", integer=True)
+    legend_below(ax, columns=3)
+    return ax
+
+
+def _matching(table: pd.DataFrame, term: str | None, ages: str | None) -> pd.DataFrame:
     for column, wanted in (("term", term), ("ages", ages)):
         if wanted is not None and wanted not in set(table[column]):
             raise unknown_name(column, wanted, table[column].unique())
         table = table if wanted is None else table[table[column] == wanted]
-    if table.empty:
-        return axes(ax, "", "", "No factor was varied alone")
-    widest = table.sort_values("swing", ascending=False).iloc[0]
-    bars = table[(table["term"] == widest["term"]) & (table["ages"] == widest["ages"])].head(_MOST_BARS)
-    original = found.original[widest["term"], widest["ages"]]
-    x = with_unit(f"mean {widest['term']} at {widest['ages']}", found.pomdp.term(widest["term"]).unit)
-    ax = axes(ax, x, "", f"Each factor moved alone by up to {100 * found.amount:g}%")
-    rows = np.arange(len(bars))
-    for number, side in enumerate(("down", "up")):
-        ax.barh(
-            rows + 0.36 * number - 0.18,
-            bars[side] - original,
-            0.36,
-            original,
-            color=colour(number),
-            label=f"factor {side}",
-        )
-    ax.axvline(original, color="black", linewidth=0.8)
-    failed = bars[["down", "up"]].isna().any(axis=1)
-    labels = [f"{name} (not solved)" if bad else name for name, bad in zip(bars["factor"], failed, strict=True)]
-    ax.set_yticks(rows, [literal(label) for label in labels])
-    ax.invert_yaxis()
-    ax.use_sticky_edges = False
-    ax.locator_params(axis="x", nbins=7)
-    legend_below(ax)
-    return ax
+    return table
+
+
+def _reward_label(found: "Sensitivity", name: str, ages: str) -> str:
+    term = found.pomdp.term(name)
+    if term.per != "one":
+        return with_unit(f"mean {name} at {ages}", term.unit)
+    return f"price ({term.unit} per {term.singular})" if term.unit else name

@@ -3,14 +3,31 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import Formatter
 
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.wording import per_cohort
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 MARKERS = ("o", "s", "D", "^", "v", "P", "X", "*")
+DASHES = ("-", "--", "-.")
 GREY = "#666666"
+
+
+class PlainNumbers(Formatter):
+    """Each tick in full, with no offset or power of ten in the axis's corner."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:,g}"
+
+    def format_ticks(self, values: list[float]) -> list[str]:
+        largest, step = np.abs(values).max(initial=0), np.abs(np.diff(values)).min(initial=1)
+        exact = [d for d in range(8) if np.abs(np.round(values, d) - values).max(initial=0) <= 1e-6 * step]
+        spec = f"z,.{exact[0]}f" if exact and largest < 1e12 else "z.12g"
+        return [self.fix_minus(format(value, spec)) for value in values]
 
 
 def colour(number: int) -> str:
@@ -19,6 +36,11 @@ def colour(number: int) -> str:
 
 def marker(number: int) -> str:
     return MARKERS[number % len(MARKERS)]
+
+
+def dashes(number: int) -> str:
+    """So that lines differ in print too."""
+    return DASHES[number % len(DASHES)]
 
 
 def literal(words: object) -> str:
@@ -30,9 +52,9 @@ def with_unit(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
 
 
-def per_cohort(pomdp: POMDP, what: str) -> str:
-    words = pomdp.presentation
-    return f"{what} per {words.cohort:,} {words.people}" if words.cohort > 1 else what
+def outcome_label(pomdp: POMDP, what: str) -> str:
+    """Such as "QALYs per 1,000 women, discounted"."""
+    return per_cohort(pomdp, what) + (", discounted" if pomdp.discount < 1 else "")
 
 
 def axes(ax: Axes | None, x: str, y: str, title: str = "") -> Axes:
@@ -44,6 +66,8 @@ def axes(ax: Axes | None, x: str, y: str, title: str = "") -> Axes:
     ax.set(xlabel=literal(x), ylabel=literal(y))
     ax.set_title(literal(title), loc="left")
     ax.spines[["top", "right"]].set_visible(False)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PlainNumbers())
     return ax
 
 

@@ -10,7 +10,7 @@ from pomdp_inverse.forward.coefficients import coefficients
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.studies.dissertation.computations import POLICIES, TERMS, bundled, figure_4_1_mammograms, printed
 from pomdp_inverse.studies.dissertation.run import EXACT, EXAMPLE, RECURSION, SENSITIVITY_AGES, Reproduction
-from pomdp_inverse.studies.sensitivity.run import summarise
+from pomdp_inverse.studies.sensitivity.result import summarise
 
 COLUMNS = ["as printed", "dissertation's arithmetic", "exact"]
 _DESIGNATED = "a2,a1,a2"

@@ -18,18 +18,22 @@ class Row:
     places: list[tuple[int, ...]]
     outcomes: Ints
     values: Floats
-    cells: Ints  # the table cell behind each entry, or -1
+    columns: Ints  # the table's column behind each entry, or -1
+
+
+def check_amount(amount: float) -> None:
+    if not 0 < amount < 1:
+        raise InputError(f"The relative amount is {amount:g}. Give a number between 0 and 1, such as 0.1 for 10%.")
 
 
 class Box:
-    """Rows are one row where they leave the same state with the same numbers from the same table cells.
+    """Rows are one row where they leave the same state with the same numbers from the same table columns.
 
     Zeros stay zero, so a row with one entry, such as an absorbing state's, has nothing to move.
     """
 
     def __init__(self, pomdp: POMDP, amount: float) -> None:
-        if not 0 < amount < 1:
-            raise InputError(f"The relative amount is {amount:g}. Give a number between 0 and 1, such as 0.1 for 10%.")
+        check_amount(amount)
         self.pomdp, self.amount = pomdp, amount
         self.rows = [*self._distinct("transition"), *self._distinct("observation")]
         if not self.rows:
@@ -38,13 +42,13 @@ class Box:
     def _distinct(self, kind: str) -> Iterator[Row]:
         dynamics = self.pomdp.dynamics
         array = getattr(dynamics, kind)
-        cells = getattr(dynamics.sources, kind) if dynamics.sources else np.full(array.shape, -1)
+        columns = getattr(dynamics.sources, kind) if dynamics.sources else np.full(array.shape, -1)
         found: dict[tuple[int, bytes, bytes], Row] = {}
         for place in map(tuple, np.argwhere((array > 0).sum(axis=-1) > 1).tolist()):
             outcomes = np.flatnonzero(array[place])
-            key = (place[-1], array[place].tobytes(), cells[place][outcomes].tobytes())
+            key = (place[-1], array[place].tobytes(), columns[place][outcomes].tobytes())
             found.setdefault(
-                key, Row(kind, [], outcomes, array[place][outcomes], cells[place][outcomes])
+                key, Row(kind, [], outcomes, array[place][outcomes], columns[place][outcomes])
             ).places.append(place)
         yield from found.values()
 
@@ -67,28 +71,26 @@ class Box:
         A factor is a column of the model's table, at all ages together, or else one entry of a row.
         """
         factors: dict[str, dict[int, np.ndarray]] = {}
-        columns = self.pomdp.dynamics.sources.columns if self.pomdp.dynamics.sources else ()
+        names = self.pomdp.dynamics.sources.columns if self.pomdp.dynamics.sources else ()
         for number, row in enumerate(self.rows):
-            plain = np.flatnonzero(row.cells < 0)
-            for cell in set(row.cells[row.cells >= 0].tolist()):
-                factors.setdefault(columns[cell], {})[number] = row.cells == cell
+            plain = np.flatnonzero(row.columns < 0)
+            for column in set(row.columns[row.columns >= 0].tolist()):
+                factors.setdefault(names[column], {})[number] = row.columns == column
             for entry in plain[np.argsort(-row.values[plain], kind="stable")][1:]:  # the largest takes up the slack
                 factors[self._name(row, entry)] = {number: np.arange(len(row.values)) == entry}
         return {name: (self._moved(moving, -1), self._moved(moving, +1)) for name, moving in factors.items()}
 
     def _moved(self, moving: dict[int, np.ndarray], sign: int) -> list[Floats]:
-        giving, shares = {}, dict[int, float]()
+        giving, least_share = {}, 1.0
         for number, target in moving.items():
             row = self.rows[number]
-            plain = ~target & (row.cells < 0)
+            plain = ~target & (row.columns < 0)
             giving[number] = plain if plain.any() else ~target
-            share = min(1.0, row.values[giving[number]].sum() / row.values[target].sum())
-            cell = int(row.cells[target][0])
-            shares[cell] = min(share, shares.get(cell, 1.0))
+            least_share = min(least_share, row.values[giving[number]].sum() / row.values[target].sum())
         draw = [row.values.copy() for row in self.rows]
         for number, target in moving.items():
             values, others = draw[number], giving[number]
-            step = sign * self.amount * shares[int(self.rows[number].cells[target][0])] * values[target]
+            step = sign * self.amount * least_share * values[target]
             values[target] += step
             values[others] -= step.sum() * values[others] / values[others].sum()
         return draw

@@ -3,12 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import qr
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from pomdp_inverse.errors import LimitError
-from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.studies.sensitivity.box import Box, Row
 
 Draws = list[list[Floats]]
@@ -16,50 +13,57 @@ _TRIES_PER_DRAW = 100_000
 
 
 def uniform(box: Box, count: int, rng: np.random.Generator) -> Draws:
-    """Exactly uniform on the box within the simplex. Entries from one table cell move as one."""
-    numbers: dict[object, int] = {}
-    parameters = [
-        np.array(
-            [
-                numbers.setdefault(cell if cell >= 0 else (r, i), len(numbers))
-                for i, cell in enumerate(row.cells.tolist())
-            ]
-        )
-        for r, row in enumerate(box.rows)
-    ]
-    # A point is each parameter's relative change over the amount. Each row's changes must cancel.
-    owners = np.repeat(np.arange(len(box.rows)), [len(own) for own in parameters])
-    balance = csr_array((np.concatenate([row.values for row in box.rows]), (owners, np.concatenate(parameters))))
+    """Exactly uniform on the box within the simplex, with one factor for all the entries from one column.
+
+    In each row one entry takes up the slack. The others' changes are drawn, and rejected if that one leaves the box.
+    """
+    from scipy.sparse import csr_array  # slow to import
+    from scipy.sparse.csgraph import connected_components
+
+    slack_entries, numbers = [_slack_entry(row) for row in box.rows], dict[object, int]()
+    factors = [_factor_numbers(row, slack, numbers) for row, slack in zip(box.rows, slack_entries, strict=True)]
+    shares = [np.delete(row.values, s) / row.values[s] for row, s in zip(box.rows, slack_entries, strict=True)]
+    owners = np.repeat(np.arange(len(box.rows)), [len(own) for own in factors])
+    # A point is each factor's relative change over the amount. This turns it into minus that of each row's slack.
+    balance = csr_array((np.concatenate(shares), (owners, np.concatenate(factors))))
     n_parts, part_of = connected_components(balance.T @ balance, directed=False)
     changes = np.zeros((count, len(numbers)))
     for part, stream in enumerate(rng.spawn(n_parts)):
         columns = np.flatnonzero(part_of == part)
         block = balance[:, columns]
-        changes[:, columns] = _uniform_on_slice(block[np.flatnonzero(block.sum(axis=1))].toarray(), count, stream)
-    return [
-        [row.values * (1 + box.amount * change[own]) for row, own in zip(box.rows, parameters, strict=True)]
-        for change in changes
+        changes[:, columns] = _uniform_within(block[np.flatnonzero(block.sum(axis=1))].toarray(), count, stream)
+    by_row = [
+        row.values * (1 + box.amount * np.insert(changes[:, own], slack, -changes[:, own] @ share, axis=1))
+        for row, slack, own, share in zip(box.rows, slack_entries, factors, shares, strict=True)
     ]
+    return [[values[draw] for values in by_row] for draw in range(count)]
 
 
-def _uniform_on_slice(balance: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """Uniform points u of the cube [-1, 1]^n with balance . u = 0, by rejection.
+def _slack_entry(row: Row) -> int:
+    """The largest that no column gives, if there is one."""
+    return int(np.lexsort((row.values, row.columns < 0))[-1])
 
-    The widest parameters are solved for, which keeps rejections rare. The map is linear, so it stays uniform.
-    """
-    triangle, order = qr(balance, mode="r", pivoting=True)
-    rank = int((np.abs(np.diag(triangle)) > 1e-12 * abs(triangle[0, 0])).sum())
-    solved = -np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:])
-    accepted, batch = np.empty((0, len(order))), 256
+
+def _factor_numbers(row: Row, slack: int, numbers: dict[object, int]) -> Ints:
+    """Of the entries but the slack. A plain number that stands in a row at many ages is one factor too."""
+    keys = [
+        column if column >= 0 else (row.kind, row.places[0][1:], outcome, value)
+        for column, outcome, value in zip(row.columns.tolist(), row.outcomes.tolist(), row.values.tolist(), strict=True)
+    ]
+    return np.array([numbers.setdefault(key, len(numbers)) for entry, key in enumerate(keys) if entry != slack])
+
+
+def _uniform_within(balance: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Uniform points u of the cube [-1, 1]^n with |balance . u| <= 1, by rejection from a box that holds them."""
+    with np.errstate(divide="ignore"):
+        widths = ((1 + balance.sum(axis=1, keepdims=True) - balance) / balance).min(axis=0, initial=1.0)
+    accepted, batch = np.empty((0, len(widths))), 256
     for _ in range(_TRIES_PER_DRAW * count // batch + 1):
-        free = rng.uniform(-1, 1, (batch, len(order) - rank))
-        points = np.hstack([free @ solved.T, free])
-        accepted = np.vstack([accepted, points[(np.abs(points) <= 1).all(axis=1)]])
+        points = rng.uniform(-widths, widths, (batch, len(widths)))
+        accepted = np.vstack([accepted, points[(np.abs(points @ balance.T) <= 1).all(axis=1)]])
         if len(accepted) >= count:
-            return accepted[:count, np.argsort(order)]
-    raise LimitError(
-        "Too many probabilities come from one table cell to sample them uniformly. Use the sampler 'buch'."
-    )
+            return accepted[:count]
+    raise LimitError("Too many probabilities move together to sample them uniformly. Use the sampler 'buch'.")
 
 
 def buch(box: Box, count: int, rng: np.random.Generator) -> Draws:

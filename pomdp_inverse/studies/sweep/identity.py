@@ -75,6 +75,8 @@ def _source_of(code: object) -> str:
 
 def _model_digest(pomdp: POMDP) -> str:
     dynamics, patterns = pomdp.dynamics, [term.pattern for term in pomdp.terms]
+    patterns += [np.append(k, term.on_move) for k, term in enumerate(pomdp.terms) if term.on_move is not None]
+    patterns += [np.array([k]) for k, term in enumerate(pomdp.terms) if term.half_cycle]
     arrays = [dynamics.transition, dynamics.observation, pomdp.rewards, pomdp.discount, *patterns]
     return _digest(arrays, [pomdp.sense, dynamics.order, *pomdp.states, *pomdp.actions, *pomdp.term_names])
 

@@ -1,0 +1,152 @@
+"""From a model file's rules and events to arrays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.formats import model_schema as schema
+from pomdp_inverse.formats.model_values import REST, Values
+from pomdp_inverse.process.arrays import ROW_SUM_TOLERANCE, Bools, Floats, Ints, position
+from pomdp_inverse.process.limits import check_array
+from pomdp_inverse.process.rates import competing_per_epoch
+from pomdp_inverse.process.terms import Term
+
+_MOVE_AXES = ("action", "observation", "state", "next")
+Entries = tuple[Ints, ...]
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Applies rules in order, so that a later one wins, entry by entry."""
+
+    labels: Mapping[str, Sequence[str]]  # by axis
+    values: Values
+
+    def transitions(self, rules: Sequence[schema.TransitionRule], others_stay: bool) -> tuple[Floats, Ints]:
+        """[epoch, action, observation, state, next], and the number of the rule behind each entry, or -1."""
+        shape = self._shape(_MOVE_AXES, rules, always=("action", "state", "next"))
+        moves, owners = self._probabilities("transition", rules, _MOVE_AXES, shape)
+        is_yearly = _marked(owners, [self.values.is_yearly(rule.value) for rule in rules])
+        if is_yearly.any():
+            self._check_yearly_sums(np.where(is_yearly, moves, 0).sum(axis=-1))
+        if is_yearly.any() and self.values.epoch_length != 1:
+            moves = competing_per_epoch(moves, is_yearly, self.values.epoch_length)
+        if others_stay:
+            moves = np.where((owners < 0).all(axis=-1, keepdims=True), np.eye(shape[-1]), moves)
+        return self._with_rest("transition", moves, owners, rules, _MOVE_AXES), owners
+
+    def observations(self, rules: Sequence[schema.ObservationRule]) -> tuple[Floats, Ints]:
+        """[epoch, action, state, observation], and the number of the rule behind each entry, or -1."""
+        axes = ("action", "state", "observation")
+        signals, owners = self._probabilities("observation", rules, axes, self._shape(axes, rules, always=axes))
+        return self._with_rest("observation", signals, owners, rules, axes), owners
+
+    def rates(self, rules: Sequence[schema.RateRule]) -> Floats:
+        """[epoch, action, observation, state, next]."""
+        shape, filled = self._shape(_MOVE_AXES, rules, always=("state", "next")), []
+        for number, rule in enumerate(rules, 1):
+            with located(f"probabilities.rates, entry {number}"):
+                if rule.state is not None and {*rule.state} == {*rule.next} and len({*rule.next}) == 1:
+                    raise InputError("A state has no rate to itself: whoever does not leave stays. Remove the entry.")
+                rate = self.values.rate(rule.value) * self.values.factors.get(name_of_rate(rule), 1)
+                filled.append((self._select(rule, _MOVE_AXES, shape), rate))
+        return np.where(np.eye(shape[-1], dtype=bool), 0.0, _array("The rates", shape, filled))
+
+    def term(self, name: str, entry: schema.TermEntry) -> Term:
+        """The counts of states and those of moves add up."""
+        moves = [event for event in entry.on if event.next is not None]
+        with located(f"terms.{name}"):
+            if entry.terminal and any(event.action or event.observation or event.next for event in entry.on):
+                raise InputError("A terminal term depends on the state alone. Remove the action, observation and next.")
+            axes = ("state",) if entry.terminal else ("action", "state", "observation")
+            pattern = self._counts([event for event in entry.on if event.next is None], axes, ("action", "state"))
+            on_move = self._counts(moves, ("action", "state", "observation", "next"), ()) if moves else None
+            value = self.values.by_epoch(0.0 if entry.value is None else entry.value)
+            bounds = self.values.interval(entry.bounds)
+        return Term(
+            name,
+            pattern if len(pattern) > 1 else pattern[0],
+            value,
+            bounds,
+            valued=entry.value is not None,
+            on_move=on_move,
+            **{
+                key: getattr(entry, key)
+                for key in schema.TermEntry.model_fields
+                if key not in ("on", "value", "bounds")
+            },
+        )
+
+    def _counts(self, events: Sequence[schema.WeightedEvent], axes: Sequence[str], always: Sequence[str]) -> Floats:
+        shape = self._shape(axes, events, always)
+        filled = [(self._select(event, axes, shape), self.values.by_epoch(event.times)) for event in events]
+        return _array("The term's counts", shape, filled)
+
+    def _shape(self, axes: Sequence[str], events: Sequence[schema.Event], always: Sequence[str]) -> list[int]:
+        """An axis that no event names has the length 1, unless it is `always` spelled out."""
+        named = {axis for axis in axes if axis in always or any(getattr(e, axis) is not None for e in events)}
+        return [len(self.labels[axis]) if axis in named else 1 for axis in axes]
+
+    def _select(self, event: schema.Event, axes: Sequence[str], shape: Sequence[int]) -> Entries:
+        chosen = []
+        for axis, length in zip(axes, shape, strict=True):
+            given, kind = getattr(event, axis), "state" if axis == "next" else axis
+            chosen.append(range(length) if given is None else [position(n, self.labels[axis], kind) for n in given])
+        return np.ix_(*chosen)
+
+    def _probabilities(
+        self, kind: str, rules: Sequence[schema.ObservationRule], axes: Sequence[str], shape: list[int]
+    ) -> tuple[Floats, Ints]:
+        """With 0 for the rest. Yearly transitions are left as they are, to be converted together."""
+        check_array(f"The {kind} probabilities", shape)
+        owners, filled = np.full(shape, -1), []
+        for number, rule in enumerate(rules):
+            with located(f"probabilities.{kind}, entry {number + 1}"):
+                entries, value = self._select(rule, axes, shape), 0.0 if rule.value == REST else rule.value
+                converts = kind == "observation" and self.values.is_yearly(value)
+                filled.append((entries, self.values.by_epoch(value) if converts else self.values.probability(value)))
+                owners[entries] = number
+        return _array(f"The {kind} probabilities", shape, filled), owners
+
+    def _with_rest(
+        self, kind: str, array: Floats, owners: Ints, rules: Sequence[schema.ObservationRule], axes: Sequence[str]
+    ) -> Floats:
+        is_rest = _marked(owners, [rule.value == REST for rule in rules])
+        for row in np.argwhere(is_rest.sum(axis=-1) > 1)[:1]:
+            named = zip(axes, row, owners.shape, strict=False)
+            where = ", ".join(f"{axis} {self.labels[axis][i]}" for axis, i, length in named if length > 1)
+            raise InputError(f'probabilities.{kind}: the row for {where} has "rest" more than once. Keep one.')
+        # A row that is already over 1 gets no rest, and is then reported by its sum.
+        return np.where(is_rest, np.fmax(1 - array.sum(axis=-1, keepdims=True), 0), array)
+
+    def _check_yearly_sums(self, sums: Floats) -> None:
+        for place in np.argwhere(sums > 1 + ROW_SUM_TOLERANCE)[:1]:
+            raise InputError(
+                f"probabilities.transition: the yearly probabilities out of {self.labels['state'][place[-1]]} sum to "
+                f"{sums[tuple(place)]:.6g} at {self.values.vocabulary.timeline.when(place[0])}. They compete, so they "
+                "may sum to 1 at most."
+            )
+
+
+def name_of_rate(rule: schema.RateRule) -> str:
+    """Such as "rate from early to late"."""
+    origin = "" if rule.state is None else f" from {rule.state[0]}{', ...' if len(rule.state) > 1 else ''}"
+    conditions = [*(rule.action or ()), *(rule.observation or ())]
+    return f"rate{origin} to {', '.join(rule.next)}" + (f" ({', '.join(conditions)})" if conditions else "")
+
+
+def _marked(owners: Ints, marks: Sequence[bool]) -> Bools:
+    """Which entries come from a marked rule."""
+    return np.asarray(np.array([*marks, False])[owners])
+
+
+def _array(what: str, shape: Sequence[int], filled: Sequence[tuple[Entries, Floats]]) -> Floats:
+    """[epoch, ...], with one epoch if no value changes."""
+    n_epochs = max((len(values) for _, values in filled), default=1)
+    check_array(what, [n_epochs, *shape])
+    array = np.zeros([*shape, n_epochs])
+    for entries, values in filled:
+        array[entries] = values
+    return np.moveaxis(array, -1, 0)

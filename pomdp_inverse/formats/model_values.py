@@ -1,0 +1,222 @@
+"""What the numbers, names and expressions of a model file come to, at given values of its parameters."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
+from pomdp_inverse.formats import model_schema as schema
+from pomdp_inverse.formats.age_table import AgeTable
+from pomdp_inverse.formats.expressions import FUNCTIONS, NAME, Expression, parse, quoted
+from pomdp_inverse.formats.table import heading
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.parameters import Parameter
+from pomdp_inverse.process.rates import per_epoch
+from pomdp_inverse.process.timeline import Timeline
+
+REST = "rest"
+MAX_PARAMETERS = 1_000
+_TIMES = ("age", "epoch", "dt")
+_ROUND_OFF = 1e-12  # as when 1 - a - b should be 0
+
+
+class Vocabulary:
+    """The names that a model file's values may use: its parameters, its tables' columns, and the time.
+
+    Attributes:
+        derived: Each derived parameter's text, after those that it depends on.
+    """
+
+    def __init__(
+        self, parameters: Mapping[str, schema.ParameterEntry], tables: Sequence[AgeTable], timeline: Timeline
+    ) -> None:
+        if len(parameters) > MAX_PARAMETERS:
+            raise LimitError(f"{len(parameters):,} parameters are past the limit of {MAX_PARAMETERS:,}.")
+        self.entries, self.tables, self.timeline = parameters, tables, timeline
+        self._homes: dict[str, AgeTable | None] = {}
+        texts = {}
+        for name, entry in parameters.items():
+            with located(f"parameters.{name}"):
+                if not re.fullmatch(NAME, name):
+                    raise InputError("A parameter's name may hold only letters, digits and _. Rename it.")
+                if name in (*_TIMES, *FUNCTIONS, REST):
+                    raise InputError("This name has its own meaning in an expression. Rename the parameter.")
+                if isinstance(entry.value, str) and self.expression(entry.value).names:
+                    if entry.model_fields_set != {"value"}:
+                        raise InputError("It follows from other values, so give those the bounds and distributions.")
+                    texts[name] = entry.value
+        needs = {name: [used for used in self.expression(text).names if used in texts] for name, text in texts.items()}
+        try:
+            self.derived = {name: texts[name] for name in TopologicalSorter(needs).static_order()}
+        except CycleError as error:
+            circle = " needs ".join(error.args[1][::-1][:12])
+            raise InputError(f"parameters: they depend on each other in a circle: {circle}.") from None
+
+    def parameters(self) -> dict[str, Parameter]:
+        """Those that are not derived. A spread or a bound may be an expression of their values."""
+        entries, values, declared = {n: e for n, e in self.entries.items() if n not in self.derived}, {}, {}
+        for name, entry in entries.items():
+            with located(f"parameters.{name}"):
+                given = entry.value
+                values[name] = float(parse(given).evaluate(np.array, str)[0]) if isinstance(given, str) else given
+        scope = Values(self, values, {})
+        for name, entry in entries.items():
+            with located(f"parameters.{name}"):
+                se = None if entry.se is None else scope.number(entry.se)
+                bounds, ci = scope.interval(entry.bounds), scope.interval(entry.ci)
+                declared[name] = Parameter(values[name], bounds, entry.distribution, se, ci)
+        return declared
+
+    def table_with(self, name: str) -> AgeTable | None:
+        if name not in self._homes:
+            holding = [table for table in self.tables if table.has(name)]
+            holding = [table for table in holding if table.rank(name) == max(other.rank(name) for other in holding)]
+            if len(holding) > 1:
+                raise InputError(
+                    f"{name!r} is a column of {' and of '.join(table.path.name for table in holding)}. Give each its "
+                    f'own name, as in columns = {{ other = "{name}" }}.'
+                )
+            if holding and name in self.entries:
+                raise InputError(f"{name} is both a parameter and a column of {holding[0].path.name}. Rename one.")
+            self._homes[name] = holding[0] if holding else None
+        return self._homes[name]
+
+    def is_column(self, text: str) -> bool:
+        """Whether `text` is exactly a column's heading. The ages of several tables are no such column."""
+        is_several_ages = text in _TIMES and sum(table.has(text) for table in self.tables) > 1
+        return not is_several_ages and self.table_with(text) is not None
+
+    def expression(self, text: str) -> Expression:
+        if self.is_column(text):
+            return Expression((text,))
+        try:
+            return parse(text)
+        except InputError as error:
+            near = difflib.get_close_matches(text[:200], [name for table in self.tables for name in table.names], 1)
+            raise type(error)(f"{error} Or did you mean the column {near[0]!r}?" if near else str(error)) from None
+
+    def columns_in(self, value: schema.Value) -> list[str]:
+        if not isinstance(value, str) or value == REST:
+            return []
+        names = self.expression(value).names
+        return names if self.is_column(value) else [n for n in names if n not in _TIMES and self.table_with(n)]
+
+    def names_an_input(self, value: schema.Value) -> bool:
+        return isinstance(value, str) and any(name not in _TIMES for name in self.expression(value).names)
+
+    def unknown(self, name: str) -> InputError:
+        columns = [column for table in self.tables for column in table.names]
+        error = unknown_name("parameter or column", name, dict.fromkeys([*self.entries, *columns, *_TIMES]))
+        files = ", ".join(str(table.path) for table in self.tables)
+        return InputError(f"{files}: {error}" if files else f"{error} There is no [table].")
+
+
+class Values:
+    """Evaluates a file's entries. A value by epoch has the length 1 where it does not change.
+
+    Attributes:
+        columns: The columns that have been used so far: the first spelling of each, by its plain heading.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, parameters: Mapping[str, float], factors: Mapping[str, float]) -> None:
+        self.vocabulary, self.factors, self._timeline = vocabulary, factors, vocabulary.timeline
+        self.epoch_length = 1 / self._timeline.epochs_per_year
+        self.columns: dict[str, str] = {}
+        self._known = {name: np.array([value]) for name, value in parameters.items()}
+        self._known |= {
+            "age": self._timeline.ages,
+            "epoch": np.arange(self._timeline.horizon, dtype=float),
+            "dt": np.array([self.epoch_length]),
+        }
+        for name, text in vocabulary.derived.items():
+            if name not in parameters:
+                with located(f"parameters.{name}"):
+                    self._known[name] = self._evaluate(text)
+
+    def is_yearly(self, value: schema.Value) -> bool:
+        """Whether `value` is a column, on its own, that is listed under `yearly`."""
+        table = self._table_of(value)
+        return table is not None and table.is_yearly(str(value))
+
+    def by_epoch(self, value: schema.Value) -> Floats:
+        """Any value. A yearly probability becomes that of one epoch."""
+        if self.is_yearly(value):
+            return per_epoch(self.probability(value), self.epoch_length)
+        return self._evaluate(value)
+
+    def probability(self, value: schema.Value) -> Floats:
+        """A probability as it is written, so a yearly one stays yearly."""
+        if not isinstance(value, str):
+            return np.array([value])  # which is checked with its row
+        if table := self._table_of(value):
+            table.check_unit(value)
+            table.check_probabilities(value)
+        values = self._column(value, table) if table else self._evaluate(value)
+        return self._within(value, values, 1, "a probability, from 0 to 1")
+
+    def rate(self, value: schema.Value) -> Floats:
+        if table := self._table_of(value):
+            table.check_unit(str(value))
+        return self._within(value, self._evaluate(value), np.inf, "a rate, of at least 0")
+
+    def number(self, value: schema.Value) -> float:
+        values = self.by_epoch(value)
+        if len(values) > 1 and np.ptp(values) > 0:
+            raise InputError(f"{quoted(str(value))} changes with {self._timeline.unit}. One number is needed here.")
+        return float(values[0])
+
+    def interval(self, ends: tuple[schema.Value, schema.Value] | None) -> tuple[float, float] | None:
+        return None if ends is None else (self.number(ends[0]), self.number(ends[1]))
+
+    def belief(self, shares: Mapping[str, schema.Value]) -> dict[str, float]:
+        """Each state's probability at the first epoch."""
+        rest = [state for state, value in shares.items() if value == REST]
+        if len(rest) > 1:
+            raise InputError('It has "rest" more than once. Keep one.')
+        belief = {state: float(self.by_epoch(value)[0]) for state, value in shares.items() if value != REST}
+        return belief | dict.fromkeys(rest, max(1 - sum(belief.values()), 0.0))
+
+    def _table_of(self, value: schema.Value) -> AgeTable | None:
+        is_column = isinstance(value, str) and value != REST and self.vocabulary.is_column(value)
+        return self.vocabulary.table_with(str(value)) if is_column else None
+
+    def _evaluate(self, value: schema.Value) -> Floats:
+        if not isinstance(value, str):
+            return np.array([value])
+        if value == REST:
+            raise InputError('"rest" is only for a probability in a row that sums to 1.')
+        if self.vocabulary.is_column(value):
+            return self._named(value, may_be_time=False)
+        expression = self.vocabulary.expression(value)
+        if expression.steps == (value,):
+            return self._named(value)
+        with located(quoted(value)):
+            return expression.evaluate(self._named, self._timeline.when)
+
+    def _named(self, name: str, may_be_time: bool = True) -> Floats:
+        table = None if may_be_time and name in _TIMES else self.vocabulary.table_with(name)
+        if table is None:
+            if name not in self._known:
+                raise self.vocabulary.unknown(name)
+            return self._known[name]
+        if table.is_yearly(name) and self.epoch_length != 1:
+            raise InputError(
+                f"{name} is listed under `yearly`, which converts only a probability that stands alone. Take it off "
+                f'that list, and convert it with dt, or give "-log(1 - {name})" among the rates.'
+            )
+        return self._column(name, table)
+
+    def _column(self, name: str, table: AgeTable) -> Floats:
+        if table.is_width(name):
+            return table.column(name)
+        self.columns.setdefault(heading(name), name)
+        return table.column(name) * next((f for key, f in self.factors.items() if heading(key) == heading(name)), 1)
+
+    def _within(self, value: schema.Value, values: Floats, most: float, what: str) -> Floats:
+        for epoch in np.flatnonzero(~((values >= -_ROUND_OFF) & (values <= most + _ROUND_OFF)))[:1]:
+            when = f" at {self._timeline.when(epoch)}" if len(values) > 1 else ""
+            raise InputError(f"{quoted(str(value))} comes to {values[epoch]:g}{when}, which is not {what}.")
+        return np.clip(values, 0, most)

@@ -1,0 +1,201 @@
+"""What `compare` found, as tables and sentences."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.display import Displayed, View
+from pomdp_inverse.forward.economics import Tradeoff, incremental_table
+from pomdp_inverse.forward.evaluation import evaluate
+from pomdp_inverse.forward.frontier import Frontier
+from pomdp_inverse.inverse.objectives import MinRegret
+from pomdp_inverse.inverse.record import finite
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.wording import describe_policy, describe_rival, in_words, on_a_dropped_value
+from pomdp_inverse.studies.comparison.prices import Implication
+from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
+
+# A policy is far from the frontier past either of these.
+_FAR_RATIO = 3  # between its two prices
+_FAR_SHARE = 0.1  # of what the best rival gains over doing nothing, lost as regret
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Displayed):
+    """What `compare` found. Values leave out the priced term, and are for one person.
+
+    Attributes:
+        pomdp: The process.
+        term: The priced term's name.
+        status: "optimal", or "unverified" if a search reached its limit.
+        implications: What `table` shows, as an object for each policy.
+        curve: What `frontier` shows, as arrays.
+        rivals: What the policies were held against, in words.
+        shortfall: The most by which a regret may be understated.
+        uncertainty: The probabilistic analysis, if draws were asked for.
+    """
+
+    pomdp: POMDP
+    term: str
+    status: str
+    implications: Mapping[str, Implication]
+    curve: Frontier
+    rivals: str
+    shortfall: float = 0.0
+    uncertainty: Uncertainty | None = None
+
+    @cached_property
+    def _tradeoff(self) -> Tradeoff:
+        return Tradeoff(self.pomdp, self.pomdp.term(self.term))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """One row per policy, with everything that was found. docs/economics.md explains the columns."""
+        rows = self._rows()
+        for row in rows.values():
+            for kind in ("expected", "expected_undiscounted"):
+                row |= {f"{kind}_{name}": count for name, count in row.pop(kind).items()}
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("schedule")
+
+    @cached_property
+    def incremental(self) -> pd.DataFrame:
+        """The policies from the cheapest up: each one's cost and effect, and its ICER or what dominates it."""
+        rests, counts = np.array([self._point(name) for name in self.implications]).T
+        return incremental_table(list(self.implications), *self._tradeoff.costs_and_effects(rests, counts))
+
+    @property
+    def frontier(self) -> pd.DataFrame:
+        """The schedules that are the best at some price, from the lowest price to the highest."""
+        curve = self.curve
+        return pd.DataFrame(
+            {
+                "value": curve.values,
+                "count": curve.counts,
+                "cost_from": curve.prices[:-1],
+                "cost_to": curve.prices[1:],
+                "description": [describe_rival(self.pomdp, schedule) for schedule in curve.schedules],
+                "schedule": [str(schedule) for schedule in curve.schedules],
+            }
+        )
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What must be said before any price: which policies are dominated, or lie far from the frontier."""
+        table, beaten = self.incremental, dict[tuple[str, str], list[str]]()
+        for name, winner in table["dominated_by"].dropna().items():
+            how = self._tradeoff.advantages(self._point(winner), self._point(str(name)))
+            beaten.setdefault((winner, how), []).append(str(name))
+        sentences = [
+            f"{in_words(names)} {'is' if len(names) == 1 else 'are'} dominated: {winner} {how}."
+            for (winner, how), names in beaten.items()
+        ]
+        if beaten:
+            sentences[-1] += " A dominated policy is the best at no price, so do not quote one for it."
+        far = [name for name in table.index[table["dominance"] != "dominated"] if self._is_far(name)]
+        if far:
+            lies, implies = ("lies", "it implies") if len(far) == 1 else ("lie", "they imply")
+            sentences.append(
+                f"{in_words(far)} {lies} far from the frontier. The regret is large at every price, so {implies} none "
+                "that is worth quoting."
+            )
+        return sentences
+
+    @property
+    def notes(self) -> list[str]:
+        """What else a reader should know, such as a search's limit, or a window that cuts off benefits."""
+        doubt = f"A search reached its limit, so a regret may be understated by up to {self.shortfall:.3g}."
+        dropped = on_a_dropped_value(self.pomdp, self.pomdp.term(self.term))
+        return [*([] if self.status == "optimal" else [doubt]), *dropped, *self.pomdp.notes]
+
+    def _point(self, name: str) -> tuple[float, float]:
+        evaluation = self.implications[name].evaluation
+        return evaluation.value, evaluation.expected[self.term]
+
+    @cached_property
+    def _point_of_doing_nothing(self) -> tuple[float, float] | None:
+        some = next(iter(self.implications.values())).evaluation
+        if self.pomdp.idle_action is None:
+            return None
+        idle, beliefs = [self.pomdp.idle_action] * self.pomdp.horizon, np.mean(list(some.beliefs.values()), axis=0)
+        found = evaluate(some.pomdp, idle, beliefs, arithmetic=some.arithmetic)
+        return found.value, found.expected[self.term]
+
+    def _is_far(self, name: str) -> bool:
+        found = self.implications[name]
+        if not found.regret:
+            return False
+        if math.isnan(found.cost) or abs(found.cost_at_equal_value) > _FAR_RATIO * abs(found.cost):
+            return True
+        if self._point_of_doing_nothing is None:
+            return False
+        gain = self.pomdp.sign * np.subtract(self._point_of_doing_nothing, self._point(name)) @ [1, found.cost]
+        return bool(found.regret > _FAR_SHARE * (gain + found.regret))
+
+    def _rows(self) -> dict[str, dict[str, Any]]:
+        steps = self.incremental.to_dict("index")
+        return {
+            name: {
+                "value": implied.evaluation.value,
+                "implied_cost": implied.cost,
+                "cost_at_equal_value": implied.cost_at_equal_value,
+                "cost_low": implied.low,
+                "cost_high": implied.high,
+                "accepted": 1 / abs(implied.cost) if implied.cost else np.inf,
+                "regret": implied.regret,
+                "is_far": self._is_far(name),
+                **{str(key): cell for key, cell in steps[name].items()},
+                "best_description": describe_policy(self.pomdp, implied.best),
+                "best_name": self.pomdp.name_of(implied.best),
+                "best_schedule": str(implied.best),
+                "value_undiscounted": implied.evaluation.undiscounted.value,
+                "expected": dict(implied.evaluation.expected),
+                "expected_undiscounted": dict(implied.evaluation.undiscounted.expected),
+            }
+            for name, implied in self.implications.items()
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        """The tables and the inputs as plain data, ready for JSON."""
+        inputs = next(iter(self.implications.values())).evaluation._inputs()
+        return {
+            "status": self.status,
+            "warnings": self.warnings,
+            "term": self.term,
+            "price_unit": self._tradeoff.price_unit,
+            "icer_unit": self._tradeoff.ratio_unit,
+            "rivals": self.rivals,
+            "shortfall": self.shortfall,
+            "schedules": {
+                name: {key: finite(cell) if isinstance(cell, float) else cell for key, cell in row.items()}
+                for name, row in self._rows().items()
+            },
+            "frontier": self.frontier.to_dict("records"),
+            **({} if self.uncertainty is None else {"uncertainty": self.uncertainty.to_dict()}),
+            "notes": self.notes,
+            **inputs,
+        }
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _view(self) -> View:
+        tradeoff, table = self._tradeoff, self.table
+        heading = (
+            f"What each policy implies in {self.pomdp.name}, {self.pomdp.timeline.label}, against {self.rivals}. "
+            f"Prices are in {tradeoff.price_unit}, and ICERs in {tradeoff.ratio_unit}. From cost_low to cost_high the "
+            f"regret is within {MinRegret.leeway:.0%} of its least; that is no confidence interval."
+        )
+        sentences = [*self.warnings, heading]
+        shown = table[["value", "icer", "implied_cost", "cost_at_equal_value", "cost_low", "cost_high", "regret"]]
+        if self.uncertainty is not None and self.uncertainty.best_share is not None:
+            shown = shown.assign(best_share=pd.Series(self.uncertainty.best_share))
+            sentences.append(
+                f"{self.uncertainty.description} At the price {self.uncertainty.price:g}, the expected value of "
+                f"perfect information is {self.uncertainty.evpi:.4g}."
+            )
+        return View(sentences, {"": shown}, self.notes)

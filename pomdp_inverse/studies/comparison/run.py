@@ -1,0 +1,125 @@
+"""Evaluating the policies, tracing the frontier and holding each policy against it."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+
+import numpy as np
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.formats.draws_file import DrawsLike
+from pomdp_inverse.forward.arithmetic import EXACT
+from pomdp_inverse.forward.economics import Tradeoff
+from pomdp_inverse.forward.evaluation import deadline_after, evaluate, value_scale
+from pomdp_inverse.forward.frontier import find_frontier
+from pomdp_inverse.inverse.evidence import Decision
+from pomdp_inverse.inverse.rivals import All, Rivals, RivalsLike, default_rivals, resolve_rivals
+from pomdp_inverse.inverse.solve.verdict import RELATIVE_PRECISION
+from pomdp_inverse.process.controllers import PolicyGraph
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.studies.comparison.prices import against_frontier, against_reacting, share_of_time
+from pomdp_inverse.studies.comparison.result import Comparison
+from pomdp_inverse.studies.comparison.uncertainty import under_draws
+from pomdp_inverse.studies.sensitivity.draws import make_draws
+from pomdp_inverse.workers import Progress, workers
+
+
+def compare(
+    pomdp: POMDP,
+    schedules: Iterable[PolicyLike] | Mapping[str, PolicyLike] | None = None,
+    belief: BeliefsLike = None,
+    *,
+    term: str | None = None,
+    rivals: RivalsLike | None = None,
+    time_limit: float | None = None,
+    arithmetic: str = EXACT,
+    draws: int | None = None,
+    from_draws: DrawsLike | None = None,
+    amount: float | None = None,
+    seed: int = 0,
+    jobs: int = 1,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Do a cost-effectiveness study of some policies, and find the price of one term that each implies.
+
+    Every other reward keeps its known value. A schedule's regret is its distance from the exact frontier, so one
+    frontier serves them all.
+
+    Args:
+        pomdp: The process.
+        schedules: The policies, in a list or by name. By default, the model's named schedules.
+        belief: The start belief. Of several, the mean is taken.
+        term: The priced term, such as QALYs. By default, the model's `implied_cost`, or its one unknown.
+        rivals: What each policy is held against, as in `InverseProgram`. By default all schedules for a schedule, and
+            all policies that react for one that reacts. The frontier is that of the rivals, or else of all schedules.
+        time_limit: In seconds, for the searches. The result is "unverified" if that cuts one short.
+        arithmetic: "exact", or the dissertation's "buch-recursion" or "buch-example".
+        draws: How many draws of the parameters to add a probabilistic analysis with, from 2 to 100,000.
+        from_draws: Draws of your own for it: a file or a table, with a column per parameter.
+        amount: The share by which whatever has no distribution is varied, as in `sensitivity`.
+        seed: The random seed. The same seed gives the same answer with any number of jobs.
+        jobs: How many processes share the draws.
+        executor: A `concurrent.futures.Executor` to use in place of `jobs`.
+        progress: A function called with (draws done, draws in all).
+
+    Returns:
+        Each policy's outcomes, ICER, implied prices and regret, and the frontier.
+
+    Raises:
+        InputError: If there is no policy or no such term, another term has no known value, or a draw is invalid.
+    """
+    tradeoff = Tradeoff(pomdp, pomdp.term(_priced_term(pomdp, term)))
+    term = tradeoff.term.name
+    pomdp.require_per(term)
+    deadline_after(time_limit)  # a bad one is refused before the draws are made
+    if not isinstance(schedules, Mapping):
+        given = pomdp.named_schedules if schedules is None else [schedules] if isinstance(schedules, str) else schedules
+        schedules = {(policy := pomdp.policy(item)).name or str(policy): policy for item in given}
+    if not schedules:
+        raise InputError("There are no schedules to compare. Give some, or name some in the model file.")
+    free, beliefs = pomdp.with_values({term: 0}), np.array(list(pomdp.beliefs(belief).values()))
+    free.require_values()
+    evaluations = {name: evaluate(free, policy, belief, arithmetic=arithmetic) for name, policy in schedules.items()}
+    mean_belief, chosen = beliefs.mean(axis=0), None if rivals is None else resolve_rivals(rivals, pomdp)
+    unknowns = Unknowns(free, [term])
+    decisions = {name: Decision(name, unknowns, mean_belief, e.policy, arithmetic) for name, e in evaluations.items()}
+    reacting = [name for name, decision in decisions.items() if _meets_reacting_rivals(decision, chosen)]
+    among = (chosen or All())._for_frontier(next(iter(decisions.values())))
+
+    uncertainty = None
+    if draws is not None or from_draws is not None:
+        drawn = make_draws(pomdp, draws, from_draws, amount, seed)
+        policies = {name: found.policy for name, found in evaluations.items()}
+        with workers(jobs, executor) as pool:
+            uncertainty = under_draws(drawn, tradeoff, policies, belief, arithmetic, pool, progress)
+    elif amount is not None:
+        raise InputError("An amount is for a probabilistic analysis. Ask for one, as in `draws=1000`.")
+
+    deadline, direction = deadline_after(time_limit), tradeoff.direction
+    curve = find_frontier(pomdp, term, beliefs, among, arithmetic, share_of_time(deadline, 2 if reacting else 1))
+    scale = value_scale(free, beliefs, free.rewards) or 1.0
+    implied = {name: against_frontier(e, term, curve, direction, 1e-12 * scale) for name, e in evaluations.items()}
+    shortfall, is_proven = curve.shortfall, curve.shortfall <= RELATIVE_PRECISION * scale
+    for done, name in enumerate(reacting):
+        until = share_of_time(deadline, len(reacting) - done)
+        implied[name], missed = against_reacting(implied[name], term, mean_belief, chosen, direction, until)
+        shortfall, is_proven = max(shortfall, missed or 0.0), is_proven and missed is None
+    description = (chosen or default_rivals(decisions.values())).description
+    status = "optimal" if is_proven else "unverified"
+    return Comparison(pomdp, term, status, implied, curve, description, shortfall, uncertainty)
+
+
+def _meets_reacting_rivals(decision: Decision, chosen: Rivals | None) -> bool:
+    if chosen is None:
+        return isinstance(decision.designated, PolicyGraph)
+    return chosen.depends_on_policy is not False and chosen.oracle(decision).reacts
+
+
+def _priced_term(pomdp: POMDP, term: str | None) -> str:
+    name = term or pomdp.defaults.implied_cost
+    if name is None and len(pomdp.defaults.unknown or ()) == 1:
+        name = (pomdp.defaults.unknown or ())[0]
+    if name is None:
+        raise InputError('Say which term\'s cost to imply: `term="TERM"`, or inverse.implied_cost in the model file.')
+    return name

@@ -1,0 +1,169 @@
+"""Probabilistic analysis of a comparison: acceptability curves and the expected value of perfect information."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.arithmetic import policy_counts
+from pomdp_inverse.forward.economics import Tradeoff, incremental_table
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.studies.sensitivity.draws import Draws
+from pomdp_inverse.workers import Progress, in_order
+
+_DRAWS_PER_TASK = 25
+_PRICES = 101
+_TIE = 1e-12  # of a draw's largest value
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Uncertainty:
+    """The compared policies under many draws of the model.
+
+    Attributes:
+        values: Each policy's value without the priced term, with a row per draw and a column per policy.
+        counts: Its expected count of that term, likewise.
+        inputs: The parameters and factors that were drawn, with a row per draw.
+        description: How they were drawn, in words.
+    """
+
+    values: pd.DataFrame
+    counts: pd.DataFrame
+    inputs: pd.DataFrame
+    description: str
+    _tradeoff: Tradeoff
+
+    @property
+    def price(self) -> float | None:
+        """The priced term's known value, or None if it has no single one."""
+        term = self._tradeoff.term
+        return float(term.value[0]) if term.valued and np.ptp(term.value) == 0 else None
+
+    @property
+    def best_share(self) -> dict[str, float] | None:
+        """The share of the draws in which each policy is the best, at `price`."""
+        if self.price is None:
+            return None
+        return dict(zip(self.values.columns, self.acceptability([self.price]).iloc[0].tolist(), strict=True))
+
+    @property
+    def evpi(self) -> float | None:
+        """The expected value of perfect information for one person, at `price`, in the model's unit."""
+        return None if self.price is None else float(self.value_of_information([self.price])["evpi"].iloc[0])
+
+    @cached_property
+    def prices(self) -> Floats:
+        """The curves' default prices: within the bounds, out to twice the known price or the last change of policy."""
+        tradeoff, (low, high) = self._tradeoff, self._tradeoff.term.bounds
+        means = tradeoff.costs_and_effects(self.values.mean(), self.counts.mean())
+        ratios = incremental_table(list(self.values.columns), *means)["icer"].dropna().to_numpy()
+        changes = [abs(self.price or 0.0), *(1 / ratios if tradeoff.is_resource else ratios)]
+        if reach := 2 * max(changes):
+            low, high = np.clip([-reach, reach], low, high) if low < reach and -reach < high else (low, high)
+        return np.unique([*np.linspace(low, high, _PRICES), *([] if self.price is None else [self.price])])
+
+    def acceptability(self, prices: ArrayLike | None = None) -> pd.DataFrame:
+        """Find the acceptability curves. Policies that tie in a draw share it equally.
+
+        Args:
+            prices: Where to find them; `prices` by default.
+
+        Returns:
+            The share of the draws in which each policy is the best, with a row per price.
+        """
+        index, shares = self._index(prices), []
+        for price in index:
+            burdens = self._burdens(price)
+            is_best = burdens <= (burdens.min(axis=1) + _TIE * np.abs(burdens).max(axis=1))[:, None]
+            shares.append((is_best / is_best.sum(axis=1, keepdims=True)).mean(axis=0))
+        return pd.DataFrame(shares, index, self.values.columns)
+
+    def value_of_information(self, prices: ArrayLike | None = None) -> pd.DataFrame:
+        """Find what it would be worth to know the draw before choosing a policy.
+
+        Args:
+            prices: Where to find it; `prices` by default.
+
+        Returns:
+            For each price, the policy that is the `best` on average, and the `evpi`, which is its mean regret.
+        """
+        index, rows = self._index(prices), []
+        for price in index:
+            burdens = self._burdens(price)
+            regrets = (burdens - burdens.min(axis=1, keepdims=True)).mean(axis=0)
+            rows.append((self.values.columns[regrets.argmin()], regrets.min()))
+        return pd.DataFrame(rows, index, ["best", "evpi"])
+
+    def _index(self, prices: ArrayLike | None) -> "pd.Index[float]":
+        chosen = self.prices if prices is None else np.ravel(np.asarray(prices, dtype=float))
+        if not np.isfinite(chosen).all():
+            raise InputError("Give prices that are finite numbers.")
+        return pd.Index(chosen, name="price")
+
+    def _burdens(self, price: float) -> Floats:
+        return np.asarray(self._tradeoff.pomdp.sign * (self.values.to_numpy() + price * self.counts.to_numpy()))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary and the curves as plain data, ready for JSON."""
+        information = self.value_of_information()
+        return {
+            "draws": len(self.values),
+            "description": self.description,
+            "price": self.price,
+            "evpi": self.evpi,
+            "best_share": self.best_share,
+            "mean_value": self.values.mean().to_dict(),
+            "mean_count": self.counts.mean().to_dict(),
+            "curves": {
+                "price": self.prices.tolist(),
+                "best_share": self.acceptability().to_dict("list"),
+                **{str(key): column for key, column in information.to_dict("list").items()},
+            },
+        }
+
+    def __repr__(self) -> str:
+        found = "" if self.evpi is None else f", EVPI {self.evpi:.6g} at the price {self.price:g}"
+        return f"<Uncertainty: {len(self.values):,} draws{found}>"
+
+
+def under_draws(
+    draws: Draws,
+    tradeoff: Tradeoff,
+    policies: Mapping[str, Policy],
+    belief: BeliefsLike,
+    arithmetic: str,
+    pool: Executor | None,
+    progress: Progress | None,
+) -> Uncertainty:
+    models, outcomes = draws.models, list[Floats]()
+    shared = (tradeoff.term.name, list(policies.values()), belief, arithmetic)
+    tasks = ((models[first : first + _DRAWS_PER_TASK], *shared) for first in range(0, len(models), _DRAWS_PER_TASK))
+    for answers in in_order(_outcomes, tasks, pool):
+        outcomes += answers
+        if progress:
+            progress(len(outcomes), len(models))
+    if not np.isfinite(outcomes).all():
+        raise InputError("The values overflow in some draws. Give the parameters bounds, or use larger units.")
+    values, counts = (pd.DataFrame(part, draws.inputs.index, list(policies)) for part in np.swapaxes(outcomes, 0, 1))
+    return Uncertainty(values, counts, draws.inputs, draws.description, tradeoff)
+
+
+def _outcomes(task: tuple[Sequence[Callable[[], POMDP]], str, list[Policy], BeliefsLike, str]) -> list[Floats]:
+    """For each model, the policies' values without the priced term, and their counts of it."""
+    models, term, policies, belief, arithmetic = task
+    outcomes = []
+    for model in models:
+        free = model().with_values({term: 0})
+        counts = np.mean([policy_counts(free, b, policies, arithmetic) for b in free.beliefs(belief).values()], axis=0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = np.tensordot(counts, free.rewards)
+        outcomes.append(np.array([values, counts[:, free.term_names.index(term)].sum(axis=1)]))
+    return outcomes

@@ -1,0 +1,94 @@
+"""Draws of a whole model. One draw sets each parameter once, and scales each column by one factor for all ages."""
+
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.formats.draws_file import DrawsLike, read_draws
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.wording import in_words
+from pomdp_inverse.studies.sensitivity.box import Box, check_amount
+from pomdp_inverse.studies.sensitivity.inputs import Input, is_built_from_inputs, named_inputs, reach, varied
+from pomdp_inverse.studies.sensitivity.samplers import SAMPLERS
+
+MAX_DRAWS = 100_000
+DEFAULT_AMOUNT = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Each model is built only when it is called, so that workers share that."""
+
+    models: list[Callable[[], POMDP]]
+    inputs: pd.DataFrame  # a row per draw; no columns where the probabilities themselves were perturbed
+    description: str
+    given: dict[Input, Floats]  # the user's own draws
+
+
+def make_draws(
+    pomdp: POMDP, count: int | None, source: DrawsLike | None, amount: float | None, seed: int, sampler: str = "uniform"
+) -> Draws:
+    """From the user's `source`, from the parameters' distributions, or else within a relative `amount`."""
+    if sampler not in SAMPLERS:
+        raise unknown_name("sampler", sampler, SAMPLERS)
+    if sampler != "uniform" and source is not None:
+        raise InputError(f"The sampler {sampler} makes its own draws, so it takes no table of them.")
+    table = None if source is None else read_draws(source, pomdp)
+    total = len(table) if count is None and table is not None else count or 0
+    if not 2 <= total <= MAX_DRAWS or seed < 0:
+        raise InputError(f"Give from 2 to {MAX_DRAWS:,} draws, and a seed of at least 0.")
+    if amount is not None:
+        check_amount(amount)
+    index = pd.RangeIndex(1, total + 1, name="draw")
+    if sampler != "uniform" or (table is None and not is_built_from_inputs(pomdp)):
+        return _of_probabilities(Box(pomdp, amount or DEFAULT_AMOUNT), index, sampler, seed)
+
+    given = {} if table is None else {Input(str(name), "set"): column.to_numpy() for name, column in table.items()}
+    values = {moved: column[np.arange(total) * len(column) // total] for moved, column in given.items()}
+    parts = [f"{_names(given)} from the given table"] if given else []
+    if count is not None and (drawn := _from_distributions(pomdp, total, seed, given)):
+        values |= drawn
+        parts.append(f"{_names(drawn)} from {'its distribution' if len(drawn) == 1 else 'their distributions'}")
+    others = {moved: value for moved, value in named_inputs(pomdp).items() if moved not in values}
+    if amount is not None or not values:
+        share = amount or DEFAULT_AMOUNT
+        for moved, value in others.items():
+            values[moved] = _stream(seed, moved).uniform(*reach(pomdp, moved, value, share), total)
+        parts += [f"{_names(others)}, with no distribution, uniformly within {100 * share:g}%"] if others else []
+    held = [moved for moved in others if moved not in values and moved.kind == "set"]
+    description = f"{total:,} draws: {'; '.join(parts)}." + (f" Held fixed: {_names(held)}." if held else "")
+    rows = (dict(zip(values, row, strict=True)) for row in np.column_stack(list(values.values())).tolist())
+    models: list[Callable[[], POMDP]] = [partial(varied, pomdp, row, f"Draw {n}") for n, row in enumerate(rows, 1)]
+    return Draws(models, pd.DataFrame({i.label: column for i, column in values.items()}, index), description, given)
+
+
+def _of_probabilities(box: Box, index: pd.RangeIndex, sampler: str, seed: int) -> Draws:
+    points = SAMPLERS[sampler](box, len(index), np.random.default_rng(seed))
+    description = f"{len(index):,} draws of the probabilities, within {100 * box.amount:g}% (sampler {sampler})."
+    if not is_built_from_inputs(box.pomdp):
+        description += " The model states no distributions."
+    return Draws([partial(box.model, point) for point in points], pd.DataFrame(index=index), description, {})
+
+
+def _from_distributions(pomdp: POMDP, count: int, seed: int, left_out: Iterable[Input]) -> dict[Input, Floats]:
+    drawn = {}
+    for name, parameter in pomdp.function.parameters.items():
+        if parameter.distribution is not None and (moved := Input(name, "set")) not in left_out:
+            with located(f"Parameter {name}"):
+                drawn[moved] = parameter.quantiles(_stream(seed, moved).random(count), pomdp.parameters[name])
+    return drawn
+
+
+def _stream(seed: int, moved: Input) -> np.random.Generator:
+    """Each input has its own, so that adding or reordering parameters leaves the others' draws as they were."""
+    return np.random.default_rng([seed, zlib.crc32(moved.name.encode())])
+
+
+def _names(inputs: Iterable[Input]) -> str:
+    return in_words([moved.label for moved in inputs])
