@@ -83,3 +83,26 @@ def run(capsys, tmp_path, monkeypatch):
         return Run(stop.value.code, out, without_progress(err))
 
     return run_command
+
+
+@pytest.fixture(scope="session")
+def colorectal():
+    return pi.load("colorectal")
+
+
+@pytest.fixture(scope="session")
+def colorectal_study(colorectal):
+    return pi.compare(colorectal)
+
+
+@pytest.fixture
+def model_from(tmp_path):
+    """Load a model file's text, with any tables beside it. A table's name is its keyword and `.csv`."""
+
+    def load(text, **tables):
+        for name, content in tables.items():
+            (tmp_path / f"{name}.csv").write_text(content, encoding="utf-8")
+        (tmp_path / "m.toml").write_text(text, encoding="utf-8")
+        return pi.load(tmp_path / "m.toml")
+
+    return load

@@ -190,11 +190,13 @@ def _under_header(path: Path, keys: Sequence[str], readings: dict[str | None, It
             width = sum(map(bool, cells))
             seen.update(dict.fromkeys(filter(None, cells), width - index))
             if _holds(keys, cells):
-                headers.append((width > 1 and separator not in _ALIGNMENTS, width, -index, separator))
+                is_aligned = separator in _ALIGNMENTS
+                lined_up = sum(len(row) == width for _, row in top) if is_aligned else 0
+                headers.append((width > 1 and not is_aligned, width, lined_up, -index, separator))
     if not headers:
         with located(path):
             raise unknown_name("column", " or ".join(keys[:3]), [name for name, n in seen.most_common() if n > 1][:12])
-    *_, index, separator = max(headers, key=lambda found: found[:3])
+    *_, index, separator = max(headers, key=lambda found: found[:4])
     top, remaining = rest[separator]
     headings, body = top[-index][1], [*top[1 - index :], *remaining]
     while not headings[-1]:

@@ -574,7 +574,7 @@ class POMDP(Displayed):
         built = _built(function)
         labels = [(model.states, model.actions, model.observations, model.term_names) for model in (self, built)]
         first = self.timeline.offset - built.timeline.offset
-        if (first, built.horizon) != (0, self.horizon):
+        if first >= 0 and (first, built.horizon) != (0, self.horizon):
             built = built._during(range(first, first + self.horizon))
         if labels[0] != labels[1] or not np.array_equal(built.timeline.ages, self.timeline.ages):
             raise InputError("A parameter may change a model's numbers, but not its names or its epochs.")

@@ -84,6 +84,10 @@ def _outcomes(comparison: Comparison, discounted: bool) -> Table:
         evaluation = found.evaluation if discounted else found.evaluation.undiscounted
         rows[name] = [tradeoff.rest_sign * evaluation.value, *evaluation.expected.values()]
     frame = pd.DataFrame.from_dict(rows, "index", columns=[tradeoff.rest_with_unit, *_labels(comparison)])
+    twins = [f"count of {term.name}" for term in comparison.pomdp.terms if term.label == tradeoff.rest_with_unit]
+    frame = frame.drop(
+        columns=[twin for twin in twins if np.allclose(frame[twin], frame.iloc[:, 0], rtol=1e-12, atol=0)]
+    )
     frame = comparison.pomdp.presentation.cohort * frame
     if len(frame.columns) > _TERMS_SIDE_BY_SIDE + 1:
         frame, formats = frame.T.reset_index(names="outcome", allow_duplicates=True), {}
@@ -119,7 +123,7 @@ def _prices(comparison: Comparison) -> list[Table]:
     heads = [f"at equal {label}", f"at equal {tradeoff.rest_name}" + " " * (label == tradeoff.rest_name)]
     rows, accepted = [], []
     for name, found in comparison.implications.items():
-        remark = "far from the frontier" if comparison._is_far(name) else "" if found.regret else "no regret"
+        remark = "far from the frontier" if comparison._why_far(name) else "" if found.regret else "no regret"
         remark = "dominated" if dominance[name] == "dominated" else remark
         band = _interval(found.low, found.high) if found.regret else ""
         rows.append((name, remark, *_ends(found), words.cohort * found.regret, band))

@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # it loads SciPy, which the other reports can do without
 VALIDATION_TABLES = ("schedules", "map")
 SENSITIVITY_TABLES = ("summary", "ends", "tornado", "draws", "conflict")
 _SIDE_BY_SIDE = 3
+_MOST_FACTORS = 12
 _MOST_WINDOWS = 15
 _MOST_REASONS = 3
 _LONGEST_REASON = 300
@@ -78,6 +79,9 @@ def sensitivity_report(found: "Sensitivity") -> Document:
     parts = {"": found.draws, **({" low": found.lows, " high": found.highs} if found.has_ends else {})}
     draws = [part.set_axis([name + end for name in names], axis=1) for end, part in parts.items()]
     notes = ["Every statistic leaves out the draws that were not solved."] * bool(found.draws.isna().any(axis=None))
+    tornado = _tornado_table(found)
+    if len(tornado.frame) and not tornado.shown:
+        notes.append(f"None of the {len(tornado.frame)} factors changes the answer when it is moved alone.")
     return Document(
         f"Sensitivity: {pomdp.name}, {pomdp.timeline.label}",
         [
@@ -85,7 +89,7 @@ def sensitivity_report(found: "Sensitivity") -> Document:
             input_facts(record),
             Facts(facts),
             *_statistics(found, names),
-            _tornado_table(found),
+            tornado,
             Table(
                 "draws",
                 "Draws",
@@ -136,7 +140,8 @@ def _tornado_table(found: "Sensitivity") -> Table:
     kept = ["term", "ages", "factor", *(["down", "up", "swing"] if found.is_a_range else []), *numbers, "extent"]
     table = table.loc[widest.sort_values(ascending=False, kind="stable").index, kept]
     formats = dict.fromkeys(kept, digits_for(table[numbers].to_numpy().ravel()))
-    return Table("tornado", "One factor at a time, widest swing first", table, formats, shown=12, blank="not solved")
+    shown = min(_MOST_FACTORS, int(((widest > 0) | table[numbers].isna().any(axis=1)).sum()))
+    return Table("tornado", "One factor at a time, widest swing first", table, formats, shown=shown, blank="not solved")
 
 
 def _sensitivity_panels(found: "Sensitivity") -> list[Panel]:

@@ -14,7 +14,7 @@ from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, 
 
 _PIPED_WIDTH = 120
 _NARROWEST_TEXT = 30
-_WIDEST_WHOLE_HEADING = 20
+_MOST_LINES_OF_A_HEADING = 4
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -64,22 +64,32 @@ def _grid(rows: list[tuple[str, str]], gap: int) -> RichTable:
 
 
 def _table(table: Table, room: int) -> RichTable:
+    """Headings take as few lines as let the table fit."""
     drawn = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    cells, needed = table.cells(), 0
-    for number, (column, numeric) in enumerate(zip(table.frame.columns, table.numeric, strict=True)):
-        content = [row[number] for row in cells]
-        if numeric:
-            width = max(*map(len, content), *map(len, str(column).split()))
-            if len(str(column)) <= _WIDEST_WHOLE_HEADING:
-                width = max(width, len(str(column)))
-            heading = textwrap.fill(str(column), width, break_on_hyphens=False)
-            drawn.add_column(_text(heading), justify="right", no_wrap=True)
-        else:
-            width = min(_NARROWEST_TEXT, max(map(len, [str(column), *content])))
-            drawn.add_column(_text(column), overflow="fold", no_wrap=width < _NARROWEST_TEXT)
-        needed += width + 2
-    if needed > room:
+    cells, names = table.cells(), [str(column) for column in table.frame.columns]
+    contents = [max(len(row[number]) for row in cells) for number in range(len(names))]
+    least = [
+        width if numeric else min(width, _NARROWEST_TEXT)
+        for width, numeric in zip(contents, table.numeric, strict=True)
+    ]
+    for lines in range(1, _MOST_LINES_OF_A_HEADING + 1):
+        headings = [_wrapped(name, width, lines) for name, width in zip(names, least, strict=True)]
+        needed = sum(max([width, *map(len, heading)]) + 2 for width, heading in zip(least, headings, strict=True))
+        if needed <= room:
+            break
+    else:
         drawn.width = needed  # better to run past the edge than to cut a number
+    for heading, content, numeric in zip(headings, contents, table.numeric, strict=True):
+        is_whole = numeric or content < _NARROWEST_TEXT
+        title = _text("\n".join(heading))
+        drawn.add_column(title, justify="right" if numeric else "left", overflow="fold", no_wrap=is_whole)
     for row in cells:
         drawn.add_row(*map(_text, row))
     return drawn
+
+
+def _wrapped(heading: str, width: int, lines: int) -> list[str]:
+    """In at most so many lines, as narrow as that allows, but no narrower than `width`."""
+    widths = range(max(width, 1), len(heading) + 1)
+    wrappings = (textwrap.wrap(heading, w, break_long_words=False, break_on_hyphens=False) for w in widths)
+    return next((wrapping for wrapping in wrappings if len(wrapping) <= lines), [heading])

@@ -11,7 +11,7 @@ from published_models import BEST_COLORECTAL, colorectal, sumatran_tiger  # isor
 
 # Fresh processes come first: one that is started later inherits this one's peak memory as its own.
 report_script("compiling or loading the kernel, with imports", "pi.optimize(colorectal(2))")
-report_script("compare on colorectal", "assert pi.compare(colorectal(), term='qaly').status == 'optimal'", 8)
+report_command("compare on colorectal", "compare colorectal", 8)
 crc = Path(os.environ.get("POMDP_INVERSE_CORPUS", "")) / "cases" / "economics" / "crc.toml"
 if crc.exists():
     report_command("compare on crc.toml", f"compare {crc}", 8)

@@ -241,7 +241,7 @@ def test_a_workbooks_other_sheets_are_not_lost(run, refusal):
     assert "cannot be opened" in refusal(f"{IMPUTE} --out mine.xlsx")
     assert [run(f"{line} --out t.xlsx").code for line in (IMPUTE, EVALUATE)] == [0, 0]
     book = openpyxl.load_workbook("t.xlsx")
-    assert book.sheetnames == ["expected"]
+    assert book.sheetnames == ["expected", "trace"]
     book.create_sheet("ranges")  # the user's, though impute has one of that name
     book.save("t.xlsx")
     assert "other sheets (ranges)" in refusal(f"{IMPUTE} --out t.xlsx")

@@ -20,7 +20,7 @@ HOSTILE = "=1+<script>alert(1)</script> $\\frac{ & 5%"
     [
         (IMPUTE, ["Binding rivals", "What the policy identifies", "highspy", "screen at 50, 52"], 1),
         (IMPUTE + " --margin 0.1", ["Conflict", "Lower the margin"], 0),
-        (COMPARE, ["not medical advice", "uspstf-2024", "pyomo"], 1),
+        (COMPARE, ["not medical advice", "uspstf-2024", "pyomo"], 2),
     ],
 )
 def test_a_report_is_one_page_that_needs_no_network(run, line, words, images):

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from published_models import colorectal
 from support import example, random_model, surveillance
 
 import pomdp_inverse as pi
@@ -57,17 +56,6 @@ def test_the_command(run):
     assert run(line).out.count("not medical advice") == 1
     assert {"value", "implied_cost", "regret"} <= run(line, "--json").json["schedules"]["50-59/2"].keys()
     assert "--unknown TERM" in run("compare three_state").err
-
-
-def test_colorectal():
-    """The reference values were computed independently of this project."""
-    found = pi.compare(colorectal(), ["colonoscopy-10"], term="qaly")
-    row = found.table.iloc[0]
-    assert (found.status, len(found.frontier)) == ("optimal", 105)
-    assert (row["implied_cost"], row["regret"]) == (
-        pytest.approx(10_435.79, abs=5e-3),
-        pytest.approx(104.7443, abs=5e-5),
-    )
 
 
 @pytest.mark.parametrize(

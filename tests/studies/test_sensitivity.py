@@ -110,4 +110,67 @@ def test_a_guidelines_implied_cost(run):
     implied = pi.compare(pi.load("breast_cancer").window(ages=(45, 59)), ["uspstf-2009"]).table["implied_cost"].iloc[0]
     assert summary["original"] == pytest.approx(implied)
     assert summary["min"] < summary["max"]
-    assert (found["tornado"][0]["factor"], found["tornado"][-1]["factor"]) == ("incidence", "specificity")
+    factors = [row["factor"] for row in found["tornado"]]
+    assert (factors[0], factors[-1]) == (CLINICAL, "specificity") and "incidence" in factors[:3]
+
+
+SCREENING = """
+format = 1
+sense = "minimize"
+order = "observe-then-move"
+states = ["well", "hidden", "gone"]
+actions = ["wait", "screen"]
+observations = ["clear", "found"]
+idle_action = "wait"
+start = { well = 1 }
+time = { first_age = 40, last_age = 49 }
+table = { file = "t.csv" }
+inverse = { unknown = ["illness"] }
+terms.test = { on = { action = "screen", state = ["well", "hidden"] }, value = 100 }
+terms.illness = { on = { state = "hidden", times = "weight" }, bounds = [0, 1e6] }
+[probabilities]
+observation = [{ observation = "clear", value = "rest" },
+    { action = "screen", state = "hidden", observation = "found", value = "finds" }]
+transition = [{ next = "gone", value = 0.02 }, { state = "gone", next = "gone", value = 1 },
+    { state = "well", next = "hidden", value = "onset" }, { state = "well", next = "well", value = "rest" },
+    { state = "hidden", next = "hidden", value = "rest" },
+    { state = "hidden", observation = "found", next = "gone", value = 1 }]
+"""
+HEADER, AMONG = "age,onset,finds,weight\n", {"objective": "min-regret", "rivals": ["41-49/1", "41-49/4", "never"]}
+
+
+@pytest.mark.parametrize("parameters", ["", "parameters.unused = 1"], ids=["probabilities", "inputs"])
+def test_the_answer_does_not_depend_on_how_a_table_is_cut_into_rows(model_from, parameters):
+    by_year = "".join(f"{age},{0.01 + age * 1e-11},{0.95 + age * 1e-11},1\n" for age in range(40, 50))
+    one, other = (
+        pi.sensitivity(model_from(parameters + SCREENING, t=HEADER + rows), "41-49/2", draws=5, tornado=False, **AMONG)
+        for rows in ("40-49,0.01,0.95,1\n", by_year)
+    )
+    assert one.lows.to_numpy() == pytest.approx(other.lows.to_numpy(), rel=1e-3)
+    assert one.lows.std().iloc[0] > 0.01 * one.lows.mean().iloc[0]
+
+
+def test_both_ends_of_a_range_are_followed_through_the_draws_and_the_tornado(model_from):
+    extra = 'parameters = { cost = { value = 100, distribution = "gamma", se = 10 } }'
+    pomdp = model_from(extra + SCREENING.replace("value = 100", 'value = "cost"'), t=HEADER + "40+,0.01,0.95,1\n")
+    found = pi.sensitivity(pomdp, "41-49/2", draws=4, **AMONG)
+    ends = pi.compare(pomdp, ["41-49/2"], rivals=AMONG["rivals"]).table[["cost_low", "cost_high"]].to_numpy()[0]
+    assert found.is_a_range and found.original_ends.to_numpy()[0] == pytest.approx(ends)
+    # The price is proportional to the cost of a test, and inversely so to the weight.
+    assert np.hstack([found.lows, found.highs]) == pytest.approx(found.inputs[["cost"]].to_numpy() / 100 * ends)
+    tornado = found.tornado.droplevel(["term", "ages"])
+    assert set(tornado.index) == {"cost", "onset", "finds", "weight"}
+    percentiles = stats.gamma(100).ppf([0.025, 0.975])
+    assert tornado.loc["cost", ["down_high", "up_high"]].tolist() == pytest.approx(percentiles / 100 * ends[1])
+    assert tornado.loc["weight", ["down_low", "up_low"]].tolist() == pytest.approx(ends[0] / np.array([0.9, 1.1]))
+    assert tornado.loc["finds", "extent"].endswith("0.9 to 1.05")  # past which it is no probability
+    assert not pi.sensitivity(pomdp, "41-49/2", draws=2, tornado=False, ranges="none", **AMONG).has_ends
+
+
+def test_the_tornado_has_the_costs_and_utilities_of_a_model_without_parameters(model_from):
+    found = pi.sensitivity(model_from(SCREENING, t=HEADER + "40+,0.01,0.9,1\n"), "41-49/2", draws=2, **AMONG)
+    tornado, low = found.tornado.droplevel(["term", "ages"]), found.original_ends["low"].iloc[0]
+    assert tornado.loc[["value of test", "weight"], "up_low"].tolist() == pytest.approx([1.1 * low, low / 1.1])
+    ax = pi.plots.tornado(found, end="low")
+    assert {bar.get_y() + bar.get_height() / 2 for bar in ax.patches} == set(range(len(tornado)))  # not staggered
+    assert pi.plots.spread(found).get_legend().get_texts()[0].get_text() == "low end of the range"

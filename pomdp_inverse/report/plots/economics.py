@@ -71,7 +71,7 @@ def schedules(comparison: Comparison, ax: Axes | None = None) -> Axes:
         if isinstance(found.evaluation.policy, Schedule) and isinstance(found.best, Schedule)
     ][:_MOST_SCHEDULES]
     actions = [a for a, name in enumerate(pomdp.actions) if name != pomdp.idle_action]
-    size, used = float(np.clip(400 / pomdp.horizon, 2.5, 5.5)), set()
+    size, used = float(np.clip(400 / pomdp.horizon, 3.2, 5.5)), set()
     for row, (_, pair) in enumerate(pairs):
         ax.axhspan(row - 0.5, row + 0.5, color="#f2f2f2" if row % 2 else "white", linewidth=0)
         for side, schedule in enumerate(pair):
@@ -171,7 +171,7 @@ def trace(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         is_shown = table.columns.isin(table.max().nlargest(_MOST_STATES - 1).index)
         table = table.loc[:, is_shown].assign(**{"all other states": table.loc[:, ~is_shown].sum(axis=1)})
     title = f"The cohort under {_short(evaluation.policy.name or 'the policy')}"
-    has_rare_states = table.max().min() < 0.02
+    has_rare_states = bool(table.max().min() < 0.02)
     ax = axes(ax, pomdp.timeline.unit, "share of the cohort" + " (log scale)" * has_rare_states, title)
     for number, (state, shares) in enumerate(table.items()):
         ax.plot(table.index, shares, color=colour(number), linestyle=dashes(number), label=_short(str(state)))

@@ -36,7 +36,14 @@ def label_points(ax: Axes, labels: Mapping[tuple[float, float], str]) -> None:
             centre = at + offset + [math.copysign(half[0], offset[0]), 0]
             covered = (np.abs(taken - centre) < half + 3).all(axis=1).sum()
             sticks_out = (centre < half).any() or (centre + half > extent).any()
-            options.append((200 * sticks_out + 60 * (covered > 0) + covered + distance, tuple(offset), tuple(centre)))
+            hides_a_point = (np.abs(points - centre) < half + 4).all(axis=1).any()
+            options.append(
+                (
+                    200 * (sticks_out or hides_a_point) + 60 * (covered > 0) + covered + distance,
+                    tuple(offset),
+                    tuple(centre),
+                )
+            )
         _, best, middle = min(options, key=lambda option: option[0])
         box = np.array(middle) + half * [[-1, -1], [1, -1], [1, 0], [-1, 0], [-1, 1], [1, 1]]
         taken = np.vstack([taken, _along(box), _along(np.array([at, at + best]))])

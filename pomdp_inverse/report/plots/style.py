@@ -11,7 +11,7 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.wording import per_cohort
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999", "#F0E442")
 MARKERS = ("o", "s", "D", "^", "v", "P", "X", "*")
 DASHES = ("-", "--", "-.")
 GREY = "#666666"

@@ -22,7 +22,7 @@ from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 
 # A policy is far from the frontier past either of these.
 _FAR_RATIO = 3  # between its two prices
-_FAR_SHARE = 0.1  # of what the best rival gains over doing nothing, lost as regret
+_FAR_SHARE = 0.1  # its regret, over the worth of what it changes from doing nothing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -96,12 +96,14 @@ class Comparison(Displayed):
         ]
         if beaten:
             sentences[-1] += " A dominated policy is the best at no price, so do not quote one for it."
-        far = [name for name in table.index[table["dominance"] != "dominated"] if self._is_far(name)]
-        if far:
-            lies, implies = ("lies", "it implies") if len(far) == 1 else ("lie", "they imply")
+        far: dict[str, list[str]] = {}
+        for name in table.index[table["dominance"] != "dominated"]:
+            if reason := self._why_far(name):
+                far.setdefault(reason, []).append(name)
+        for reason, names in far.items():
+            lies, implies = ("lies", "it implies") if len(names) == 1 else ("lie", "they imply")
             sentences.append(
-                f"{in_words(far)} {lies} far from the frontier. The regret is large at every price, so {implies} none "
-                "that is worth quoting."
+                f"{in_words(names)} {lies} far from the frontier, so {implies} no price worth quoting: {reason}."
             )
         return sentences
 
@@ -125,16 +127,19 @@ class Comparison(Displayed):
         found = evaluate(some.pomdp, idle, beliefs, arithmetic=some.arithmetic)
         return found.value, found.expected[self.term]
 
-    def _is_far(self, name: str) -> bool:
+    def _why_far(self, name: str) -> str | None:
         found = self.implications[name]
         if not found.regret:
-            return False
-        if math.isnan(found.cost) or abs(found.cost_at_equal_value) > _FAR_RATIO * abs(found.cost):
-            return True
-        if self._point_of_doing_nothing is None:
-            return False
-        gain = self.pomdp.sign * np.subtract(self._point_of_doing_nothing, self._point(name)) @ [1, found.cost]
-        return bool(found.regret > _FAR_SHARE * (gain + found.regret))
+            return None
+        if math.isnan(found.cost):
+            return "the regret is the same at every price"
+        if self._point_of_doing_nothing is not None:
+            changes = np.subtract(self._point_of_doing_nothing, self._point(name)) * [1, found.cost]
+            if found.regret > _FAR_SHARE * np.abs(changes).max():
+                return f"the regret is over {_FAR_SHARE:.0%} of what is gained over doing nothing"
+        if abs(found.cost_at_equal_value) > _FAR_RATIO * abs(found.cost):
+            return f"one of the two prices is over {_FAR_RATIO} times the other"
+        return None
 
     def _rows(self) -> dict[str, dict[str, Any]]:
         steps = self.incremental.to_dict("index")
@@ -147,7 +152,7 @@ class Comparison(Displayed):
                 "cost_high": implied.high,
                 "accepted": 1 / abs(implied.cost) if implied.cost else np.inf,
                 "regret": implied.regret,
-                "is_far": self._is_far(name),
+                "is_far": self._why_far(name) is not None,
                 **{str(key): cell for key, cell in steps[name].items()},
                 "best_description": describe_policy(self.pomdp, implied.best),
                 "best_name": self.pomdp.name_of(implied.best),

@@ -1,0 +1,209 @@
+"""Tables by age, in the layouts that statistical offices publish. The numbers are invented."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import pomdp_inverse as pi
+
+MODEL = """
+format = 1
+sense = "maximize"
+order = "move-then-observe"
+states = ["alive", "dead"]
+actions = ["wait"]
+observations = ["none"]
+start = {{ alive = 1 }}
+time = {{ first_age = 50, last_age = {last}, epochs_per_year = {per_year} }}
+table = [{{ file = "t.csv" {keys} }} {more}]
+terms.life = {{ on = {{ state = "alive" }}, value = 1 }}
+[probabilities]
+observation = [{{ value = 1 }}]
+transition = [{{ next = "dead", value = "{value}" }}, {{ next = "alive", value = "rest" }},
+    {{ state = "dead", next = "dead", value = 1 }}]
+"""
+
+
+@pytest.fixture
+def load(model_from):
+    def with_table(table, keys="", value="qx", last=52, per_year=1, more="", **others):
+        text = MODEL.format(keys=keys and f", {keys}", value=value, last=last, per_year=per_year, more=more)
+        return model_from(text, t=table, **others)
+
+    return with_table
+
+
+def deaths(pomdp):
+    return pomdp.dynamics.moves[:, 0, 0, 1]
+
+
+LAYOUTS = {
+    "bands that share their ends": ("age,qx\n50\u201351,.1\n51\u201352,.2\n52\u201353,.3\n53 and over,1\n", ""),
+    "a second header row": ("Life table\nAge,Chance of dying\n,qx\n50,.1\n51,.2\n52,.3\nSOURCE: invented.,\n", ""),
+    "a header over two columns": ("age,Females,\n,lx,qx\n50,9,.1\n51,8,.2\n52,7,.3\n", ""),
+    "words around the ages": ("age,qx\nAge 50,.1\nAges 51-51,.2\n52 years or older,.3\n", ""),
+    "totals and notes": ("age,qx\nAll ages,.5\n50,.1\n51,.2\n52,.3\nTotal,.4\n\nSource: Office, 2019, table 3\n", ""),
+    "a footnote": ("age,qx\n50,.1\n51,.2\n52,.3\n1 Provisional, and rounded, too\n", ""),
+    "a column of notes": ('Notes\tage\tqx\n\t50\t.1\n\t51\t.2\n\t52\t.3\n"Total"\t\t.4\n"---"\n"Dataset: x"\n', ""),
+    "lined up by spaces": (
+        "Deaths by age and year\n\n Year  Age   qx\n 2020   50  0.1\n 2020   51  0.2\n 2020  52+ 0.3",
+        "",
+    ),
+    "lined up, with spaces in cells": (
+        "age group   qx\n50 years    .1\n51 years    .2\n52 and over  .3",
+        'age = "age group"',
+    ),
+    "several years": ("Year,age,qx\n2016,50,.9\n2017,50,.1\n2017,51,.2\n2017,52,.3\n", "where = { year = 2017 }"),
+    "a year and a sex": (
+        "y,Sex,age,qx\n1.0,F,50,.1\n1.0,F,51,.2\n1.0,F,52,.3\n1.0,M,50,.9\n2.0,F,50,.9\n",
+        'where = { y = 1, sex = "f" }',
+    ),
+    "side by side": ("M,,F,\nage,qx,age,qx\n50,.9,50,.1\n51,.9,51,.2\n52,.9,52,.3\n", 'columns = { qx = "qx#2" }'),
+    "other ages at the side": ("age,q,age,qx\n1,.9,50,.1\n2,.9,51,.2\n3,.9,52,.3\n", 'age = "age#2"'),
+    "headings that differ in case": ("age,Qx,qx\n50,.9,.1\n51,.9,.2\n52,.9,.3\n", ""),
+    "bad cells and gaps at unused ages": ("age,qx\n<1,Suppressed\n50,.1\n51,.2\n52,.3\n60-64,\n", ""),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_layout(load, layout):
+    assert deaths(load(*LAYOUTS[layout])).tolist() == [0.1, 0.2, 0.3]
+
+
+def test_a_rate_per_100000_is_converted_by_an_expression_and_refused_without_one(load):
+    table = 'age,"Rate per 100,000"\n50,0.4\n51+,"1,230.5"\n'
+    pomdp = load(table, 'columns = { rate = "Rate per 100,000" }', "rate / 100000")
+    assert deaths(pomdp) == pytest.approx([0.4e-5, 1230.5e-5, 1230.5e-5])
+    with pytest.raises(pi.InputError, match='counts per 100,000.*"rate / 100000"'):
+        load(table, value="Rate per 100,000", last=50)
+
+
+def test_a_chance_over_a_band_holds_over_that_band(load):
+    table = "age,nqx\n<1 year,0.005\n1-49 years,0.04\n50-51 years,0.02\n52-56 years,0.03\n57+ years,1\n"
+    pomdp = load(table, 'width = "n"', "1 - (1 - nqx)^(dt / n)", last=56, per_year=2)
+    assert [np.prod(1 - part) for part in np.split(deaths(pomdp), [4])] == pytest.approx([0.98, 0.97])
+    with pytest.raises(pi.InputError, match="over a whole band"):
+        load(table, value="nqx")
+    with pytest.raises(pi.InputError, match=r"57\+ years is open"):
+        load(table, 'width = "n"', "1 - (1 - nqx)^(dt / n)", last=57)
+
+
+@pytest.mark.parametrize(
+    ("table", "keys", "message"),
+    [
+        ("age,qx\n50,.1\n51,.2\n", "", "no row for the ages 52-59"),
+        ("age,qx\n50,.1\n51,.2\n54,.1\n55,.1\n58+,.3\n", "", "no row for the ages 52-53, 56-57"),
+        ("age,qx\n51,.1\n55,.2\n", "", "no row for the ages 50,"),
+        ("age,qx\n50,.1\n55,.2\n", "first_ages = false", "no row for the ages 51-54, 56-59"),
+        ("age,qx\n50-54,.1\n55-59,.2\n50-54,.3\n", "", "line 4.*pick one, as in where"),
+        ("age,qx\n50,.1\n,.2\n55,.3\n", "", "line 3.*cannot read the age ''"),
+        ("age,qx\n50,.1\nfifty-five,.2\n", "", "cannot read the age 'fifty-five'"),
+        ("age,qx,qx\n50+,.1,.2\n", "", '"qx#2" is the second'),
+        ("age,qx,age\n50+,.1,60+\n", "", '"age#2" is the second'),
+        ("year,age,qx\n2016,50+,.1\n", "where = { year = 2017 }", "no row has year = 2017. The column holds: 2016"),
+        ("age,qx\n50-54,Suppressed\n55+,.1\n", "", "line 2, column qx: 'Suppressed' is not a number"),
+        ("age  a   qx\n50   1   .1\n55+      .2\n", "", "line 3.*spaces do not show which"),
+        ("age,qx\n50+,.1\n", "colums = {}", "Unknown key 'colums'. Did you mean 'columns'"),
+    ],
+)
+def test_what_is_missing_or_ambiguous_is_named(load, table, keys, message):
+    with pytest.raises(pi.InputError, match=message):
+        load(table, keys, last=59)
+
+
+def test_first_ages_run_to_the_next_row_and_a_stretched_last_row_is_noted(load):
+    abridged = "age,qx\n0,.9\n1,.9\n5,.9\n45,.1\n51,.2\n"
+    assert (deaths(load(abridged)).tolist(), load(abridged).notes) == ([0.1, 0.2, 0.2], [])
+    assert "row 51 of t.csv is read as 51+, so it serves up to age 99" in load(abridged, last=99).notes[0]
+    stated = load("age,qx\n50,.1\n51,.2\n", "first_ages = true")
+    assert (deaths(stated).tolist(), stated.notes) == ([0.1, 0.2, 0.2], [])
+
+
+def test_several_tables_have_their_own_ages(load):
+    table, other = "age,qx\n50,.1\n51,.2\n52,.3\n", "x,qx,ratio\n<52,.01,2\n52+,.02,3\n"
+    second = ', { file = "u.csv", age = "x" %s }'
+    pomdp = load(table, value="qx * ratio + more", more=second % ', columns = { more = "qx" }', u=other)
+    assert deaths(pomdp) == pytest.approx([0.21, 0.41, 0.92])
+    with pytest.raises(pi.InputError, match=r"'qx' is a column of t\.csv and of u\.csv"):
+        load(table, more=second % "", u=other)
+
+
+def test_no_table_of_a_model_is_overwritten(load, run):
+    load("age,qx\n50+,.1\n", more=', { file = "u.csv" }', u="age,other\n50+,1\n")
+    assert "the table of the model m.toml" in run("evaluate machine --schedule never --out u.csv").err
+
+
+def test_a_yearly_column_is_not_converted_inside_an_expression(load):
+    assert deaths(load("age,qx\n50+,.1\n", 'yearly = "qx"', "2 * qx")).tolist() == [0.2] * 3
+    with pytest.raises(pi.InputError, match="listed under `yearly`"):
+        load("age,qx\n50+,.1\n", 'yearly = "qx"', "2 * qx", per_year=2)
+
+
+COMPETING = """
+format = 1
+sense = "minimize"
+order = "move-then-observe"
+states = ["well", "sick", "dead"]
+actions = ["wait"]
+observations = ["none"]
+start = { well = 1 }
+time = { first_age = 50, last_age = 50, epochs_per_year = 12 }
+table = { file = "t.csv", yearly = ["a", "b", "c"] }
+terms.none = { on = {}, value = 0 }
+[probabilities]
+observation = [{ value = 1 }]
+transition = [{ state = "sick", next = "sick", value = 1 }, { state = "dead", next = "dead", value = 1 },
+    { state = "well", next = "well", value = "%s" }, { state = "well", next = "sick", value = "%s" },
+    { state = "well", next = "dead", value = "%s" }]
+"""
+
+
+@pytest.mark.parametrize("values", [("rest", "b", "c"), ("a", "b", "c"), ("a", "rest", "c")])
+@pytest.mark.parametrize("shares", [(0.3, 0.4, 0.3), (0, 0.25, 0.75), (1, 0, 0)])
+def test_competing_yearly_probabilities_hold_after_a_year(model_from, values, shares):
+    pomdp = model_from(COMPETING % values, t="age,a,b,c\n50,{},{},{}".format(*shares))
+    assert pi.evaluate(pomdp, ["wait"] * 12).trace.loc[51].tolist() == pytest.approx(shares, abs=1e-12)
+
+
+def test_competing_yearly_probabilities_over_one_are_refused(model_from):
+    with pytest.raises(pi.InputError, match=r"out of well sum to 1\.3 at age 50"):
+        model_from(COMPETING % ("rest", "b", "c"), t="age,a,b,c\n50,0,0.7,0.6")
+
+
+def test_the_breast_model_converts_each_yearly_probability_on_its_own(lifetime):
+    assert lifetime.moves(0)[0, 0, [1, 3]] == pytest.approx(
+        1 - np.sqrt(1 - np.array([0.0000817, 0.0005434])), rel=1e-12
+    )
+
+
+SINGLE_YEARS, BANDS = 0.004 * 1.08 ** np.arange(10), np.repeat([0.004, 0.006], 5)
+PER_100000 = {
+    'yearly = ["Rate per 100,000"]': 'columns = { r = "Rate per 100,000" }',
+    'value = "Rate per 100,000"': 'value = "r / 1e5"',
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "edits", "expected"),
+    [
+        *((name, {}, SINGLE_YEARS) for name in ("cdc_bands", "cdc_two_row_header", "hmd_spaces")),
+        *((name, {}, BANDS) for name in ("footer", "open_top", "unused_cell", "wonder")),
+        ("years_long", {"yearly": "where = { Year = 2016 }, yearly"}, SINGLE_YEARS),
+        ("sexes_side_by_side", {"yearly": 'columns = { qx = "qx#2" }, yearly'}, 0.7 * SINGLE_YEARS),
+        *((name, PER_100000, np.repeat([230.1e-5, 260.4e-5], 5)) for name in ("seer", "per_100000")),
+        ("per_100000_small", PER_100000, np.repeat([0.4e-5, 0.7e-5], 5)),
+        (
+            "who_nqx",
+            {'yearly = ["nqx"]': 'width = "n"', 'value = "nqx"': 'value = "1 - (1 - nqx)^(dt / n)"'},
+            1 - np.repeat([0.98, 0.97], 5) ** 0.2,
+        ),
+    ],
+)
+def test_the_corpus_of_tables(corpus, tmp_path, name, edits, expected):
+    for path in (corpus / "cases" / "tables").glob(f"{name}.*"):
+        shutil.copyfile(path, tmp_path / path.name)
+    model = tmp_path / f"{name}.toml"
+    for old, new in edits.items():
+        model.write_text(model.read_text().replace(old, new))
+    assert deaths(pi.load(model)) == pytest.approx(expected, rel=2e-4)  # the tables are rounded
