@@ -30,6 +30,7 @@ MEAN_GAP = 0.0012149024  # the reference value of max-sum-gap for uspstf-2009 at
 # Each of these has a test of its own below. Any other page or example is only run.
 CHECKED_PAGES = {
     "README",
+    "economics",
     "extending",
     "lifetime",
     "method",
@@ -256,6 +257,14 @@ def test_lifetime_finds_each_schedules_least_regret(lifetime):
         assert regret(row["schedule"], (row["cost_from"] + row["cost_to"]) / 2) == pytest.approx(0, abs=1e-12)
 
 
+def test_economics_gives_an_interval_that_runs_from_one_icer_to_the_next():
+    script = Script(PAGES["economics"])
+    table, curves = script.names["comparison"].table, script.printed(pd.DataFrame)[-1]
+    assert table.loc["colonoscopy-10", "cost_high"] == pytest.approx(table.loc["colonoscopy-5", "icer"])
+    assert curves.sum(axis=1).tolist() == pytest.approx([1, 1])
+    assert curves["colonoscopy-5"].is_monotonic_increasing
+
+
 def test_method_gives_the_tree_the_coefficients_and_bayes_rule():
     script = Script(PAGES["method"])
     tree = script.table_with("probability")
@@ -274,7 +283,10 @@ def test_method_gives_the_tree_the_coefficients_and_bayes_rule():
 
 
 def test_model_files_finds_the_costs_at_which_one_repair_is_best():
-    [ranges] = Script(PAGES["model-files"]).printed(pd.DataFrame)
+    script = Script(PAGES["model-files"])
+    [ranges], sound = script.printed(pd.DataFrame), np.exp(-0.5 * np.arange(9))
+    earned = 1000 * (0.4 + 0.6 * (sound[:-1] + sound[1:]) / 2) + 300 * np.diff(sound)
+    assert script.objects[-1].value == pytest.approx(earned @ 1.03 ** -np.arange(8.0))
 
     def wear(fixes):
         worn = total = 0

@@ -86,7 +86,7 @@ def test_the_readmes_first_command_holds_the_policy_against_every_schedule(run):
 
 
 def test_the_readmes_table_of_guidelines(run, lifetime):
-    [command] = [line for line in commands("README") if line.startswith("compare")]
+    [command] = [line for line in commands("README") if line.startswith("compare breast_cancer")]
     found = run(command, "--json").json
     assert found["status"] == "optimal"
     for label in ("NHS", "USPSTF 2009", "USPSTF 2024", "ACS 2013"):
@@ -101,6 +101,14 @@ def test_the_readmes_table_of_guidelines(run, lifetime):
         stated = whole_numbers(cells[0].removeprefix(label))
         first, last, interval = stated if len(stated) == 3 else (*stated, 99, 1)  # yearly, for life
         assert str(lifetime.schedule(name)) == str(lifetime.schedule(f"{first}-{last}/{interval}"))
+
+
+def test_the_readmes_table_of_colorectal_schedules(colorectal_study):
+    for name in ("never", "fit-yearly", "colonoscopy-10", "colonoscopy-5"):
+        found = colorectal_study.to_dict()["schedules"][name]
+        icer = found["dominance"] or (f"{found['icer']:,.0f}" if found["icer"] else "")
+        prices = "" if found["dominance"] else f"{found['implied_cost']:,.0f} and {found['cost_at_equal_value']:,.0f}"
+        assert row("README", name)[1:] == [f"{found['cost']:,.0f}", f"{found['effect']:.3f}", icer, prices]
 
 
 def test_the_size_of_a_lifetime(lifetime):
@@ -158,6 +166,30 @@ def test_the_tutorial(run):
     report = run(commands("tutorial")[3]).out
     for phrase in (f"{burst['value']:,.0f} euros", nearest["beliefs"][0]["best_rival"]):
         assert contains(report, phrase)
+
+
+def test_the_tutorial_for_health_economists(run):
+    page = "tutorial-economics"
+    for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', read(page), re.DOTALL):
+        Path(name).write_text(content)
+    steps = [run(line.replace("--draws 40", "--draws 2"), "--json") for line in commands(page)]
+    assert [step.code for step in steps] == [0] * 6
+    _, _, compared, drawn, perturbed, changed = (step.json for step in steps)
+    current, uncertainty = compared["schedules"]["current"], drawn["uncertainty"]
+    assert (compared["schedules"]["late-start"]["dominance"], current["compared_with"]) == ("extended", "never")
+    assert perturbed["summary"][0]["original"] == pytest.approx(current["implied_cost"])
+    assert (changed["parameters"]["test_cost"], changed["parameters"]["uptake"]) == (200, 0.9)
+    assert Path("report.html").read_text().count("<img") == 3
+    assert_quotes(
+        page,
+        f"**{current['icer']:,.0f} dollars per QALY**",
+        f"**{current['implied_cost']:,.0f} dollars per QALY**",
+        f"gain {1000 * current['regret']:,.0f} dollars",
+        f"2^{pi.load('screening.toml').horizon}",
+        f"`yearly` is the best in {uncertainty['best_share']['yearly']:.1%}",
+        f"worth {1000 * uncertainty['evpi']:,.0f} dollars",
+        f"widest bar is `{perturbed['tornado'][0]['factor']}`",
+    )
 
 
 # dissertation.md
@@ -516,7 +548,7 @@ def test_the_default_number_of_labels():
 def test_the_leeway_of_a_range_and_the_default_precision(short):
     result = pi.InverseProgram(short, "50-52/2", BELIEF, unknown=["mammogram"]).solve("min-regret")
     compared = pi.compare(short, ["50-52/2"], belief=BELIEF).table.iloc[0]
-    for page, cost in (("results", result.ranges["high"].iloc[0]), ("lifetime", compared["cost_high"])):
+    for page, cost in (("results", result.ranges["high"].iloc[0]), ("economics", compared["cost_high"])):
         priced = short.with_values({"mammogram": cost})
         regret = pi.evaluate(priced, "50-52/2", BELIEF).value - pi.optimize(priced, BELIEF).value
         assert_quotes(page, f"{100 * (regret / result.regret - 1):.3g}%")

@@ -36,7 +36,10 @@ class AgeTable:
         table = _with_subheadings(read_table(folder / entry.file, [entry.age], entry.sheet), entry.age)
         for column, wanted in entry.where.items():
             table = _where(table, column, wanted)
-        bands = with_ends(_bands_of(table, entry.age), 1 / timeline.epochs_per_year, entry.first_ages)
+        bands, first_ages = _bands_of(table, entry.age), entry.first_ages
+        if entry.where and len(bands) == 1:  # as when a year is written only in its first row
+            first_ages = bool(first_ages)
+        bands = with_ends(bands, 1 / timeline.epochs_per_year, first_ages)
         table.select([band.row for band in bands]).check_widths()
         self._refuse_overlaps(table, bands)
         used, self._row_of_epoch = np.unique(self._band_of_each_epoch(table, bands), return_inverse=True)

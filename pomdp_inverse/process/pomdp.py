@@ -842,7 +842,7 @@ def _term_row(term: Term) -> dict[str, object]:
     known = f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
     return {
         "known value": known if term.valued else "none",
-        "bounds": "{:g} to {:g}".format(*term.bounds),
+        "bounds": "{:g} to {:g}".format(*term.bounds) if term.has_stated_bounds else "",
         "per": "terminal" if term.terminal else term.per,
         "unit": term.unit,
     }

@@ -124,7 +124,7 @@ def _prices(comparison: Comparison) -> list[Table]:
     rows, accepted = [], []
     for name, found in comparison.implications.items():
         remark = "far from the frontier" if comparison._why_far(name) else "" if found.regret else "no regret"
-        remark = "dominated" if dominance[name] == "dominated" else remark
+        remark = "dominated" if dominance[name] else remark
         band = _interval(found.low, found.high) if found.regret else ""
         rows.append((name, remark, *_ends(found), words.cohort * found.regret, band))
         accepted.append((name, remark, *_ends(found, inverted=True)))

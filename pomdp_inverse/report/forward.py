@@ -118,7 +118,7 @@ def model_report(pomdp: POMDP) -> Document:
             "known value": " to ".join(dict.fromkeys(f"{v:g}" for v in (values.min(), values.max())))
             if term.valued
             else "none",
-            "bounds": "{:g} to {:g}".format(*term.bounds),
+            "bounds": "{:g} to {:g}".format(*term.bounds) if term.has_stated_bounds or term.name in unknown else "",
             "unknown by default": term.name in unknown,
         }
         for term, values in zip(pomdp.terms, pomdp.rewards, strict=True)

@@ -102,6 +102,7 @@ def test_a_chance_over_a_band_holds_over_that_band(load):
         ("age,qx,qx\n50+,.1,.2\n", "", '"qx#2" is the second'),
         ("age,qx,age\n50+,.1,60+\n", "", '"age#2" is the second'),
         ("year,age,qx\n2016,50+,.1\n", "where = { year = 2017 }", "no row has year = 2017. The column holds: 2016"),
+        ("year,age,qx\n2017,50,.1\n,51,.2\n", "where = { year = 2017 }", "no row for the ages 51-59"),
         ("age,qx\n50-54,Suppressed\n55+,.1\n", "", "line 2, column qx: 'Suppressed' is not a number"),
         ("age  a   qx\n50   1   .1\n55+      .2\n", "", "line 3.*spaces do not show which"),
         ("age,qx\n50+,.1\n", "colums = {}", "Unknown key 'colums'. Did you mean 'columns'"),

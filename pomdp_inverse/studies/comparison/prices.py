@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -60,7 +61,8 @@ def against_frontier(
     else:
         cost = at_equal_value = _middle(np.clip([low, high], *bounds), bounds)
     shown = bounds[1] if np.isnan(cost) else cost
-    owner = int(np.clip(np.searchsorted(prices, shown, "right") - 1, 0, len(curve.schedules) - 1))
+    side: Literal["left", "right"] = "left" if not least and cost == high else "right"  # of two that tie, its own
+    owner = int(np.clip(np.searchsorted(prices, shown, side) - 1, 0, len(curve.schedules) - 1))
     return Implication(evaluation, cost, low, high, least, curve.schedules[owner], at_equal_value)
 
 

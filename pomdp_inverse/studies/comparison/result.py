@@ -94,10 +94,13 @@ class Comparison(Displayed):
             f"{in_words(names)} {'is' if len(names) == 1 else 'are'} dominated: {winner} {how}."
             for (winner, how), names in beaten.items()
         ]
-        if beaten:
+        if mixed := list(table.index[table["dominance"] == "extended"]):
+            verb = "is" if len(mixed) == 1 else "are"
+            sentences.append(f"{in_words(mixed)} {verb} dominated by a mixture of two others (extended dominance).")
+        if sentences:
             sentences[-1] += " A dominated policy is the best at no price, so do not quote one for it."
         far: dict[str, list[str]] = {}
-        for name in table.index[table["dominance"] != "dominated"]:
+        for name in table.index[table["dominance"].isna()]:
             if reason := self._why_far(name):
                 far.setdefault(reason, []).append(name)
         for reason, names in far.items():
