@@ -1,5 +1,10 @@
-import json
 import os
+
+# Before NumPy loads: the test processes fill the cores already, and idle BLAS threads would spin on them.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+import json
 from dataclasses import dataclass
 from pathlib import Path
 

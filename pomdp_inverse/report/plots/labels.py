@@ -36,10 +36,11 @@ def label_points(ax: Axes, labels: Mapping[tuple[float, float], str]) -> None:
             centre = at + offset + [math.copysign(half[0], offset[0]), 0]
             covered = (np.abs(taken - centre) < half + 3).all(axis=1).sum()
             sticks_out = (centre < half).any() or (centre + half > extent).any()
+            is_beside_another = np.hypot(*(points - at - offset).T).min() < min(distance - 1, 2 * _DISTANCES[0])
             hides_a_point = (np.abs(points - centre) < half + 4).all(axis=1).any()
             options.append(
                 (
-                    200 * (sticks_out or hides_a_point) + 60 * (covered > 0) + covered + distance,
+                    200 * (sticks_out or hides_a_point or is_beside_another) + 60 * (covered > 0) + covered + distance,
                     tuple(offset),
                     tuple(centre),
                 )
