@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from pomdp_inverse.inverse.result import Result as Result
     from pomdp_inverse.learning import risk as risk
     from pomdp_inverse.learning.pipeline import learn as learn
+    from pomdp_inverse.process.belief_rules import BeliefRule as BeliefRule
+    from pomdp_inverse.process.belief_rules import Threshold as Threshold
     from pomdp_inverse.process.controllers import Controller as Controller
     from pomdp_inverse.process.controllers import PolicyGraph as PolicyGraph
     from pomdp_inverse.process.controllers import Rule as Rule
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.report.learning import write_learned as write_learned
     from pomdp_inverse.solvers.solver import Solver as Solver
     from pomdp_inverse.studies.comparison.run import compare as compare
+    from pomdp_inverse.studies.sensitivity.draws import draw_models as draw_models
     from pomdp_inverse.studies.sensitivity.run import sensitivity as sensitivity
     from pomdp_inverse.studies.sweep.run import Sweep as Sweep
     from pomdp_inverse.studies.sweep.run import sweep as sweep
@@ -57,6 +60,8 @@ _NAMES = {
     "inverse.result": ("Result",),
     "formats.cassandra_writer": ("write_pomdp",),
     "formats.policy_files": ("read_policy", "write_policy"),
+    "process.belief_rules": ("BeliefRule", "Threshold"),
+    "studies.sensitivity.draws": ("draw_models",),
     "process.controllers": ("Controller", "PolicyGraph", "Rule"),
     "process.features": ("with_features",),
     "forward.qmdp": ("qmdp",),

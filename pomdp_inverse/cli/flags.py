@@ -3,7 +3,7 @@
 import re
 
 _FLAGS = {
-    r'`(objective|ranges|rivals|unknown)="([^"`]*)"`': r"--\1 \2",
+    r'`(objective|ranges|rivals|unknown|horizon|private)="([^"`]*)"`': r"--\1 \2",
     r'`terms?="([^"`]*)"`': r"--unknown \1",
     r"`(horizon|draws)=(\d+)`": r"--\1 \2",
     r'`with_values\(\{"([^`]*)": X\}\)`': r"--set \1=X",

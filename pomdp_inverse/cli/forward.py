@@ -30,7 +30,9 @@ def evaluate(setting: Setting, policy: Policy, files: Files, rewards: Rewards = 
 def optimize(
     setting: Setting,
     files: Files,
-    adaptive: Annotated[bool, option("The best belief-dependent policy.", None, "--adaptive")] = False,
+    adaptive: Annotated[
+        bool, option("The best belief-dependent policy, as over an endless horizon.", None, "--adaptive")
+    ] = False,
     rewards: Rewards = None,
     time_limit: TimeLimit = None,
     save: Annotated[Path | None, option("Save the policy, for --schedule.", "FILE.json")] = None,
@@ -47,7 +49,7 @@ def optimize(
     outputs = files.checked(EVALUATION_TABLES, Output(save, kind=POLICY, suffixes=(".json",)) if save else None)
     with located(setting.model):
         found = evaluation.optimize(
-            pomdp, setting.belief, adaptive=adaptive, arithmetic=setting.arithmetic, time_limit=time_limit
+            pomdp, setting.belief, adaptive=adaptive or None, arithmetic=setting.arithmetic, time_limit=time_limit
         )
 
     def write_others() -> None:
@@ -77,11 +79,13 @@ def _with_rewards(setting: Setting, path: Path | None) -> tuple["POMDP", list[st
     result = Result.load(path)
     record = result.record
     with located(path):
-        if setting.ages is None and setting.horizon is None:
+        if setting.ages is None and setting.horizon is None and record.is_endless:
+            pomdp = pomdp.window(horizon="endless")
+        elif setting.ages is None and setting.horizon is None:
             if record.ages[0] > pomdp.timeline.ages[0]:
                 pomdp = pomdp.window(ages=(record.ages[0], record.ages[-1]))
             pomdp = pomdp.window(horizon=len(record.ages))
-        pomdp = with_set_values(result.apply(pomdp), setting)
+        pomdp = with_set_values(result.apply(pomdp, setting.scenario or pomdp.name), setting)
     notes = [f"The rewards are those of {path}, imputed on {record.model} ({record.status})."]
     if record.arithmetic != setting.arithmetic or list(pomdp.beliefs(setting.belief)) != list(result.beliefs.index):
         notes.append("They were imputed at another belief or in another arithmetic than is used here.")

@@ -14,8 +14,17 @@ from typer.core import TyperCommand
 from pomdp_inverse.cli.progress import showing_progress
 
 
-def option(text: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+def option(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, metavar=metavar, show_default=False, **settings)
+
+
+def _horizon(text: str) -> int | str:
+    if text == "endless":
+        return text
+    try:
+        return int(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is neither a whole number nor endless.") from None
 
 
 Model = Annotated[
@@ -42,14 +51,18 @@ class Setting:
 
     model: Model
     ages: Annotated[str | None, option("Whole years, inclusive, such as 50-54.", "FROM-TO")] = None
-    horizon: Annotated[int | None, option("The first N epochs. A .pomdp file needs it.", "N")] = None
+    horizon: Annotated[Any, option("The first N epochs, or endless. A .pomdp file needs it.", "N", parser=_horizon)] = (
+        None
+    )
     belief: Annotated[
         list[str] | None, option("NBC=0.9,P=0.1, or a named set such as grid. Repeat it for several.", "B")
     ] = None
     values: Annotated[list[str] | None, option("Set a parameter, or a term's known value.", "NAME=VALUE", "--set")] = (
         None
     )
-    scenario: Annotated[str | None, option("One of the model's scenarios.", "NAME")] = None
+    scenario: Annotated[
+        str | None, option("One of the model's scenarios. An inverse program takes several, or all.", "NAME")
+    ] = None
     feature: Annotated[list[str] | None, option("Group a .pomdp file's rewards.", "NAME=ACTION@STATE+...")] = None
     arithmetic: Annotated[str, option("exact (default), buch-recursion or buch-example.", "NAME")] = "exact"
 
@@ -64,6 +77,8 @@ class Program:
     unknown: Annotated[str | None, option("The terms to impute; the others keep their values.", "TERM,...")] = None
     tolerance: Annotated[str | None, option("How far a reward may move within an age group.", "X|none")] = None
     margin: Annotated[float, option("How much worse every rival must be.", "X")] = 0.0
+    allowed_regret: Annotated[float, option("How much better a rival may be.", "X")] = 0.0
+    leeway: Annotated[float | None, option("The share by which ranges may exceed the least regret: 0.05.", "X")] = None
     no_order: Annotated[bool, option("Leave out the model's Ordered block.", None, "--no-order")] = False
     no_block: Annotated[list[str] | None, option("Leave out a block that the model declares.", "TYPE")] = None
     rivals: Rivals = None
@@ -93,6 +108,19 @@ class Program:
     solver_option: Annotated[list[str] | None, option("An option for the solver.", "NAME=VALUE")] = None
     time_limit: Annotated[float | None, option("For each program.", "SECONDS")] = None
     precision: Annotated[float | None, option("How much regret counts as none.", "X")] = None
+
+
+@dataclass(frozen=True)
+class Populations:
+    """More processes in one program."""
+
+    also: Annotated[
+        list[str] | None, option("Another population, and its own policy. Repeat it for several.", "SCENARIO|MODEL=S")
+    ] = None
+    private: Annotated[str | None, option("Unknown terms that each population has its own of.", "TERM,...")] = None
+    draws: Annotated[int | None, option("Designate the policy in so many draws of the model.", "N")] = None
+    from_draws: FromDraws = None
+    seed: Seed = 0
 
 
 class CommandWithChoices(TyperCommand):

@@ -55,6 +55,8 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
     return Recipe.of(
         unknown=list(dict.fromkeys(unknown + tied)),
         margin=options.margin,
+        allowed_regret=options.allowed_regret,
+        leeway=options.leeway,
         order=not options.no_order,
         without=[
             *(options.no_block or ()),

@@ -13,18 +13,19 @@ from pomdp_inverse.formats.draws_file import read_draws
 from pomdp_inverse.formats.policy_files import names_a_policy_file, read_policy
 from pomdp_inverse.process.beliefs import parse_assignments
 from pomdp_inverse.process.features import with_features
-from pomdp_inverse.process.pomdp import POMDP, PolicyLike
+from pomdp_inverse.process.pomdp import DISCOUNT_RATE, POMDP, PolicyLike
 
 
 def load_window(setting: Setting) -> POMDP:
-    pomdp = load(setting.model, setting.horizon if is_cassandra(setting.model) else None)
+    first_horizon = 1 if setting.horizon == "endless" else setting.horizon  # --set may yet give it a discount
+    pomdp = load(setting.model, first_horizon if is_cassandra(setting.model) else None)
     with located(setting.model):
         with located("--scenario"):
             pomdp = pomdp.with_parameters(scenario=setting.scenario)
-        values = _set_values(setting)
+        values, names = _set_values(setting), (*pomdp.function.names, DISCOUNT_RATE)
         with located("--set"):
-            pomdp = pomdp.with_parameters({name: values[name] for name in values if name in pomdp.function.names})
-        terms = {name: value for name, value in values.items() if name not in pomdp.function.names}
+            pomdp = pomdp.with_parameters({name: value for name, value in values.items() if name in names})
+        terms = {name: value for name, value in values.items() if name not in names}
         if setting.feature:  # which makes new terms, so the terms are set after it
             with located("--feature"):
                 pomdp = with_features(pomdp, dict(pairs(setting.feature)))

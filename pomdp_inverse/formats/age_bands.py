@@ -12,6 +12,7 @@ from pomdp_inverse.process.timeline import AGE_ROUNDING
 
 _AGE = r"(\d+(?:[.,]\d+)?)"
 _FILLERS = re.compile(r"^age[ds]?\b:?|(years?|yrs?|y)\b\.?( old| of age)?")
+_EUROSTAT = re.compile(r"y(_lt|_ge|)([\d-]+)")
 _CLOSED = re.compile(rf"{_AGE}\s*(?:[-\u2010-\u2015\u2212]|to)\s*{_AGE}")
 _OPEN = re.compile(rf"(?:>=|\u2265)\s*{_AGE}|{_AGE}\s*(?:\+|plus|(?:and|or|&)\s+(?:over|older|above|more|up))")
 _BELOW = re.compile(rf"(?:<|under|less than)\s*{_AGE}")
@@ -30,7 +31,10 @@ class Band:
 
 def read_band(row: int, text: str) -> Band | None:
     """None if `text` is no age."""
-    plain = _FILLERS.sub("", " ".join(text.casefold().split())).strip()
+    plain = " ".join(text.casefold().split())
+    if code := _EUROSTAT.fullmatch(plain):
+        plain = {"_lt": "<", "_ge": ">=", "": ""}[code[1]] + code[2]
+    plain = _FILLERS.sub("", plain).strip()
     if match := _CLOSED.fullmatch(plain):
         if _age(match[2]) < _age(match[1]):
             raise InputError(f"the band {text} runs backwards. Put the smaller age first.")

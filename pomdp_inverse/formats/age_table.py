@@ -15,13 +15,13 @@ from pomdp_inverse.formats.table import Table, heading, is_number, read_table
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.timeline import AGE_ROUNDING, Timeline
 
-_TOTAL_OR_NOTE = re.compile(
-    r"(grand )?total|all( ages|$)|unknown|not stated|ns$|age.adjusted|(data )?source|(foot)?note|\*"
-)
-_PER_SO_MANY = re.compile(r"(?:per|/)\s*(1(?:[,. ]?0){2,})")
+_TOTAL = re.compile(r"(grand )?total|all( ages|$)|unknown|not stated|ns$|age.adjusted")
+_NOTE = re.compile(r"(data )?source|(foot)?note|\*+\s*[^\d\s]")
+_PER_SO_MANY = re.compile(r"(?:per|/)\s*(1(?:[,. ]?0){2,}(?!\s*k)|10*\s*k\b|thousand|million)")
 _OVER_A_BAND = re.compile(r"(n|\d+)_?qx")
 _MOST_HEADER_ROWS = 4
 _MOST_GAPS_NAMED = 3
+_OLDEST = 150  # a greater age is a code or a year
 
 
 class AgeTable:
@@ -35,18 +35,15 @@ class AgeTable:
         self._entry, self._timeline = entry, timeline
         table = _with_subheadings(read_table(folder / entry.file, [entry.age], entry.sheet), entry.age)
         for column, wanted in entry.where.items():
-            table = _where(table, column, wanted)
-        bands, first_ages = _bands_of(table, entry.age), entry.first_ages
-        if entry.where and len(bands) == 1:  # as when a year is written only in its first row
-            first_ages = bool(first_ages)
-        bands = with_ends(bands, 1 / timeline.epochs_per_year, first_ages)
+            table = _where(table, column, wanted, entry.age)
+        bands = with_ends(_bands_of(table, entry.age), 1 / timeline.epochs_per_year, entry.first_ages)
         table.select([band.row for band in bands]).check_widths()
         self._refuse_overlaps(table, bands)
         used, self._row_of_epoch = np.unique(self._band_of_each_epoch(table, bands), return_inverse=True)
         self._bands = [bands[number] for number in used]
         self._table = table.select([band.row for band in self._bands])
         self.notes = self._on_the_last_row(bands)
-        self._aliases = {heading(name): self._table.index(column) for name, column in entry.columns.items()}
+        self._aliases = {name: self._table.index(column) for name, column in entry.columns.items()}
         self._yearly = {self._index(name) for name in entry.yearly}
         self._numbers: dict[int, Floats] = {}
 
@@ -59,13 +56,21 @@ class AgeTable:
         return [*self._entry.columns, *filter(None, [self._entry.width]), *self._table.names]
 
     def rank(self, name: str) -> int:
-        """2 for a name that the model gives, 1 for a heading, and 0 for a heading that it renames or for none."""
-        if heading(name) in (*self._aliases, heading(self._entry.width or "")) and name.strip():
-            return 2
-        return int(any(index not in self._aliases.values() for index in self._table.indices(name)))
+        """How good a claim the table has to a name: 0 for none, and most for one that the model gives it."""
+        if self._given_name(name) is not None:
+            return 3
+        if heading(name) == "age":  # which is the exact age
+            return 0
+        found = self._table.indices(name)
+        return bool(found) + any(index not in self._aliases.values() for index in found)
 
-    def has(self, name: str) -> bool:
-        return bool(self.rank(name) or self._table.indices(name))
+    def canonical(self, name: str) -> str:
+        """One spelling for all those of a column."""
+        index = self._index(name)
+        spellings = [*self._aliases, *filter(lambda title: heading(title) == heading(name), self._table.names), name]
+        return next(
+            text for text in spellings if self._aliases.get(text) == index or self._table.indices(text) == [index]
+        )
 
     def is_yearly(self, name: str) -> bool:
         return not self.is_width(name) and self._index(name) in self._yearly
@@ -85,7 +90,9 @@ class AgeTable:
         """Refuse, as a probability or a rate, a column whose heading says that it is neither."""
         title = "" if self.is_width(name) else self._table.title(self._index(name))
         if match := _PER_SO_MANY.search(title.casefold()):
-            advice = f'columns = {{ rate = "{title}" }}, and the value "rate / {re.sub(r"[,. ]", "", match[1])}"'
+            words = {"thousand": "1000", "million": "1000000"}
+            divisor = words.get(match[1]) or re.sub(r"[,.\s]", "", match[1]).replace("k", "000")
+            advice = f'columns = {{ rate = "{title}" }}, and the value "rate / {divisor}"'
             raise InputError(f"{self.path}: the column {title!r} counts per {match[1]}. Convert it, with {advice}.")
         if _OVER_A_BAND.fullmatch(heading(title)) and any(band.end - band.first > 1 for band in self._bands):
             raise InputError(
@@ -102,10 +109,18 @@ class AgeTable:
             )
 
     def is_width(self, name: str) -> bool:
-        return self._entry.width is not None and heading(name) == heading(self._entry.width)
+        return self._entry.width is not None and self._given_name(name) == self._entry.width
+
+    def _given_name(self, name: str) -> str | None:
+        """The name from `columns` or `width` that is meant. An exact spelling wins, even that of a heading."""
+        given = [*self._entry.columns, *filter(None, [self._entry.width])]
+        if name in given or name in self._table.names:
+            return name if name in given else None
+        alike = [other for other in given if heading(other) == heading(name)]
+        return alike[0] if len(alike) == 1 else None
 
     def _spelling(self, name: str) -> str:
-        return next((column for alias, column in self._entry.columns.items() if heading(alias) == heading(name)), name)
+        return self._entry.columns.get(self._given_name(name) or "", name)
 
     def _index(self, name: str) -> int:
         return self._table.index(self._spelling(name))
@@ -145,8 +160,10 @@ class AgeTable:
         )
 
     def _on_the_last_row(self, bands: list[Band]) -> list[str]:
-        last, widest = bands[-1], max((band.end - band.first for band in bands[:-1]), default=1)
-        if last.kind != "number" or self._entry.first_ages or self._timeline.ages[-1] < last.first + widest:
+        last = self._bands[-1]
+        width = max((last.first - band.first for band in bands[: bands.index(last)][-1:]), default=1)
+        is_stretched = last.kind == "number" and last.end > _OLDEST and self._timeline.ages[-1] >= last.first + width
+        if self._entry.first_ages or not is_stretched:
             return []
         return [
             f"The row {last.text} of {self.path.name} is read as {last.text}+, so it serves up to "
@@ -172,7 +189,7 @@ def _with_subheadings(table: Table, age: str) -> Table:
     return replace(table.select(range(count, len(table.rows))), subheadings=table.rows[:count])
 
 
-def _where(table: Table, column: str, wanted: str | float) -> Table:
+def _where(table: Table, column: str, wanted: str | float, age: str) -> Table:
     def spelling(cell: object) -> str:
         return heading(str(cell)).removesuffix(".0")
 
@@ -181,20 +198,34 @@ def _where(table: Table, column: str, wanted: str | float) -> Table:
     if not rows:
         present = ", ".join(list(dict.fromkeys(filter(None, cells)))[:12])
         raise InputError(f"{table.path}: no row has {column} = {wanted}. The column holds: {present:.200}.")
+    ages = _ages(table, age)
+    kept = {ages[row] for row in rows}
+    for below in (row + 1 for row in rows if row + 1 < len(cells)):
+        if not cells[below] and ages[below] not in kept and read_band(below, ages[below]):
+            raise InputError(
+                f"{table.place(below, column)}: the cell is blank, as under a merged one, so `where` would drop this "
+                "row. Fill the column down."
+            )
     return table.select(rows)
 
 
 def _bands_of(table: Table, column: str) -> list[Band]:
-    """A band for each row, apart from totals, and notes that hold no number."""
-    bands = []
-    for row, (text, cells) in enumerate(zip(_ages(table, column), table.rows, strict=True)):
+    """A band for each row, apart from totals and notes. Any other row that lacks one could be a mistyped age."""
+    texts, bands = _ages(table, column), list[Band]()
+    for row, text in enumerate(texts):
         with located(table.place(row, column)):
-            if band := read_band(row, text):
-                bands.append(band)
-            elif any(map(is_number, cells)) and not any(
-                _TOTAL_OR_NOTE.match(cell.casefold()) for cell in (text, next(filter(None, cells)))
-            ):
-                raise InputError(f"cannot read the age {text!r}. Write it as 40, 40-44 or 85+.")
+            bands += filter(None, [read_band(row, text)])
+    with_ages, last = {band.row for band in bands}, bands[-1].row if bands else -1
+    for row, (text, cells) in enumerate(zip(texts, table.rows, strict=True)):
+        if row not in with_ages and not _is_total_or_note(text, cells, is_footer=row > last):
+            raise InputError(f"{table.place(row, column)}: cannot read the age {text!r}. Write it as 40, 40-44 or 85+.")
     if not bands:
         raise InputError(f"{table.path}: the column {column} holds no ages. Write them as 40, 40-44 or 85+.")
     return bands
+
+
+def _is_total_or_note(age: str, cells: list[str], is_footer: bool) -> bool:
+    has_data, first = any(map(is_number, cells)), next(filter(None, cells)).casefold()
+    if is_footer and (not has_data or _NOTE.match(first) or (not age and first.startswith("total"))):
+        return True
+    return not any(map(str.isdigit, age)) and (not has_data or bool(_TOTAL.match(age.casefold())))

@@ -7,7 +7,8 @@ from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.model_file import read_model_file
 from pomdp_inverse.formats.outputs import Output, write_output
-from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.pomdp import POMDP, Horizon
+from pomdp_inverse.process.timeline import ENDLESS
 
 MODEL_FILE = "model.toml"
 
@@ -37,13 +38,13 @@ def is_cassandra(model: PathLike) -> bool:
     return Path(model).suffix.lower() in (".pomdp", ".mdp")
 
 
-def load(model: PathLike, horizon: int | None = None) -> POMDP:
+def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
     """Load a bundled model or a model file.
 
     Args:
         model: A bundled model's name, such as "breast_cancer"; the path of a model file or its folder; or the path of a
             .pomdp or .mdp file in Cassandra's format.
-        horizon: The number of epochs. Cassandra's format needs it. For other models it is as in `POMDP.window`.
+        horizon: The number of epochs, or "endless", as in `POMDP.window`. Cassandra's format needs it.
 
     Returns:
         The model.
@@ -58,10 +59,14 @@ def load(model: PathLike, horizon: int | None = None) -> POMDP:
         with located(model):
             return pomdp if horizon is None else pomdp.window(horizon=horizon)
     if horizon is None:
-        raise InputError(f"{path}: a .pomdp file has no horizon of its own. Give one, as in `horizon=5`.")
+        raise InputError(
+            f'{path}: a .pomdp file has no horizon of its own. Give one, as in `horizon=5` or `horizon="endless"`.'
+        )
     from pomdp_inverse.formats.cassandra import read_cassandra  # other models need not wait for its parser
 
-    return read_cassandra(path, horizon)
+    pomdp = read_cassandra(path, 1 if horizon == ENDLESS else horizon)
+    with located(path):
+        return pomdp.window(horizon=horizon)
 
 
 def copy_bundled(name: str, folder: PathLike) -> Path:

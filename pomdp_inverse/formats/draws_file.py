@@ -1,18 +1,19 @@
 """A table of draws, such as a calibration's posterior: a row per draw, and a column per parameter."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.table import heading, read_table
 from pomdp_inverse.process.pomdp import POMDP
 
-DrawsLike = PathLike | pd.DataFrame
+DrawsLike = PathLike | pd.DataFrame | Mapping[str, ArrayLike]
 # What samplers write beside the parameters. Any other column could be a misspelt parameter or a weight.
 _BOOKKEEPING = re.compile(r"\.?(draw|iter|iteration|chain|sample|sim|simulation|run|id|index|unnamed:_\d+)")
 
@@ -20,6 +21,8 @@ _BOOKKEEPING = re.compile(r"\.?(draw|iter|iteration|chain|sample|sim|simulation|
 def read_draws(source: DrawsLike, pomdp: POMDP) -> pd.DataFrame:
     """The columns of `source`, under the names of the parameters and terms that they stand for."""
     names = list(dict.fromkeys([*pomdp.function.names, *pomdp.term_names]))
+    if isinstance(source, Mapping):
+        source = pd.DataFrame({name: pd.Series(np.ravel(column)) for name, column in source.items()})
     if isinstance(source, pd.DataFrame):
         with located("The table of draws"):
             columns = _matched([str(column) for column in source.columns], names)
@@ -29,6 +32,9 @@ def read_draws(source: DrawsLike, pomdp: POMDP) -> pd.DataFrame:
                 raise InputError(f"draw {row + 1} of {table.columns[column]} is not a finite number.")
         return pd.DataFrame(numbers)
     file = read_table(Path(source), names)
+    file = file.select(
+        [number for number, row in enumerate(file.rows) if not row[0].startswith("#")]
+    )  # Stan's comments
     file.check_widths()
     with located(source):
         columns = _matched(file.headings, names)

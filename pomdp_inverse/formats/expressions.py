@@ -92,6 +92,11 @@ def parse(text: str) -> Expression:
         tree = _parser().parse(text)
     except UnexpectedInput as error:
         raise InputError(f"Cannot read {quoted(text)}: {_fault(text, error)}") from None
+    has_three = any(len(call.children) > 3 for call in tree.find_data("call"))
+    if has_three and (doubtful := re.search(r"\d+,\d+", text)):
+        raise InputError(
+            f"In {quoted(text)}, {doubtful[0]} could be one number or two. Remove the comma, or add a space."
+        )
     return Expression(tuple(reversed(list(_steps_backwards(tree)))))
 
 

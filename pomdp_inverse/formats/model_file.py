@@ -14,14 +14,14 @@ from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.model_rules import Rules, name_of_rate
 from pomdp_inverse.formats.model_values import Values, Vocabulary
 from pomdp_inverse.formats.schema import check_format, read_toml, validate
-from pomdp_inverse.formats.table import heading
 from pomdp_inverse.process.arrays import Ints, distinct_names
+from pomdp_inverse.process.belief_rules import Threshold
 from pomdp_inverse.process.controllers import Controller, Rule
 from pomdp_inverse.process.dynamics import Dynamics, Sources
 from pomdp_inverse.process.limits import check_count
 from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
-from pomdp_inverse.process.timeline import Timeline, end_of
+from pomdp_inverse.process.timeline import ENDLESS, Timeline, end_of
 
 _AS_THEY_STAND = (
     "states",
@@ -76,9 +76,12 @@ class _Model:
             with located(f"policies.{name}"):
                 if name in file.schedules:
                     raise InputError("A schedule has this name too. Rename one.")
-                pomdp.policy(name)
-        traced = {heading(name) for name in pomdp.dynamics.sources.columns} if pomdp.dynamics.sources else set()
-        scalable = (*(name for key, name in values.columns.items() if key not in traced), *self._unnamed_rates())
+                if isinstance(policy := pomdp.named_policies[name], Threshold):  # which can take long to lay out
+                    policy._chooser(pomdp._labels, pomdp.states)
+                else:
+                    pomdp.policy(name)
+        traced = pomdp.dynamics.sources.columns if pomdp.dynamics.sources else ()
+        scalable = (*(name for name in values.columns if name not in traced), *self._unnamed_rates())
         scenarios = {}
         for name, changes in file.scenarios.items():
             with located(f"scenarios.{name}"):
@@ -116,13 +119,15 @@ class _Model:
             name=self.name,
             named_beliefs=beliefs,
             named_schedules=file.schedules,
-            named_policies={name: _policy(name, entry) for name, entry in file.policies.items()},
+            named_policies={name: _policy(name, entry, values) for name, entry in file.policies.items()},
             defaults=_defaults(file),
             presentation=Presentation(**file.report.model_dump(), notes=notes),
             **settings,
         )
         sources = self._sources(pomdp.dynamics, move_rules, signal_rules)
-        return replace(pomdp, dynamics=replace(pomdp.dynamics, sources=sources))
+        pomdp = replace(pomdp, dynamics=replace(pomdp.dynamics, sources=sources))
+        with located("time"):
+            return pomdp.window(horizon=ENDLESS) if file.time.horizon == ENDLESS else pomdp
 
     def _sources(self, dynamics: Dynamics, move_rules: Ints, signal_rules: Ints) -> Sources | None:
         """Each probability's column, if scaling the probabilities can stand for scaling what they are made from."""
@@ -131,19 +136,20 @@ class _Model:
             return None
         rules = [*(given.transition or []), *given.observation]
         columns = {rule.value: self.vocabulary.columns_in(rule.value) for rule in rules}
-        uses = {(heading(str(value)), heading(name)) for value, names in columns.items() for name in names}
-        if not len(uses) == len({value for value, _ in uses}) == len({name for _, name in uses}):
+        # A bare heading has many spellings, and they are all one use.
+        uses = {
+            (name if self.vocabulary.is_column(str(v)) else v, name) for v, used in columns.items() for name in used
+        }
+        names = list(dict.fromkeys(name for used in columns.values() for name in used))
+        if not len(uses) == len({value for value, _ in uses}) == len(names):
             return None  # a column stands in two expressions, or two in one
-        names: dict[str, str] = {}
-        for name in (name for used in columns.values() for name in used):
-            names.setdefault(heading(name), name)
 
         def numbered(own: Sequence[schema.ObservationRule], owners: Ints, shape: tuple[int, ...]) -> Ints:
-            numbers = [list(names).index(heading(columns[r.value][0])) if columns[r.value] else -1 for r in own]
+            numbers = [names.index(columns[r.value][0]) if columns[r.value] else -1 for r in own]
             return np.broadcast_to(np.array([*numbers, -1])[owners], shape)
 
         return Sources(
-            tuple(names.values()),
+            tuple(names),
             numbered(given.transition or [], move_rules, dynamics.transition.shape),
             numbered(given.observation, signal_rules, dynamics.observation.shape),
         )
@@ -183,11 +189,18 @@ def _defaults(file: schema.ModelFile) -> InverseDefaults:
     )
 
 
-def _policy(name: str, entry: schema.PolicyEntry) -> Controller | Rule:
-    if entry.rule is not None and not (entry.nodes or entry.start):
+def _policy(name: str, entry: schema.PolicyEntry, values: Values) -> Controller | Rule | Threshold:
+    keys = entry.model_fields_set
+    if entry.rule is not None and keys <= {"rule", "after"}:
         return Rule(entry.rule, entry.after)
-    if entry.rule is not None or entry.after:
-        raise InputError(f"policies.{name}: give either `rule` with `after`, or `nodes` with `start`.")
+    if entry.risk is not None and not keys & {"rule", "after", "nodes", "start"}:
+        with located(f"policies.{name}"):
+            above = {action: values.number(level) for action, level in entry.above.items()}
+        return Threshold(entry.risk, above, entry.otherwise, entry.ages, entry.among, entry.resolution)
+    if not keys <= {"nodes", "start"}:
+        raise InputError(
+            f"policies.{name}: give either `rule` with `after`, `nodes` with `start`, or `risk` with `above`."
+        )
     nodes = {
         key: (node.action, {"*": node.next} if isinstance(node.next, str) else node.next)
         for key, node in entry.nodes.items()
@@ -201,7 +214,8 @@ def _timeline(time: schema.Time) -> Timeline:
     if time.first_age is None and per_year != 1:
         raise InputError("epochs_per_year needs an age axis. Add first_age.")
     if time.horizon is not None and time.last_age is None:
-        return Timeline(time.horizon, time.first_age, per_year, group_length)
+        horizon = 2 if time.horizon == ENDLESS else time.horizon  # enough to show whether anything changes with time
+        return Timeline(horizon, time.first_age, per_year, group_length)
     if time.horizon is not None or time.first_age is None or time.last_age is None:
         raise InputError("Give either horizon, or first_age and last_age.")
     if time.last_age < time.first_age:

@@ -1,6 +1,6 @@
 """The keys of a model file. docs/model-files.md explains them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, StrictFloat
 
@@ -19,7 +19,7 @@ End = Annotated[float | str, Field(union_mode="left_to_right")]  # of an interva
 
 
 class Time(Section):
-    horizon: PositiveInt | None = None
+    horizon: Literal["endless"] | PositiveInt | None = None
     first_age: FiniteFloat | None = None
     last_age: FiniteFloat | None = None
     epochs_per_year: PositiveInt = 1
@@ -114,12 +114,18 @@ class NodeEntry(Section):
 
 
 class PolicyEntry(Section):
-    """Either a rule with what comes `after` some results, or a controller's nodes."""
+    """A rule with what comes `after` some results; a controller's nodes; or thresholds on a `risk`."""
 
     rule: str | None = None
-    after: dict[str, FiniteFloat] = Field(default_factory=dict)
+    after: dict[str, FiniteFloat | str] = Field(default_factory=dict)
     start: str | None = None
     nodes: dict[str, NodeEntry] = Field(default_factory=dict)
+    risk: Names | None = None
+    above: dict[str, Value] = Field(default_factory=dict)
+    otherwise: str | None = None
+    ages: str | None = None
+    among: Names | None = None
+    resolution: FiniteFloat | None = None
 
 
 class ModelFile(Section):

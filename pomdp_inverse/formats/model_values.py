@@ -11,7 +11,6 @@ from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.expressions import FUNCTIONS, NAME, Expression, parse, quoted
-from pomdp_inverse.formats.table import heading
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.parameters import Parameter
 from pomdp_inverse.process.rates import per_epoch
@@ -72,7 +71,7 @@ class Vocabulary:
 
     def table_with(self, name: str) -> AgeTable | None:
         if name not in self._homes:
-            holding = [table for table in self.tables if table.has(name)]
+            holding = [table for table in self.tables if table.rank(name)]
             holding = [table for table in holding if table.rank(name) == max(other.rank(name) for other in holding)]
             if len(holding) > 1:
                 raise InputError(
@@ -85,9 +84,14 @@ class Vocabulary:
         return self._homes[name]
 
     def is_column(self, text: str) -> bool:
-        """Whether `text` is exactly a column's heading. The ages of several tables are no such column."""
-        is_several_ages = text in _TIMES and sum(table.has(text) for table in self.tables) > 1
-        return not is_several_ages and self.table_with(text) is not None
+        """Whether `text` is exactly a column's heading."""
+        return self.table_with(text) is not None
+
+    def stands_for(self, value: schema.Value) -> str | None:
+        """The column that `value` is, either itself or through parameters that only rename it."""
+        while isinstance(value, str) and value in self.derived:
+            value = self.derived[value]
+        return value if isinstance(value, str) and value != REST and self.is_column(value) else None
 
     def expression(self, text: str) -> Expression:
         if self.is_column(text):
@@ -102,7 +106,8 @@ class Vocabulary:
         if not isinstance(value, str) or value == REST:
             return []
         names = self.expression(value).names
-        return names if self.is_column(value) else [n for n in names if n not in _TIMES and self.table_with(n)]
+        tables = {name: self.table_with(name) for name in names if name not in _TIMES or self.is_column(value)}
+        return [table.canonical(name) for name, table in tables.items() if table and not table.is_width(name)]
 
     def names_an_input(self, value: schema.Value) -> bool:
         return isinstance(value, str) and any(name not in _TIMES for name in self.expression(value).names)
@@ -118,13 +123,13 @@ class Values:
     """Evaluates a file's entries. A value by epoch has the length 1 where it does not change.
 
     Attributes:
-        columns: The columns that have been used so far: the first spelling of each, by its plain heading.
+        columns: The columns that have been used so far: one spelling of each.
     """
 
     def __init__(self, vocabulary: Vocabulary, parameters: Mapping[str, float], factors: Mapping[str, float]) -> None:
         self.vocabulary, self.factors, self._timeline = vocabulary, factors, vocabulary.timeline
         self.epoch_length = 1 / self._timeline.epochs_per_year
-        self.columns: dict[str, str] = {}
+        self.columns: dict[str, None] = {}
         self._known = {name: np.array([value]) for name, value in parameters.items()}
         self._known |= {
             "age": self._timeline.ages,
@@ -151,16 +156,23 @@ class Values:
         """A probability as it is written, so a yearly one stays yearly."""
         if not isinstance(value, str):
             return np.array([value])  # which is checked with its row
+        self._check_unit(value)
         if table := self._table_of(value):
-            table.check_unit(value)
             table.check_probabilities(value)
         values = self._column(value, table) if table else self._evaluate(value)
         return self._within(value, values, 1, "a probability, from 0 to 1")
 
     def rate(self, value: schema.Value) -> Floats:
-        if table := self._table_of(value):
-            table.check_unit(str(value))
+        self._check_unit(value)
+        if (column := self.vocabulary.stands_for(value)) and self.is_yearly(column):
+            raise InputError(
+                f'{column} is listed under `yearly`, so it is a probability. Its rate is "-log(1 - {column})".'
+            )
         return self._within(value, self._evaluate(value), np.inf, "a rate, of at least 0")
+
+    def _check_unit(self, value: schema.Value) -> None:
+        if (column := self.vocabulary.stands_for(value)) and (table := self._table_of(column)):
+            table.check_unit(column)
 
     def number(self, value: schema.Value) -> float:
         values = self.by_epoch(value)
@@ -212,8 +224,8 @@ class Values:
     def _column(self, name: str, table: AgeTable) -> Floats:
         if table.is_width(name):
             return table.column(name)
-        self.columns.setdefault(heading(name), name)
-        return table.column(name) * next((f for key, f in self.factors.items() if heading(key) == heading(name)), 1)
+        self.columns[spelling := table.canonical(name)] = None
+        return table.column(name) * self.factors.get(spelling, 1)
 
     def _within(self, value: schema.Value, values: Floats, most: float, what: str) -> Floats:
         for epoch in np.flatnonzero(~((values >= -_ROUND_OFF) & (values <= most + _ROUND_OFF)))[:1]:

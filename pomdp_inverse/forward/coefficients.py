@@ -92,7 +92,7 @@ def coefficients(
     if schedules is None:
         listed = [as_schedule(pomdp, row) for row in all_schedules(pomdp)]
     else:
-        listed = [pomdp.policy(item) for item in ([schedules] if isinstance(schedules, str) else schedules)]
+        listed = [pomdp.policy(item, belief) for item in ([schedules] if isinstance(schedules, str) else schedules)]
     unknowns = Unknowns(pomdp, unknown)
     forms = unknowns.affine(policy_counts(pomdp, pomdp.belief(belief), listed, arithmetic))
     return Coefficients(unknowns, tuple(item.name or str(item) for item in listed), forms, arithmetic)

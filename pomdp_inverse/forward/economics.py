@@ -19,8 +19,8 @@ _ROUND_OFF = 1e-12  # of the largest cost or effect: less than this is a tie
 class Tradeoff:
     """A policy's value as rest + price x count, read as a cost and an effect, and put into the model's words.
 
-    Usually the priced term is the effect, as QALYs are, and the rest is the cost. But a term that only tests use up,
-    as mammograms are, is the cost, and the rest is what it buys.
+    Usually the priced term is the effect, as QALYs are, and the rest is the cost. But a term that tests use up, as
+    mammograms are, is the cost, and the rest is what it buys.
     """
 
     pomdp: POMDP
@@ -33,23 +33,19 @@ class Tradeoff:
         is_stated_negative = self.term.has_stated_bounds and high <= 0
         return -1.0 if is_stated_negative or (low < 0 and self.term.value.mean() < 0) else 1.0
 
-    @cached_property
-    def _burdens(self) -> Floats:
-        """[action, 2]: the least and the most that the term can burden a policy with in one step."""
-        pomdp, index = self.pomdp, self.pomdp.term_names.index(self.term.name)
-        counts = np.array([pomdp.undiscounted_incidence(t)[..., index] for t in range(pomdp.horizon)])
-        counts *= self.direction * pomdp.sign
-        return np.column_stack([counts.min(axis=(0, 2)), counts.max(axis=(0, 2))])
-
     @property
     def is_benefit(self) -> bool:
         """Whether a greater count is better."""
         return self.direction * self.pomdp.sign < 0
 
-    @property
+    @cached_property
     def is_resource(self) -> bool:
-        has_idle = self.pomdp.idle_action is not None
-        return bool(has_idle and not self._burdens[self.pomdp.idle].any() and self._burdens.min() >= 0)
+        """Whether the term is a burden that acting adds to: in no state does the idle action incur more of it."""
+        pomdp, index = self.pomdp, self.pomdp.term_names.index(self.term.name)
+        counts = np.array([pomdp.undiscounted_incidence(t)[..., index] for t in range(pomdp.horizon)])
+        burdens = self.direction * pomdp.sign * counts
+        added, noise = burdens - burdens[:, [pomdp.idle]], _ROUND_OFF * np.abs(counts).max()
+        return bool(pomdp.idle_action and burdens.min() >= 0 and added.min() >= -noise and added.max() > noise)
 
     def costs_and_effects(self, rests: ArrayLike, counts: ArrayLike) -> tuple[Floats, Floats]:
         """A lower cost is better, and a greater effect."""
@@ -60,7 +56,7 @@ class Tradeoff:
     @property
     def rest_sign(self) -> float:
         """What reports multiply the rest by, so that a cost shows as a positive number."""
-        return 1.0 if self.is_resource else self.pomdp.sign
+        return self.pomdp.sign if self.is_benefit and not self.is_resource else 1.0
 
     @property
     def rest_name(self) -> str:

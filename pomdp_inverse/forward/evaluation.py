@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,12 +13,13 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.policy_files import policy_to_dict
 from pomdp_inverse.forward.adaptive import best_policy
 from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts, require_exact
+from pomdp_inverse.forward.endless import as_controller, tail
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules, count_tests
 from pomdp_inverse.forward.product import all_values
 from pomdp_inverse.forward.search import MAX_LABELS, MAX_WORK, search_schedules, visible_bounds
 from pomdp_inverse.forward.trace import cohort_trace
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.process.controllers import Policy, PolicyGraph
+from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.wording import describe_policy
 from pomdp_inverse.solvers.hull import Budget
@@ -34,13 +35,14 @@ class Evaluation:
 
     Attributes:
         pomdp: The model.
-        policy: The policy, as a `Schedule` or a `PolicyGraph`.
+        policy: The policy, as a `Schedule` or a `PolicyGraph`. For a rule on the belief, it is that from the first.
         value: Its expected total discounted reward or cost, averaged over `beliefs`.
         expected: Each term's expected discounted count, averaged over `beliefs`.
         beliefs: The start beliefs, by label.
         arithmetic: How the expectations were computed.
         status: From `optimize`, "optimal" if `value` meets `bound`, and otherwise "unverified". None from `evaluate`.
         bound: From `optimize`, a value that no policy of the kind searched can beat. None from `evaluate`.
+        controller: From `optimize` over an endless horizon, the policy as a `Controller`, if a small one is as good.
     """
 
     pomdp: POMDP
@@ -51,6 +53,8 @@ class Evaluation:
     arithmetic: str
     status: str | None = None
     bound: float | None = None
+    controller: Controller | None = None
+    _policies: Sequence[Policy] = field(default=())  # one for each belief
 
     @property
     def description(self) -> str:
@@ -59,26 +63,35 @@ class Evaluation:
 
     @cached_property
     def undiscounted(self) -> "Evaluation":
-        """The same policy's value and counts with no discounting."""
+        """The same policy's value and counts with no discounting. Over an endless horizon they are NaN."""
         if self.pomdp.discount == 1:
             return self
+        if self.pomdp.timeline.is_endless:
+            return replace(self, value=np.nan, expected=dict.fromkeys(self.expected, np.nan))
         plain = replace(self.pomdp, discount=1.0)
-        return _evaluated(plain, self.policy, self.beliefs, self.arithmetic)
+        return _evaluated(plain, self._policies, self.beliefs, self.arithmetic)
 
     @property
     def trace(self) -> pd.DataFrame:
         """The share of a cohort in each state, at each epoch's start and at the horizon's end. It is always exact."""
-        return cohort_trace(self.pomdp, np.mean(list(self.beliefs.values()), axis=0), self.policy)
+        pairs = zip(self.beliefs.values(), self._policies, strict=True)
+        first, *others = (cohort_trace(self.pomdp, belief, policy) for belief, policy in pairs)
+        return sum(others, first) / len(self.beliefs)
 
     def to_dict(self) -> dict[str, Any]:
         """The evaluation as plain data that can be written as JSON."""
-        searched = {"status": self.status, "bound": self.bound} if self.status else {}
+        searched: dict[str, Any] = {"status": self.status, "bound": self.bound} if self.status else {}
+        is_endless = self.pomdp.timeline.is_endless
+        if self.controller is not None:
+            searched["controller"] = {
+                name: {"action": a, "next": dict(n)} for name, (a, n) in self.controller.nodes.items()
+            }
         return {
             **searched,
             "value": self.value,
             "expected": dict(self.expected),
-            "value_undiscounted": self.undiscounted.value,
-            "expected_undiscounted": dict(self.undiscounted.expected),
+            "value_undiscounted": None if is_endless else self.undiscounted.value,
+            "expected_undiscounted": None if is_endless else dict(self.undiscounted.expected),
             "schedule": None if isinstance(self.policy, PolicyGraph) else str(self.policy),
             **({"policy": policy_to_dict(self.policy, self.pomdp)} if isinstance(self.policy, PolicyGraph) else {}),
             "description": self.description,
@@ -122,23 +135,27 @@ def evaluate(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, ar
     Raises:
         InputError: The policy, a belief or the arithmetic does not fit the model, or the value overflows.
     """
-    return _evaluated(pomdp, pomdp.policy(policy), pomdp.beliefs(belief), arithmetic)
+    beliefs = pomdp.beliefs(belief)
+    if pomdp.follows_the_belief(policy):
+        return _evaluated(pomdp, [pomdp.policy(policy, vector) for vector in beliefs.values()], beliefs, arithmetic)
+    return _evaluated(pomdp, [pomdp.policy(policy)] * len(beliefs), beliefs, arithmetic)
 
 
-def _evaluated(pomdp: POMDP, chosen: Policy, beliefs: Mapping[str, Floats], arithmetic: str) -> Evaluation:
-    counts = np.mean([policy_counts(pomdp, b, [chosen], arithmetic)[0] for b in beliefs.values()], axis=0)
+def _evaluated(pomdp: POMDP, policies: Sequence[Policy], beliefs: Mapping[str, Floats], arithmetic: str) -> Evaluation:
+    pairs = zip(beliefs.values(), policies, strict=True)
+    counts = np.mean([policy_counts(pomdp, belief, [policy], arithmetic)[0] for belief, policy in pairs], axis=0)
     expected = dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True))
     with np.errstate(over="ignore", invalid="ignore"):
         value = float((counts * pomdp.rewards).sum())
     _refuse_overflow([value, *expected.values()])
-    return Evaluation(pomdp, chosen, value, expected, beliefs, arithmetic)
+    return Evaluation(pomdp, policies[0], value, expected, beliefs, arithmetic, _policies=policies)
 
 
 def optimize(
     pomdp: POMDP,
     belief: BeliefsLike = None,
     *,
-    adaptive: bool = False,
+    adaptive: bool | None = None,
     arithmetic: str = EXACT,
     max_labels: int = MAX_LABELS,
     time_limit: float | None = None,
@@ -152,6 +169,7 @@ def optimize(
         belief: One or more start beliefs, as in `POMDP.beliefs`; the model's by default. With several, one policy is
             chosen for its mean value over them.
         adaptive: Whether to search all policies that depend on the observations, rather than only the schedules.
+            By default, only over an endless horizon.
         arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
             dissertation, and take only schedules.
         max_labels: How many partial schedules the search keeps per epoch before it starts to approximate. It applies
@@ -169,13 +187,17 @@ def optimize(
     if max_labels < 1:
         raise InputError(f"`max_labels` is {max_labels}. Give at least 1.")
     pomdp.require_values()
+    adaptive = pomdp.timeline.is_endless if adaptive is None else adaptive
     count, deadline = counter(arithmetic), deadline_after(time_limit)
     beliefs = list(pomdp.beliefs(belief).values())
     mean_belief = np.mean(beliefs, axis=0)
     scale, shortfall = value_scale(pomdp, mean_belief, pomdp.rewards) or 1.0, 0.0
     costs = pomdp.stage_costs(pomdp.rewards)
     # Vectors prune far faster while absorbing states cost the same under every policy.
-    costs[:, np.arange(len(pomdp.actions)) != pomdp.idle] += _TIE * scale * ~(pomdp.dynamics.absorbing & adaptive)
+    nudge = _TIE * scale * (pomdp.discount ** np.arange(pomdp.horizon) if pomdp.timeline.is_endless else np.ones(1))
+    costs[:, np.arange(len(pomdp.actions)) != pomdp.idle] += nudge[:, None, None] * ~(
+        pomdp.dynamics.absorbing & adaptive
+    )
     best: Policy
     if adaptive:
         require_exact(arithmetic, "Belief-dependent policies need")
@@ -195,8 +217,13 @@ def optimize(
             values = np.mean([np.tensordot(count(pomdp, b, schedules), pomdp.rewards) for b in beliefs], axis=0)
         best = as_schedule(pomdp, schedules[best_of(pomdp, schedules, values, scale)])
     result = evaluate(pomdp, best, belief, arithmetic=arithmetic)
-    status = "optimal" if shortfall <= 1e-8 * scale else "unverified"
-    return replace(result, status=status, bound=result.value - pomdp.sign * shortfall)
+    shortfall += tail(pomdp, pomdp.rewards)
+    bound = result.value - pomdp.sign * shortfall
+    if pomdp.timeline.is_endless and (controller := as_controller(pomdp, as_graph(best, pomdp.observations))):
+        folded = evaluate(pomdp, controller, belief)
+        if pomdp.sign * (folded.value - result.value) <= 1e-9 * scale:
+            result, shortfall = replace(folded, controller=controller), pomdp.sign * (folded.value - bound)
+    return replace(result, status="optimal" if shortfall <= 1e-8 * scale else "unverified", bound=bound)
 
 
 def deadline_after(time_limit: float | None) -> float:

@@ -9,13 +9,13 @@ import numpy as np
 
 from pomdp_inverse import activity
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.arithmetic import EXACT, counter
+from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts
 from pomdp_inverse.forward.enumeration import as_schedule
 from pomdp_inverse.forward.evaluation import checked_sizes, value_scale
 from pomdp_inverse.forward.search import MAX_WORK, Found
 from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.solvers.hull import Budget
 
 _ROUND_OFF = 1e-12  # of the values compared
@@ -31,7 +31,7 @@ Searcher = Callable[[Floats, float, Budget, Found | None], Found]
 class Frontier:
     """Schedule k is the best from `prices[k]` to `prices[k + 1]`, and is worth `values[k] + price * counts[k]`."""
 
-    schedules: tuple[Schedule, ...]
+    schedules: tuple[Policy, ...]
     values: Floats
     counts: Floats
     prices: Floats
@@ -48,7 +48,7 @@ class _Point:
     """The best schedule that was found at one price. Its cost at any price is level + price x slope."""
 
     price: float
-    schedule: Ints
+    schedule: Ints | Policy
     level: float
     slope: float
     doubt: float  # how much cheaper another may be at this price
@@ -71,7 +71,12 @@ class _Interval:
 
 
 def find_frontier(
-    pomdp: POMDP, term: str, beliefs: Floats, among: Ints | Searcher, arithmetic: str = EXACT, deadline: float = np.inf
+    pomdp: POMDP,
+    term: str,
+    beliefs: Floats,
+    among: Ints | list[Policy] | Searcher,
+    arithmetic: str = EXACT,
+    deadline: float = np.inf,
 ) -> Frontier:
     """The frontier as `term` runs through its bounds, for the mean over `beliefs` [belief, state].
 
@@ -80,7 +85,7 @@ def find_frontier(
     stopping at a limit leaves the least in doubt.
 
     Args:
-        among: The schedules, as an array [schedule, epoch] or as a search for the best of them.
+        among: The schedules, as an array [schedule, epoch] or as a search for the best of them; or a list of policies.
     """
     pomdp.require_bounds(term)
     low, high = pomdp.term(term).bounds
@@ -106,14 +111,21 @@ def find_frontier(
             shortfall = max(shortfall, left.doubt, middle.doubt, right.doubt)
     best, prices = _lower_envelope(points, low, high, solver)
     values, counts = pomdp.sign * np.array([(point.level, point.slope) for point in best]).T
-    return Frontier(tuple(as_schedule(pomdp, point.schedule) for point in best), values, counts, prices, shortfall)
+    policies = (as_schedule(pomdp, p.schedule) if isinstance(p.schedule, np.ndarray) else p.schedule for p in best)
+    return Frontier(tuple(policies), values, counts, prices, shortfall)
 
 
 class _PriceSolver:
     """Finds the best schedule at any price of the term."""
 
     def __init__(
-        self, pomdp: POMDP, term: str, beliefs: Floats, among: Ints | Searcher, arithmetic: str, budget: Budget
+        self,
+        pomdp: POMDP,
+        term: str,
+        beliefs: Floats,
+        among: Ints | list[Policy] | Searcher,
+        arithmetic: str,
+        budget: Budget,
     ) -> None:
         self._free, self._index = pomdp.with_values({term: 0}), pomdp.term_names.index(term)
         self._beliefs, self._among, self._count, self._budget = beliefs, among, counter(arithmetic), budget
@@ -122,6 +134,8 @@ class _PriceSolver:
         if isinstance(among, np.ndarray):
             step = max(1, _ENTRIES_AT_ONCE // pomdp.rewards.size)
             self._listed = np.vstack([self._lines(among[first : first + step]) for first in range(0, len(among), step)])
+        elif isinstance(among, list):
+            self._listed = self._lines_of([policy_counts(pomdp, belief, among, arithmetic) for belief in beliefs])
 
     @property
     def can_go_on(self) -> bool:
@@ -132,13 +146,15 @@ class _PriceSolver:
 
     def best_at(self, price: float, to_beat: _Point | None) -> _Point:
         self._searches += 1
-        if isinstance(self._among, np.ndarray):
+        if not callable(self._among):
             best = int((self._listed @ [1, price]).argmin())
             level, slope = self._listed[best].tolist()
             return _Point(price, self._among[best], level, slope, 0.0)
         rewards = self._free.rewards.copy()
         rewards[self._index] = price
-        known = None if to_beat is None else Found(to_beat.schedule, to_beat.cost(price), -np.inf)
+        known = None
+        if to_beat is not None and isinstance(to_beat.schedule, np.ndarray):
+            known = Found(to_beat.schedule, to_beat.cost(price), -np.inf)
         found = self._among(rewards, self._tolerance / 10, self._budget, known)
         assert found.schedule is not None  # nothing is excluded
         if to_beat is not None and found.schedule is to_beat.schedule:
@@ -149,8 +165,10 @@ class _PriceSolver:
 
     def _lines(self, schedules: Ints) -> Floats:
         """[schedule, 2]: each one's level and slope."""
-        free = self._free
-        counts = np.mean([self._count(free, belief, schedules) for belief in self._beliefs], axis=0)
+        return self._lines_of([self._count(self._free, belief, schedules) for belief in self._beliefs])
+
+    def _lines_of(self, counts_by_belief: list[Floats]) -> Floats:
+        free, counts = self._free, np.mean(counts_by_belief, axis=0)
         return free.sign * np.column_stack([np.tensordot(counts, free.rewards), counts[:, self._index].sum(axis=1)])
 
 

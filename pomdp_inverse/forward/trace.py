@@ -10,7 +10,7 @@ from pomdp_inverse.process.pomdp import POMDP
 
 
 def cohort_trace(pomdp: POMDP, belief: Floats, policy: Policy) -> pd.DataFrame:
-    """A row for each epoch's start, and one for the horizon's end."""
+    """A row for each epoch's start, and one for the horizon's end. An endless one stops at a discount of 1%."""
     shares = [belief]
     if isinstance(policy, PolicyGraph):
         shares += [joint.sum(axis=(0, 1)) for _, joint in node_masses(pomdp, belief, policy)]
@@ -19,4 +19,5 @@ def cohort_trace(pomdp: POMDP, belief: Floats, policy: Policy) -> pd.DataFrame:
             shares.append(shares[-1] @ pomdp.moves(epoch)[action])
     timeline = pomdp.timeline
     end = timeline.ages[-1] + (1 if timeline.first_age is None else 1 / timeline.epochs_per_year)
-    return pd.DataFrame(np.array(shares), pd.Index([*timeline.ages, end], name=timeline.unit), list(pomdp.states))
+    trace = pd.DataFrame(np.array(shares), pd.Index([*timeline.ages, end], name=timeline.unit), list(pomdp.states))
+    return trace[pomdp.discount ** np.arange(-1.0, pomdp.horizon).clip(0) >= 0.01] if timeline.is_endless else trace

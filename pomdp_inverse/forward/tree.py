@@ -85,7 +85,7 @@ class BeliefTree:
         self, pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None, *, merge: bool = True
     ) -> None:
         self.pomdp = pomdp
-        self.policy = pomdp.policy(policy)
+        self.policy = pomdp.policy(policy, belief)
         self._graph = as_graph(self.policy, pomdp.observations)
         self.root = Node(0, pomdp.belief(belief), 1.0)
         self.levels = [[self.root]]

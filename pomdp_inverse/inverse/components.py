@@ -47,6 +47,11 @@ def belief_weights(m: InverseModel) -> dict[str, float]:
     return {label: weight.value for label, weight in m.weight.items() if weight.value > 0}
 
 
+def stated_gap(m: InverseModel) -> float:
+    """The gap that every rival must have, before any objective changes it."""
+    return float(m.margin.value - m.allowed_regret.value)
+
+
 def tolerances(m: InverseModel) -> dict[str, float]:
     """The tolerance of each age group where it is switched on, and is a number rather than a variable."""
     blocks = (m.component("tolerance") or {}).items()

@@ -48,6 +48,8 @@ def _describe_rival(program: Formulation, key: RowKey) -> str:
     words = describe_rival(decision.pomdp, rival, decision.designated)
     if isinstance(rival, PolicyGraph):  # several can part from the designated one at the same point
         words += f" ({label[:11]})"
+    if program.has_populations:
+        return f"{words} (in {belief})"
     return f"{words} (belief {belief})" if len(program.decisions) > 1 else words
 
 

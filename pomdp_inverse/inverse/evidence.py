@@ -1,7 +1,8 @@
 """What the rewards have to explain: policies that were chosen, each at a start belief and in a process."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from pomdp_inverse.forward.enumeration import as_schedule
 from pomdp_inverse.forward.graphs import graph_value, likeliest_actions
 from pomdp_inverse.forward.product import schedule_values
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.controllers import Policy, PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
@@ -29,9 +30,11 @@ class Evidence:
         policy: The policy that was chosen.
         belief: The start belief, or several. By default, the process's own.
         weight: How much it counts beside the other evidence, in objectives that take a mean.
-        label: Its index in the Pyomo model and its name in results. By default, the belief's label.
-        process: The POMDP in which it was chosen, if not the program's. It needs the same epochs, sense and terms.
-            Its probabilities and known rewards are its own, and the unknown rewards are shared.
+        label: Its index in the Pyomo model and its name in results. By default the belief's label; or, where there are
+            several populations, its process's scenario or name.
+        process: The POMDP in which it was chosen, if not the program's. Its states, probabilities and known rewards are
+            its own, and unknown terms of the same name are shared. It needs the program's sense, and its ages too if
+            an unknown changes with age.
     """
 
     policy: PolicyLike
@@ -39,6 +42,29 @@ class Evidence:
     weight: float = 1.0
     label: str | None = None
     process: POMDP | None = None
+
+    @classmethod
+    def in_scenarios(
+        cls, policy: PolicyLike, pomdp: POMDP, names: Iterable[str] | None = None, belief: BeliefsLike = None
+    ) -> list["Evidence"]:
+        """Designate one policy in several of a model's scenarios.
+
+        Args:
+            policy: The policy.
+            pomdp: The model.
+            names: The scenarios; all by default.
+            belief: The start belief; each scenario's own by default.
+
+        Returns:
+            One piece of evidence for each.
+
+        Raises:
+            InputError: A scenario is unknown, or there is none.
+        """
+        chosen = list(pomdp.scenarios if names is None else names)
+        if not chosen:
+            raise InputError(f"{pomdp.name} has no scenarios.")
+        return [cls(policy, belief, label=name, process=pomdp.with_parameters(scenario=name)) for name in chosen]
 
 
 class Decision:
@@ -52,13 +78,24 @@ class Decision:
         belief: The start belief, as a probability for each state.
         designated: The policy that was chosen.
         arithmetic: "exact", or one of the dissertation's.
+        follows_the_belief: Whether the policy was given as a rule on the belief, though it may never react.
 
     Attributes:
+        reacts: Whether its natural rivals depend on the belief: if it does so itself, or the horizon is endless.
         pomdp: Its process. The arguments are attributes too.
         counts: The designated policy's expected discounted count of each term, as [term, epoch].
     """
 
-    def __init__(self, label: str, unknowns: Unknowns, belief: Floats, designated: Policy, arithmetic: str) -> None:
+    def __init__(
+        self,
+        label: str,
+        unknowns: Unknowns,
+        belief: Floats,
+        designated: Policy,
+        arithmetic: str,
+        follows_the_belief: bool = False,
+    ) -> None:
+        self.reacts = follows_the_belief or isinstance(designated, PolicyGraph) or unknowns.pomdp.timeline.is_endless
         self.label, self.belief, self.designated = label, belief, designated
         self.unknowns, self.pomdp, self.arithmetic = unknowns, unknowns.pomdp, arithmetic
         self.counts = self.counts_of([designated])[0]
@@ -166,29 +203,34 @@ class Decision:
         return graph_value(self.pomdp, self.belief, policy, rewards)
 
 
-def resolve_evidence(
-    unknowns: Unknowns,
-    designated: PolicyLike | Sequence[Evidence],
-    belief: BeliefsLike,
-    weights: Sequence[float] | None,
-    arithmetic: str,
-) -> tuple[dict[str, Decision], dict[str, float]]:
-    """A decision for each belief of each piece of evidence, and their weights, which sum to 1. Both are by label."""
+def as_evidence(
+    designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike, weights: Sequence[float] | None
+) -> list[Evidence]:
     items: Sequence[object] = designated if isinstance(designated, Sequence) else [designated]
     evidence = [item for item in items if isinstance(item, Evidence)]
     if evidence and (belief is not None or weights is not None or len(evidence) != len(items)):
         raise InputError("Each piece of Evidence holds its own policy, belief and weight. Give nothing beside them.")
+    return evidence or [Evidence(designated, belief)]  # type: ignore[arg-type]
+
+
+def resolve_evidence(
+    unknowns: Unknowns, evidence: Sequence[Evidence], weights: Sequence[float] | None, arithmetic: str
+) -> tuple[dict[str, Decision], dict[str, float]]:
+    """A decision for each belief of each piece of evidence, and their weights, which sum to 1. Both are by label."""
     decisions: dict[str, Decision] = {}
-    shares = []
-    for item in evidence or [Evidence(designated, belief)]:  # type: ignore[arg-type]
-        own = unknowns if item.process is None else _in_another_process(unknowns, item)
-        beliefs, policy = own.pomdp.beliefs(item.belief), own.pomdp.policy(item.policy)
-        for belief_label, vector in beliefs.items():
-            label = item.label if item.label and len(beliefs) == 1 else belief_label
-            while label in decisions:
-                label = f"{label} #{len(decisions) + 1}"
-            decisions[label] = Decision(label, own, vector, policy, arithmetic)
-            shares.append(item.weight)
+    shares, has_populations = [], any(item.process is not None for item in evidence)
+    for item in evidence:
+        with located(f"The evidence {item.label}") if has_populations else nullcontext():
+            own = unknowns if item.process is None else in_another_process(unknowns, item.process)
+            beliefs, follows = own.pomdp.beliefs(item.belief), own.pomdp.follows_the_belief(item.policy)
+            policy = item.policy if follows else own.pomdp.policy(item.policy)
+            for belief_label, vector in beliefs.items():
+                label = f"{item.label}: {belief_label}" if has_populations else belief_label
+                label = item.label if item.label and len(beliefs) == 1 else label
+                while label in decisions:
+                    label = f"{label} #{len(decisions) + 1}"
+                decisions[label] = Decision(label, own, vector, own.pomdp.policy(policy, vector), arithmetic, follows)
+                shares.append(item.weight)
     shares = shares if weights is None else list(weights)
     if len(shares) != len(decisions):
         raise InputError(f"There are {len(shares)} weights for {len(decisions)} beliefs. Give one each.")
@@ -197,21 +239,20 @@ def resolve_evidence(
     return decisions, {label: share / sum(shares) for label, share in zip(decisions, shares, strict=True)}
 
 
-def _in_another_process(unknowns: Unknowns, evidence: Evidence) -> Unknowns:
-    """The same unknowns, among the known rewards of the evidence's own process."""
-    main, other = unknowns.pomdp, evidence.process
-    if not isinstance(other, POMDP):
-        raise InputError("The `process` of a piece of Evidence must be a POMDP, such as `load` returns.")
-    with located(f"The process of the evidence {evidence.label or other.name}"):
-        if not np.array_equal(other.timeline.ages, main.timeline.ages):
-            raise InputError(
-                f"it covers {other.timeline.label}, and the program {main.timeline.label}, epoch by epoch."
-            )
-        if other.sense != main.sense:
-            raise InputError(f"its sense is to {other.sense}, and the program's to {main.sense}.")
-        if [(term.name, term.terminal) for term in other.terms] != [(term.name, term.terminal) for term in main.terms]:
-            raise InputError(f"it needs the program's terms, in their order: {', '.join(main.term_names)}.")
-        own = Unknowns(other.with_per({term.name: term.per for term in unknowns.terms}), unknowns.names)
-        if own.spans != unknowns.spans:
-            raise InputError("its age groups differ from the program's.")
+def in_another_process(unknowns: Unknowns, other: POMDP) -> Unknowns:
+    """The same unknowns, among the known rewards of a process that has the same terms."""
+    main = unknowns.pomdp
+    if other.sense != main.sense:
+        raise InputError(f"its sense is to {other.sense}, and the program's to {main.sense}.")
+    if [term.terminal for term in other.terms] != [term.terminal for term in main.terms]:
+        raise InputError("a term is terminal in one process and not in another. Rename one.")
+    by_age = [term.name for term in unknowns.terms if term.per != "one"]
+    if by_age and not np.array_equal(other.timeline.ages, main.timeline.ages):
+        raise InputError(
+            f"it covers {other.timeline.label}, and the program {main.timeline.label}, epoch by epoch. They must "
+            f"agree, since {by_age[0]} changes with {main.timeline.unit}."
+        )
+    own = Unknowns(other.with_per({term.name: term.per for term in unknowns.terms}), unknowns.names)
+    if by_age and own.spans != unknowns.spans:
+        raise InputError("its age groups differ from the program's.")
     return own

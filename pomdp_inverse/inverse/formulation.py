@@ -15,8 +15,9 @@ from pomdp_inverse.inverse.components import (
     is_about_a_policy,
     value_limits,
 )
-from pomdp_inverse.inverse.evidence import Evidence, resolve_evidence
+from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence
 from pomdp_inverse.inverse.model import in_rewards
+from pomdp_inverse.inverse.populations import Names, with_common_terms
 from pomdp_inverse.inverse.reward_space import FromModel, RewardSpace, has_default_bounds, largest_unknowns
 from pomdp_inverse.inverse.rival_rows import RivalRows
 from pomdp_inverse.inverse.rivals import RivalsLike, default_rivals, resolve_rivals
@@ -43,10 +44,14 @@ class Formulation(RewardSpace):
         value_bounds: tuple[float, float] | FromModel | None,
         arithmetic: str,
         generate: bool | None,
+        private: Names,
+        allowed_regret: float,
     ) -> None:
-        super().__init__(pomdp, unknown, tolerance, margin, value_bounds)
-        self.arithmetic = arithmetic
-        self.decisions, shares = resolve_evidence(self.unknowns, designated, belief, weights, arithmetic)
+        populations = with_common_terms(pomdp, as_evidence(designated, belief, weights), unknown, private)
+        super().__init__(populations.pomdp, populations.unknown, tolerance, margin, value_bounds, allowed_regret)
+        self.arithmetic, self.private = arithmetic, populations.private
+        self.has_populations = bool(private) or any(item.process is not None for item in populations.evidence)
+        self.decisions, shares = resolve_evidence(self.unknowns, populations.evidence, weights, arithmetic)
         self.rivals = default_rivals(self.decisions.values()) if rivals is None else resolve_rivals(rivals, self.pomdp)
         oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
         self.rival_rows = RivalRows(self.model, oracles, shares, generate)
@@ -68,7 +73,7 @@ class Formulation(RewardSpace):
         if label not in self.decisions:
             raise unknown_name("belief", label, self.decisions)
         decision = self.decisions[label]
-        return in_rewards(self.model, decision.gap_forms([decision.pomdp.policy(rival)])[0])
+        return in_rewards(self.model, decision.gap_forms([decision.pomdp.policy(rival, decision.belief)])[0])
 
 
 def largest_value(program: Formulation, values: Floats) -> float:
@@ -92,7 +97,7 @@ def compiler_for(program: RewardSpace) -> Compiler:
         if block is not program.model and isinstance(block, InverseModel):
             raise InputError(
                 f"model.{block.name} is another inverse program, whose rivals would be neither generated nor "
-                "checked here. For several policies, pass a list of Evidence to one program."
+                "checked here. Pass a list of Evidence to one program instead, with any `private` terms."
             )
     for term in dict.fromkeys(v.index()[0] for v in program.variables if has_default_bounds(program, v)):
         program.pomdp.require_bounds(term)

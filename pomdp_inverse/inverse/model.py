@@ -10,8 +10,8 @@
 
 r holds the unknown rewards. V[b, p] is the value of the policy p from the belief b. It is affine in r, and its
 coefficients are expected discounted counts. sign is 1 where values are costs and -1 where they are gains, so a gap
-is how much worse the rival is. The required gap is the margin and each relaxation is 0, unless an objective changes
-them.
+is how much worse the rival is. The required gap is the margin less any allowed regret, and each relaxation is 0,
+unless an objective changes them.
 
 The rivals can be too many to list. `add_comparison` then adds one index at a time, and calls the same rules.
 """
@@ -28,7 +28,11 @@ from pomdp_inverse.process.unknowns import Unknowns
 
 
 def declare_rewards(
-    unknowns: Unknowns, margin: float, tolerance: float | None, value_limits: tuple[float, float] | None
+    unknowns: Unknowns,
+    margin: float,
+    allowed_regret: float,
+    tolerance: float | None,
+    value_limits: tuple[float, float] | None,
 ) -> InverseModel:
     """The part of the program that is the same whichever policy is designated."""
     m, groups = InverseModel(name=unknowns.pomdp.name), unknowns.pomdp.timeline.groups
@@ -38,6 +42,7 @@ def declare_rewards(
     m.lower = _parameter(m.terms, {term.name: term.bounds[0] for term in unknowns.terms})
     m.upper = _parameter(m.terms, {term.name: term.bounds[1] for term in unknowns.terms})
     m.margin = pyo.Param(initialize=margin, mutable=True, within=pyo.NonNegativeReals)
+    m.allowed_regret = pyo.Param(initialize=allowed_regret, mutable=True, within=pyo.NonNegativeReals)
     m.reward = pyo.Var(m.unknowns, bounds=reward_bounds_rule)
     m.scaling_factor = pyo.Suffix()
     if value_limits is not None:
@@ -67,7 +72,7 @@ def declare_comparisons(m: InverseModel, weights: Mapping[str, float], forms: Af
     m.value = pyo.Expression(m.beliefs, rule=value_rule)
     m.mean_gap = pyo.Expression(list(forms.mean_gap), rule=mean_gap_rule)
     m.gap = pyo.Expression(m.comparisons, rule=gap_rule)
-    m.required_gap = pyo.Expression(m.beliefs, initialize=m.margin)
+    m.required_gap = pyo.Expression(m.beliefs, initialize=m.margin - m.allowed_regret)
     m.rival_relaxation = pyo.Expression(m.comparisons, initialize=0.0)
     m.optimality = pyo.Constraint(m.comparisons, rule=optimality_rule)
     if hasattr(m, "value_limit"):

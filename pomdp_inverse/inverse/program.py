@@ -53,8 +53,9 @@ class InverseProgram(Formulation, Displayed):
         belief: One start belief, a list of them or a named set. The model's start belief by default.
         weights: One per belief; equal by default.
         unknown: The terms to impute. The others keep their known values.
-        rivals: What the designated policy must beat: a name, a list of schedules or a `rivals.Rivals`. By default a
-            schedule must beat all schedules, and a policy that reacts all policies that react.
+        rivals: What the designated policy must beat: a name, a list of policies or a `rivals.Rivals`. By default a
+            schedule must beat all schedules. A policy that reacts, and any over an endless horizon, must beat all
+            policies that react.
         tolerance: How far a reward may move from its age group's first epoch. 0 makes it constant there,
             and None lets it move freely.
         margin: How much worse every rival must be, equivalent ones aside.
@@ -63,6 +64,8 @@ class InverseProgram(Formulation, Displayed):
         without: Other types of block, declared by the model, to leave out.
         arithmetic: "exact", or the dissertation's "buch-recursion" or "buch-example".
         generate: Whether to add rivals' rows only as they are needed. By default their number decides.
+        private: Unknown terms of which each piece of `Evidence` has its own, named TERM@LABEL. The others are shared.
+        allowed_regret: How much better than the designated policy a rival may be, under any objective.
 
     Attributes:
         model: The Pyomo ConcreteModel. Every solve reads it afresh.
@@ -90,9 +93,23 @@ class InverseProgram(Formulation, Displayed):
         without: Sequence[str] = (),
         arithmetic: str = EXACT,
         generate: bool | None = None,
+        private: Iterable[str] | str | None = None,
+        allowed_regret: float = 0.0,
     ) -> None:
         super().__init__(
-            pomdp, designated, belief, weights, unknown, rivals, tolerance, margin, value_bounds, arithmetic, generate
+            pomdp,
+            designated,
+            belief,
+            weights,
+            unknown,
+            rivals,
+            tolerance,
+            margin,
+            value_bounds,
+            arithmetic,
+            generate,
+            private,
+            allowed_regret,
         )
         add_declared_blocks(self, order, without)
         self.stages = Stages(self)
@@ -153,6 +170,7 @@ class InverseProgram(Formulation, Displayed):
         combine: Literal["joint", "average"] = "joint",
         precision: float | None = None,
         ranges: Literal["auto", "outer", "exact", "none"] = "auto",
+        leeway: float | None = None,
         diagnose: bool = True,
         progress: Progress | None = None,
     ) -> Result:
@@ -173,6 +191,8 @@ class InverseProgram(Formulation, Displayed):
             precision: How much regret still counts as none. By default, 1e-8 of the policy's value under the answer.
             ranges: "exact" tightens them against every rival, and "outer" uses only the rivals that have rows.
                 "auto" is exact wherever that is quick, and "none" leaves them out.
+            leeway: After an objective that measures a fit, the ranges cover the rewards within this share of the best.
+                By default it is 5%.
             diagnose: False leaves out the ranges, duals and conflict, for speed in loops.
             progress: Called with (done, total) as the ranges are found.
 
@@ -188,7 +208,7 @@ class InverseProgram(Formulation, Displayed):
         if ranges not in _TIGHTEN:
             raise unknown_name("kind of ranges", ranges, _TIGHTEN)
         settings = _settings(resolve_solver(solver, options, time_limit, tee), precision)
-        chain, n_beliefs = self.stages.resolve(objective, l1_penalty), len(belief_weights(self.model))
+        chain, n_beliefs = self.stages.resolve(objective, l1_penalty, leeway), len(belief_weights(self.model))
         if not n_beliefs:
             raise InputError("Every belief has the weight 0. Give at least one a positive weight.")
         if self.model.margin.value and self.rival_rows.some_react:

@@ -113,12 +113,16 @@ class Record(Section):
     tolerance_used: dict[str, float] = Field(default_factory=dict)
     ranges: list[RangeRecord] = Field(default_factory=list)
     conflict: list[Member] = Field(default_factory=list)
+    conflict_beliefs: list[str] = Field(default_factory=list)  # the beliefs or populations whose rivals are in it
     repairs: list[Repair] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
     # The inputs.
     model: str
     time_unit: str
     ages: list[float] = Field(min_length=1)
+    is_endless: bool = False
+    has_populations: bool = False
+    private: dict[str, tuple[str, str]] = Field(default_factory=dict)  # by TERM@LABEL: the term and the label
     arithmetic: str
     solver: str
     combine: str

@@ -190,13 +190,8 @@ class Result(Displayed):
             InputError: If the result has no rewards, or `pomdp` covers other ages or lacks one of the terms.
         """
         record = self._record
-        if not (record.rewards or record.terminal_rewards):
-            raise InputError(f"The result is {record.status}, and holds no rewards.")
-        if len(record.ages) != pomdp.horizon or not np.allclose(record.ages, pomdp.timeline.ages):
-            raise InputError(
-                f"The result covers the {record.time_unit}s {record.ages[0]:g} to {record.ages[-1]:g}, but the model "
-                f"covers {pomdp.timeline.label}. Choose the same window."
-            )
+        self._require_rewards()
+        self._require_ages(pomdp)
         values = {}
         for name, given in [*record.rewards.items(), *record.terminal_rewards.items()]:
             if terms is not None and name not in terms:
@@ -204,14 +199,16 @@ class Result(Displayed):
             imputed = np.array(given, dtype=float, ndmin=1)
             if len(imputed) not in (1, pomdp.horizon):
                 raise InputError(f"The result has {len(imputed)} values of {name} for {pomdp.horizon} epochs.")
+            imputed = imputed[:1] if record.is_endless else imputed
             values[name] = np.where(np.isnan(imputed), pomdp.term(name).value, imputed)
         return values
 
-    def apply(self, pomdp: POMDP) -> POMDP:
+    def apply(self, pomdp: POMDP, population: str | None = None) -> POMDP:
         """Put the imputed rewards into a model, ready for `evaluate` or `optimize`.
 
         Args:
             pomdp: A model over the same ages. Its other terms keep their values, so it can be another population's.
+            population: The label of the evidence whose private terms to use, where there are any.
 
         Returns:
             A copy of it, with the imputed rewards as known values.
@@ -219,7 +216,37 @@ class Result(Displayed):
         Raises:
             InputError: If the result has no rewards, or `pomdp` covers other ages or lacks an imputed term.
         """
-        return pomdp.with_values(self.values_for(pomdp, self._record.unknown))
+        record = self._record
+        labels = list(dict.fromkeys(label for _, label in record.private.values()))
+        if not record.has_populations or set(record.private) & set(pomdp.term_names):
+            return pomdp.with_values(self.values_for(pomdp, record.unknown))
+        if labels and population not in labels:
+            raise InputError(f"The result has private terms, so say whose to use: {', '.join(labels)}.")
+        self._require_rewards()
+        values = {}
+        for name in record.unknown:
+            term, owner = record.private.get(name, (name, population))
+            if owner == population and term in pomdp.term_names:
+                imputed = np.array(record.rewards.get(name, [record.terminal_rewards.get(name)]), dtype=float)
+                if record.per[name] != "one":
+                    self._require_ages(pomdp)
+                imputed = imputed[:1] if record.per[name] == "one" else imputed
+                values[term] = np.where(np.isnan(imputed), pomdp.term(term).value, imputed)
+        if not values:
+            raise InputError(f"{pomdp.name} has none of the imputed terms: {', '.join(record.unknown)}.")
+        return pomdp.with_values(values)
+
+    def _require_rewards(self) -> None:
+        if not (self._record.rewards or self._record.terminal_rewards):
+            raise InputError(f"The result is {self.status}, and holds no rewards.")
+
+    def _require_ages(self, pomdp: POMDP) -> None:
+        record = self._record
+        if len(record.ages) != pomdp.horizon or not np.allclose(record.ages, pomdp.timeline.ages):
+            raise InputError(
+                f"The result covers the {record.time_unit}s {record.ages[0]:g} to {record.ages[-1]:g}, but the model "
+                f"covers {pomdp.timeline.label}. Choose the same window."
+            )
 
     def to_dict(self, brief: bool = False) -> dict[str, Any]:
         """Give the result as plain data, as it is saved.
@@ -279,6 +306,9 @@ class Result(Displayed):
             f"Imputed rewards by {record.time_unit}": self.rewards[varying],
             "Your variables": users_variables(self).to_frame(),
             "Ranges": self.ranges,
+            "By population": self.beliefs[["weight", "value", "regret"]].iloc[
+                : len(record.beliefs) * bool(record.has_populations and imputed)
+            ],
             "Conflict: these cannot all hold, though any one fewer can": conflict,
         }
         return View([record.summary, repr(self)], tables, record.notes)

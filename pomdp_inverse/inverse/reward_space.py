@@ -29,18 +29,21 @@ class RewardSpace:
         tolerance: float | FromModel | None = "model",
         margin: float = 0.0,
         value_bounds: tuple[float, float] | FromModel | None = "model",
+        allowed_regret: float = 0.0,
     ) -> None:
         epsilon = pomdp.defaults.tolerance if tolerance == "model" else tolerance
         limits = pomdp.defaults.value_bounds if value_bounds == "model" else value_bounds
-        for name, number in (("tolerance", epsilon), ("margin", margin)):
+        for name, number in (("tolerance", epsilon), ("margin", margin), ("allowed regret", allowed_regret)):
             if number is not None and not 0 <= number < math.inf:
                 raise InputError(f"The {name} is {number:g}. Give a finite number of at least 0.")
+        if margin and allowed_regret:
+            raise InputError("A margin and an allowed regret pull opposite ways. Give one of them.")
         if limits is not None and not limits[0] <= limits[1]:
             raise InputError(f"The value bounds {limits[0]:g} to {limits[1]:g} are empty. Put the smaller first.")
         self.pomdp, self.unknowns = pomdp, Unknowns(pomdp, unknown)
         for name in self.unknowns.names:
             pomdp.require_per(name)
-        self.model = declare_rewards(self.unknowns, margin, epsilon, limits)
+        self.model = declare_rewards(self.unknowns, margin, allowed_regret, epsilon, limits)
         self.variables: list[PyomoVariable] = list(self.model.reward.values())
         self.blocks: dict[str, Part] = {}
         self.row_descriptions = ComponentMap()  # constraint -> function from an index to words

@@ -13,7 +13,7 @@ from pyomo.core.expr import identify_variables, replace_expressions
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.inverse.blocks.base import constraint_of
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, RowKey, is_within
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, RowKey, is_within, stated_gap
 from pomdp_inverse.inverse.formulation import Formulation, gap_unit
 from pomdp_inverse.inverse.objectives import ObjectiveLike, default_objective, resolve_objectives
 from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, Objective
@@ -71,7 +71,9 @@ class Stages:
     def __getitem__(self, number: int) -> Stage:
         return self._stages[number]
 
-    def resolve(self, objective: ObjectiveLike = None, l1_penalty: float = 0.0) -> list[Objective]:
+    def resolve(
+        self, objective: ObjectiveLike = None, l1_penalty: float = 0.0, leeway: float | None = None
+    ) -> list[Objective]:
         """The chain for `objective`. With None: the user's active one, or the chosen one, or else the default."""
         if objective is None:
             own = self.users_objectives()
@@ -80,7 +82,9 @@ class Stages:
                     f"The model has {len(own)} active objectives. Pass one to solve(), or a list as a chain."
                 )
             objective = own or self.chosen
-        return resolve_objectives(default_objective(self._program) if objective is None else objective, l1_penalty)
+        return resolve_objectives(
+            default_objective(self._program) if objective is None else objective, l1_penalty, leeway
+        )
 
     def users_objectives(self) -> list[Any]:
         """The active Pyomo objectives that the user put on the model."""
@@ -266,7 +270,7 @@ class Stages:
         if named.parent_component() is not self._model.required_gap:
             return True
         least = compute_bounds_on_expr(named.expr)[0]
-        return least is None or bool(least < self._model.margin.value)
+        return least is None or bool(least < stated_gap(self._model))
 
 
 def _can_be_negative(expression: PyomoExpression) -> bool:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,7 @@ class PolicyGraph:
         observation_names: The model's observations.
         name: A name for reports.
         description: The policy in words.
+        departure: If it approximates a rule on the belief: the share of simulated histories in which it ever differs.
     """
 
     choices: tuple[Ints, ...]
@@ -46,6 +48,7 @@ class PolicyGraph:
     observation_names: tuple[str, ...]
     name: str | None = None
     description: str | None = None
+    departure: float | None = None
 
     def __len__(self) -> int:
         return len(self.choices)
@@ -122,6 +125,14 @@ class Controller:
     nodes: Mapping[str, tuple[str, Mapping[str, str]]]
     start: str | None = None
 
+    def to_frame(self) -> pd.DataFrame:
+        """A table with one row per node: its action, and the next node after each observation."""
+        rows = {
+            name: {"action": action, **{f"after {seen}": target for seen, target in following.items()}}
+            for name, (action, following) in self.nodes.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("node")
+
     def unrolled(self, labels: Labels) -> PolicyGraph:
         """Unroll the controller over a model's horizon. `POMDP.policy` calls this for you.
 
@@ -165,11 +176,12 @@ class Rule:
 
     Args:
         routine: One age rule of the form FROM-TO/EVERY, such as "50-74/2".
-        after: By observation, the years to wait until the next test.
+        after: By observation, the years to wait until the next test. Where that is another test than the routine one,
+            add its action, as in "3:colonoscopy". After it, the rule goes by its result in the same way.
     """
 
     routine: str
-    after: Mapping[str, float] = field(default_factory=dict)
+    after: Mapping[str, float | str] = field(default_factory=dict)
 
     def unrolled(self, labels: Labels) -> PolicyGraph:
         """Unroll the rule over a model's horizon. `POMDP.policy` calls this for you.
@@ -187,19 +199,39 @@ class Rule:
         timeline = labels.timeline
         plan = from_age_rules(self.routine, labels.actions, labels.idle_action, timeline)
         last, every = last_epoch_of(self.routine, timeline)
-        waits = [every] * len(labels.observations)
-        for observation, years in self.after.items():
-            wait = whole_epochs(years * timeline.epochs_per_year, f"{years:g} after {observation}", timeline)
-            if wait < 1:
-                raise InputError(f"The wait after {observation} is {years:g}. Give a positive time.")
-            waits[position(observation, labels.observations, "observation")] = wait
         idle = labels.actions.index(str(labels.idle_action))
         first = next((t for t, action in enumerate(plan) if action != idle), None)
+        routine = idle if first is None else plan[first]
+        follow_ups = [(every, routine)] * len(labels.observations)
+        for observation, given in self.after.items():
+            wait, action = _follow_up(given, f"{given} after {observation}", labels)
+            follow_ups[position(observation, labels.observations, "observation")] = (
+                wait,
+                routine if action is None else action,
+            )
 
-        def step(epoch: int, due: Hashable) -> tuple[int, Sequence[Hashable]]:
-            if due != epoch or first is None:
-                return idle, [due] * len(waits)
-            return plan[first], [epoch + wait if epoch + wait <= last else None for wait in waits]
+        def step(epoch: int, due: Any) -> tuple[int, Sequence[Hashable]]:
+            """`due` is the next test's epoch and action, or None."""
+            if due is None or due[0] != epoch:
+                return idle, [due] * len(follow_ups)
+            return due[1], [(epoch + wait, action) if epoch + wait <= last else None for wait, action in follow_ups]
 
-        reactions = "".join(f", but {years:g} after {observation}" for observation, years in self.after.items())
-        return unroll(labels, first, step, f"{self.routine}{reactions}")
+        reactions = "".join(
+            f", but {given if isinstance(given, str) else format(given, 'g')} after {observation}"
+            for observation, given in self.after.items()
+        )
+        return unroll(labels, None if first is None else (first, routine), step, f"{self.routine}{reactions}")
+
+
+def _follow_up(given: float | str, words: str, labels: Labels) -> tuple[int, int | None]:
+    """The epochs to wait, and the action if one is named."""
+    years, _, action = str(given).partition(":")
+    try:
+        epochs = float(years) * labels.timeline.epochs_per_year
+    except ValueError:
+        raise InputError(
+            f"Cannot read {words}. Write the years, or YEARS:ACTION, such as 3:{labels.actions[-1]}."
+        ) from None
+    if (wait := whole_epochs(epochs, words, labels.timeline)) < 1:
+        raise InputError(f"The wait of {words} is too short. Give a positive time.")
+    return wait, position(action.strip(), labels.actions, "action") if action else None

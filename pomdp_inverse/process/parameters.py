@@ -25,8 +25,8 @@ class Parameter:
         distribution: "normal", "lognormal", "gamma", "beta" or "uniform". None for a number that is held fixed. With a
             negative value, "gamma" and "lognormal" are mirrored.
         se: The distribution's standard deviation.
-        ci: In place of `se`, a 95% interval. Its width counts as 3.92 standard deviations; for "lognormal", on the log
-            scale.
+        ci: In place of `se`, a 95% interval. Only its width is used: as 3.92 standard deviations, and for "lognormal"
+            on the log scale.
 
     Raises:
         InputError: The value is not finite or lies outside the bounds or the interval, or the distribution is unknown,
@@ -127,7 +127,7 @@ class Parameter:
             return self.se or 0.0
         if self.distribution == "lognormal":
             return abs(mean) * math.sqrt(math.expm1((math.log(self.ci[1] / self.ci[0]) / _WIDTH_OF_95) ** 2))
-        return (self.ci[1] - self.ci[0]) / _WIDTH_OF_95
+        return (self.ci[1] - self.ci[0]) / (0.95 * math.sqrt(12) if self.distribution == "uniform" else _WIDTH_OF_95)
 
     def _is_at_an_end(self, mean: float) -> bool:
         return mean in {"beta": (0, 1), "gamma": (0,), "lognormal": (0,)}.get(self.distribution or "", ())
@@ -156,7 +156,9 @@ class ModelFunction:
     scalable: tuple[str, ...] = ()  # table columns and unnamed rates, which a factor can scale as a whole
     scenario: str | None = None
     settings: Mapping[str, float] = field(default_factory=dict)
+    term_settings: Mapping[str, float] = field(default_factory=dict)  # for reports
     factors: Mapping[str, float] = field(default_factory=dict)
+    discount_rate: float | None = None  # where it has been set, in place of the model's own
     held_terms: frozenset[str] = frozenset()  # whose values were set directly, and so follow no parameter
 
     @property
@@ -165,7 +167,15 @@ class ModelFunction:
 
     @property
     def values(self) -> dict[str, float]:
-        return {name: float(parameter.value) for name, parameter in self.parameters.items()} | dict(self.settings)
+        return {name: parameter.value for name, parameter in self.parameters.items()} | dict(self.settings)
+
+    @property
+    def changes(self) -> dict[str, float]:
+        """The parameters and terms that have been set to other values than the model's own."""
+        own = {name: parameter.value for name, parameter in self.parameters.items()}
+        return {
+            name: value for name, value in {**self.settings, **self.term_settings}.items() if value != own.get(name)
+        }
 
     def scenario_values(self, name: str) -> Mapping[str, float]:
         if name not in self.scenarios:
@@ -183,8 +193,10 @@ class ModelFunction:
         """A sentence on how the model differs from the one that was loaded, if it does."""
         own = {name: parameter.value for name, parameter in self.parameters.items()}
         own |= {} if self.scenario is None else self.scenarios[self.scenario]
-        changes = [f"{name} = {value:g}" for name, value in self.settings.items() if value != own.get(name)]
+        settings = {**self.settings, **self.term_settings}
+        changes = [f"{name} = {value:g}" for name, value in settings.items() if value != own.get(name)]
         changes += [f"{name} x {factor:g}" for name, factor in self.factors.items()]
+        changes += [] if self.discount_rate is None else [f"discount_rate = {self.discount_rate:g}"]
         if self.scenario is None:
             return [f"The model has been changed to {', '.join(changes)}."] if changes else []
         return [f"This is the scenario {self.scenario}{', with ' if changes else ''}{', '.join(changes)}."]

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.process.arrays import Floats, distinct_names, frozen, position
+from pomdp_inverse.process.belief_rules import BeliefRule, OnTheBelief
 from pomdp_inverse.process.beliefs import BeliefLike, belief_label, parse_belief
 from pomdp_inverse.process.controllers import Controller, Labels, Policy, PolicyGraph, Rule
 from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch
@@ -22,11 +23,14 @@ from pomdp_inverse.process.parameters import KeywordCall, ModelFunction, Paramet
 from pomdp_inverse.process.rates import with_all_axes
 from pomdp_inverse.process.schedules import Schedule, from_actions, from_age_rules, is_age_rule
 from pomdp_inverse.process.terms import Term
-from pomdp_inverse.process.timeline import Timeline
+from pomdp_inverse.process.timeline import ENDLESS, Timeline
 
 Sense = Literal["minimize", "maximize"]
 ScheduleLike = Schedule | str | Sequence[str] | Sequence[int]
-PolicyLike = ScheduleLike | PolicyGraph | Controller | Rule
+Reacting = PolicyGraph | Controller | Rule | OnTheBelief
+PolicyLike = ScheduleLike | Reacting | Callable[[int, Floats], str | int]
+Horizon = int | Literal["endless"]
+DISCOUNT_RATE = "discount_rate"
 BeliefsLike = BeliefLike | Sequence[BeliefLike] | None
 _LARGEST_TERMINAL = 100  # a lifetime's years, in a model whose rewards per epoch are at most 1
 
@@ -99,7 +103,7 @@ class POMDP(Displayed):
     verbs: Mapping[str, str] = field(default_factory=dict)
     named_beliefs: Mapping[str, Sequence[BeliefLike]] = field(default_factory=dict)
     named_schedules: Mapping[str, str] = field(default_factory=dict)
-    named_policies: Mapping[str, Controller | Rule] = field(default_factory=dict)
+    named_policies: Mapping[str, Controller | Rule | OnTheBelief] = field(default_factory=dict)
     defaults: InverseDefaults = field(default_factory=InverseDefaults)
     presentation: Presentation = field(default_factory=Presentation)
     function: ModelFunction = field(default_factory=ModelFunction)
@@ -111,7 +115,7 @@ class POMDP(Displayed):
         observation: ArrayLike,
         terms: Iterable[Term],
         *,
-        horizon: int | Timeline,
+        horizon: Horizon | Timeline,
         order: Order = "move-then-observe",
         start: BeliefLike | None = None,
         states: Iterable[str] | None = None,
@@ -129,7 +133,7 @@ class POMDP(Displayed):
                 With `rates`, it is what happens at once, and None if nothing does.
             observation: Probabilities as [action, state, observation], with an optional epoch axis in front.
             terms: The reward terms.
-            horizon: The number of epochs, or a `Timeline` with ages and groups.
+            horizon: The number of epochs, "endless" as in `window`, or a `Timeline` with ages and groups.
             order: "move-then-observe" if the observation depends on the state entered, or "observe-then-move" if it
                 depends on the state left.
             start: The start belief; uniform by default.
@@ -148,7 +152,7 @@ class POMDP(Displayed):
             InputError: Shapes or names do not fit, a row of probabilities does not sum to 1, or a setting is invalid.
             LimitError: There are too many states, actions, observations or epochs.
         """
-        timeline = horizon if isinstance(horizon, Timeline) else Timeline(horizon)
+        timeline = horizon if isinstance(horizon, Timeline) else Timeline(2 if horizon == ENDLESS else horizon)
         if transition is None:
             if rates is None:
                 raise InputError("Give `transition`, `rates` or both.")
@@ -160,13 +164,12 @@ class POMDP(Displayed):
         if discount_rate is not None:
             if "discount" in settings:
                 raise InputError("Give either `discount`, which is per epoch, or `discount_rate`, which is per year.")
-            if not 0 <= discount_rate < 1:
-                raise InputError(f"The discount rate is {discount_rate:g}. Give one from 0 to 1: 0.03 is 3% a year.")
-            settings["discount"] = (1 + discount_rate) ** (-1 / timeline.epochs_per_year)
+            settings["discount"] = _discount_factor(discount_rate, timeline)
         uniform = np.full(len(dynamics.states), 1 / len(dynamics.states))
         with located("start"):
             belief = parse_belief(uniform if start is None else start, dynamics.states)
-        return cls(dynamics, timeline, tuple(terms), belief, **settings)
+        pomdp = cls(dynamics, timeline, tuple(terms), belief, **settings)
+        return pomdp._made_endless() if horizon == ENDLESS else pomdp
 
     @classmethod
     def from_function(
@@ -255,13 +258,19 @@ class POMDP(Displayed):
     @property
     def notes(self) -> list[str]:
         """What a reader of any result should know: the scenario, how tables were read, and what a window cuts off."""
-        notes, timeline = [*self.function.describe_settings(), *self.presentation.notes], self.timeline
+        return [*self.function.describe_settings(), *self._notes_on_time]
+
+    @property
+    def _notes_on_time(self) -> list[str]:
+        notes, timeline = list(self.presentation.notes), self.timeline
         if timeline.cut_off:
-            whole = replace(timeline, horizon=self.horizon + timeline.cut_off)
+            end = "has no end"
+            if timeline.cut_off < np.inf:
+                end = f"after {replace(timeline, horizon=self.horizon + int(timeline.cut_off)).when(-1)}"
             but = ", except as the terminal terms stand for them" if any(t.terminal for t in self.terms) else ""
             notes.append(
-                f"This window stops after {timeline.when(-1)}, and the model after {whole.when(-1)}. Later benefits "
-                f"and costs are cut off{but}."
+                f"This window stops after {timeline.when(-1)}, and the model {end}. Later benefits and "
+                f"costs are cut off{but}."
             )
         return notes
 
@@ -519,7 +528,8 @@ class POMDP(Displayed):
             InputError: A term does not exist, or its values are not finite or do not fit the horizon.
         """
         terms = self._terms_with("value", values, valued=True)
-        function = replace(self.function, held_terms=self.function.held_terms | values.keys())
+        noted = {name: value for name, value in self.function.term_settings.items() if name not in values}
+        function = replace(self.function, held_terms=self.function.held_terms | values.keys(), term_settings=noted)
         return replace(self, terms=terms, function=function)
 
     def with_parameters(
@@ -530,7 +540,7 @@ class POMDP(Displayed):
         Args:
             values: The new values, by name; or a scenario's name.
             scenario: A scenario, whose values are set first.
-            **named: More new values, by name.
+            **named: More new values, by name. Any model takes `discount_rate`, the yearly one.
 
         Returns:
             The new model.
@@ -540,10 +550,22 @@ class POMDP(Displayed):
         """
         scenario, values = (values, None) if isinstance(values, str) else (scenario, values)
         given = {**({} if scenario is None else self.function.scenario_values(scenario)), **(values or {}), **named}
+        rate = None if DISCOUNT_RATE in (*self.function.names, *self.term_names) else given.pop(DISCOUNT_RATE, None)
         settings = self._parameters_among(given)
         function = replace(self.function.with_settings(settings), scenario=scenario or self.function.scenario)
         pomdp = self._rebuilt(function) if settings else replace(self, function=function)
-        return pomdp.with_values({name: value for name, value in given.items() if name not in settings})
+        if rate is not None:
+            pomdp = replace(pomdp, function=replace(pomdp.function, discount_rate=rate))._discounted(pomdp.discount)
+        terms = {name: value for name, value in given.items() if name not in settings}
+        pomdp = pomdp.with_values(terms)
+        noted = {name: float(term.value[0]) for name in terms if len((term := pomdp.term(name)).value) == 1}
+        return replace(pomdp, function=replace(pomdp.function, term_settings={**function.term_settings, **noted}))
+
+    def _discounted(self, own_factor: float) -> "POMDP":
+        """At the rate that has been set, if one has. An endless horizon is cut to suit."""
+        rate = self.function.discount_rate
+        pomdp = replace(self, discount=own_factor if rate is None else _discount_factor(rate, self.timeline))
+        return pomdp._made_endless() if self.timeline.is_endless else pomdp
 
     def with_factors(self, factors: Mapping[str, float]) -> "POMDP":
         """Copy the model with some inputs scaled as a whole, as a sensitivity analysis does.
@@ -567,7 +589,8 @@ class POMDP(Displayed):
         """The others must be terms."""
         names = self.function.names
         for name in values:
-            position(name, (*names, *self.term_names), "parameter or reward term" if names else "reward term")
+            if name != DISCOUNT_RATE:
+                position(name, (*names, *self.term_names), "parameter or reward term" if names else "reward term")
         return {name: value for name, value in values.items() if name in names}
 
     def _rebuilt(self, function: ModelFunction) -> "POMDP":
@@ -582,8 +605,8 @@ class POMDP(Displayed):
         for old, new in zip(self.terms, built.terms, strict=True):
             known = old if old.name in function.held_terms else new
             terms.append(replace(new, value=known.value, valued=known.valued, bounds=old.bounds, per=old.per))
-        changes = {name: getattr(built, name) for name in ("dynamics", "start", "discount", "named_beliefs")}
-        return replace(self, terms=tuple(terms), function=function, **changes)
+        changes = {name: getattr(built, name) for name in ("dynamics", "start", "named_beliefs", "named_policies")}
+        return replace(self, terms=tuple(terms), function=function, **changes)._discounted(built.discount)
 
     def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> "POMDP":
         """Copy the model with new bounds for some terms, which apply when those terms are unknown.
@@ -618,7 +641,7 @@ class POMDP(Displayed):
         changed = {name: replace(self.term(name), **{attribute: new}, **also) for name, new in changes.items()}
         return tuple(changed.get(term.name, term) for term in self.terms)
 
-    def window(self, ages: tuple[float, float] | str | None = None, horizon: int | None = None) -> "POMDP":
+    def window(self, ages: tuple[float, float] | str | None = None, horizon: Horizon | None = None) -> "POMDP":
         """Restrict the model to some ages, or change its horizon.
 
         If the window starts later than the model, its start belief is the model's, propagated under the idle action and
@@ -627,21 +650,27 @@ class POMDP(Displayed):
         Args:
             ages: The first and last age, as (50, 54) or "50-54". A whole last age includes its whole year.
             horizon: The number of epochs, from the first. It may exceed the model's if no probability or value changes
-                with time.
+                with time. Such a model, if it is discounted, may also have the horizon "endless".
 
         Returns:
             The new model.
 
         Raises:
             InputError: Both arguments are given, or the ages or the horizon lie outside the model.
+            LimitError: The discount is too near 1 for an endless horizon.
         """
         if ages is not None and horizon is not None:
             raise InputError("Give either ages or a horizon, not both.")
         if ages is not None:
-            epochs = self.timeline.epochs_of(ages)
-        else:
-            epochs = range(self.horizon if horizon is None else Timeline(horizon).horizon)
-        return self._during(epochs)
+            return self._during(self.timeline.epochs_of(ages))
+        if horizon is None:
+            return self
+        return self._made_endless() if horizon == ENDLESS else self._during(range(Timeline(horizon).horizon))
+
+    def _made_endless(self) -> "POMDP":
+        if not self.dynamics.stationary or any(term.varies for term in self.terms):
+            raise InputError("An endless horizon is for a model in which no probability or reward changes with time.")
+        return replace(self, timeline=self.timeline.endless(self.discount))
 
     def _during(self, epochs: range) -> "POMDP":
         changes = not self.dynamics.stationary or any(term.varies for term in self.terms)
@@ -751,23 +780,59 @@ class POMDP(Displayed):
         """
         return policy.name or (None if isinstance(policy, PolicyGraph) else self._schedule_names.get(policy.indices))
 
-    def policy(self, policy: PolicyLike) -> Policy:
+    def reacts(self, policy: PolicyLike) -> bool:
+        """Tell whether a policy is of a kind that depends on the observations, without laying it out.
+
+        Args:
+            policy: In any form that `policy` takes.
+
+        Returns:
+            False for a schedule.
+        """
+        return isinstance(self._looked_up(policy), Reacting)
+
+    def follows_the_belief(self, policy: PolicyLike) -> bool:
+        """Tell whether a policy acts on the belief, and so depends on the start belief and on the probabilities.
+
+        Args:
+            policy: In any form that `policy` takes.
+
+        Returns:
+            True for a `Threshold`, a `BeliefRule` or a function.
+        """
+        return isinstance(self._looked_up(policy), OnTheBelief)
+
+    def _looked_up(self, policy: PolicyLike) -> ScheduleLike | Reacting:
+        if isinstance(policy, str):
+            return self.named_policies.get(policy.strip(), policy)
+        return BeliefRule(policy) if callable(policy) else policy
+
+    @property
+    def _labels(self) -> Labels:
+        return Labels(self.actions, self.observations, self.idle_action, self.timeline)
+
+    def policy(self, policy: PolicyLike, belief: BeliefLike | None = None) -> Policy:
         """Read any policy, over this model's horizon.
 
         Args:
-            policy: A schedule as in `schedule`; a `Controller`, `Rule` or `PolicyGraph`; or the name of one of the
-                model's policies.
+            policy: A schedule as in `schedule`; a `Controller`, `Rule`, `Threshold`, `BeliefRule` or `PolicyGraph`; a
+                function of the epoch and the belief; or the name of one of the model's policies.
+            belief: Where a policy that acts on the belief starts; the model's start belief by default.
 
         Returns:
             A `Schedule` if the policy has one node in each epoch, and otherwise a `PolicyGraph`.
 
         Raises:
             InputError: The policy cannot be read, or does not fit the model's actions, observations or horizon.
+            LimitError: It is too large to lay out.
         """
         if isinstance(policy, str) and policy.strip() in self.named_policies:
-            return replace(self.policy(self.named_policies[policy.strip()]), name=policy.strip())
-        if isinstance(policy, Controller | Rule):
-            policy = policy.unrolled(Labels(self.actions, self.observations, self.idle_action, self.timeline))
+            return replace(self.policy(self.named_policies[policy.strip()], belief), name=policy.strip())
+        policy = self._looked_up(policy)
+        if isinstance(policy, OnTheBelief):
+            policy = policy._unrolled(self._labels, self.dynamics, self.belief(belief))
+        elif isinstance(policy, Controller | Rule):
+            policy = policy.unrolled(self._labels)
         if not isinstance(policy, PolicyGraph):
             return self.schedule(policy)
         if (len(policy), policy.action_names, policy.observation_names) != (
@@ -779,7 +844,7 @@ class POMDP(Displayed):
                 f"The policy has {len(policy)} epochs and the observations {policy.observation_names}, and the model "
                 f"{self.horizon} and {self.observations}. Use the model and horizon that it was made for."
             )
-        if policy.size == len(policy):  # it never reacts
+        if policy.size == len(policy) and not policy.departure:  # it never reacts
             return Schedule(tuple(int(layer[0]) for layer in policy.choices), self.actions, policy.name)
         return policy
 
@@ -799,7 +864,7 @@ class POMDP(Displayed):
         """
         if isinstance(schedule, Schedule):
             return Schedule(from_actions(schedule.actions, self.actions, self.timeline), self.actions, schedule.name)
-        if isinstance(schedule, PolicyGraph | Controller | Rule) or str(schedule).strip() in self.named_policies:
+        if self.reacts(schedule):
             raise InputError("A schedule is needed here, and this policy depends on the observations.")
         if not isinstance(schedule, str):
             return Schedule(from_actions(schedule, self.actions, self.timeline), self.actions)
@@ -818,6 +883,12 @@ class POMDP(Displayed):
         else:
             raise unknown_name("schedule", text, [*self.named_schedules, *self.named_policies])
         return Schedule(indices, self.actions, None if "," in name else name)
+
+
+def _discount_factor(rate: float, timeline: Timeline) -> float:
+    if not 0 <= rate < 1:
+        raise InputError(f"The discount rate is {rate:g}. Give one from 0 to 1: 0.03 is 3% a year.")
+    return float((1 + rate) ** (-1 / timeline.epochs_per_year))
 
 
 def _built(function: ModelFunction) -> POMDP:

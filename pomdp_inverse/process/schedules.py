@@ -51,7 +51,7 @@ def is_age_rule(text: str) -> bool:
 
 def from_actions(given: Iterable[str | int], actions: tuple[str, ...], timeline: Timeline) -> tuple[int, ...]:
     """Action indices, from the actions' names or indices."""
-    indices = tuple(_index(action, actions) for action in given)
+    indices = tuple(action_index(action, actions) for action in given)
     if len(indices) != timeline.horizon:
         raise InputError(
             f"The schedule has {len(indices)} actions, but {timeline.label} have {timeline.horizon} epochs. "
@@ -60,10 +60,10 @@ def from_actions(given: Iterable[str | int], actions: tuple[str, ...], timeline:
     return indices
 
 
-def _index(action: str | int, actions: tuple[str, ...]) -> int:
+def action_index(action: str | int, actions: tuple[str, ...]) -> int:
     if isinstance(action, str):
         return position(action.strip(), actions, "action")
-    if not (isinstance(action, int | np.integer) and 0 <= action < len(actions)):
+    if not (isinstance(action, int | np.integer | np.bool_) and 0 <= action < len(actions)):
         raise InputError(f"{action!r} is neither an action's name nor an index from 0 to {len(actions) - 1}.")
     return int(action)
 

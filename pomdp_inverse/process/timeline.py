@@ -4,14 +4,17 @@ import math
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Final
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.limits import check_count
+from pomdp_inverse.process.limits import LIMITS, check_count
 
 AGE_ROUNDING = 1e-9
+ENDLESS: Final = "endless"
+_TAIL = 1e-12  # the discount at which an endless horizon is cut
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Timeline:
         group_length: The number of epochs in an age group. None makes one group of them all.
         offset: How many epochs a window has removed from the front, so that ages and groups stay aligned.
         cut_off: How many epochs a window has removed from the end.
+        is_endless: Whether `horizon` is only where the discounted tail of an endless one stops counting.
 
     Raises:
         InputError: `horizon`, `epochs_per_year` or `group_length` is not a whole number of at least 1.
@@ -36,7 +40,8 @@ class Timeline:
     epochs_per_year: int = 1
     group_length: int | None = None
     offset: int = 0
-    cut_off: int = 0
+    cut_off: float = 0
+    is_endless: bool = False
 
     def __post_init__(self) -> None:
         for name in ("horizon", "epochs_per_year", "group_length"):
@@ -75,13 +80,15 @@ class Timeline:
         Returns:
             The first age and the whole year of the last, such as "50-54".
         """
+        if self.is_endless and epochs.stop == self.horizon:
+            return f"{self.ages[epochs[0]]:g}+"
         first, last = self.ages[epochs[0]], math.floor(self.ages[epochs[-1]] + AGE_ROUNDING)
         return f"{first:g}" if last <= first else f"{first:g}-{last:g}"
 
     @property
     def label(self) -> str:
         """A label for the whole timeline, such as "ages 50-54"."""
-        return f"{self.unit}s {self.span_label(range(self.horizon))}"
+        return "an endless horizon" if self.is_endless else f"{self.unit}s {self.span_label(range(self.horizon))}"
 
     def when(self, epoch: int) -> str:
         """Label one epoch.
@@ -131,8 +138,33 @@ class Timeline:
         Raises:
             InputError: `epochs` is empty.
         """
-        cut_off = max(self.horizon + self.cut_off - epochs.stop, 0)
-        return replace(self, horizon=len(epochs), offset=self.offset + epochs.start, cut_off=cut_off)
+        cut_off = math.inf if self.is_endless else max(self.horizon + self.cut_off - epochs.stop, 0)
+        return replace(self, horizon=len(epochs), offset=self.offset + epochs.start, cut_off=cut_off, is_endless=False)
+
+    def endless(self, discount: float) -> "Timeline":
+        """Extend the timeline until nothing later counts.
+
+        Args:
+            discount: The factor per epoch.
+
+        Returns:
+            A timeline that ends once the discount has fallen to 1e-12.
+
+        Raises:
+            InputError: There is no discounting.
+            LimitError: That takes more than 10,000 epochs.
+        """
+        if discount == 1:
+            raise InputError(
+                "An endless horizon needs discounting, and this model has none. Give it some, or a horizon."
+            )
+        if discount ** LIMITS["epochs"] > _TAIL:
+            raise LimitError(
+                f"The discount {discount:g} is too near 1 for an endless horizon: the limit is "
+                f"{math.floor(1e4 * _TAIL ** (1 / LIMITS['epochs'])) / 1e4}. Use longer epochs, or a finite horizon."
+            )
+        horizon = max(math.ceil(math.log(_TAIL) / math.log(discount)), 2) if discount else 2
+        return replace(self, horizon=horizon, cut_off=0, group_length=None, is_endless=True)
 
 
 def end_of(last_age: float) -> float:

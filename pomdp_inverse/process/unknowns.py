@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Floats, distinct_names
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.terms import Term
@@ -37,6 +38,10 @@ class Unknowns:
         self._first_slots = np.flatnonzero(np.diff(self.column.ravel()[self._slots], prepend=-1))
 
     def _spans(self, term: Term) -> Iterable[range]:
+        if term.per == "epoch" and self.pomdp.timeline.is_endless:
+            raise InputError(
+                f'Over an endless horizon {term.name} must be one number: `with_per({{"{term.name}": "one"}})`.'
+            )
         if term.per == "epoch":
             return (range(t, t + 1) for t in range(self.pomdp.horizon))
         return self.pomdp.timeline.groups.values() if term.per == "group" else [range(self.pomdp.horizon)]

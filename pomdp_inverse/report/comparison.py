@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.inverse.objectives import MinRegret
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.wording import describe_discount, describe_rival, per_cohort
 from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Section, Table, digits_for, draw
@@ -133,7 +132,7 @@ def _prices(comparison: Comparison) -> list[Table]:
         f"A policy with no regret is the best throughout its interval. Any other gets two prices: the frontier's slope "
         f"at equal {label}, and at equal {tradeoff.rest_name}. Neither is the more right. "
         f"{per_cohort(comparison.pomdp, 'Regret')} is what the best rival gains at the first. At the prices that fit "
-        f"almost as well, the regret is at most {MinRegret.leeway:.0%} greater. They are no confidence interval."
+        f"almost as well, the regret is at most {100 * comparison.leeway:g}% greater. They are no confidence interval."
     )
     title = f"The price that each policy implies, in {tradeoff.price_unit}"
     tables = [Table("implied", title, implied, {"regret": digits_for(implied["regret"], 3)}, footnote)]

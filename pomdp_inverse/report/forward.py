@@ -44,7 +44,8 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
         ("Arithmetic", evaluation.arithmetic),
         ("Value", f"{evaluation.value:.10g} ({best} is better)"),
     ]
-    if pomdp.discount < 1:
+    has_both = pomdp.discount < 1 and not pomdp.timeline.is_endless
+    if has_both:
         facts.append(
             ("Discounting", f"{describe_discount(pomdp)}; without it the value is {evaluation.undiscounted.value:.10g}")
         )
@@ -53,15 +54,18 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
     elif evaluation.status:
         facts.append(("Status", evaluation.status))
 
-    counts = expected_table(evaluation.expected, False)
-    if pomdp.discount < 1:
+    counts = expected_table(evaluation.expected, pomdp.timeline.is_endless)
+    if has_both:
         both = counts.frame.assign(undiscounted=list(evaluation.undiscounted.expected.values()))
         counts = replace(counts, frame=both.rename(columns={"expected count": "discounted"}))
     sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation)]
     panels: list[Panel] = [partial(draw, "trace", evaluation), lambda ax: _draw_tree(evaluation, ax)]
     if isinstance(graph := evaluation.policy, PolicyGraph):
         footnote = 'It starts in node 0. Each "after" column gives the next epoch\'s node after that observation.'
-        sections.append(Table("policy", "The policy", graph.to_frame().reset_index(), footnote=footnote, shown=20))
+        if evaluation.controller is not None:
+            footnote = 'It starts in node 0. Each "after" column gives the next node after that observation.'
+        nodes = (evaluation.controller or graph).to_frame().reset_index()
+        sections.append(Table("policy", "The policy", nodes, footnote=footnote, shown=20))
         panels.insert(0, lambda ax: plots().policy_graph(pomdp, graph, _mean_belief(evaluation), ax))
     title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
     sections += [
@@ -75,7 +79,7 @@ def _trace_table(evaluation: Evaluation) -> Table:
     """Files get every epoch. People get some of them, unless there are too many states to show."""
     trace, pomdp = evaluation.trace, evaluation.pomdp
     steps = (k * pomdp.timeline.epochs_per_year * 10**power for power in range(5) for k in (1, 2, 5))
-    step = next(step for step in (1, *steps) if pomdp.horizon <= step * _ROWS_OF_THE_TRACE)
+    step = next(step for step in (1, *steps) if len(trace) - 1 <= step * _ROWS_OF_THE_TRACE)
     return Table(
         "trace",
         "The share of the cohort in each state",
@@ -126,7 +130,11 @@ def model_report(pomdp: POMDP) -> Document:
     facts = [
         ("About", pomdp.description),
         ("Source", pomdp.source),
-        ("Time", f"{timeline.label}; epochs: {pomdp.horizon}; groups: {len(timeline.groups)}"),
+        (
+            "Time",
+            timeline.label
+            + ("" if timeline.is_endless else f"; epochs: {pomdp.horizon}; groups: {len(timeline.groups)}"),
+        ),
         ("Process", f"{pomdp.dynamics.order}, {pomdp.sense}, discounting: {describe_discount(pomdp)}"),
         ("States", ", ".join(pomdp.states)),
         ("Actions", ", ".join(pomdp.actions)),

@@ -12,6 +12,7 @@ from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.record import Record
 from pomdp_inverse.inverse.result import Result, users_variables
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.wording import in_words
 from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
 from pomdp_inverse.report.forward import belief_words, expected_table
 
@@ -52,11 +53,10 @@ def imputation_report(result: Result, program: InverseProgram) -> Document:
         ]
         if len(record.beliefs) > 1:
             beliefs = result.beliefs.reset_index()[["label", "weight", "value", "regret"]]
-            worst_first = beliefs.rename(columns={"label": "belief"}).sort_values(
-                "regret", ascending=False, kind="stable"
-            )
+            kind = "population" if record.has_populations else "belief"
+            worst_first = beliefs.rename(columns={"label": kind}).sort_values("regret", ascending=False, kind="stable")
             sections.append(
-                Table("beliefs", "By belief, greatest regret first", worst_first, {"regret": ".3g"}, shown=8)
+                Table("beliefs", f"By {kind}, greatest regret first", worst_first, {"regret": ".3g"}, shown=8)
             )
         sections += [
             Table("duals", "Constraints", result.duals.reset_index(), shown=0),
@@ -106,7 +106,9 @@ def input_facts(record: Record) -> Facts:
     return Facts(
         [
             ("Designated", " | ".join(dict.fromkeys(belief.description for belief in record.beliefs))),
-            ("Belief", beliefs + (how if len(record.beliefs) > 1 else "")),
+            ("Populations", in_words([belief.label for belief in record.beliefs]) + how)
+            if record.has_populations
+            else ("Belief", beliefs + (how if len(record.beliefs) > 1 else "")),
             ("Rivals", record.rivals),
             ("Constraints", "; ".join(["reward bounds", *record.constraints_in_force])),
             ("Method", f"{record.arithmetic} arithmetic, solved by {record.solver}"),

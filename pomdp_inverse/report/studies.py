@@ -75,6 +75,11 @@ def sensitivity_report(found: "Sensitivity") -> Document:
     first = [record.summary]
     if found.is_a_range:
         first.append("A whole range explains the policy, so read how its two ends move, and not the imputed point.")
+    if found.is_a_range and found.has_regret.any():
+        first.append(
+            f"But in {found.has_regret.sum():,} of the {len(found.draws):,} draws no rewards make it the best. The "
+            "statistics of the ends leave those out."
+        )
     names = [f"{term} {ages}" for term, ages in found.original.index]
     parts = {"": found.draws, **({" low": found.lows, " high": found.highs} if found.has_ends else {})}
     draws = [part.set_axis([name + end for name in names], axis=1) for end, part in parts.items()]
@@ -93,7 +98,9 @@ def sensitivity_report(found: "Sensitivity") -> Document:
             Table(
                 "draws",
                 "Draws",
-                pd.concat([found.statuses, *draws, found.inputs], axis=1).reset_index(allow_duplicates=True),
+                pd.concat([found.statuses, *draws, found.has_regret, found.inputs], axis=1).reset_index(
+                    allow_duplicates=True
+                ),
                 shown=0,
             ),
             Picture("tornado", "Pictures", _sensitivity_panels(found)),

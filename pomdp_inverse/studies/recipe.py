@@ -7,6 +7,7 @@ from typing import Any
 
 from pomdp_inverse.errors import unknown_name
 from pomdp_inverse.inverse.blocks import BlockLike
+from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.inverse.objectives import resolve_objectives
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.result import Result
@@ -43,7 +44,7 @@ class Recipe:
         )
 
     def build(
-        self, pomdp: POMDP, designated: PolicyLike, belief: BeliefsLike, *, quickly: bool = False
+        self, pomdp: POMDP, designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike, *, quickly: bool = False
     ) -> InverseProgram:
         """With `quickly`, rows are generated rather than listed, where no code of the user's could notice."""
         defaults: dict[str, Any] = {"generate": True} if quickly and not self.users_code() else {}

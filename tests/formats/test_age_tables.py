@@ -44,6 +44,7 @@ LAYOUTS = {
     "a header over two columns": ("age,Females,\n,lx,qx\n50,9,.1\n51,8,.2\n52,7,.3\n", ""),
     "words around the ages": ("age,qx\nAge 50,.1\nAges 51-51,.2\n52 years or older,.3\n", ""),
     "totals and notes": ("age,qx\nAll ages,.5\n50,.1\n51,.2\n52,.3\nTotal,.4\n\nSource: Office, 2019, table 3\n", ""),
+    "Eurostat's codes": ("age,qx\nTOTAL,.9\nY_LT50,.9\nY50,.1\nY51-51,.2\nY_GE52,.3\n", ""),
     "a footnote": ("age,qx\n50,.1\n51,.2\n52,.3\n1 Provisional, and rounded, too\n", ""),
     "a column of notes": ('Notes\tage\tqx\n\t50\t.1\n\t51\t.2\n\t52\t.3\n"Total"\t\t.4\n"---"\n"Dataset: x"\n', ""),
     "lined up by spaces": (
@@ -102,7 +103,12 @@ def test_a_chance_over_a_band_holds_over_that_band(load):
         ("age,qx,qx\n50+,.1,.2\n", "", '"qx#2" is the second'),
         ("age,qx,age\n50+,.1,60+\n", "", '"age#2" is the second'),
         ("year,age,qx\n2016,50+,.1\n", "where = { year = 2017 }", "no row has year = 2017. The column holds: 2016"),
-        ("year,age,qx\n2017,50,.1\n,51,.2\n", "where = { year = 2017 }", "no row for the ages 51-59"),
+        ("year,age,qx\n2017,50,.1\n,51,.2\n", "where = { year = 2017 }", "line 3, column year: .*Fill the column down"),
+        ("Race,age,qx\nAll,50,.1\nAll,55*,.2\nAll,60,.3\n", "", r"cannot read the age '55\*'"),
+        ("Race,age,qx\nTotal,50,.1\nTotal,,.2\nTotal,60,.3\n", "", "cannot read the age ''"),
+        ("age,qx\n50,.1\n55 (a),..\n60,.3\n", "", "line 3.*cannot read the age"),
+        ("age,qx\n45,.1\n50,.1\n*55,.3\n", "", "line 4.*cannot read the age"),
+        ("age,Rate per 100k\n50+,.1\n", 'columns = { qx = "Rate per 100k" }', '"rate / 100000"'),
         ("age,qx\n50-54,Suppressed\n55+,.1\n", "", "line 2, column qx: 'Suppressed' is not a number"),
         ("age  a   qx\n50   1   .1\n55+      .2\n", "", "line 3.*spaces do not show which"),
         ("age,qx\n50+,.1\n", "colums = {}", "Unknown key 'colums'. Did you mean 'columns'"),
@@ -119,6 +125,27 @@ def test_first_ages_run_to_the_next_row_and_a_stretched_last_row_is_noted(load):
     assert "row 51 of t.csv is read as 51+, so it serves up to age 99" in load(abridged, last=99).notes[0]
     stated = load("age,qx\n50,.1\n51,.2\n", "first_ages = true")
     assert (deaths(stated).tolist(), stated.notes) == ([0.1, 0.2, 0.2], [])
+
+
+@pytest.mark.parametrize("stray", ["2021", "999,.5", "1,Provisional figures"])
+def test_a_stray_number_does_not_hide_that_a_row_is_stretched(load, stray):
+    assert "serves up to age 75" in load(f"age,qx\n50,.1\n55,.2\n60,.3\n{stray}\n", last=75).notes[0]
+
+
+def test_an_exact_spelling_wins_over_a_name_in_another_case(load):
+    table = "age,Deaths,N,lx,Lx\n50-54,4,1000,10,40\n"
+    assert deaths(load(table, 'width = "n"', "Deaths / N * n")) == pytest.approx([0.02] * 3)
+    pomdp = load(table, 'columns = { l = "lx", L = "Lx" }', "l / L")
+    assert deaths(pomdp) == pytest.approx([0.25] * 3)
+    assert deaths(pomdp.with_factors({"l": 2})) == pytest.approx([0.5] * 3)
+
+
+def test_a_unit_is_checked_through_a_parameter_and_among_the_rates(model_from):
+    text = MODEL.format(keys=', yearly = "qx"', value="p", last=52, per_year=1, more="")
+    with pytest.raises(pi.InputError, match="over a whole band"):
+        model_from('parameters.p = "nqx"' + text, t="age,nqx,qx\n50-54,.1,.1\n")
+    with pytest.raises(pi.InputError, match="so it is a probability"):
+        model_from('parameters.p = "qx"' + text + 'rates = [{ next = "dead", value = "p" }]', t="age,qx\n50+,.1\n")
 
 
 def test_several_tables_have_their_own_ages(load):

@@ -41,8 +41,8 @@ def load(model_from):
         ("1 \u2212 .5e1 * z", 6),
         ("min(3, x, 5) + max(y, z)", 1.5),
         ("log(exp(x))\n + 1", 3),
-        ("age", [50, 50, 51, 51]),  # exactly a heading, so it is that column
-        ("1 * age", [50, 50.5, 51, 51.5]),
+        ("max(0,1)", 1),
+        ("age", [50, 50.5, 51, 51.5]),
         ("epoch * dt", [0, 0.5, 1, 1.5]),
         ("crude_rate * QX", [0.3, 0.3, 0.8, 0.8]),
         ("Crude Rate", [3, 3, 4, 4]),
@@ -78,6 +78,7 @@ def test_random_expressions_equal_pythons(load):
         ("(x + 1", "never closed"),
         ("2 x", "'x' is out of place at character 3"),
         ("0,5", "without a comma"),
+        ("min(x, 1,000)", "1,000 could be one number or two"),
         ("5%", "as 0.05"),
         ("", "ends too soon"),
         ("ln(x)", "Unknown function 'ln'"),

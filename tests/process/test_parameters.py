@@ -45,6 +45,7 @@ def test_setting_parameters_equals_building_afresh(pomdp):
     harsh = pump(0.5).with_values({"output": 2_000})
     assert value(pomdp.with_parameters("harsh")) == value(pomdp.with_parameters(scenario="harsh")) == value(harsh)
     assert pomdp.with_parameters("harsh", rate=0.1).notes == ["This is the scenario harsh, with rate = 0.1."]
+    assert pomdp.with_parameters(repair=-5).notes == ["The model has been changed to repair = -5."]
     assert (pomdp.parameters["wear"], pomdp.notes) == (0.2, [])
 
 

@@ -112,6 +112,14 @@ def test_a_cost_that_is_written_as_a_negative_reward_gives_the_same_study():
     assert one.table[prices].to_numpy() == pytest.approx(-other.table[prices].to_numpy())
 
 
+def test_a_burden_that_acting_adds_to_is_the_cost_even_if_waiting_incurs_some():
+    terms = [pi.Term("scope", [[-0.1], [-1], [-3]], 0.01, (0, 1)), pi.Term("life", [[10], [11], [11.5]], 1)]
+    ones = np.ones((3, 1, 1))
+    pomdp = pi.POMDP.from_arrays(ones, ones, terms, horizon=1, sense="maximize", idle_action="a0")
+    table = pi.compare(pomdp, ["a0", "a1", "a2"], term="scope").incremental
+    assert table["icer"].tolist() == pytest.approx([np.nan, 0.9, 4], nan_ok=True)
+
+
 def test_the_breast_models_prices_and_ratios_are_in_its_own_words(lifetime):
     found = pi.compare(lifetime, ["never", "uspstf-2009"]).to_dict()
     never, row = found["schedules"].values()
@@ -197,7 +205,7 @@ def test_each_draw_is_the_model_at_its_parameters_with_any_number_of_jobs(colore
     assert pi.compare(colorectal, jobs=2, **options).uncertainty.to_dict() == found.to_dict()
 
 
-DRAWS = '"";Growth;fit cost;lp__\n1;0,03;20;-1\n2;0,05;30;-2\n3;0,02;25;-3\n'
+DRAWS = '"";Growth;fit cost;lp__\n# Adaptation terminated\n1;0,03;20;-1\n2;0,05;30;-2\n3;0,02;25;-3\n'
 
 
 def test_a_file_of_draws(run, colorectal):
@@ -209,6 +217,7 @@ def test_a_file_of_draws(run, colorectal):
     assert found["evpi"] == pytest.approx(values.max(axis=1).mean() - values.mean(axis=0).max())
     assert list(found["best_share"].values()) == pytest.approx(np.bincount(values.argmax(axis=1), minlength=6) / 3)
     assert "input" in run(line, "--out", "draws.csv").err and Path("draws.csv").read_text() == DRAWS
+    assert "the table of draws would replace" in run(line, "--set", "growth=0.1").err
     both = pi.compare(colorectal, rivals="named", from_draws="draws.csv", draws=6).uncertainty.inputs
     assert both["growth"].tolist() == [0.03, 0.03, 0.05, 0.05, 0.02, 0.02] and both["fit_large"].nunique() == 6
 

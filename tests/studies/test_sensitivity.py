@@ -174,3 +174,14 @@ def test_the_tornado_has_the_costs_and_utilities_of_a_model_without_parameters(m
     ax = pi.plots.tornado(found, end="low")
     assert {bar.get_y() + bar.get_height() / 2 for bar in ax.patches} == set(range(len(tornado)))  # not staggered
     assert pi.plots.spread(found).get_legend().get_texts()[0].get_text() == "low end of the range"
+
+
+def test_draws_in_which_no_price_explains_the_policy_are_counted_and_kept_apart():
+    def choice(middle):
+        terms = [pi.Term("gain", [[0], [1], [2]], 1, (0, 10)), pi.Term("cost", [[0], [middle], [4]], -1)]
+        return pi.POMDP.from_arrays(np.ones((3, 1, 1)), np.ones((3, 1, 1)), terms, horizon=1, sense="maximize")
+
+    pomdp, options = pi.POMDP.from_function(choice, {"middle": 1}), {"unknown": "gain", "objective": "min-regret"}
+    found = pi.sensitivity(pomdp, "a1", from_draws={"middle": [0.5, 1.5, 3]}, tornado=False, **options)
+    assert found.has_regret.tolist() == [False, False, True]
+    assert found.summary[["low_mean", "high_mean"]].to_numpy()[0] == pytest.approx([1, 3])

@@ -44,6 +44,7 @@ class Diagnosis:
     rooms: list[tuple[float, float]] = field(default_factory=list)  # each range as it would be without the policy
     least: Callable[[PyomoExpression], float | None] | None = None  # over the rewards that the ranges cover
     conflict: list[Member] = field(default_factory=list)
+    conflict_beliefs: list[str] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -69,7 +70,7 @@ def diagnose_answer(restricted: RestrictedProgram, stages: Stages, answer: Answe
 
 def _add_conflict(found: Diagnosis, restricted: RestrictedProgram) -> None:
     try:
-        found.conflict = find_conflict(restricted)
+        found.conflict, found.conflict_beliefs = find_conflict(restricted)
     except Undecided:
         found.notes.append(
             "No conflict was isolated: time ran out, or the program is infeasible by no more than round-off."

@@ -25,7 +25,7 @@ def find_regret(program: Formulation, rewards: RewardsLike, deadline: float) -> 
     for label in belief_weights(program.model):
         oracle = program.rival_rows.oracles[label]
         decision = oracle.decision
-        pomdp = decision.pomdp.with_values(given)
+        pomdp = decision.pomdp.with_values({name: _as_one_number(values) for name, values in given.items()})
         pomdp.require_values()
         own = np.abs(decision.counts * pomdp.rewards).sum()
         precision = float(default_precision(own, value_scale(pomdp, decision.belief[None], pomdp.rewards)))
@@ -35,6 +35,12 @@ def find_regret(program: Formulation, rewards: RewardsLike, deadline: float) -> 
     if unproven > regret:
         raise LimitError(f"The search for the best rival reached its limit. The regret is {regret:.6g} to {bound:.6g}.")
     return float(regret)
+
+
+def _as_one_number(values: ArrayLike) -> ArrayLike:
+    """Where it does not change, so that it fits a population with another horizon."""
+    distinct = np.unique(values)
+    return distinct if len(distinct) == 1 else values
 
 
 def _by_term(program: Formulation, rewards: RewardsLike) -> Mapping[str, ArrayLike]:

@@ -57,6 +57,14 @@ def _repair_gaps(restricted: RestrictedProgram) -> Repair | None:
         return Repair(kind="margin", target="margin", amount=margin - float(lowered), description=words)
     amount = float(_DIGITS_UP.create_decimal(need.enough))
     allowance = f"Allow gaps to fall {amount:g} short of the margin" if margin else f"Allow a regret of {amount:g}"
+    if allowed := restricted.program.model.allowed_regret.value:
+        raised = _DIGITS_UP.create_decimal(Decimal(repr(float(allowed))) + need.enough)
+        return Repair(
+            kind="regret",
+            target="allowed_regret",
+            amount=amount,
+            description=f"Raise the allowed regret to {raised:g}.",
+        )
     words = f"{allowance}: use the objective {MinRegret.name}."
     if len(belief_weights(restricted.program.model)) > 1:
         words = (

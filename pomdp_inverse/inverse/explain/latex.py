@@ -18,6 +18,7 @@ from pomdp_inverse.inverse.components import (
     PyomoVariable,
     added_components,
     is_within,
+    stated_gap,
     tolerances,
     value_limits,
 )
@@ -69,7 +70,7 @@ def _legend(program: Formulation, objectives: Sequence[Formulas]) -> str:
         r"$V_b(\varphi; r)$ is the value of the policy $\varphi$ at the belief $b$, which has the weight $w_b$.",
         rf"The designated policy is ${_designated(program)}$, and its rivals $\Phi$ are the others in "
         rf"${program.rivals.latex()}$.",
-        f"The margin is $m = {number(m.margin.value)}$.",
+        f"The margin{', less the allowed regret,' if m.allowed_regret.value else ''} is $m = {number(stated_gap(m))}$.",
     ]
     if any(decision.pomdp is not pomdp for decision in program.decisions.values()):
         sentences.append("Each belief has its own process, with its own probabilities and known rewards.")
@@ -95,7 +96,7 @@ def _gap_rows(program: Formulation, described: dict[Stage, Formulas]) -> list[Ro
     shifting = [stage for stage, formulas in described.items() if formulas.gap_shift]
     required = " ".join(["m", *(described[stage].gap_shift for stage in shifting)])
     definitions = []
-    if not all(_is_accounted_for(named, m.margin.value, shifting) for named in m.required_gap.values()):
+    if not all(_is_accounted_for(named, stated_gap(m), shifting) for named in m.required_gap.values()):
         required = "q_b"
         definitions += [(f"q_{{{text(b)}}} = {_expression(program, q)}", "") for b, q in m.required_gap.items()]
     relaxed = {key: named for key, named in m.rival_relaxation.items() if not _is_accounted_for(named, 0, shifting)}

@@ -30,7 +30,7 @@ def record_answer(
     assert answer.precision is not None
     beliefs = [_belief_record(program, label, answer) for label in weights]
     shares = list(weights.values())
-    counts = np.average([program.decisions[label].counts for label in weights], axis=0, weights=shares)
+    counts = np.average([program.decisions[label].counts.sum(axis=1) for label in weights], axis=0, weights=shares)
     has_point = answer.values is not None
     rewards = (
         [] if answer.values is None else list(zip(pomdp.terms, program.unknowns.rewards(answer.values), strict=True))
@@ -50,7 +50,7 @@ def record_answer(
         ties_among=None if tied is None else len(tied),
         ties_among_all=program.rival_rows.can_list_all or not has_point,
         value=float(np.average([belief.value or 0.0 for belief in beliefs], weights=shares)) if has_point else None,
-        expected=dict(zip(pomdp.term_names, counts.sum(axis=1).tolist(), strict=True)),
+        expected=dict(zip(pomdp.term_names, counts.tolist(), strict=True)),
         rewards={term.name: list(map(finite, row)) for term, row in rewards if not term.terminal},
         terminal_rewards={term.name: finite(row[-1]) for term, row in rewards if term.terminal},
         other_variables=dict(answer.other_variables),
@@ -62,10 +62,14 @@ def record_answer(
         tolerance_used={} if answer.values is None else _tolerance_used(program, answer.values),
         ranges=diagnosis.ranges,
         conflict=diagnosis.conflict,
+        conflict_beliefs=diagnosis.conflict_beliefs,
         repairs=diagnosis.repairs,
         model=pomdp.name,
         time_unit=pomdp.timeline.unit,
         ages=pomdp.timeline.ages.tolist(),
+        is_endless=pomdp.timeline.is_endless,
+        has_populations=program.has_populations,
+        private=dict(program.private),
         arithmetic=program.arithmetic,
         solver=solver,
         combine=combine,
@@ -108,6 +112,8 @@ def constraints_in_force(program: Formulation) -> list[str]:
         names.append("tolerance " + ", ".join(f"{limit:g}" for limit in sorted(set(tolerances(m).values()))))
     if m.margin.value:
         names.append(f"margin {m.margin.value:g}")
+    if m.allowed_regret.value:
+        names.append(f"an allowed regret of {m.allowed_regret.value:g}")
     if limits := value_limits(m):
         names.append(f"values from {limits[0]:g} to {limits[1]:g}")
     return names

@@ -10,6 +10,7 @@ from pomdp_inverse.inverse.describe import NOT_STATED
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives import MinRegret
 from pomdp_inverse.inverse.record import RangeRecord, Record
+from pomdp_inverse.process.wording import in_words
 
 _MOST_NAMED = 3
 _WIDE = 0.9  # of the room that the constraints alone leave
@@ -18,13 +19,13 @@ _MOSTLY = 0.75  # of the ranges
 
 def on_dominance(program: Formulation) -> list[str]:
     """Where one price is imputed: a sentence if one of the model's named schedules is better on both counts."""
-    pomdp, term = program.pomdp, program.unknowns.terms[0]
+    term = program.unknowns.terms[0]
     if len(program.unknowns) > 1 or len(program.decisions) > 1 or term.bounds[0] < 0 < term.bounds[1]:
         return []
     (decision,) = program.decisions.values()
-    policies = [decision.designated, *pomdp.fitting_schedules]
+    policies = [decision.designated, *decision.pomdp.fitting_schedules]
     counts, rests = decision.unknowns.affine(decision.counts_of(policies)).T
-    tradeoff = Tradeoff(pomdp, term)
+    tradeoff = Tradeoff(decision.pomdp, term)
     costs, effects = tradeoff.costs_and_effects(rests, counts)
     winners = np.flatnonzero(dominance(costs, effects)[:, 0])
     if not len(winners):
@@ -49,6 +50,10 @@ def on_the_status(record: Record) -> str:
 
 def _on_infeasibility(record: Record) -> str:
     sentences = [f"No rewards within the constraints make the policy the best against {record.rivals}."]
+    if record.has_populations and len(record.conflict_beliefs) > 1:
+        sentences.append(f"{in_words(record.conflict_beliefs)} disagree: no rewards suit them together.")
+    elif record.has_populations and record.conflict_beliefs:
+        sentences.append(f"That is so in {record.conflict_beliefs[0]} alone, whatever the other populations do.")
     if len(record.conflict) > 1:
         sentences.append(f"A conflict of {len(record.conflict)} constraints shows why.")
     if any(member.description.endswith(NOT_STATED) and member.name.endswith("upper") for member in record.conflict):
@@ -64,9 +69,13 @@ def _on_the_fit(record: Record) -> str:
             who = "every rival" if record.ties_among_all else "every rival examined"
             return f"Under the imputed rewards nothing beats the policy, but only because {who} ties with it."
         return f"Under the imputed rewards the policy is the best against {record.rivals}, as a forward solve confirms."
+    worst = max(record.beliefs, key=lambda belief: belief.regret or 0.0)
+    where, value = (
+        (f" in {worst.label}, where it does worst", worst.value) if record.has_populations else ("", record.value)
+    )
     return (
         f"Under the imputed rewards the policy is not quite the best against {record.rivals}: "
-        f"the best rival gains {_number(record.regret)}, beside a value of {_number(record.value or 0.0)}."
+        f"the best rival gains {_number(record.regret)}{where}, beside a value of {_number(value or 0.0)}."
     )
 
 

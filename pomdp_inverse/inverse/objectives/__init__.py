@@ -8,12 +8,12 @@ import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.objectives.base import Maximize, Minimize, Objective, Optimum
+from pomdp_inverse.inverse.objectives.base import UNLIMITED, Maximize, Minimize, Objective, Optimum, check_leeway
 from pomdp_inverse.inverse.objectives.center import Center
 from pomdp_inverse.inverse.objectives.distance import Nearest, Smoothest
 from pomdp_inverse.inverse.objectives.gaps import MaxMinGap, MaxSumGap, has_mean_gap
 from pomdp_inverse.inverse.objectives.penalty import Penalized
-from pomdp_inverse.inverse.objectives.regret import MinRegret
+from pomdp_inverse.inverse.objectives.regret import MinMaxRegret, MinRegret
 from pomdp_inverse.inverse.objectives.tolerance import MinTolerance
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "MaxMinGap",
     "MaxSumGap",
     "Maximize",
+    "MinMaxRegret",
     "MinRegret",
     "MinTolerance",
     "Minimize",
@@ -38,6 +39,7 @@ BY_NAME: dict[str, Objective] = {
         MaxSumGap(),
         MaxMinGap(),
         MinRegret(),
+        MinMaxRegret(),
         MinTolerance(),
         MinTolerance(per_group=True),
         Nearest("l1"),
@@ -53,12 +55,23 @@ def default_objective(program: Formulation) -> Objective:
     return MaxSumGap() if has_mean_gap(program) else MinRegret()
 
 
-def resolve_objectives(objective: ObjectiveLike, l1_penalty: float = 0.0) -> list[Objective]:
+def resolve_objectives(
+    objective: ObjectiveLike, l1_penalty: float = 0.0, leeway: float | None = None
+) -> list[Objective]:
     """A lexicographic chain, with any penalty on its last objective."""
     items = objective.split(",") if isinstance(objective, str) else objective
     chain = [_resolve(item) for item in (items if isinstance(items, Sequence) else [items])]
     if not chain:
         raise InputError("The chain of objectives is empty. Give at least one.")
+    if leeway is not None:
+        check_leeway(leeway)
+        fits = [number for number, item in enumerate(chain) if item.leeway is None or 0 < item.leeway < UNLIMITED]
+        if not fits:
+            raise InputError(
+                f'A leeway is for an objective that measures a fit, such as `objective="{MinRegret.name}"`.'
+            )
+        chain[fits[0]] = copy.copy(chain[fits[0]])
+        chain[fits[0]].leeway = leeway
     if l1_penalty:
         chain[-1] = Penalized(chain[-1], l1_penalty)
     return chain

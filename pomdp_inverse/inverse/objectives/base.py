@@ -9,6 +9,7 @@ from typing import Any
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike
 
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
 from pomdp_inverse.inverse.formulas import Formulas
 from pomdp_inverse.inverse.formulation import Formulation
@@ -18,6 +19,11 @@ from pomdp_inverse.inverse.result import Result
 USUAL_LEEWAY = 0.05
 UNLIMITED = math.inf  # the leeway of an objective that only picks among the rewards that explain the policy
 Prior = Mapping[str, ArrayLike] | Result
+
+
+def check_leeway(leeway: float) -> None:
+    if not 0 <= leeway < math.inf:
+        raise InputError(f"The leeway is {leeway:g}. Give a share of at least 0: 0.05 is 5%.")
 
 
 @dataclass(frozen=True)
@@ -163,7 +169,7 @@ class Objective(Part, ABC):
         Returns:
             What follows "The ranges cover".
         """
-        return f"the rewards at which {self.name} is within {leeway:.0%} of its best"
+        return f"the rewards at which {self.name} is within {100 * leeway:g}% of its best"
 
 
 class Minimize(Objective):

@@ -44,7 +44,7 @@ class MaxMinGap(Objective):
         if program.rival_rows.some_react:
             raise no_least_gap(self.name)
         block.extra_gap = shift_required_gap(program, +1)
-        return program.model.margin + weighted_mean(program, block.extra_gap)
+        return program.model.margin - program.model.allowed_regret + weighted_mean(program, block.extra_gap)
 
     def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
         return Formulas(r"m + \sum_b w_b \, \delta_b", [(r"\delta_b \ge 0", r"\forall b")], gap_shift=r"+ \delta_b")

@@ -19,10 +19,15 @@ def weighted_mean(program: Formulation, by_belief: Any) -> PyomoExpression:
 def shift_required_gap(program: Formulation, sign: int) -> PyomoVariable:
     """A variable per belief that is added to, or taken from, the gap that every rival must have."""
     m = program.model
-    shift = _nonnegative(program, gap_unit(program), m.beliefs)
+    shift = gap_sized_variable(program, m.beliefs)
     for label in m.beliefs:
         m.required_gap[label] = m.required_gap[label].expr + sign * shift[label]
     return shift
+
+
+def gap_sized_variable(program: Formulation, *index: Any) -> PyomoVariable:
+    """A variable of at least 0 that solvers see in the gaps' unit."""
+    return _nonnegative(program, gap_unit(program), *index)
 
 
 def reward_sized_variable(program: Formulation, *index: Any) -> PyomoVariable:

@@ -1,21 +1,32 @@
-"""The objective for a policy that no rewards make exactly the best."""
+"""The objectives for a policy that no rewards make exactly the best."""
 
 from collections.abc import Iterator
 
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
 from pomdp_inverse.inverse.formulas import Formulas
 from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, Objective, Optimum
-from pomdp_inverse.inverse.objectives.pieces import shift_required_gap, weighted_mean
+from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, Objective, Optimum, check_leeway
+from pomdp_inverse.inverse.objectives.pieces import gap_sized_variable, shift_required_gap, weighted_mean
 
 
 class MinRegret(Objective):
-    """The least amount by which every gap must be relaxed."""
+    """The least amount by which every gap must be relaxed. Over several beliefs or populations, its weighted mean.
+
+    Args:
+        leeway: The ranges cover the rewards whose regret is within this share of the least.
+
+    Raises:
+        InputError: The leeway is negative.
+    """
 
     name = "min-regret"
     help = "The least amount by which every gap must be relaxed. The default where the rivals have no mean gap."
     leeway: float = USUAL_LEEWAY
     depends_on_policy = False
+
+    def __init__(self, leeway: float = USUAL_LEEWAY) -> None:
+        check_leeway(leeway)
+        self.leeway = leeway
 
     def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
         block.regret = shift_required_gap(program, -1)
@@ -32,4 +43,31 @@ class MinRegret(Objective):
             )
 
     def describe_ranges(self, leeway: float) -> str:
-        return f"the rewards whose regret is within {leeway:.0%} of the least"
+        return f"the rewards whose regret is within {100 * leeway:g}% of the least"
+
+
+class MinMaxRegret(MinRegret):
+    """The least regret in the worst-off belief or population. Weights play no part, except that 0 leaves one out.
+
+    Args:
+        leeway: As in `MinRegret`.
+
+    Raises:
+        InputError: The leeway is negative.
+    """
+
+    name = "min-max-regret"
+    help = "The least regret in the worst-off belief, population or scenario."
+    depends_on_policy = False
+
+    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+        block.regret = gap_sized_variable(program)
+        for required in program.model.required_gap.values():
+            required.set_value(required.expr - block.regret)
+        return block.regret
+
+    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
+        return Formulas(r"\rho", [(r"\rho \ge 0", "")], gap_shift=r"- \rho")
+
+    def describe_ranges(self, leeway: float) -> str:
+        return f"the rewards whose worst regret is within {100 * leeway:g}% of the least"

@@ -1,6 +1,7 @@
 """The policies that the designated one must beat, and the protocol for sets of your own."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.inverse.evidence import Decision
@@ -9,9 +10,9 @@ from pomdp_inverse.inverse.rivals.base import Rivals
 from pomdp_inverse.inverse.rivals.generated import Generated
 from pomdp_inverse.inverse.rivals.listed import Given, Named, Regular
 from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle
+from pomdp_inverse.inverse.rivals.policies import Policies
 from pomdp_inverse.inverse.rivals.searched import All, Budget
-from pomdp_inverse.process.controllers import PolicyGraph
-from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
+from pomdp_inverse.process.pomdp import POMDP, PolicyLike
 
 __all__ = [
     "Adaptive",
@@ -20,6 +21,7 @@ __all__ = [
     "Generated",
     "Given",
     "Named",
+    "Policies",
     "Query",
     "Regular",
     "Rivals",
@@ -27,7 +29,7 @@ __all__ = [
     "SeparationOracle",
 ]
 
-RivalsLike = Rivals | str | Sequence[ScheduleLike]
+RivalsLike = Rivals | str | Sequence[PolicyLike]
 BY_NAME: dict[str, type[Rivals]] = {kind.name: kind for kind in (All, Adaptive, Budget, Regular, Named)}
 
 
@@ -40,14 +42,14 @@ class _EachItsOwnKind(Rivals):
 
 def default_rivals(decisions: Iterable[Decision]) -> Rivals:
     """Every policy of the designated one's own kind. One that reacts beats all schedules too easily."""
-    reacting = [isinstance(decision.designated, PolicyGraph) for decision in decisions]
+    reacting = [decision.reacts for decision in decisions]
     if not any(reacting):
         return All()
     return Adaptive() if all(reacting) else _EachItsOwnKind()
 
 
 def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
-    """A set from its name, such as "budget:3", or from schedules: in a list, or in a string with ; between."""
+    """A set from its name, such as "budget:3", or from policies: in a list, or in a string with ; between."""
     if isinstance(rivals, Rivals):
         return rivals
     if isinstance(rivals, type):
@@ -55,7 +57,7 @@ def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
     if not isinstance(rivals, Iterable):
         raise InputError("Give the rivals as a name, a list of schedules, or an object of a subclass of `Rivals`.")
     if not isinstance(rivals, str):
-        return Given(rivals)
+        return _listed(list(rivals), pomdp)
     name, _, argument = (part.strip() for part in rivals.partition(":"))
     if name in BY_NAME:
         try:
@@ -66,7 +68,15 @@ def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
             raise InputError(f"Cannot read the rivals {rivals!r}. {BY_NAME[name].help}") from None
     names = [name.strip() for name in rivals.split(",")]
     if ";" in rivals or set(names) & set(pomdp.actions):
-        return Given(rivals.split(";"))
-    if len(names) == 1 and rivals.isalpha() and rivals not in (*pomdp.named_schedules, "never", "always"):
+        return _listed(rivals.split(";"), pomdp)
+    if (
+        len(names) == 1
+        and rivals.isalpha()
+        and rivals not in (*pomdp.named_schedules, *pomdp.named_policies, "never", "always")
+    ):
         raise unknown_name("set of rivals", rivals, [*BY_NAME, *pomdp.named_schedules])
-    return Given(names)
+    return _listed(names, pomdp)
+
+
+def _listed(policies: Sequence[Any], pomdp: POMDP) -> Rivals:
+    return Policies(policies) if any(map(pomdp.reacts, policies)) else Given(policies)

@@ -37,7 +37,7 @@ class Adaptive(Rivals):
         require_exact(decision.arithmetic, "Belief-dependent rivals need")
         return AdaptiveOracle(decision, self.max_work)
 
-    def _for_frontier(self, decision: Decision) -> Ints | Searcher:
+    def _for_frontier(self, decision: Decision) -> Ints | list[Policy] | Searcher:
         return All()._for_frontier(decision)  # these policies' own frontier is too long to list
 
 

@@ -13,6 +13,7 @@ from pomdp_inverse.inverse.part import Part
 from pomdp_inverse.inverse.rivals.enumerated import EnumeratingOracle
 from pomdp_inverse.inverse.rivals.oracle import SeparationOracle
 from pomdp_inverse.process.arrays import Ints
+from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
 
 Listed = Ints | Iterable[ScheduleLike]
@@ -71,8 +72,8 @@ class Rivals(Part):
         """
         return EnumeratingOracle(decision, listed_indices(self, decision.pomdp))
 
-    def _for_frontier(self, decision: Decision) -> Ints | Searcher:
-        """The schedules whose frontier `compare` traces: a list, or a search. Only the process and belief count."""
+    def _for_frontier(self, decision: Decision) -> Ints | list[Policy] | Searcher:
+        """The policies whose frontier `compare` traces: a list, or a search. Only the process and belief count."""
         listed = listed_indices(self, decision.pomdp)
         if self.depends_on_policy is not False or not len(listed):
             raise InputError(

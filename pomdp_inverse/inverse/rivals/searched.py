@@ -81,7 +81,7 @@ class All(Rivals):
         is_narrowed = type(self).schedules is not All.schedules  # by a subclass, which the search would not know
         return (too_many if self.search is None else self.search) and self.budget != 0 and not is_narrowed
 
-    def _for_frontier(self, decision: Decision) -> Ints | Searcher:
+    def _for_frontier(self, decision: Decision) -> Ints | list[Policy] | Searcher:
         pomdp, rules = decision.pomdp, Restrictions(self.budget)
         if type(self).oracle is not All.oracle or not self._is_searched(decision):
             return super()._for_frontier(decision)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pyomo.environ as pyo
 
-from pomdp_inverse.inverse.components import PyomoVariable, belief_weights
+from pomdp_inverse.inverse.components import PyomoVariable, belief_weights, stated_gap
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives import Objective
 from pomdp_inverse.inverse.record import finite
@@ -101,7 +101,7 @@ def _average(program: Formulation, answers: dict[str, Answer], settings: Setting
     for label in weights:
         # The average claims each belief's own regret and the margin, but not each belief's widest gap.
         own = answers[label].checks[label] if label in answers else None
-        required = float(own.claimed.min(initial=min(own.required, program.model.margin.value))) if own else 0.0
+        required = float(own.claimed.min(initial=min(own.required, stated_gap(program.model)))) if own else 0.0
         oracle = program.rival_rows.oracles[label]
         query = Query(
             oracle.decision.unknowns.rewards_or_known(values), required, (), tolerances.search, settings.deadline

@@ -8,6 +8,7 @@ import numpy as np
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT
+from pomdp_inverse.forward.endless import tail
 from pomdp_inverse.forward.search import visible_bounds
 from pomdp_inverse.inverse.components import belief_weights
 from pomdp_inverse.inverse.formulation import Formulation, largest_value
@@ -110,7 +111,8 @@ def check_forward(
         raise InputError(f"{type(oracle).__name__}.separate must return a `rivals.Separation`.")
     rivals = [*found.rivals, *query.excluded]
     claimed = query.required_gap - np.concatenate([np.zeros(len(found.rivals)), relaxations])
-    check = Check(query.required_gap, rivals, oracle.decision.gaps(rivals, query.rewards), claimed, found.bound)
+    bound = found.bound - tail(oracle.decision.pomdp, query.rewards)
+    check = Check(query.required_gap, rivals, oracle.decision.gaps(rivals, query.rewards), claimed, bound)
     return check if value_limits is None else _with_value_bounds(check, oracle, query, value_limits)
 
 

@@ -18,7 +18,7 @@ _PRINTED = 1e-12  # relative: what typing a printed number in again can change
 
 def with_errors(program: Formulation, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints) -> Rows:
     """The rows, with the errors of those numbers in them that are not 0."""
-    growth = np.where([is_about_a_policy(program.model, c) for c in constraints], program.pomdp.horizon, 1)
+    growth = np.where([is_about_a_policy(program.model, c) for c in constraints], _longest_horizon(program), 1)
     errors = _count_errors(program, constraints)
     unknown = _unknown_of_each_entry(rows, reward_columns)
     has_constant = (rows.lower != 0) & (rows.upper != 0)
@@ -52,7 +52,11 @@ def _count_errors(program: Formulation, constraints: Sequence[PyomoConstraint]) 
     beliefs = np.array([belief_of_gap(program.model, constraint) for constraint in constraints], dtype=object)
     for label, decision in program.decisions.items():
         errors[beliefs == label] = decision.unknowns.magnitude(decision.counts)
-    return 2 * ROUND_OFF * program.pomdp.horizon * errors
+    return 2 * ROUND_OFF * _longest_horizon(program) * errors
+
+
+def _longest_horizon(program: Formulation) -> int:
+    return max(decision.pomdp.horizon for decision in program.decisions.values())
 
 
 def _unknown_of_each_entry(rows: Rows, reward_columns: Ints) -> Ints:

@@ -18,6 +18,8 @@ from pomdp_inverse.report.plots.style import GREY, axes, colour, legend_below, l
 from pomdp_inverse.studies.validation import PolicyMap
 
 MOST_NODES_DRAWN = 3_000
+_MOST_POLICY_NODES = 2_000
+_EPOCHS_OF_AN_ENDLESS_POLICY = 16
 _LABELLED_UP_TO = 10  # nodes per epoch, and half as many epochs
 _LEGEND_UP_TO = 12
 
@@ -79,6 +81,8 @@ def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
 def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, ax: Axes | None = None) -> Axes:
     """Draw a policy's reachable nodes by epoch, with the most probable on top and more probable edges thicker.
 
+    Of a large or endless policy, only the first epochs are drawn.
+
     Args:
         pomdp: The model.
         policy: The policy, in any form that `POMDP.policy` takes.
@@ -91,12 +95,16 @@ def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, a
     Raises:
         InputError: The policy or the belief does not fit the model.
     """
-    graph = as_graph(pomdp.policy(policy), pomdp.observations)
-    chances = [joint.sum(axis=2) for _, joint in node_masses(pomdp, pomdp.belief(belief), graph)]
+    start = pomdp.belief(belief)
+    graph = as_graph(pomdp.policy(policy, start), pomdp.observations)
+    chances = [joint.sum(axis=2) for _, joint in node_masses(pomdp, start, graph)]
+    fitting = int((np.cumsum([len(layer) for layer in chances]) <= _MOST_POLICY_NODES).sum())
+    chances = chances[: min(fitting, _EPOCHS_OF_AN_ENDLESS_POLICY) if pomdp.timeline.is_endless else fitting]
+    part = f", the first {len(chances)} epochs" if len(chances) < pomdp.horizon else ""
     rows = [np.argsort(np.argsort(-layer.sum(axis=1), kind="stable")) for layer in chances]
     ages, widest = pomdp.timeline.ages, max(int(layer.any(axis=1).sum()) for layer in chances)
-    ax = axes(ax, pomdp.timeline.unit, "", f"Policy: {graph.name or pomdp.name}")
-    labelled = widest <= _LABELLED_UP_TO and pomdp.horizon <= _LABELLED_UP_TO + 2
+    ax = axes(ax, pomdp.timeline.unit, "", f"Policy: {graph.name or pomdp.name}{part}")
+    labelled = widest <= _LABELLED_UP_TO and len(chances) <= _LABELLED_UP_TO + 2
     segments, widths = [], []
     for t, layer in enumerate(chances[:-1]):
         for node in np.flatnonzero(layer.any(axis=1)):

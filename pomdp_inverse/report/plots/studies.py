@@ -98,8 +98,7 @@ def tornado(
     output = table["term"].iloc[0], table["ages"].iloc[0]
     bars = table[(table["term"] == output[0]) & (table["ages"] == output[1])].head(_MOST_BARS)
     original = found.original[output] if end is None else found.original_ends[end][output]
-    what = f"The {end} end of the range" if end else "The imputed value"
-    ax = axes(ax, _reward_label(found, *output), "", f"{what}, with one factor moved at a time")
+    ax = axes(ax, _reward_label(found, *output), "", "One factor at a time" + (f": the {end} end" if end else ""))
     rows, steps = np.arange(len(bars)), bars[[f"down{suffix}", f"up{suffix}"]].to_numpy() - original
     for side, label in enumerate(("factor at its low end", "factor at its high end")):
         # Where both moves go the same way, the shorter bar is drawn thinner and on top, so that both show.
@@ -140,10 +139,7 @@ def spread(found: "Sensitivity", term: str | None = None, ages: str | None = Non
     series = {"imputed value": (found.draws[output], found.original[output])}
     if found.is_a_range:
         ends = found.original_ends
-        series = {
-            f"{end} end of the range": (draws[output], ends[end][output])
-            for end, draws in (("low", found.lows), ("high", found.highs))
-        }
+        series = {f"{end} end of the range": (draws[output], ends[end][output]) for end, draws in found._ends.items()}
     solved = {label: draws[np.isfinite(draws)] for label, (draws, _) in series.items()}
     if not any(map(len, solved.values())):
         raise InputError("No draw was solved, so there is nothing to plot.")

@@ -26,7 +26,7 @@ class Implication:
         evaluation: The policy's counts, and its value without the priced term.
         cost: The price at which its regret is least: the frontier's slope where it has the same count. A policy with
             no regret is the best from `low` to `high`. This is then their middle, or the one that is finite.
-        low, high: The prices at which the regret is within 5% of that. An end at the term's bound is infinite.
+        low, high: The prices at which the regret is within the leeway of that. An end at the term's bound is infinite.
         regret: What the best rival gains at `cost`.
         best: That rival.
         cost_at_equal_value: The price at which the regret is least if it is counted in the priced term: the frontier's
@@ -43,15 +43,17 @@ class Implication:
 
 
 def against_frontier(
-    evaluation: Evaluation, term: str, curve: Frontier, direction: float, round_off: float
+    evaluation: Evaluation, term: str, curve: Frontier, direction: float, leeway: float, round_off: float
 ) -> Implication:
     """A policy that is not among the rivals can lie beyond their frontier. It has no regret there."""
     prices, sign = curve.prices, evaluation.pomdp.sign
     distances = sign * (evaluation.value + prices * evaluation.expected[term] - curve.best_values())
     distances = np.where(np.abs(distances) > round_off * (1 + np.abs(prices)), distances, 0.0)
     least, bounds = max(float(distances.min()), 0.0), (prices[0], prices[-1])
-    near = np.flatnonzero(distances <= least * (1 + MinRegret.leeway))
-    low, high = (_crossing(prices, distances, end, step, least) for end, step in ((near[0], -1), (near[-1], 1)))
+    near = np.flatnonzero(distances <= least * (1 + leeway))
+    low, high = (
+        _crossing(prices, distances, end, step, least * (1 + leeway)) for end, step in ((near[0], -1), (near[-1], 1))
+    )
     if least:
         cost, at_equal_value = _middle(prices[distances <= least + round_off], bounds), np.nan
         allowed = (np.sign(cost) or direction) * prices > 0
@@ -74,16 +76,22 @@ def _middle(prices: Floats, bounds: tuple[float, float]) -> float:
     return (first + last) / 2
 
 
-def _crossing(prices: Floats, regrets: Floats, inside: int, step: int, least: float) -> float:
+def _crossing(prices: Floats, regrets: Floats, inside: int, step: int, limit: float) -> float:
     """Where the regret, which is linear between prices, leaves the near-least band."""
     if not 0 <= inside + step < len(prices):
         return step * np.inf
     pair = [inside, inside + step]
-    return float(np.interp(least * (1 + MinRegret.leeway), regrets[pair], prices[pair]))
+    return float(np.interp(limit, regrets[pair], prices[pair]))
 
 
 def against_reacting(
-    against_schedules: Implication, term: str, belief: Floats, rivals: Rivals | None, direction: float, deadline: float
+    against_schedules: Implication,
+    term: str,
+    belief: Floats,
+    rivals: Rivals,
+    direction: float,
+    leeway: float,
+    deadline: float,
 ) -> tuple[Implication, float | None]:
     """By an inverse program, since these rivals' frontier is too long to list.
 
@@ -94,7 +102,7 @@ def against_reacting(
     pomdp = replace(evaluation.pomdp.with_per({term: "one"}), defaults=InverseDefaults())
     bounds = pomdp.term(term).bounds
     program = InverseProgram(pomdp, evaluation.policy, belief, unknown=[term], rivals=rivals)
-    result = program.solve(MinRegret(), ranges="exact", time_limit=_seconds_until(share_of_time(deadline, 1.5)))
+    result = program.solve(MinRegret(leeway), ranges="exact", time_limit=_seconds_until(share_of_time(deadline, 1.5)))
     is_proven = result.status == "optimal" and len(result.ranges) > 0 and bool(result.ranges["exact"].all())
     implied = replace(against_schedules, cost_at_equal_value=np.nan)  # its regret is a lower bound, if time runs out
     if result.objective is not None:

@@ -13,7 +13,7 @@ from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.forward.economics import Tradeoff, incremental_table
 from pomdp_inverse.forward.evaluation import evaluate
 from pomdp_inverse.forward.frontier import Frontier
-from pomdp_inverse.inverse.objectives import MinRegret
+from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY
 from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.wording import describe_policy, describe_rival, in_words, on_a_dropped_value
@@ -38,6 +38,7 @@ class Comparison(Displayed):
         rivals: What the policies were held against, in words.
         shortfall: The most by which a regret may be understated.
         uncertainty: The probabilistic analysis, if draws were asked for.
+        leeway: The share by which the regret exceeds its least at `cost_low` and `cost_high`.
     """
 
     pomdp: POMDP
@@ -48,6 +49,7 @@ class Comparison(Displayed):
     rivals: str
     shortfall: float = 0.0
     uncertainty: Uncertainty | None = None
+    leeway: float = USUAL_LEEWAY
 
     @cached_property
     def _tradeoff(self) -> Tradeoff:
@@ -196,7 +198,7 @@ class Comparison(Displayed):
         heading = (
             f"What each policy implies in {self.pomdp.name}, {self.pomdp.timeline.label}, against {self.rivals}. "
             f"Prices are in {tradeoff.price_unit}, and ICERs in {tradeoff.ratio_unit}. From cost_low to cost_high the "
-            f"regret is within {MinRegret.leeway:.0%} of its least; that is no confidence interval."
+            f"regret is within {100 * self.leeway:g}% of its least; that is no confidence interval."
         )
         sentences = [*self.warnings, heading]
         shown = table[["value", "icer", "implied_cost", "cost_at_equal_value", "cost_low", "cost_high", "regret"]]

@@ -12,9 +12,9 @@ from pomdp_inverse.forward.economics import Tradeoff
 from pomdp_inverse.forward.evaluation import deadline_after, evaluate, value_scale
 from pomdp_inverse.forward.frontier import find_frontier
 from pomdp_inverse.inverse.evidence import Decision
-from pomdp_inverse.inverse.rivals import All, Rivals, RivalsLike, default_rivals, resolve_rivals
+from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, check_leeway
+from pomdp_inverse.inverse.rivals import Adaptive, All, Rivals, RivalsLike, default_rivals, resolve_rivals
 from pomdp_inverse.inverse.solve.verdict import RELATIVE_PRECISION
-from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.studies.comparison.prices import against_frontier, against_reacting, share_of_time
@@ -33,6 +33,7 @@ def compare(
     rivals: RivalsLike | None = None,
     time_limit: float | None = None,
     arithmetic: str = EXACT,
+    leeway: float = USUAL_LEEWAY,
     draws: int | None = None,
     from_draws: DrawsLike | None = None,
     amount: float | None = None,
@@ -55,6 +56,7 @@ def compare(
             all policies that react for one that reacts. The frontier is that of the rivals, or else of all schedules.
         time_limit: In seconds, for the searches. The result is "unverified" if that cuts one short.
         arithmetic: "exact", or the dissertation's "buch-recursion" or "buch-example".
+        leeway: The share by which the regret may exceed its least, at the prices that fit almost as well.
         draws: How many draws of the parameters to add a probabilistic analysis with, from 2 to 100,000.
         from_draws: Draws of your own for it: a file or a table, with a column per parameter.
         amount: The share by which whatever has no distribution is varied, as in `sensitivity`.
@@ -72,25 +74,36 @@ def compare(
     tradeoff = Tradeoff(pomdp, pomdp.term(_priced_term(pomdp, term)))
     term = tradeoff.term.name
     pomdp.require_per(term)
+    check_leeway(leeway)
     deadline_after(time_limit)  # a bad one is refused before the draws are made
     if not isinstance(schedules, Mapping):
         given = pomdp.named_schedules if schedules is None else [schedules] if isinstance(schedules, str) else schedules
-        schedules = {(policy := pomdp.policy(item)).name or str(policy): policy for item in given}
+        schedules = {_name_of(pomdp, item, belief): item for item in given}
     if not schedules:
         raise InputError("There are no schedules to compare. Give some, or name some in the model file.")
     free, beliefs = pomdp.with_values({term: 0}), np.array(list(pomdp.beliefs(belief).values()))
     free.require_values()
+    if pomdp.timeline.is_endless:
+        raise InputError("compare is for finite horizons. Give one, or impute the price over the endless one.")
+    if len(beliefs) > 1 and any(map(pomdp.follows_the_belief, schedules.values())):
+        raise InputError("A policy that acts on the belief is compared from one start belief at a time.")
     evaluations = {name: evaluate(free, policy, belief, arithmetic=arithmetic) for name, policy in schedules.items()}
     mean_belief, chosen = beliefs.mean(axis=0), None if rivals is None else resolve_rivals(rivals, pomdp)
     unknowns = Unknowns(free, [term])
-    decisions = {name: Decision(name, unknowns, mean_belief, e.policy, arithmetic) for name, e in evaluations.items()}
+    decisions = {
+        name: Decision(name, unknowns, mean_belief, found.policy, arithmetic, pomdp.follows_the_belief(schedules[name]))
+        for name, found in evaluations.items()
+    }
     reacting = [name for name, decision in decisions.items() if _meets_reacting_rivals(decision, chosen)]
     among = (chosen or All())._for_frontier(next(iter(decisions.values())))
 
     uncertainty = None
     if draws is not None or from_draws is not None:
         drawn = make_draws(pomdp, draws, from_draws, amount, seed)
-        policies = {name: found.policy for name, found in evaluations.items()}
+        policies = {
+            name: given if pomdp.follows_the_belief(given) else evaluations[name].policy
+            for name, given in schedules.items()
+        }
         with workers(jobs, executor) as pool:
             uncertainty = under_draws(drawn, tradeoff, policies, belief, arithmetic, pool, progress)
     elif amount is not None:
@@ -99,20 +112,35 @@ def compare(
     deadline, direction = deadline_after(time_limit), tradeoff.direction
     curve = find_frontier(pomdp, term, beliefs, among, arithmetic, share_of_time(deadline, 2 if reacting else 1))
     scale = value_scale(free, beliefs, free.rewards) or 1.0
-    implied = {name: against_frontier(e, term, curve, direction, 1e-12 * scale) for name, e in evaluations.items()}
+    implied = {
+        name: against_frontier(e, term, curve, direction, leeway, 1e-12 * scale) for name, e in evaluations.items()
+    }
     shortfall, is_proven = curve.shortfall, curve.shortfall <= RELATIVE_PRECISION * scale
     for done, name in enumerate(reacting):
         until = share_of_time(deadline, len(reacting) - done)
-        implied[name], missed = against_reacting(implied[name], term, mean_belief, chosen, direction, until)
+        implied[name], missed = against_reacting(
+            implied[name], term, mean_belief, chosen or Adaptive(), direction, leeway, until
+        )
         shortfall, is_proven = max(shortfall, missed or 0.0), is_proven and missed is None
     description = (chosen or default_rivals(decisions.values())).description
     status = "optimal" if is_proven else "unverified"
-    return Comparison(pomdp, term, status, implied, curve, description, shortfall, uncertainty)
+    return Comparison(pomdp, term, status, implied, curve, description, shortfall, uncertainty, leeway)
+
+
+def _name_of(pomdp: POMDP, given: PolicyLike, belief: BeliefsLike) -> str:
+    if isinstance(given, str) and pomdp.reacts(given):
+        return given.strip()
+    policy = pomdp.policy(given, next(iter(pomdp.beliefs(belief).values())))
+    return (
+        policy.name
+        or (getattr(policy, "description", None) if pomdp.follows_the_belief(given) else None)
+        or str(policy)
+    )
 
 
 def _meets_reacting_rivals(decision: Decision, chosen: Rivals | None) -> bool:
     if chosen is None:
-        return isinstance(decision.designated, PolicyGraph)
+        return decision.reacts
     return chosen.depends_on_policy is not False and chosen.oracle(decision).reacts
 
 

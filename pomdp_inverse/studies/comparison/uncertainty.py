@@ -14,8 +14,7 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import policy_counts
 from pomdp_inverse.forward.economics import Tradeoff, incremental_table
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
 from pomdp_inverse.studies.sensitivity.draws import Draws
 from pomdp_inverse.workers import Progress, in_order
 
@@ -137,7 +136,7 @@ class Uncertainty:
 def under_draws(
     draws: Draws,
     tradeoff: Tradeoff,
-    policies: Mapping[str, Policy],
+    policies: Mapping[str, PolicyLike],
     belief: BeliefsLike,
     arithmetic: str,
     pool: Executor | None,
@@ -156,13 +155,16 @@ def under_draws(
     return Uncertainty(values, counts, draws.inputs, draws.description, tradeoff)
 
 
-def _outcomes(task: tuple[Sequence[Callable[[], POMDP]], str, list[Policy], BeliefsLike, str]) -> list[Floats]:
+def _outcomes(task: tuple[Sequence[Callable[[], POMDP]], str, list[PolicyLike], BeliefsLike, str]) -> list[Floats]:
     """For each model, the policies' values without the priced term, and their counts of it."""
     models, term, policies, belief, arithmetic = task
     outcomes = []
     for model in models:
         free = model().with_values({term: 0})
-        counts = np.mean([policy_counts(free, b, policies, arithmetic) for b in free.beliefs(belief).values()], axis=0)
+        starts = free.beliefs(belief).values()
+        counts = np.mean(
+            [policy_counts(free, b, [free.policy(p, b) for p in policies], arithmetic) for b in starts], axis=0
+        )
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.tensordot(counts, free.rewards)
         outcomes.append(np.array([values, counts[:, free.term_names.index(term)].sum(axis=1)]))

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,32 @@ class Draws:
     given: dict[Input, Floats]  # the user's own draws
 
 
+def draw_models(
+    pomdp: POMDP,
+    draws: int | None = None,
+    *,
+    from_draws: DrawsLike | None = None,
+    amount: float | None = None,
+    seed: int = 0,
+) -> list[POMDP]:
+    """Draw models, as `sensitivity` does. With one piece of `Evidence` for each, a program's rewards suit them all.
+
+    Args:
+        pomdp: The model.
+        draws: How many, from 2 to 100,000. By default, one for each row of `from_draws`.
+        from_draws: Draws of your own: a file or a table, with a column per parameter.
+        amount: The largest relative change of whatever has no distribution.
+        seed: The random seed.
+
+    Returns:
+        The models.
+
+    Raises:
+        InputError: An argument is out of range, a draw is invalid, or there is nothing to vary.
+    """
+    return [model() for model in make_draws(pomdp, draws, from_draws, amount, seed).models]
+
+
 def make_draws(
     pomdp: POMDP, count: int | None, source: DrawsLike | None, amount: float | None, seed: int, sampler: str = "uniform"
 ) -> Draws:
@@ -41,8 +68,11 @@ def make_draws(
         raise InputError(f"The sampler {sampler} makes its own draws, so it takes no table of them.")
     table = None if source is None else read_draws(source, pomdp)
     total = len(table) if count is None and table is not None else count or 0
-    if not 2 <= total <= MAX_DRAWS or seed < 0:
-        raise InputError(f"Give from 2 to {MAX_DRAWS:,} draws, and a seed of at least 0.")
+    if not (isinstance(total, Integral) and isinstance(seed, Integral) and 2 <= total <= MAX_DRAWS and seed >= 0):
+        raise InputError(f"Give from 2 to {MAX_DRAWS:,} draws, and a seed of at least 0, as whole numbers.")
+    for name in () if table is None else table.columns:
+        if name in pomdp.function.changes:
+            raise InputError(f"{name} is set, or in the scenario, and the table of draws would replace that. Drop one.")
     if amount is not None:
         check_amount(amount)
     index = pd.RangeIndex(1, total + 1, name="draw")

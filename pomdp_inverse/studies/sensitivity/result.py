@@ -33,6 +33,7 @@ class Sensitivity:
         seed: The random seed.
         original_ends: The `low` and `high` end of each output's range in the unperturbed model; NaN where not exact.
         lows, highs: Those ends in each draw, laid out as `draws` is.
+        has_regret: For each draw, whether even the imputed rewards leave the policy some regret.
         inputs: The parameters and factors that were drawn, with a row per draw.
         description: How they were drawn, in words.
     """
@@ -49,6 +50,7 @@ class Sensitivity:
     original_ends: pd.DataFrame
     lows: pd.DataFrame
     highs: pd.DataFrame
+    has_regret: "pd.Series[bool]"
     inputs: pd.DataFrame
     description: str
 
@@ -58,15 +60,22 @@ class Sensitivity:
 
         H is the half-length of the 95% confidence interval for the mean, and D is H over the mean's absolute value.
         Where the ranges were followed, each end has some columns too, such as `low_mean` and `high_97.5%`.
+        If a whole range explains the policy, they leave out the draws in which none does.
         """
         table = summarise(self.draws)
         table.insert(0, "original", self.original)
-        for end, draws in (("low", self.lows), ("high", self.highs)) if self.has_ends else ():
+        for end, draws in self._ends.items() if self.has_ends else ():
             with np.errstate(invalid="ignore"):  # an end can be infinite
                 table[f"{end}_original"], table[f"{end}_mean"] = self.original_ends[end], draws.mean()
                 for share in (0.025, 0.5, 0.975):
                     table[f"{end}_{100 * share:g}%"] = draws.quantile(share)
         return table
+
+    @property
+    def _ends(self) -> dict[str, pd.DataFrame]:
+        """A band of near-least regret is another thing than a range of none, so the two are not pooled."""
+        kept = ~(self.has_regret & self.is_a_range)
+        return {"low": self.lows[kept], "high": self.highs[kept]}
 
     @property
     def has_ends(self) -> bool:
@@ -97,6 +106,7 @@ class Sensitivity:
             **{key: getattr(self, key) for key in ("amount", "sampler", "seed", "description", "infeasible")},
             "arithmetic": self.baseline.record.arithmetic,
             "draws": len(self.draws),
+            "draws_with_regret": int(self.has_regret.sum()),
             "statuses": self.statuses.value_counts().to_dict(),
             "summary": records(self.summary),
             "tornado": records(self.tornado),

@@ -11,6 +11,7 @@ import pandas as pd
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.draws_file import DrawsLike
 from pomdp_inverse.inverse.diagnostics.ranges import term_spans
+from pomdp_inverse.inverse.evidence import as_evidence
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
@@ -81,6 +82,8 @@ def sensitivity(
     count = DEFAULT_DRAWS if draws is None and from_draws is None else draws
     drawn, amount = make_draws(pomdp, count, from_draws, amount, seed, sampler), amount or DEFAULT_AMOUNT
     program = recipe.build(pomdp, designated, belief)
+    if any(item.process is not None for item in as_evidence(designated, belief, None)):
+        raise InputError("sensitivity varies one process, and this evidence has others of its own.")
     baseline = recipe.solve(program)
     original, outputs = _outputs(baseline, program.unknowns), list(term_spans(program.unknowns))
     has_ends = not np.isnan(original[1:]).all() or (baseline.status != "optimal" and len(outputs) == 1)
@@ -95,14 +98,14 @@ def sensitivity(
             if progress:
                 progress(len(answers), len(models))
     columns, numbers = pd.MultiIndex.from_tuples(outputs, names=["term", "ages"]), drawn.inputs.index
-    found = np.array([values for _, values in answers])
+    found = np.array([values for _, values, _ in answers])
     means, lows, highs = (pd.DataFrame(part, numbers, columns) for part in found[: len(numbers)].swapaxes(0, 1))
     return Sensitivity(
         pomdp,
         baseline,
         pd.Series(original[0], columns),
         means,
-        pd.Series([status for status, _ in answers[: len(numbers)]], numbers, dtype=str, name="status"),
+        pd.Series([status for status, _, _ in answers[: len(numbers)]], numbers, dtype=str, name="status"),
         _tornado(found[len(numbers) :], factors, outputs, original),
         amount,
         sampler,
@@ -110,16 +113,17 @@ def sensitivity(
         pd.DataFrame({"low": original[1], "high": original[2]}, columns),
         lows,
         highs,
+        pd.Series([has_regret for _, _, has_regret in answers[: len(numbers)]], numbers, name="has_regret"),
         drawn.inputs,
         drawn.description,
     )
 
 
-def _solve_draw(task: tuple[Callable[[], POMDP], PolicyLike, BeliefsLike, Recipe]) -> tuple[str, Floats]:
+def _solve_draw(task: tuple[Callable[[], POMDP], PolicyLike, BeliefsLike, Recipe]) -> tuple[str, Floats, bool]:
     model, designated, belief, recipe = task
     program = recipe.build(model(), designated, belief, quickly=True)
     result = recipe.solve(program)
-    return result.status, _outputs(result, program.unknowns)
+    return result.status, _outputs(result, program.unknowns), (result.regret or 0.0) > result.precision
 
 
 def _outputs(result: Result, unknowns: Unknowns) -> Floats:

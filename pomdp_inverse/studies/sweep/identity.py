@@ -7,6 +7,7 @@ import hashlib
 import inspect
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,11 +40,20 @@ def study_identity(
         "beliefs": _digest(beliefs, [str(building.get("weights"))]),
         "program": " ".join(programs),
         "variant": _digest([], [_source_of(recipe.variant)]),
-        "rivals": f"{rivals.description} {_digest(listed, [])}",
+        "rivals": f"{rivals.description} {_digest(listed, _reacting_rivals(building.get('rivals'), windows[0]))}",
         "objective, blocks or rivals": _digest([], [] if is_compiled else [_definition_of(part) for part in code]),
         "settings": f"{building.get('arithmetic', EXACT)}, {recipe.solver.name}, combine {solving.get('combine')}, "
         f"precision {solving.get('precision')}",
     }
+
+
+def _reacting_rivals(given: Any, pomdp: POMDP) -> list[str]:
+    """What defines each rival in a list that has some that react. They have no action indices."""
+    listed = getattr(resolve_rivals(given or "all", pomdp), "listed", ())
+    if not any(map(pomdp.reacts, listed)):
+        return []
+    rules = [pomdp._looked_up(item) for item in listed]
+    return [_definition_of(str(rule)) + _source_of(getattr(rule, "function", None)) for rule in rules]
 
 
 def program_digest(matrix: MatrixProgram, costs: list[Cost], numbers: list[float]) -> str:

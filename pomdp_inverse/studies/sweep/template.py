@@ -14,7 +14,7 @@ import pyomo.environ as pyo
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.enumeration import as_schedule, schedule_numbers
 from pomdp_inverse.inverse.blocks import BlockLike, add_block, add_declared_blocks
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, is_zero, value_limits
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, is_zero, stated_gap, value_limits
 from pomdp_inverse.inverse.formulation import compiler_for, without_policy_rows
 from pomdp_inverse.inverse.objectives import resolve_objectives
 from pomdp_inverse.inverse.program import InverseProgram
@@ -105,7 +105,7 @@ def _compile(program: RewardSpace, objectives: Sequence[tuple[PyomoExpression, b
     m, compiler, matrix = program.model, compiler_for(program), without_policy_rows(program)
     costs = [compiler.cost(expression, maximize) for expression, maximize in objectives]
     limits = [limit.value for limit in (m.component("value_limit") or {}).values()]
-    return _Compiled(matrix, costs, program_digest(matrix, costs, [m.margin.value, *limits]))
+    return _Compiled(matrix, costs, program_digest(matrix, costs, [stated_gap(m), *limits]))
 
 
 def _is_one_linear_program(program: InverseProgram, whole: _Compiled, recipe: Recipe) -> bool:
@@ -186,7 +186,7 @@ def _digest_without_a_policy(pomdp: POMDP, recipe: Recipe, with_objective: bool)
     def options(*names: str) -> dict[str, Any]:
         return {name: recipe.building[name] for name in names if name in recipe.building}
 
-    space = _WithoutAPolicy(pomdp, **options("unknown", "tolerance", "margin", "value_bounds"))
+    space = _WithoutAPolicy(pomdp, **options("unknown", "tolerance", "margin", "value_bounds", "allowed_regret"))
     add_declared_blocks(space, **options("order", "without"))
     try:
         recipe.edit(space)

@@ -1,0 +1,91 @@
+"""From the options that name scenarios, draws or other models to a program's evidence."""
+
+from dataclasses import dataclass, replace
+
+from pomdp_inverse.cli.options import Populations, Program, Setting
+from pomdp_inverse.cli.recipe import recipe_for, shaped
+from pomdp_inverse.cli.setting import load_draws, load_policy, load_window, pairs
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.inverse.evidence import Evidence
+from pomdp_inverse.inverse.program import InverseProgram
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.studies.recipe import Recipe
+from pomdp_inverse.studies.sensitivity.draws import draw_models
+
+_MOST_POPULATIONS = 1_000
+
+
+@dataclass(frozen=True)
+class Question:
+    """All that the options say of one inverse program."""
+
+    pomdp: POMDP
+    designated: PolicyLike | list[Evidence]
+    belief: BeliefsLike
+    recipe: Recipe
+
+    def program(self) -> InverseProgram:
+        return self.recipe.build(self.pomdp, self.designated, self.belief)
+
+
+def load_question(setting: Setting, policy: str, options: Program, populations: Populations) -> Question:
+    settings = _in_each_scenario(setting)
+    pomdp = load_window(settings[0])
+    with located(setting.model):
+        pomdp = shaped(pomdp, options)
+        recipe = recipe_for(pomdp, setting, options)
+    recipe = replace(recipe, building={**recipe.building, "private": populations.private})
+    has_draws = populations.draws is not None or populations.from_draws is not None
+    if len(settings) == 1 and not populations.also and not has_draws:
+        with located(setting.model):
+            return Question(pomdp, load_policy(policy, pomdp, setting), setting.belief, recipe)
+    pieces = [(own, policy) for own in settings]
+    with located("--also"):
+        for name, text in pairs(populations.also):
+            is_scenario = name in pomdp.scenarios
+            pieces.append(
+                (replace(setting, scenario=name) if is_scenario else replace(setting, model=name, scenario=None), text)
+            )
+    evidence = []
+    for own, text in pieces:
+        process = load_window(own)
+        with located(own.model):
+            evidence.append(Evidence(load_policy(text, process, own), setting.belief, process=process))
+    if has_draws:
+        evidence = _in_draws(evidence, populations)
+    return Question(
+        pomdp, _weighted(evidence, recipe), None, replace(recipe, building={**recipe.building, "weights": None})
+    )
+
+
+def _in_each_scenario(setting: Setting) -> list[Setting]:
+    """--scenario takes one name, several with commas, or all."""
+    if setting.scenario is None:
+        return [setting]
+    scenarios = load_window(replace(setting, scenario=None, values=None)).scenarios
+    if setting.scenario in scenarios:
+        return [setting]
+    names = list(scenarios) if setting.scenario == "all" else [name.strip() for name in setting.scenario.split(",")]
+    if not names:
+        raise InputError(f"{setting.model}: --scenario: the model has no scenarios.")
+    return [replace(setting, scenario=name) for name in names]
+
+
+def _in_draws(evidence: list[Evidence], populations: Populations) -> list[Evidence]:
+    first, *others = evidence
+    if others or first.process is None:
+        raise InputError("Draws are of one model in one scenario. Leave out --also, and name at most one scenario.")
+    table = load_draws(populations.from_draws, first.process)
+    if (populations.draws or (0 if table is None else len(table))) > _MOST_POPULATIONS:
+        raise InputError(
+            f"Each draw has its own search, so the limit is {_MOST_POPULATIONS:,}. Ask for fewer with --draws."
+        )
+    models = draw_models(first.process, populations.draws, from_draws=table, seed=populations.seed)
+    return [replace(first, process=model, label=f"draw {number}") for number, model in enumerate(models, 1)]
+
+
+def _weighted(evidence: list[Evidence], recipe: Recipe) -> list[Evidence]:
+    weights = recipe.building.get("weights") or [1.0] * len(evidence)
+    if len(weights) != len(evidence):
+        raise InputError(f"--belief-weights: there are {len(weights)} for {len(evidence)} populations. Give one each.")
+    return [replace(item, weight=weight) for item, weight in zip(evidence, weights, strict=True)]

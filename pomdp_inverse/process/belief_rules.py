@@ -1,0 +1,210 @@
+"""Policies that act on the current belief, and laying them out as graphs over the beliefs that they reach."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pomdp_inverse import activity
+from pomdp_inverse.errors import InputError, LimitError, located
+from pomdp_inverse.process.arrays import Floats, Ints, position
+from pomdp_inverse.process.controllers import Labels, PolicyGraph
+from pomdp_inverse.process.dynamics import Dynamics
+from pomdp_inverse.process.schedules import action_index
+from pomdp_inverse.process.timeline import AGE_ROUNDING, end_of, parse_ages
+
+MAX_BELIEFS = 500_000  # over all epochs
+_MOST_ENTRIES = 20_000_000  # in one epoch's updated beliefs
+_ROUND_OFF = 1e-12  # relative: beliefs that differ by less are the same, and a risk that is so near is not above
+_HISTORIES = 10_000  # simulated, to measure an approximation
+
+Chooser = Callable[[int, Floats], Ints]  # from an epoch and beliefs [belief, state] to their actions
+
+
+class OnTheBelief(ABC):
+    """What `Threshold` and `BeliefRule` share."""
+
+    resolution: float | None
+
+    @abstractmethod
+    def _chooser(self, labels: Labels, states: Sequence[str]) -> Chooser:
+        """Check the rule against a model."""
+
+    @abstractmethod
+    def _words(self) -> str: ...
+
+    def _unrolled(self, labels: Labels, dynamics: Dynamics, belief: Floats) -> PolicyGraph:
+        if self.resolution is not None and not 0 < self.resolution < 1:
+            raise InputError(f"The resolution is {self.resolution:g}. Give a number between 0 and 1, such as 0.0001.")
+        choose = self._chooser(labels, dynamics.states)
+        graph = _smallest(_grow(choose, labels, dynamics, belief, self.resolution))
+        if self.resolution is None:
+            return replace(graph, description=self._words())
+        departures = _count_departures(graph, choose, dynamics, belief)
+        error = f"it departs from the rule in {departures:,} of {_HISTORIES:,} simulated histories"
+        words = f"{self._words()} (approximated to {self.resolution:g}: {error})"
+        return replace(graph, description=words, departure=departures / _HISTORIES)
+
+
+@dataclass(frozen=True)
+class Threshold(OnTheBelief):
+    """A policy that acts once a risk is high enough, as in "biopsy above a risk of 10%".
+
+    Args:
+        risk: The state or states whose probability is the risk.
+        above: By action, the risk above which it is taken. Of those that are passed, the highest counts.
+        otherwise: The action below them all, and outside `ages`. By default, the idle one.
+        ages: When the rule applies, as in "50-74". By default, always.
+        among: The states that the risk is conditional on, such as the living ones. By default, all.
+        resolution: Beliefs that agree to within this are merged, where they would be too many to hold. Reports then
+            say how often that changes an action. By default the policy is exact.
+    """
+
+    risk: str | Sequence[str]
+    above: Mapping[str, float]
+    otherwise: str | None = None
+    ages: str | tuple[float, float] | None = None
+    among: Sequence[str] | None = None
+    resolution: float | None = None
+
+    def _chooser(self, labels: Labels, states: Sequence[str]) -> Chooser:
+        at_risk, among = (_marked(names, states) for names in (self.risk, self.among or states))
+        if (at_risk > among).any():
+            raise InputError("The states of `risk` must be `among` those that it is conditional on.")
+        otherwise = self.otherwise or labels.idle_action
+        if otherwise is None:
+            raise InputError("A threshold needs an action for below it. Give `otherwise`, or the model an idle_action.")
+        levels = sorted(self.above.values())
+        if not levels or not all(0 <= level < 1 for level in levels) or len(set(levels)) < len(levels):
+            raise InputError("`above` needs a different risk from 0 to 1 for each of its actions: 0.1 is 10%.")
+        ladder = [otherwise, *sorted(self.above, key=self.above.__getitem__)]
+        actions, ages = np.array([position(name, labels.actions, "action") for name in ladder]), labels.timeline.ages
+        first, last = parse_ages(self.ages) if isinstance(self.ages, str) else self.ages or (-np.inf, np.inf)
+        if last < first:
+            raise InputError(f"The ages {first:g}-{last:g} run backwards. Put the smaller first.")
+        applies = (ages >= first - AGE_ROUNDING) & (ages < end_of(last))
+
+        def choose(epoch: int, beliefs: Floats) -> Ints:
+            limits = np.outer(beliefs @ among, levels) * (1 + _ROUND_OFF)
+            return np.asarray(actions[applies[epoch] * ((beliefs @ at_risk)[:, None] > limits).sum(axis=1)])
+
+        return choose
+
+    def _words(self) -> str:
+        steps = ", ".join(f"{action} above {100 * level:g}%" for action, level in self.above.items())
+        ages = self.ages if isinstance(self.ages, str | None) else "{:g}-{:g}".format(*self.ages)
+        risk = self.risk if isinstance(self.risk, str) else " or ".join(self.risk)
+        return f"{steps} risk of {risk}" + (f", at {ages}" if ages else "")
+
+
+@dataclass(frozen=True)
+class BeliefRule(OnTheBelief):
+    """Any function of the epoch and the belief. A bare function will do too, wherever a policy may stand.
+
+    Args:
+        function: Takes the epoch, counted from 0, and the probability of each state. Returns an action's name or index.
+        resolution: As in `Threshold`.
+    """
+
+    function: Callable[[int, Floats], str | int]
+    resolution: float | None = None
+
+    def _chooser(self, labels: Labels, states: Sequence[str]) -> Chooser:
+        def choose(epoch: int, beliefs: Floats) -> Ints:
+            chosen = [self.function(epoch, belief) for belief in beliefs.copy()]
+            with located(f"The policy at {labels.timeline.when(epoch)}"):
+                return np.array([action_index(action, labels.actions) for action in chosen])
+
+        return choose
+
+    def _words(self) -> str:
+        name = getattr(self.function, "__name__", "")
+        return f"the rule {name} on the belief" if name.isidentifier() else "a rule on the belief"
+
+
+def _marked(names: str | Sequence[str], states: Sequence[str]) -> Floats:
+    marks = np.zeros(len(states))
+    marks[[position(name, states, "state") for name in ([names] if isinstance(names, str) else names)]] = 1
+    return marks
+
+
+def _joint(dynamics: Dynamics, epoch: int, masses: Floats, actions: Ints) -> Floats:
+    """[node, observation, next state], from each node's mass [node, state] and action."""
+    kernel = dynamics.kernel(epoch)
+    joint = np.empty((len(actions), *kernel.shape[2:]))
+    for action in np.unique(actions):
+        joint[actions == action] = np.tensordot(masses[actions == action], kernel[action], 1)
+    return joint
+
+
+def _grow(choose: Chooser, labels: Labels, dynamics: Dynamics, belief: Floats, resolution: float | None) -> PolicyGraph:
+    """A node for each distinct belief. An observation that cannot occur leads where the likeliest one does."""
+    horizon, beliefs = labels.timeline.horizon, belief[None]
+    chances: Floats = np.ones(1)
+    choices, successors, total = [], [], 0
+    for epoch in range(horizon):
+        activity.report("Following the policy: epoch {:,} of {:,}", epoch + 1, horizon)
+        total += len(beliefs)
+        if total > MAX_BELIEFS or beliefs.size * len(labels.observations) > _MOST_ENTRIES:
+            advice = "`resolution`, such as 0.0001, to approximate it" if resolution is None else "coarser `resolution`"
+            raise LimitError(
+                f"By {labels.timeline.when(epoch)} the policy reaches too many beliefs: the limit is {MAX_BELIEFS:,}, "
+                f"and fewer with many states. Give it a {advice}, or use fewer epochs."
+            )
+        choices.append(choose(epoch, beliefs))
+        if epoch == horizon - 1:
+            break
+        joint = _joint(dynamics, epoch, beliefs, choices[-1])
+        seen = joint.sum(axis=2)
+        updated, weights = joint[seen > 0] / seen[seen > 0][:, None], (chances[:, None] * seen)[seen > 0]
+        merged = _numbered(_keys(updated, resolution))
+        targets = np.zeros(seen.shape, dtype=np.intp)
+        targets[seen > 0] = merged
+        successors.append(np.where(seen > 0, targets, targets[np.arange(len(seen)), seen.argmax(axis=1)][:, None]))
+        weights = np.maximum(weights, 1e-200)  # so that a very unlikely node still has a belief
+        chances = np.asarray(np.bincount(merged, weights), dtype=float)
+        beliefs = np.column_stack([np.bincount(merged, weights * column) for column in updated.T]) / chances[:, None]
+    successors.append(np.zeros((len(choices[-1]), len(labels.observations)), dtype=np.intp))
+    return PolicyGraph(tuple(choices), tuple(successors), labels.actions, labels.observations)
+
+
+def _keys(beliefs: Floats, resolution: float | None) -> Floats:
+    """Without a resolution the rounding is relative, since evidence can make the rarest state likely."""
+    if resolution is not None:
+        return np.asarray(np.round(beliefs / resolution))
+    fractions, exponents = np.frexp(beliefs)
+    return np.asarray(np.ldexp(np.round(fractions * 2**42), exponents))
+
+
+def _numbered(rows: Floats | Ints) -> Ints:
+    """A number for each row, the same for equal ones."""
+    whole = np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
+    return np.unique(whole, return_inverse=True)[1]
+
+
+def _smallest(graph: PolicyGraph) -> PolicyGraph:
+    """The same policy, with the nodes that act alike from then on made one."""
+    choices, successors, renumbered = [], [], np.zeros(1, dtype=np.intp)
+    for actions, targets in zip(graph.choices[::-1], graph.successors[::-1], strict=True):
+        rows = np.column_stack([actions, renumbered[targets]])
+        renumbered = _numbered(rows)
+        distinct = rows[np.unique(renumbered, return_index=True)[1]]
+        choices.append(distinct[:, 0])
+        successors.append(distinct[:, 1:])
+    return replace(graph, choices=tuple(choices[::-1]), successors=tuple(successors[::-1]))
+
+
+def _count_departures(graph: PolicyGraph, choose: Chooser, dynamics: Dynamics, belief: Floats) -> int:
+    """In how many seeded histories, each with its exact beliefs, the graph ever acts otherwise than the rule."""
+    rng, everyone = np.random.default_rng(0), np.arange(_HISTORIES)
+    beliefs, nodes, has_departed = np.tile(belief, (_HISTORIES, 1)), 0 * everyone, np.zeros(_HISTORIES, dtype=bool)
+    for epoch in range(len(graph)):
+        actions = choose(epoch, beliefs)
+        has_departed |= actions != graph.choices[epoch][nodes]
+        joint = _joint(dynamics, epoch, beliefs, actions)
+        cumulative = joint.sum(axis=2).cumsum(axis=1)
+        seen = (cumulative > rng.random((_HISTORIES, 1)) * cumulative[:, -1:]).argmax(axis=1)
+        beliefs = joint[everyone, seen] / joint[everyone, seen].sum(axis=1, keepdims=True)
+        nodes = graph.successors[epoch][nodes, seen]
+    return int(has_departed.sum())
