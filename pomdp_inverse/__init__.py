@@ -41,6 +41,9 @@ if TYPE_CHECKING:
     from pomdp_inverse.report.learning import write_learned as write_learned
     from pomdp_inverse.solvers.solver import Solver as Solver
     from pomdp_inverse.studies.comparison.run import compare as compare
+    from pomdp_inverse.studies.decisions.recommend import recommend as recommend
+    from pomdp_inverse.studies.decisions.sampling import sample_rewards as sample_rewards
+    from pomdp_inverse.studies.profile import profile as profile
     from pomdp_inverse.studies.sensitivity.draws import draw_models as draw_models
     from pomdp_inverse.studies.sensitivity.run import sensitivity as sensitivity
     from pomdp_inverse.studies.sweep.run import Sweep as Sweep
@@ -75,6 +78,9 @@ _NAMES = {
     "solvers.solver": ("Solver",),
     "studies.comparison.run": ("compare",),
     "studies.sensitivity.run": ("sensitivity",),
+    "studies.decisions.recommend": ("recommend",),
+    "studies.decisions.sampling": ("sample_rewards",),
+    "studies.profile": ("profile",),
     "studies.validation": ("policy_map", "round_trip"),
     "studies.sweep.run": ("Sweep", "sweep"),
 }

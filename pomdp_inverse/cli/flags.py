@@ -3,12 +3,13 @@
 import re
 
 _FLAGS = {
-    r'`(objective|ranges|rivals|unknown|horizon|private)="([^"`]*)"`': r"--\1 \2",
+    r'`(objective|ranges|rivals|unknown|horizon|population)="([^"`]*)"`': r"--\1 \2",
     r'`terms?="([^"`]*)"`': r"--unknown \1",
-    r"`(horizon|draws)=(\d+)`": r"--\1 \2",
+    r"`(horizon|draws|samples)=(\d+)`": r"--\1 \2",
     r'`with_values\(\{"([^`]*)": X\}\)`': r"--set \1=X",
     r'`with_bounds\(\{"([^`]*)": \(LOW, HIGH\)\}\)`': r"--bounds \1=LOW:HIGH",
     r'`with_per\(\{"([^`]*)": "(\w+)"\}\)`': r"--per \1=\2",
+    r"`profile`": "impute --route profile",
     r"`Result\.apply`": "--rewards",
     r"`write_policy`": "optimize --save",
     r"Add it to `unknown`": "Add it to --unknown",

@@ -1,14 +1,18 @@
 """The command `impute`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pomdp_inverse.cli.files import Files
-from pomdp_inverse.cli.options import Json, Policy, Populations, Program, Setting, option
+from pomdp_inverse.cli.options import Jobs, Json, Policy, Populations, Program, Setting, option
 from pomdp_inverse.cli.output import show
 from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.cli.streams import tell
-from pomdp_inverse.errors import InputError, LimitError, located
+from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
+
+if TYPE_CHECKING:
+    from pomdp_inverse.cli.populations import Question
 
 
 def impute(
@@ -20,9 +24,14 @@ def impute(
     ranges: Annotated[str, option("auto (default), outer, exact or none.", "KIND")] = "auto",
     save: Annotated[Path | None, option("Save the result, for --rewards or --prior.", "FILE.json")] = None,
     export: Annotated[Path | None, option("Write the program as .lp, .mps or .tex.", "FILE")] = None,
+    route: Annotated[
+        str, option("For unknown parameters: profile (default), or pyomo with --solver scip.", "NAME")
+    ] = "profile",
+    points: Annotated[int | None, option("A profile's points per parameter.", "N")] = None,
+    jobs: Jobs = 1,
     as_json: Json = False,
 ) -> None:
-    """The rewards that make a policy the best one."""
+    """The rewards or parameters that make a policy the best one."""
     from pomdp_inverse.cli.populations import load_question
     from pomdp_inverse.formats.contents import RESULT
     from pomdp_inverse.formats.outputs import Output
@@ -31,6 +40,14 @@ def impute(
 
     question = load_question(setting, policy, options, populations)
     recipe = question.recipe
+    if route not in ("profile", "pyomo"):
+        raise unknown_name("route", route, ["profile", "pyomo"])
+    if route == "profile" and any(map(question.pomdp.is_parameter, recipe.building["unknown"])):
+        if save or export:
+            raise InputError("A profile is many programs, so there is no one to save or export. Use --out or --json.")
+        with located(setting.model):
+            _profile(question, files, points, jobs, as_json)
+        return
     outputs = files.checked(
         IMPUTATION_TABLES,
         Output(save, kind=RESULT, suffixes=(".json",)) if save else None,
@@ -59,3 +76,23 @@ def impute(
         outputs,
         write_others,
     )
+
+
+def _profile(question: "Question", files: Files, points: int | None, jobs: int, as_json: bool) -> None:
+    from pomdp_inverse.process.unknowns import split_unknowns
+    from pomdp_inverse.report.questions import PROFILE_TABLES, profile_report
+    from pomdp_inverse.studies.profile import profile
+
+    outputs, recipe = files.checked(PROFILE_TABLES), question.recipe
+    terms, parameters = split_unknowns(question.pomdp, recipe.building["unknown"])
+    found = profile(
+        question.pomdp,
+        question.designated,
+        parameters,
+        question.belief,
+        points=points,
+        jobs=jobs,
+        progress=counter("Points"),
+        recipe=replace(recipe, building={**recipe.building, "unknown": terms}),
+    )
+    show(as_json, found.to_dict(), lambda: profile_report(found), found.status == "optimal", outputs)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from pomdp_inverse.cli import forward, impute, learn, models, studies, validation
+from pomdp_inverse.cli import decisions, forward, impute, learn, models, studies, validation
 from pomdp_inverse.cli.flags import with_flags
 from pomdp_inverse.cli.options import CommandWithChoices, with_groups
 from pomdp_inverse.cli.streams import discard, emit, require_stdout, tell
@@ -16,6 +16,8 @@ from pomdp_inverse.errors import InputError, Interrupted
 _COMMANDS: list[Callable[..., None]] = [
     impute.impute,
     studies.compare,
+    decisions.recommend,
+    decisions.sample,
     forward.evaluate,
     forward.optimize,
     studies.sweep,

@@ -74,7 +74,9 @@ class Program:
     objective: Annotated[
         str | None, option("One of those listed below. Several, with commas, make a lexicographic chain.", "NAME")
     ] = None
-    unknown: Annotated[str | None, option("The terms to impute; the others keep their values.", "TERM,...")] = None
+    unknown: Annotated[
+        str | None, option("The terms or parameters to impute; the others keep their values.", "TERM,...")
+    ] = None
     tolerance: Annotated[str | None, option("How far a reward may move within an age group.", "X|none")] = None
     margin: Annotated[float, option("How much worse every rival must be.", "X")] = 0.0
     allowed_regret: Annotated[float, option("How much better a rival may be.", "X")] = 0.0
@@ -86,7 +88,7 @@ class Program:
         str | None, option("For several beliefs: joint (default; a sweep keeps them apart) or average.", "HOW")
     ] = None
     belief_weights: Annotated[str | None, option("One weight per belief.", "W,...")] = None
-    bounds: Annotated[list[str] | None, option("A term's bounds.", "TERM=LOW:HIGH")] = None
+    bounds: Annotated[list[str] | None, option("A term's or a parameter's bounds.", "NAME=LOW:HIGH")] = None
     value_bounds: Annotated[str | None, option("Bounds on every policy's value.", "LOW:HIGH|none")] = None
     per: Annotated[list[str] | None, option("How many numbers a term has.", "TERM=one|group|epoch")] = None
     ordered: Annotated[list[str] | None, option("One term is at most another.", "LOWER,UPPER[,DISTANCE]")] = None

@@ -29,7 +29,7 @@ class Question:
 
 
 def load_question(setting: Setting, policy: str, options: Program, populations: Populations) -> Question:
-    settings = _in_each_scenario(setting)
+    settings = scenario_settings(setting)
     pomdp = load_window(settings[0])
     with located(setting.model):
         pomdp = shaped(pomdp, options)
@@ -58,7 +58,7 @@ def load_question(setting: Setting, policy: str, options: Program, populations: 
     )
 
 
-def _in_each_scenario(setting: Setting) -> list[Setting]:
+def scenario_settings(setting: Setting) -> list[Setting]:
     """--scenario takes one name, several with commas, or all."""
     if setting.scenario is None:
         return [setting]

@@ -11,7 +11,7 @@ from pomdp_inverse.inverse import blocks, objectives
 from pomdp_inverse.inverse.objectives import Objective, resolve_objectives
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
 from pomdp_inverse.solvers.solver import Solver
 from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.variant import VariantFile
@@ -26,7 +26,8 @@ def shaped(pomdp: POMDP, options: Program) -> POMDP:
 
 
 def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
-    unknown = list(Unknowns(pomdp, options.unknown).names)
+    terms, parameters = split_unknowns(pomdp, options.unknown)
+    unknown = list(Unknowns(pomdp, terms, may_be_none=bool(parameters)).names)
     if options.unknown is None:
         known = numbers_by_name(setting.values)
         unknown = [name for name in unknown if name not in known]
@@ -53,7 +54,7 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
     with located("--solver-option"):
         solver_options = {name: _typed(text) for name, text in pairs(options.solver_option)}
     return Recipe.of(
-        unknown=list(dict.fromkeys(unknown + tied)),
+        unknown=list(dict.fromkeys(unknown + tied + parameters)),
         margin=options.margin,
         allowed_regret=options.allowed_regret,
         leeway=options.leeway,

@@ -68,6 +68,9 @@ class Expression:
                 stack.append(value_of(step) if isinstance(step, str) else np.array([step]))
                 continue
             arguments = [stack.pop() for _ in range(step.spelling.count("{}"))][::-1]
+            if any(argument.dtype == object for argument in arguments):
+                stack.append(_symbolically(step, arguments))
+                continue
             with np.errstate(all="ignore"):
                 result = step.function(*arguments)
             if not np.isfinite(result).all():
@@ -76,6 +79,16 @@ class Expression:
                 raise InputError(f"{f'at {when(epoch)} ' if len(result) > 1 else ''}{fault} is not a finite number.")
             stack.append(result)
         return stack[0]
+
+
+def _symbolically(step: _Operation, arguments: list[Any]) -> Any:
+    """The same step on Pyomo's expressions."""
+    import pyomo.environ as pyo
+
+    if step in (FUNCTIONS["min"], FUNCTIONS["max"]):
+        raise InputError("A solver cannot take min or max of an unknown parameter. Use `profile`.")
+    function = {FUNCTIONS["exp"]: pyo.exp, FUNCTIONS["log"]: pyo.log}.get(step, step.function)
+    return np.frompyfunc(function, len(arguments), 1)(*arguments)
 
 
 @functools.lru_cache(maxsize=4096)

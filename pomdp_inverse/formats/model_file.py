@@ -21,6 +21,8 @@ from pomdp_inverse.process.dynamics import Dynamics, Sources
 from pomdp_inverse.process.limits import check_count
 from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
+from pomdp_inverse.process.rates import moves_from_rates
+from pomdp_inverse.process.symbols import SymbolicModel
 from pomdp_inverse.process.timeline import ENDLESS, Timeline, end_of
 
 _AS_THEY_STAND = (
@@ -92,6 +94,26 @@ class _Model:
 
     def __call__(self, parameters: Mapping[str, float], factors: Mapping[str, float]) -> POMDP:
         return self._pomdp(Values(self.vocabulary, parameters, factors))
+
+    def symbolic(self, parameters: Mapping[str, Any], factors: Mapping[str, float]) -> SymbolicModel:
+        """The same arrays, where some of the parameters are Pyomo's variables."""
+        file, values, given = self.file, Values(self.vocabulary, parameters, factors), self.file.probabilities
+        rules, moves, start = Rules(self.labels, values), None, values.belief(file.start)
+        if given.rates is not None:
+            if (rates := rules.rates(given.rates)).dtype == object:
+                raise InputError("A parameter inside `rates` can be imputed only by `profile`.")
+            moves = moves_from_rates(rates, self.timeline, self.labels["state"])
+        discount = 1.0 if file.discount is None else values.number(file.discount)
+        if file.discount_rate is not None:
+            discount = (1 + values.number(file.discount_rate)) ** -values.epoch_length
+        return SymbolicModel(
+            rules.transitions(given.transition or [], others_stay=given.rates is not None)[0],
+            moves,
+            rules.observations(given.observation)[0],
+            [start.get(state, 0.0) for state in self.labels["state"]],
+            discount,
+            [rules.term_arrays(name, entry) for name, entry in file.terms.items()],
+        )
 
     def _pomdp(self, values: Values) -> POMDP:
         file, rules, given = self.file, Rules(self.labels, values), self.file.probabilities

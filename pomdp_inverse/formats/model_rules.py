@@ -11,6 +11,7 @@ from pomdp_inverse.formats.model_values import REST, Values
 from pomdp_inverse.process.arrays import ROW_SUM_TOLERANCE, Bools, Floats, Ints, position
 from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.rates import competing_per_epoch
+from pomdp_inverse.process.symbols import SymbolicTerm
 from pomdp_inverse.process.terms import Term
 
 _MOVE_AXES = ("action", "observation", "state", "next")
@@ -30,9 +31,10 @@ class Rules:
         moves, owners = self._probabilities("transition", rules, _MOVE_AXES, shape)
         is_yearly = _marked(owners, [self.values.is_yearly(rule.value) for rule in rules])
         if is_yearly.any():
-            self._check_yearly_sums(np.where(is_yearly, moves, 0).sum(axis=-1))
-        if is_yearly.any() and self.values.epoch_length != 1:
-            moves = competing_per_epoch(moves, is_yearly, self.values.epoch_length)
+            yearly = np.where(is_yearly, moves, 0).astype(float)
+            self._check_yearly_sums(yearly.sum(axis=-1))
+            if self.values.epoch_length != 1:
+                moves = np.where(is_yearly, competing_per_epoch(yearly, is_yearly, self.values.epoch_length), moves)
         if others_stay:
             moves = np.where((owners < 0).all(axis=-1, keepdims=True), np.eye(shape[-1]), moves)
         return self._with_rest("transition", moves, owners, rules, _MOVE_AXES), owners
@@ -55,6 +57,18 @@ class Rules:
         return np.where(np.eye(shape[-1], dtype=bool), 0.0, _array("The rates", shape, filled))
 
     def term(self, name: str, entry: schema.TermEntry) -> Term:
+        arrays = self.term_arrays(name, entry)
+        with located(f"terms.{name}"):
+            bounds = self.values.interval(entry.bounds)
+        settings = {
+            key: getattr(entry, key) for key in schema.TermEntry.model_fields if key not in ("on", "value", "bounds")
+        }
+        pattern = arrays.pattern if len(arrays.pattern) > 1 else arrays.pattern[0]
+        return Term(
+            name, pattern, arrays.value, bounds, valued=entry.value is not None, on_move=arrays.on_move, **settings
+        )
+
+    def term_arrays(self, name: str, entry: schema.TermEntry) -> SymbolicTerm:
         """The counts of states and those of moves add up."""
         moves = [event for event in entry.on if event.next is not None]
         with located(f"terms.{name}"):
@@ -63,21 +77,7 @@ class Rules:
             axes = ("state",) if entry.terminal else ("action", "state", "observation")
             pattern = self._counts([event for event in entry.on if event.next is None], axes, ("action", "state"))
             on_move = self._counts(moves, ("action", "state", "observation", "next"), ()) if moves else None
-            value = self.values.by_epoch(0.0 if entry.value is None else entry.value)
-            bounds = self.values.interval(entry.bounds)
-        return Term(
-            name,
-            pattern if len(pattern) > 1 else pattern[0],
-            value,
-            bounds,
-            valued=entry.value is not None,
-            on_move=on_move,
-            **{
-                key: getattr(entry, key)
-                for key in schema.TermEntry.model_fields
-                if key not in ("on", "value", "bounds")
-            },
-        )
+            return SymbolicTerm(pattern, on_move, self.values.by_epoch(0.0 if entry.value is None else entry.value))
 
     def _counts(self, events: Sequence[schema.WeightedEvent], axes: Sequence[str], always: Sequence[str]) -> Floats:
         shape = self._shape(axes, events, always)
@@ -118,8 +118,9 @@ class Rules:
             named = zip(axes, row, owners.shape, strict=False)
             where = ", ".join(f"{axis} {self.labels[axis][i]}" for axis, i, length in named if length > 1)
             raise InputError(f'probabilities.{kind}: the row for {where} has "rest" more than once. Keep one.')
+        rest = 1 - array.sum(axis=-1, keepdims=True)
         # A row that is already over 1 gets no rest, and is then reported by its sum.
-        return np.where(is_rest, np.fmax(1 - array.sum(axis=-1, keepdims=True), 0), array)
+        return np.where(is_rest, rest if array.dtype == object else np.fmax(rest, 0), array)
 
     def _check_yearly_sums(self, sums: Floats) -> None:
         for place in np.argwhere(sums > 1 + ROW_SUM_TOLERANCE)[:1]:
@@ -146,7 +147,7 @@ def _array(what: str, shape: Sequence[int], filled: Sequence[tuple[Entries, Floa
     """[epoch, ...], with one epoch if no value changes."""
     n_epochs = max((len(values) for _, values in filled), default=1)
     check_array(what, [n_epochs, *shape])
-    array = np.zeros([*shape, n_epochs])
+    array = np.zeros([*shape, n_epochs], object if any(values.dtype == object for _, values in filled) else float)
     for entries, values in filled:
         array[entries] = values
     return np.moveaxis(array, -1, 0)

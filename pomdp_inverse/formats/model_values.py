@@ -14,6 +14,7 @@ from pomdp_inverse.formats.expressions import FUNCTIONS, NAME, Expression, parse
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.parameters import Parameter
 from pomdp_inverse.process.rates import per_epoch
+from pomdp_inverse.process.symbols import is_number
 from pomdp_inverse.process.timeline import Timeline
 
 REST = "rest"
@@ -122,6 +123,8 @@ class Vocabulary:
 class Values:
     """Evaluates a file's entries. A value by epoch has the length 1 where it does not change.
 
+    A parameter may be a Pyomo variable. Whatever depends on it is then an array of expressions, and is not checked.
+
     Attributes:
         columns: The columns that have been used so far: one spelling of each.
     """
@@ -130,7 +133,9 @@ class Values:
         self.vocabulary, self.factors, self._timeline = vocabulary, factors, vocabulary.timeline
         self.epoch_length = 1 / self._timeline.epochs_per_year
         self.columns: dict[str, None] = {}
-        self._known = {name: np.array([value]) for name, value in parameters.items()}
+        self._known = {name: np.empty(1, float if is_number(value) else object) for name, value in parameters.items()}
+        for name, value in parameters.items():
+            self._known[name][0] = value
         self._known |= {
             "age": self._timeline.ages,
             "epoch": np.arange(self._timeline.horizon, dtype=float),
@@ -176,9 +181,9 @@ class Values:
 
     def number(self, value: schema.Value) -> float:
         values = self.by_epoch(value)
-        if len(values) > 1 and np.ptp(values) > 0:
+        if values.dtype != object and len(values) > 1 and np.ptp(values) > 0:
             raise InputError(f"{quoted(str(value))} changes with {self._timeline.unit}. One number is needed here.")
-        return float(values[0])
+        return values.item(0)
 
     def interval(self, ends: tuple[schema.Value, schema.Value] | None) -> tuple[float, float] | None:
         return None if ends is None else (self.number(ends[0]), self.number(ends[1]))
@@ -188,8 +193,9 @@ class Values:
         rest = [state for state, value in shares.items() if value == REST]
         if len(rest) > 1:
             raise InputError('It has "rest" more than once. Keep one.')
-        belief = {state: float(self.by_epoch(value)[0]) for state, value in shares.items() if value != REST}
-        return belief | dict.fromkeys(rest, max(1 - sum(belief.values()), 0.0))
+        belief = {state: self.by_epoch(value).item(0) for state, value in shares.items() if value != REST}
+        left = 1 - sum(belief.values())
+        return belief | dict.fromkeys(rest, max(left, 0.0) if is_number(left) else left)
 
     def _table_of(self, value: schema.Value) -> AgeTable | None:
         is_column = isinstance(value, str) and value != REST and self.vocabulary.is_column(value)
@@ -228,6 +234,8 @@ class Values:
         return table.column(name) * self.factors.get(spelling, 1)
 
     def _within(self, value: schema.Value, values: Floats, most: float, what: str) -> Floats:
+        if values.dtype == object:
+            return values
         for epoch in np.flatnonzero(~((values >= -_ROUND_OFF) & (values <= most + _ROUND_OFF)))[:1]:
             when = f" at {self._timeline.when(epoch)}" if len(values) > 1 else ""
             raise InputError(f"{quoted(str(value))} comes to {values[epoch]:g}{when}, which is not {what}.")

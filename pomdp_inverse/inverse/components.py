@@ -16,7 +16,7 @@ PyomoExpression: TypeAlias = Any  # or a plain number
 PyomoVariable: TypeAlias = Any
 
 RowKey = tuple[str, str]  # the labels of a belief and of a policy
-_PARTS_OF_THE_PROGRAM = ("optimality", "value_bounds", "tolerance", "goal")
+_PARTS_OF_THE_PROGRAM = ("optimality", "value_bounds", "tolerance", "goal", "state_flow", "probability_limits")
 
 
 @dataclass(frozen=True)

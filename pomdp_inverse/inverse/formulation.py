@@ -1,11 +1,13 @@
 """A whole program as it is stated: the rewards, the evidence and the rivals. Objectives and solves build on it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.forward.arithmetic import require_exact
 from pomdp_inverse.forward.evaluation import value_scale
 from pomdp_inverse.inverse.components import (
     InverseModel,
@@ -15,15 +17,16 @@ from pomdp_inverse.inverse.components import (
     is_about_a_policy,
     value_limits,
 )
-from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence
+from pomdp_inverse.inverse.evidence import Decision, Evidence, as_evidence, resolve_evidence
 from pomdp_inverse.inverse.model import in_rewards
+from pomdp_inverse.inverse.parameters import PROFILE_ADVICE, declare_parameters
 from pomdp_inverse.inverse.populations import Names, with_common_terms
 from pomdp_inverse.inverse.reward_space import FromModel, RewardSpace, has_default_bounds, largest_unknowns
 from pomdp_inverse.inverse.rival_rows import RivalRows
 from pomdp_inverse.inverse.rivals import RivalsLike, default_rivals, resolve_rivals
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
-from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
 from pomdp_inverse.solvers.compiler import Compiler
 from pomdp_inverse.solvers.matrix import MatrixProgram
 
@@ -48,13 +51,53 @@ class Formulation(RewardSpace):
         allowed_regret: float,
     ) -> None:
         populations = with_common_terms(pomdp, as_evidence(designated, belief, weights), unknown, private)
-        super().__init__(populations.pomdp, populations.unknown, tolerance, margin, value_bounds, allowed_regret)
-        self.arithmetic, self.private = arithmetic, populations.private
         self.has_populations = bool(private) or any(item.process is not None for item in populations.evidence)
+        self._stated, (terms, self.parameter_names) = (
+            populations.pomdp,
+            split_unknowns(populations.pomdp, populations.unknown),
+        )
+        bounds = {name: self._stated.bounds_of(name) for name in self.parameter_names}
+        if bounds:
+            _check_for_parameters(self._stated, populations.evidence, arithmetic, generate)
+        pomdp = _off_any_coincidence(self._stated, bounds)
+        super().__init__(pomdp, terms, tolerance, margin, value_bounds, allowed_regret, may_have_none=bool(bounds))
+        self.arithmetic, self.private = arithmetic, populations.private
         self.decisions, shares = resolve_evidence(self.unknowns, populations.evidence, weights, arithmetic)
         self.rivals = default_rivals(self.decisions.values()) if rivals is None else resolve_rivals(rivals, self.pomdp)
-        oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
-        self.rival_rows = RivalRows(self.model, oracles, shares, generate)
+        self._oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
+        if bounds and (
+            not all(oracle.can_list_all for oracle in self._oracles.values())
+            or any(map(pomdp.follows_the_belief, getattr(self.rivals, "listed", ())))
+        ):
+            raise InputError(
+                f"Unknown parameters need rivals that can be listed, and none on the belief. {PROFILE_ADVICE}"
+            )
+        self.rival_rows = RivalRows(self.model, self._oracles, shares, False if bounds else generate)
+        if bounds:
+            declare_parameters(self, bounds, self.decisions, self.rival_rows.policies)
+            self._move_to({})
+
+    def _move_to(self, values: Mapping[str, float | None]) -> None:
+        """Rebuild the process at these values of the unknown parameters, so that forward checks are made there.
+
+        One that has no value keeps the model's own.
+        """
+        if not self.parameter_names:
+            return
+        given = {
+            name: float(np.clip(value, *self._stated.bounds_of(name)))
+            for name, value in values.items()
+            if value is not None
+        }
+        self.pomdp = self._stated.with_parameters(given)
+        self.unknowns = Unknowns(self.pomdp, self.unknowns.names, may_be_none=True)
+        for label, old in self.decisions.items():
+            belief = self.pomdp.belief() if old.belief is old.pomdp.start else old.belief
+            self.decisions[label] = Decision(label, self.unknowns, belief, old.designated, self.arithmetic)
+            self._oracles[label] = self.rivals.oracle(self.decisions[label])
+
+    def _follow_the_model(self) -> None:
+        self._move_to({name: self.model.parameter[name].value for name in self.parameter_names})
 
     def gap(self, rival: PolicyLike, belief: str | None = None) -> PyomoExpression:
         """Express how much worse any policy is than the designated one, whether or not it has a row.
@@ -73,7 +116,35 @@ class Formulation(RewardSpace):
         if label not in self.decisions:
             raise unknown_name("belief", label, self.decisions)
         decision = self.decisions[label]
-        return in_rewards(self.model, decision.gap_forms([decision.pomdp.policy(rival, decision.belief)])[0])
+        policy = decision.pomdp.policy(rival, decision.belief)
+        if not self.parameter_names:
+            return in_rewards(self.model, decision.gap_forms([policy])[0])
+        if (label, str(policy)) not in self.model.comparisons:
+            raise InputError("Where parameters are unknown, only the listed rivals have a gap.")
+        return self.model.gap[label, str(policy)]
+
+
+def _check_for_parameters(pomdp: POMDP, evidence: Sequence[Evidence], arithmetic: str, generate: bool | None) -> None:
+    require_exact(arithmetic, "Unknown parameters need")
+    faults = {
+        "an endless horizon": pomdp.timeline.is_endless,
+        "generated rows": generate,
+        "several processes": any(item.process is not None for item in evidence),
+        "a policy on the belief": any(pomdp.follows_the_belief(item.policy) for item in evidence),
+    }
+    for fault in (fault for fault, applies in faults.items() if applies):
+        raise InputError(f"The Pyomo model cannot have both unknown parameters and {fault}. {PROFILE_ADVICE}")
+
+
+def _off_any_coincidence(pomdp: POMDP, bounds: Mapping[str, tuple[float, float]]) -> POMDP:
+    """The model at nearby values, where a rival ties with the policy only if it does so at all values."""
+    odd = {
+        name: 0.99 * np.clip(pomdp.value_of(name), low, high) + 0.01 * (low + (high - low) / math.e)
+        for name, (low, high) in bounds.items()
+    }
+    with suppress(InputError):
+        return pomdp.with_parameters(odd) if odd else pomdp
+    return pomdp
 
 
 def largest_value(program: Formulation, values: Floats) -> float:

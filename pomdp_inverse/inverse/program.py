@@ -52,7 +52,8 @@ class InverseProgram(Formulation, Displayed):
         designated: The policy that the rewards must make the best, or a list of `Evidence`.
         belief: One start belief, a list of them or a named set. The model's start belief by default.
         weights: One per belief; equal by default.
-        unknown: The terms to impute. The others keep their known values.
+        unknown: The terms to impute. The others keep their known values. It may also name parameters that have bounds,
+            or "discount_rate". Those become `model.parameter`, and need listed rivals and a global solver such as SCIP.
         rivals: What the designated policy must beat: a name, a list of policies or a `rivals.Rivals`. By default a
             schedule must beat all schedules. A policy that reacts, and any over an endless horizon, must beat all
             policies that react.
@@ -205,6 +206,8 @@ class InverseProgram(Formulation, Displayed):
         """
         if combine not in ("joint", "average"):
             raise unknown_name("way to combine", combine, ["joint", "average"])
+        if combine == "average" and self.parameter_names:
+            raise InputError("Unknown parameters are imputed jointly, and not averaged.")
         if ranges not in _TIGHTEN:
             raise unknown_name("kind of ranges", ranges, _TIGHTEN)
         settings = _settings(resolve_solver(solver, options, time_limit, tee), precision)
@@ -222,6 +225,7 @@ class InverseProgram(Formulation, Displayed):
             if answer is None:  # where no belief has an answer, the joint program's repairs serve them all
                 answer, restricted = solve_chain(self, self.stages, chain, settings)
                 diagnosis = diagnose_answer(restricted, self.stages, answer, wanted)
+            self._follow_the_model()
             return Result(record_answer(self, self.stages, answer, diagnosis, names, settings.solver.name, combine))
 
         clear_suffixes(self.model)
@@ -269,6 +273,7 @@ class InverseProgram(Formulation, Displayed):
             InputError: If the rewards do not fit the model, or a term has no value.
             LimitError: If the search for the best rival reached a limit. The message has bounds on the regret.
         """
+        self._follow_the_model()
         return find_regret(self, rewards, _settings(Solver(time_limit=time_limit)).deadline)
 
     def ranges(

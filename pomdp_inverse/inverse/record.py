@@ -72,6 +72,16 @@ class RangeRecord(Section):
     exact: bool  # False for outer bounds
 
 
+class ParameterRecord(Section):
+    """An imputed parameter. The policy can be the best only from `low` to `high`, and need not be so throughout."""
+
+    value: float | None
+    known: float | None
+    low: float | None = None
+    high: float | None = None
+    exact: bool = False
+
+
 class Repair(Section):
     """One change that makes an infeasible program feasible.
 
@@ -108,6 +118,7 @@ class Record(Section):
     expected: dict[str, float] = Field(default_factory=dict)
     rewards: dict[str, list[float | None]] = Field(default_factory=dict)
     terminal_rewards: dict[str, float | None] = Field(default_factory=dict)
+    parameters: dict[str, ParameterRecord] = Field(default_factory=dict)
     other_variables: dict[str, float | None] = Field(default_factory=dict)
     undetermined: list[tuple[str, int]] = Field(default_factory=list)
     tolerance_used: dict[str, float] = Field(default_factory=dict)

@@ -17,6 +17,7 @@ from pomdp_inverse.inverse.record import (
     BeliefRecord,
     ConstraintRecord,
     Member,
+    ParameterRecord,
     RangeRecord,
     Record,
     Repair,
@@ -109,6 +110,12 @@ class Result(Displayed):
     def terminal_rewards(self) -> "pd.Series[float]":
         """Each terminal term's reward, known ones included."""
         return pd.Series(self._record.terminal_rewards, dtype=float, name="reward")
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """Each imputed parameter's `value`, its `known` one, and the `low` and `high` ends of all that fit."""
+        frame = _frame(list(self._record.parameters.values()), ParameterRecord)
+        return frame.set_axis(pd.Index(self._record.parameters, name="parameter"))
 
     @property
     def variables(self) -> "pd.Series[float]":
@@ -211,18 +218,19 @@ class Result(Displayed):
             population: The label of the evidence whose private terms to use, where there are any.
 
         Returns:
-            A copy of it, with the imputed rewards as known values.
+            A copy of it, with the imputed rewards as known values, and any imputed parameters set.
 
         Raises:
             InputError: If the result has no rewards, or `pomdp` covers other ages or lacks an imputed term.
         """
         record = self._record
+        self._require_rewards()
+        pomdp = pomdp.with_parameters({name: p.value for name, p in record.parameters.items() if p.value is not None})
         labels = list(dict.fromkeys(label for _, label in record.private.values()))
         if not record.has_populations or set(record.private) & set(pomdp.term_names):
             return pomdp.with_values(self.values_for(pomdp, record.unknown))
         if labels and population not in labels:
             raise InputError(f"The result has private terms, so say whose to use: {', '.join(labels)}.")
-        self._require_rewards()
         values = {}
         for name in record.unknown:
             term, owner = record.private.get(name, (name, population))
@@ -304,6 +312,7 @@ class Result(Displayed):
         tables = {
             "Imputed rewards": single.rename_axis("term").to_frame(),
             f"Imputed rewards by {record.time_unit}": self.rewards[varying],
+            "Imputed parameters": self.parameters,
             "Your variables": users_variables(self).to_frame(),
             "Ranges": self.ranges,
             "By population": self.beliefs[["weight", "value", "regret"]].iloc[
@@ -332,7 +341,8 @@ class Result(Displayed):
 def users_variables(result: Result) -> "pd.Series[float]":
     """`result.variables` without the objective's helpers."""
     variables = result.variables
-    return variables[[not name.startswith("goal[") for name in variables.index]]
+    ours = ("goal[", "parameter[") if len(result.parameters) else ("goal[",)
+    return variables[[not name.startswith(ours) for name in variables.index]]
 
 
 def range_frame(ranges: Sequence[RangeRecord]) -> pd.DataFrame:

@@ -30,6 +30,7 @@ class RewardSpace:
         margin: float = 0.0,
         value_bounds: tuple[float, float] | FromModel | None = "model",
         allowed_regret: float = 0.0,
+        may_have_none: bool = False,
     ) -> None:
         epsilon = pomdp.defaults.tolerance if tolerance == "model" else tolerance
         limits = pomdp.defaults.value_bounds if value_bounds == "model" else value_bounds
@@ -40,7 +41,7 @@ class RewardSpace:
             raise InputError("A margin and an allowed regret pull opposite ways. Give one of them.")
         if limits is not None and not limits[0] <= limits[1]:
             raise InputError(f"The value bounds {limits[0]:g} to {limits[1]:g} are empty. Put the smaller first.")
-        self.pomdp, self.unknowns = pomdp, Unknowns(pomdp, unknown)
+        self.pomdp, self.unknowns = pomdp, Unknowns(pomdp, unknown, may_be_none=may_have_none)
         for name in self.unknowns.names:
             pomdp.require_per(name)
         self.model = declare_rewards(self.unknowns, margin, allowed_regret, epsilon, limits)
@@ -104,7 +105,7 @@ def largest_unknowns(program: RewardSpace) -> Floats:
 
 def reward_unit(program: RewardSpace) -> float:
     """The unit in which solvers see a quantity of the rewards' size."""
-    return min(1.0, float(largest_unknowns(program).max()) or 1.0)
+    return min(1.0, float(largest_unknowns(program).max(initial=0)) or 1.0)
 
 
 def has_default_bounds(program: RewardSpace, variable: PyomoVariable) -> bool:

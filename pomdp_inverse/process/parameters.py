@@ -158,6 +158,7 @@ class ModelFunction:
     settings: Mapping[str, float] = field(default_factory=dict)
     term_settings: Mapping[str, float] = field(default_factory=dict)  # for reports
     factors: Mapping[str, float] = field(default_factory=dict)
+    searched: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # bounds that were set for imputing
     discount_rate: float | None = None  # where it has been set, in place of the model's own
     held_terms: frozenset[str] = frozenset()  # whose values were set directly, and so follow no parameter
 

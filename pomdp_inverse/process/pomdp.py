@@ -567,6 +567,64 @@ class POMDP(Displayed):
         pomdp = replace(self, discount=own_factor if rate is None else _discount_factor(rate, self.timeline))
         return pomdp._made_endless() if self.timeline.is_endless else pomdp
 
+    def is_parameter(self, name: str) -> bool:
+        """Tell whether a name that may be unknown stands for a parameter, and not for a term.
+
+        Args:
+            name: The name.
+
+        Returns:
+            True for a parameter that no term is named after, and for "discount_rate".
+        """
+        return name in (*self.function.names, DISCOUNT_RATE) and name not in self.term_names
+
+    def value_of(self, name: str) -> float:
+        """Look up a parameter's value.
+
+        Args:
+            name: A parameter that is not derived, or "discount_rate".
+
+        Returns:
+            The value. The discount rate is yearly, or per epoch in a model without ages.
+
+        Raises:
+            InputError: There is no such parameter.
+        """
+        if name == DISCOUNT_RATE and name not in self.parameters:
+            if self.function.discount_rate is not None:
+                return self.function.discount_rate
+            return round(self.discount**-self.timeline.epochs_per_year - 1, 14) if self.discount else np.inf
+        if name in self.function.derived and name not in self.function.parameters:
+            raise InputError(f"{name} follows from other parameters. Name one of those.")
+        position(name, [*self.function.parameters, DISCOUNT_RATE], "parameter")
+        return float(self.parameters[name])
+
+    def bounds_of(self, name: str) -> tuple[float, float]:
+        """Look up the bounds within which a parameter is imputed.
+
+        Args:
+            name: A parameter that is not derived, or "discount_rate", whose bounds are 0 and 0.5 unless they are set.
+
+        Returns:
+            Its least and greatest value.
+
+        Raises:
+            InputError: There is no such parameter, or it has no finite bounds.
+        """
+        self.value_of(name)
+        stated = self.function.parameters[name].bounds if name in self.function.parameters else (0.0, 0.5)
+        low, high = self.function.searched.get(name, stated or (-np.inf, np.inf))
+        if not -np.inf < low < high < np.inf:
+            raise InputError(
+                f"To be imputed, {name} needs two finite bounds. State them with "
+                f'`with_bounds({{"{name}": (LOW, HIGH)}})`, or as `bounds = [LOW, HIGH]` in the model file.'
+            )
+        if name in self.function.parameters:
+            for end in (low, high):
+                with located(f"Parameter {name}"):
+                    self.function.parameters[name].check(end)
+        return float(low), float(high)
+
     def with_factors(self, factors: Mapping[str, float]) -> "POMDP":
         """Copy the model with some inputs scaled as a whole, as a sensitivity analysis does.
 
@@ -609,10 +667,10 @@ class POMDP(Displayed):
         return replace(self, terms=tuple(terms), function=function, **changes)._discounted(built.discount)
 
     def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> "POMDP":
-        """Copy the model with new bounds for some terms, which apply when those terms are unknown.
+        """Copy the model with new bounds for some terms or parameters, which apply when those are unknown.
 
         Args:
-            bounds: By term name, its (least, greatest) value.
+            bounds: By name, the (least, greatest) value.
 
         Returns:
             The new model.
@@ -620,7 +678,11 @@ class POMDP(Displayed):
         Raises:
             InputError: A term does not exist, or no number lies within its bounds.
         """
-        return replace(self, terms=self._terms_with("bounds", bounds))
+        searched = {name: ends for name, ends in bounds.items() if self.is_parameter(name)}
+        terms = self._terms_with("bounds", {name: ends for name, ends in bounds.items() if name not in searched})
+        return replace(
+            self, terms=terms, function=replace(self.function, searched={**self.function.searched, **searched})
+        )
 
     def with_per(self, per: Mapping[str, str]) -> "POMDP":
         """Copy the model, changing how many values some terms have when they are unknown.

@@ -1,15 +1,31 @@
 """Which rewards are unknown, and how expected counts become their coefficients."""
 
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Floats, distinct_names
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.terms import Term
 
 Key = tuple[str, int]
+
+
+def split_unknowns(pomdp: POMDP, unknown: Iterable[str] | str | None) -> tuple[list[str] | None, list[str]]:
+    """The names of terms, and those of parameters. A term with no known value joins any parameters."""
+    if unknown is None:
+        return None, []
+    names = [name.strip() for name in unknown.split(",")] if isinstance(unknown, str) else list(unknown)
+    parameters, terms = (
+        list(dict.fromkeys(filter(pomdp.is_parameter, names))),
+        [n for n in names if not pomdp.is_parameter(n)],
+    )
+    for name in terms if pomdp.function.parameters else ():
+        if not any(fnmatchcase(term, name) or term == name for term in pomdp.term_names) and "@" not in name:
+            raise unknown_name("reward term or parameter", name, [*pomdp.term_names, *pomdp.function.parameters])
+    return list(dict.fromkeys([*terms, *pomdp.unvalued])) if parameters else terms, parameters
 
 
 class Unknowns:
@@ -18,12 +34,14 @@ class Unknowns:
     An *affine form* holds one coefficient per unknown and then the constant, which comes from the known terms.
     """
 
-    def __init__(self, pomdp: POMDP, names: Iterable[str] | str | None = None) -> None:
+    def __init__(self, pomdp: POMDP, names: Iterable[str] | str | None = None, *, may_be_none: bool = False) -> None:
         if isinstance(names, str):
             names = [name.strip() for name in names.split(",")]
         if names is None:
             names = pomdp.defaults.unknown or [term.name for term in pomdp.terms if not term.terminal]
-        chosen = {name for given in distinct_names(names, "unknown term") for name in pomdp.terms_matching(given)}
+        names = list(names)
+        names = names if may_be_none and not names else distinct_names(names, "unknown term")
+        chosen = {name for given in names for name in pomdp.terms_matching(given)}
         self.pomdp = pomdp
         self.terms = tuple(term for term in pomdp.terms if term.name in chosen)
         self.spans: dict[Key, range] = {
@@ -63,7 +81,8 @@ class Unknowns:
 
     def rewards(self, values: Floats) -> Floats:
         """All rewards as [..., term, epoch], given the unknowns' `values` [..., unknown]."""
-        return np.where(self.column >= 0, values[..., self.column], self._known)
+        padded = values if len(self) else np.zeros((*values.shape[:-1], 1))
+        return np.where(self.column >= 0, padded[..., self.column], self._known)
 
     def rewards_or_known(self, values: Floats) -> Floats:
         """As `rewards`, where NaN falls back on the known value."""

@@ -22,7 +22,7 @@ def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
     if pomdp.idle_action is None:
         return str(schedule)
     parts = [
-        f"{_verb(pomdp, action)} at {_times(pomdp, epochs, len(epochs))}"
+        f"{_verb(pomdp, action)} at {describe_times(pomdp, epochs, len(epochs))}"
         for action in range(len(pomdp.actions))
         if action != pomdp.idle and (epochs := [t for t, a in enumerate(schedule.indices) if a == action])
     ]
@@ -79,7 +79,7 @@ def _change(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
     idle = pomdp.idle if pomdp.idle_action else None
     parts = []
     for (old, new), epochs in changes.items():
-        times = _times(pomdp, epochs, _MOST_TIMES_LISTED)
+        times = describe_times(pomdp, epochs, _MOST_TIMES_LISTED)
         if old == idle:
             parts.append(f"also {_verb(pomdp, new)} at {times}")
         elif new == idle:
@@ -102,7 +102,9 @@ def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
                 return f"{describe_policy(pomdp, rival)}, whatever is seen"
             pair = int((old != new).argmax())
             seen = [*(["..."] if t > _LAST_SEEN else []), *(pomdp.observations[z] for z in histories[pair])]
-            change = f"{_verb(pomdp, new[pair])} rather than {_verb(pomdp, old[pair])} at {_times(pomdp, [t], 1)}"
+            change = (
+                f"{_verb(pomdp, new[pair])} rather than {_verb(pomdp, old[pair])} at {describe_times(pomdp, [t], 1)}"
+            )
             return f"{change} after {', '.join(seen)}" if seen else change
         kernel = pomdp.dynamics.kernel(t)
         after = np.empty((len(old), *kernel.shape[2:]), dtype=bool)  # [pair, observation, state]
@@ -130,7 +132,7 @@ def _verb(pomdp: POMDP, action: int) -> str:
     return pomdp.verbs.get(name, f"take {name}")
 
 
-def _times(pomdp: POMDP, epochs: Sequence[int], most: int) -> str:
+def describe_times(pomdp: POMDP, epochs: Sequence[int], most: int) -> str:
     """At most `most` items, each an age or a run such as "50 to 74 every 2"."""
     ages = [float(pomdp.timeline.ages[t]) for t in epochs]
     steps = [later - earlier for earlier, later in itertools.pairwise(epochs)]

@@ -19,6 +19,7 @@ from pomdp_inverse.report.forward import belief_words, expected_table
 IMPUTATION_TABLES = (
     "rewards",
     "single_rewards",
+    "parameters",
     "own_variables",
     "ranges",
     "expected",
@@ -40,6 +41,7 @@ def imputation_report(result: Result, program: InverseProgram) -> Document:
         binding = result.binding_rivals.rename(columns={"description": "rival"})[["rival", "dual"]]
         sections += [
             *_rewards(result, record),
+            Table("parameters", "Parameters", result.parameters.reset_index(), blank=_UNUSED),
             Table("own_variables", "Your variables", users_variables(result).reset_index(), shown=20, blank=_UNUSED),
             _ranges(result, record, pomdp),
             expected_table(record.expected, pomdp.discount < 1),
@@ -94,7 +96,7 @@ def _panels(result: Result, program: InverseProgram) -> list[Panel]:
     quick = measured and is_quick_to_measure(program) and without_policy_rows(program).is_linear
     per_epoch = functools.cache(lambda: program.ranges() if quick and len(program.unknowns) <= _MOST_RANGES else None)
     polygon = functools.cache(lambda: program.polygon(*names))
-    panels: list[Panel] = [lambda ax: plots().rewards(result, per_epoch(), ax)]
+    panels: list[Panel] = [lambda ax: plots().rewards(result, per_epoch(), ax)] if names else []
     if quick and len(names) == 2:
         panels.append(lambda ax: plots().feasible_set(polygon(), result, ax))
     return panels

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from pomdp_inverse.errors import unknown_name
+from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.inverse.blocks import BlockLike
 from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.inverse.objectives import resolve_objectives
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.unknowns import split_unknowns
 from pomdp_inverse.solvers.solver import Solver, resolve_solver
 
 Variant = Callable[[InverseProgram], object]
@@ -43,10 +44,19 @@ class Recipe:
             variant,
         )
 
+    @classmethod
+    def given(cls, recipe: "Recipe | None", options: Mapping[str, Any]) -> "Recipe":
+        """A study takes either."""
+        if recipe is not None and options:
+            raise InputError(f"Give either a recipe or options such as {next(iter(options))}, not both.")
+        return recipe or cls.of(**options)
+
     def build(
         self, pomdp: POMDP, designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike, *, quickly: bool = False
     ) -> InverseProgram:
         """With `quickly`, rows are generated rather than listed, where no code of the user's could notice."""
+        if split_unknowns(pomdp, self.building.get("unknown"))[1] and quickly:
+            raise InputError("This study is for unknown rewards. To impute a parameter, use `profile`.")
         defaults: dict[str, Any] = {"generate": True} if quickly and not self.users_code() else {}
         program = InverseProgram(pomdp, designated, belief, **{**defaults, **self.building})
         self.edit(program)

@@ -57,8 +57,9 @@ def test_a_conflict_names_the_populations_that_disagree():
         pi.Evidence(pi.optimize(low.with_values({"biopsy": 100})).policy, label="cheap"),
         pi.Evidence(pi.optimize(high.with_values({"biopsy": 9_000})).policy, label="dear", process=high),
     ]
-    conflict = pi.InverseProgram(low, evidence, unknown="biopsy").solve().conflict
-    assert sorted(member.description.rpartition("belief ")[2] for member in conflict) == ["cheap)", "dear)"]
+    result = pi.InverseProgram(low, evidence, unknown="biopsy").solve()
+    assert sorted(member.description.rpartition("(in ")[2] for member in result.conflict) == ["cheap)", "dear)"]
+    assert "cheap and dear disagree" in result.summary
 
 
 @pytest.mark.parametrize(
@@ -66,10 +67,11 @@ def test_a_conflict_names_the_populations_that_disagree():
     [
         (surveillance(horizon=5), "covers"),
         (replace(surveillance(), sense="minimize"), "sense"),
-        (replace(surveillance(), terms=surveillance().terms[:3]), "needs the program's terms"),
         ("machine", "must be a POMDP"),
     ],
 )
 def test_a_process_that_cannot_share_the_unknowns_is_refused(other, words):
     with pytest.raises(pi.InputError, match=words):
-        pi.InverseProgram(surveillance(), [pi.Evidence("never", process=other)], unknown="biopsy")
+        pi.InverseProgram(
+            surveillance().with_per({"biopsy": "epoch"}), [pi.Evidence("never", process=other)], unknown="biopsy"
+        )

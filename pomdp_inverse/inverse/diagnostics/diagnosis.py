@@ -41,6 +41,7 @@ class Diagnosis:
     variables: list[VariableRecord] = field(default_factory=list)
     no_rival_binds: bool = False
     ranges: list[RangeRecord] = field(default_factory=list)
+    parameters: list[RangeRecord] = field(default_factory=list)
     rooms: list[tuple[float, float]] = field(default_factory=list)  # each range as it would be without the policy
     least: Callable[[PyomoExpression], float | None] | None = None  # over the rewards that the ranges cover
     conflict: list[Member] = field(default_factory=list)
@@ -86,6 +87,10 @@ def _add_ranges(
     try:
         explaining = ExplainingSet(restricted, stages, answer.precision)
         found.ranges = find_ranges(explaining, means, wanted.tighten, wanted.progress)
+        variables = {
+            (name, ""): restricted.program.model.parameter[name] for name in restricted.program.parameter_names
+        }
+        found.parameters = find_ranges(explaining, variables, tighten=True)
     except NothingExplains as reason:
         found.notes.append(f"The ranges are withheld, since they could not be proven. {reason}")
         return

@@ -74,6 +74,9 @@ def _legend(program: Formulation, objectives: Sequence[Formulas]) -> str:
     ]
     if any(decision.pomdp is not pomdp for decision in program.decisions.values()):
         sentences.append("Each belief has its own process, with its own probabilities and known rewards.")
+    if program.parameter_names:
+        names = ", ".join(map(escape, program.parameter_names))
+        sentences.append(f"Each value also depends on these unknown parameters, within their bounds: {names}.")
     for term in program.unknowns.terms:
         if term.per != "epoch":
             how = "the same at every epoch" if term.per == "one" else "constant within each age group"
@@ -148,7 +151,9 @@ def _variable_rows(program: Formulation, described: Sequence[Stage]) -> list[Row
         component for component in added_components(m) if _block_formulas(program, component) is not None
     ]
     for family in m.component_objects(pyo.Var, active=True):
-        if any(is_within(family, block) for block in symbolic):
+        if any(is_within(family, block) for block in symbolic) or (
+            program.parameter_names and family is m.state_probability
+        ):
             continue
         if any(not variable.is_continuous() for variable in family.values()):
             rows.append((rf"{text(family.name)} \in \mathbb{{Z}}", ""))

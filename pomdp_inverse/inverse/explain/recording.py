@@ -7,9 +7,9 @@ import numpy as np
 from pomdp_inverse.inverse.components import added_components, belief_weights, tolerances, value_limits
 from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis
 from pomdp_inverse.inverse.explain.notes import general_notes, notes_of_the_parts, stages_that_fit
-from pomdp_inverse.inverse.explain.summary import on_dominance, on_the_ranges, on_the_status
+from pomdp_inverse.inverse.explain.summary import on_dominance, on_the_parameters, on_the_ranges, on_the_status
 from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.record import BeliefRecord, Record, finite
+from pomdp_inverse.inverse.record import BeliefRecord, ParameterRecord, Record, finite
 from pomdp_inverse.inverse.solve.answer import Answer
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.process.arrays import Floats
@@ -53,6 +53,7 @@ def record_answer(
         expected=dict(zip(pomdp.term_names, counts.tolist(), strict=True)),
         rewards={term.name: list(map(finite, row)) for term, row in rewards if not term.terminal},
         terminal_rewards={term.name: finite(row[-1]) for term, row in rewards if term.terminal},
+        parameters=_parameter_records(program, diagnosis),
         other_variables=dict(answer.other_variables),
         undetermined=[
             key
@@ -85,6 +86,7 @@ def record_answer(
         variables=diagnosis.variables,
     )
     summary = [*(on_dominance(program) if diagnosis.is_wanted else ()), on_the_status(record)]
+    summary += on_the_parameters(record)
     if diagnosis.ranges:
         is_a_fit = bool(stages_that_fit(stages, answer))
         summary.append(on_the_ranges(program, diagnosis.ranges, diagnosis.rooms, is_a_fit))
@@ -93,6 +95,18 @@ def record_answer(
         *notes_of_the_parts(program, stages, answer, diagnosis),
     ]
     return record.model_copy(update={"summary": " ".join(summary), "notes": notes})
+
+
+def _parameter_records(program: Formulation, diagnosis: Diagnosis) -> dict[str, ParameterRecord]:
+    ranges = {found.term: found.model_dump(include={"low", "high", "exact"}) for found in diagnosis.parameters}
+    return {
+        name: ParameterRecord(
+            value=finite(program.model.parameter[name].value),
+            known=finite(program._stated.value_of(name)),
+            **ranges.get(name, {}),
+        )
+        for name in program.parameter_names
+    }
 
 
 def describe_rivals(program: Formulation) -> str:

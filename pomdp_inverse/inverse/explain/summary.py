@@ -19,8 +19,10 @@ _MOSTLY = 0.75  # of the ranges
 
 def on_dominance(program: Formulation) -> list[str]:
     """Where one price is imputed: a sentence if one of the model's named schedules is better on both counts."""
+    if len(program.unknowns) != 1 or len(program.decisions) > 1 or program.parameter_names:
+        return []
     term = program.unknowns.terms[0]
-    if len(program.unknowns) > 1 or len(program.decisions) > 1 or term.bounds[0] < 0 < term.bounds[1]:
+    if term.bounds[0] < 0 < term.bounds[1]:
         return []
     (decision,) = program.decisions.values()
     policies = [decision.designated, *decision.pomdp.fitting_schedules]
@@ -77,6 +79,16 @@ def _on_the_fit(record: Record) -> str:
         f"Under the imputed rewards the policy is not quite the best against {record.rivals}: "
         f"the best rival gains {_number(record.regret)}{where}, beside a value of {_number(value or 0.0)}."
     )
+
+
+def on_the_parameters(record: Record) -> list[str]:
+    """Each imputed parameter, and the least and greatest values that fit."""
+    return [
+        f"The parameter {name} is imputed as {found.value:.6g}"
+        + ("." if found.low is None else f", and no value outside {found.low:.6g} to {found.high:.6g} fits.")
+        for name, found in record.parameters.items()
+        if found.value is not None and record.status == "optimal"
+    ]
 
 
 def on_the_ranges(

@@ -53,13 +53,15 @@ def solve_chain(
 def _completed(answer: Answer, restricted: RestrictedProgram, cost: Cost) -> Answer:
     program, matrix = restricted.program, restricted.matrix
     if answer.values is None:
-        _load(program.variables, np.full(len(program.variables), np.nan))  # or they would look like an answer
+        unknown = [*program.variables, *(program.model.parameter[name] for name in program.parameter_names)]
+        _load(unknown, np.full(len(unknown), np.nan))  # or they would look like an answer
         return replace(answer, precision=restricted.tolerances(restricted.known_values()).precision)
     _load(program.variables, answer.values)
     is_unused = unused_columns(program, restricted.compiler, matrix, cost)
     unused = {id(variable) for variable, flag in zip(matrix.variables, is_unused, strict=True) if flag}
+    own = [program.model.reward, *([program.model.state_probability] if program.parameter_names else [])]
     others = [
-        v for v in program.model.component_data_objects(pyo.Var) if v.parent_component() is not program.model.reward
+        v for v in program.model.component_data_objects(pyo.Var) if not any(v.parent_component() is c for c in own)
     ]
     return replace(
         answer,

@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from pomdp_inverse import activity
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, is_zero, value_limits
 from pomdp_inverse.inverse.formulation import Formulation, compiler_for, in_force
 from pomdp_inverse.inverse.reward_space import has_default_bounds
@@ -64,7 +65,9 @@ class RestrictedProgram:
     def __init__(self, program: Formulation, settings: Settings, matrix: MatrixProgram | None = None) -> None:
         self.program, self.settings = program, settings
         self.compiler = compiler_for(program)
-        self.reward_columns: Ints = np.array([self.compiler.column(variable) for variable in program.variables])
+        self.reward_columns: Ints = np.array(
+            [self.compiler.column(variable) for variable in program.variables], np.intp
+        )
         self.answer_precision: float | None = None  # set for ranges: see `tolerances_at`
         self._has_all_errors = False
         m = program.model
@@ -242,6 +245,14 @@ class _Run:
 
     def add_violated_rows(self, x: Floats) -> bool:
         restricted, m = self._restricted, self._program.model
+        try:
+            variables = [m.parameter[name] for name in self._program.parameter_names]
+            self._program._move_to(
+                dict(zip(self._program.parameter_names, restricted.compiler.values(variables, x), strict=True))
+            )
+        except InputError as error:
+            self._cut_short = Answer("unverified", f"The solver's parameters make no valid model: {error}")
+            return False
         values, filled = self._values(x, self._cost)
         tolerances = restricted.tolerances(filled)
         excess = restricted.matrix.rows.excess(x)[are_rival_rows(m, restricted.matrix.constraints)]

@@ -61,6 +61,6 @@ def _longest_horizon(program: Formulation) -> int:
 
 def _unknown_of_each_entry(rows: Rows, reward_columns: Ints) -> Ints:
     """-1 for an entry in a column that is no reward."""
-    unknowns = np.full(max(rows.columns.max(initial=0), reward_columns.max()) + 1, -1)
+    unknowns = np.full(max(rows.columns.max(initial=0), reward_columns.max(initial=0)) + 1, -1)
     unknowns[reward_columns] = np.arange(len(reward_columns))
     return unknowns[rows.columns]

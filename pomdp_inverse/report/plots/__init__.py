@@ -8,6 +8,7 @@ from pomdp_inverse.report.plots.economics import acceptability, evpi, frontier, 
 from pomdp_inverse.report.plots.imputed import feasible_set, rewards  # noqa: E402
 from pomdp_inverse.report.plots.learning import convergence, held_out  # noqa: E402
 from pomdp_inverse.report.plots.policies import belief_tree, policy_graph, policy_map  # noqa: E402
+from pomdp_inverse.report.plots.questions import profile, recommendation, samples  # noqa: E402
 from pomdp_inverse.report.plots.studies import spread, tornado, tradeoff  # noqa: E402
 
 __all__ = [
@@ -20,7 +21,10 @@ __all__ = [
     "held_out",
     "policy_graph",
     "policy_map",
+    "profile",
+    "recommendation",
     "rewards",
+    "samples",
     "schedules",
     "spread",
     "tornado",

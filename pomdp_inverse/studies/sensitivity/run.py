@@ -76,14 +76,14 @@ def sensitivity(
         LimitError: The uniform sampler rejects too many of its draws.
         SolverError: The solver is missing, or cannot solve the program.
     """
-    if recipe is not None and options:
-        raise InputError(f"Give either a recipe or options such as {next(iter(options))}, not both.")
-    recipe = recipe or Recipe.of(**options)
+    recipe = Recipe.given(recipe, options)
     count = DEFAULT_DRAWS if draws is None and from_draws is None else draws
     drawn, amount = make_draws(pomdp, count, from_draws, amount, seed, sampler), amount or DEFAULT_AMOUNT
     program = recipe.build(pomdp, designated, belief)
     if any(item.process is not None for item in as_evidence(designated, belief, None)):
         raise InputError("sensitivity varies one process, and this evidence has others of its own.")
+    if program.parameter_names:
+        raise InputError("This study is for unknown rewards. To impute a parameter, use `profile`.")
     baseline = recipe.solve(program)
     original, outputs = _outputs(baseline, program.unknowns), list(term_spans(program.unknowns))
     has_ends = not np.isnan(original[1:]).all() or (baseline.status != "optimal" and len(outputs) == 1)

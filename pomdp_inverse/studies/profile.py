@@ -1,0 +1,359 @@
+"""Unknown probabilities by a profile: the linear program on a grid of one or two parameters."""
+
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.display import Displayed, View
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.arithmetic import EXACT
+from pomdp_inverse.forward.evaluation import deadline_after, value_scale
+from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence
+from pomdp_inverse.inverse.objectives import MinMaxRegret, MinRegret, Objective, resolve_objectives
+from pomdp_inverse.inverse.record import finite
+from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.inverse.rivals import Query, default_rivals, resolve_rivals
+from pomdp_inverse.inverse.solve.forward_check import check_forward
+from pomdp_inverse.inverse.solve.verdict import RELATIVE_PRECISION
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.wording import in_words
+from pomdp_inverse.studies.recipe import Recipe
+from pomdp_inverse.workers import Progress, in_order, workers
+
+MAX_POINTS = 10_201
+_DEFAULT_POINTS = {1: 41, 2: 21}  # per side, by the number of parameters
+_ACCURACY = {1: 1e-8, 2: 1e-4}  # of a change of verdict, as a share of the parameter's range
+_MOST_DIPS = 3
+_ROUND_OFF = 1e-11  # of the largest value: a regret that a forward solve cannot tell from none
+BEST, BEATEN, INVALID, UNVERIFIED = "best", "beaten", "invalid", "unverified"
+BETWEEN_POINTS = "Every point is certified, but what lies between the points is not."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Displayed):
+    """Where a policy can be the best, as one or two parameters vary. It comes from `profile`.
+
+    Attributes:
+        pomdp: The model.
+        status: "optimal"; "infeasible" if the policy is the best at no point, and no regret was asked for; or
+            "unverified" if the verdict at some point is not proven.
+        values: For each parameter, the value nearest to its own at which the policy can be the best. If there is none,
+            the value of least regret.
+        intervals: For each parameter, the (low, high) ranges in which the policy can be the best. Of two, each is for
+            some value of the other.
+        table: Every point that was solved: the parameters, the least `regret`, the `verdict` ("best", "beaten",
+            "invalid" where there is no such model, or "unverified"), and whether it is `on_the_grid`.
+        regret: The least regret at `values`.
+        rivals: What the policy was held against, in words.
+        result: The inverse program's answer at `values`, if any rewards are unknown.
+    """
+
+    pomdp: POMDP
+    status: str
+    values: dict[str, float]
+    intervals: dict[str, list[tuple[float, float]]]
+    table: pd.DataFrame
+    regret: float
+    rivals: str
+    result: Result | None
+
+    @property
+    def summary(self) -> str:
+        """What was found, in a few sentences."""
+        names, at = list(self.values), in_words([f"{name} = {value:.6g}" for name, value in self.values.items()])
+        claim = "the best" if self.result is None else f"the best for some {in_words(self.result.record.unknown)}"
+        if self.intervals[names[0]]:
+            spans = [
+                f"{name} lies {' or '.join(f'from {low:.6g} to {high:.6g}' for low, high in self.intervals[name])}"
+                for name in names
+            ]
+            found = f"Against {self.rivals}, the policy is {claim} where {spans[0]}."
+            if len(names) > 1:
+                found = f"Against {self.rivals}, the policy is {claim} in a region, within which {in_words(spans)}."
+            found += f" The nearest such point to the model's own is {at}."
+        else:
+            found = f"At no point is the policy {claim}, against {self.rivals}."
+            found += f" It comes closest at {at}, with a regret of {self.regret:.4g}." * math.isfinite(self.regret)
+        doubts = int((self.table["verdict"] == UNVERIFIED).sum())
+        return f"{found} " + (f"At {doubts:,} points a search reached its limit." if doubts else BETWEEN_POINTS)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings and every point as plain data, ready for JSON."""
+        points = self.table.replace(np.inf, np.nan).astype(object)
+        return {
+            "status": self.status,
+            "summary": self.summary,
+            "parameters": {
+                name: {"value": value, "known": self.pomdp.value_of(name), "intervals": self.intervals[name]}
+                for name, value in self.values.items()
+            },
+            "regret": finite(self.regret),
+            "rivals": self.rivals,
+            "points": points.where(points.notna(), None).to_dict("records"),
+            "result": None if self.result is None else self.result.to_dict(brief=True),
+            "notes": self.pomdp.notes,
+            "model": self.pomdp.name,
+        }
+
+    def __repr__(self) -> str:
+        return f"<Profile: {self.status}, {self.intervals}>"
+
+    def _view(self) -> View:
+        ranges = {} if self.result is None else {"The rewards there": self.result.ranges}
+        return View([self.summary], ranges, self.pomdp.notes)
+
+
+class _Point(NamedTuple):
+    values: tuple[float, ...]
+    regret: float
+    verdict: str
+
+
+@dataclass(frozen=True)
+class _Question:
+    """Whether the policy can be the best at given values of the parameters."""
+
+    pomdp: POMDP
+    evidence: Sequence[Evidence]
+    names: Sequence[str]
+    recipe: Recipe  # whose objective is the regret
+    is_worst_case: bool
+
+    def at(self, values: Iterable[float]) -> _Point:
+        point = tuple(map(float, values))
+        try:
+            pomdp, evidence = self.moved(point)
+        except InputError:
+            return _Point(point, np.nan, INVALID)
+        regret, bound, precision = (self._by_program if self.recipe.building["unknown"] else self._forward)(
+            pomdp, evidence
+        )
+        if bound <= precision:
+            return _Point(point, 0.0, BEST)
+        is_proven = regret > precision or bound - regret <= precision
+        return _Point(point, regret, BEATEN if is_proven else UNVERIFIED)
+
+    def moved(self, values: Sequence[float]) -> tuple[POMDP, list[Evidence]]:
+        settings = dict(zip(self.names, values, strict=True))
+        evidence = [
+            item if item.process is None else replace(item, process=item.process.with_parameters(settings))
+            for item in self.evidence
+        ]
+        return self.pomdp.with_parameters(settings), evidence
+
+    def _by_program(self, pomdp: POMDP, evidence: list[Evidence]) -> tuple[float, float, float]:
+        """The least regret, the most that it can be, and how much counts as none."""
+        result = self.recipe.solve(self.recipe.build(pomdp, evidence, None, quickly=True), diagnose=False)
+        if result.status == "infeasible":
+            return np.inf, np.inf, result.precision
+        regret = result.objective or 0.0
+        return regret, regret if result.status == "optimal" else np.inf, result.precision
+
+    def _forward(self, pomdp: POMDP, evidence: list[Evidence]) -> tuple[float, float, float]:
+        """The same where every reward is known, and so there is nothing to solve for."""
+        building, rows, weights = self.recipe.building, [], []
+        required = building.get("margin", 0.0) - building.get("allowed_regret", 0.0)
+        deadline = deadline_after(self.recipe.solver.time_limit)
+        for item in (item for item in evidence if item.weight):
+            process = item.process or pomdp
+            process.require_values()
+            unknowns, alone = Unknowns(process, (), may_be_none=True), replace(item, process=None)
+            for decision in resolve_evidence(unknowns, [alone], None, building.get("arithmetic", EXACT))[0].values():
+                given, scale = building.get("rivals"), value_scale(process, decision.belief, process.rewards)
+                rivals = default_rivals([decision]) if given is None else resolve_rivals(given, process)
+                oracle = rivals.oracle(decision)
+                # The search among policies that react is slow at the last digits.
+                precision = (
+                    self.recipe.solving.get("precision")
+                    or (RELATIVE_PRECISION if oracle.reacts else _ROUND_OFF) * scale
+                )
+                check = check_forward(oracle, Query(process.rewards, required, (), precision / 10, deadline))
+                rows.append((check.shortfall, check.possible_shortfall, precision))
+                weights.append(item.weight)
+        regret, bound, precision = np.max(rows, axis=0) if self.is_worst_case else np.average(rows, 0, weights)
+        return float(regret), float(bound), float(precision)
+
+    def boundary(self, ends: tuple[_Point, _Point], accuracy: Floats) -> list[_Point]:
+        """Bisect between a point at which the policy is the best and one at which it is not."""
+        (inside, outside), found = ends, []
+        while (np.abs(np.subtract(inside.values, outside.values)) > accuracy).any():
+            found.append(self.at(np.add(inside.values, outside.values) / 2))
+            inside, outside = (found[-1], outside) if found[-1].verdict == BEST else (inside, found[-1])
+        return found
+
+    def dip(self, bracket: tuple[float, float], accuracy: float) -> list[_Point]:
+        """Golden-section search for the least regret, which stops where there is none."""
+        (low, high), golden = bracket, (math.sqrt(5) - 1) / 2
+        found = [self.at([high - golden * (high - low)]), self.at([low + golden * (high - low)])]
+        left, right = found
+        while high - low > accuracy and BEST not in (left.verdict, right.verdict):
+            if left.regret < right.regret or math.isnan(right.regret):
+                high, right = right.values[0], left
+                found.append(left := self.at([high - golden * (high - low)]))
+            else:
+                low, left = left.values[0], right
+                found.append(right := self.at([low + golden * (high - low)]))
+        return found
+
+
+def profile(
+    pomdp: POMDP,
+    designated: PolicyLike | Sequence[Evidence],
+    parameters: str | Sequence[str],
+    belief: BeliefsLike = None,
+    *,
+    points: int | None = None,
+    jobs: int = 1,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+    recipe: Recipe | None = None,
+    **options: Any,
+) -> Profile:
+    """Find the values of one or two parameters at which a policy can be the best.
+
+    The program is solved on a grid between the parameters' bounds, and each change of verdict is then narrowed down.
+    With one parameter, the dips of the regret are searched too.
+
+    Args:
+        pomdp: The model.
+        designated: The policy, or a list of `Evidence`.
+        parameters: One or two parameters that have bounds, or "discount_rate".
+        belief: One or more start beliefs; the model's by default.
+        points: The grid's points per parameter; 41 for one and 21 for two by default.
+        jobs: How many processes to use.
+        executor: A `concurrent.futures.Executor` to use in place of `jobs`.
+        progress: A function called with (points of the grid solved, points in all).
+        recipe: The options, already collected in a `Recipe`, in place of `options`.
+        **options: Arguments of `InverseProgram` and of its `solve`, and `blocks` and `variant`, as in `sweep`.
+            `unknown` lists rewards to impute at each point: by default, only those with no known value.
+
+    Returns:
+        The intervals, and every point that was solved.
+
+    Raises:
+        InputError: A parameter is unknown or lacks finite bounds, there are more than two, or an option does not fit.
+    """
+    names = [name.strip() for name in parameters.split(",")] if isinstance(parameters, str) else list(parameters)
+    if len(names) not in _DEFAULT_POINTS or len(set(names)) < len(names):
+        raise InputError(f"A profile takes one parameter or two different ones, not {len(names)}.")
+    bounds = np.array([pomdp.bounds_of(name) for name in names])
+    points = _DEFAULT_POINTS[len(names)] if points is None else points
+    if not isinstance(points, Integral) or points < 3 or points ** len(names) > MAX_POINTS:
+        raise InputError(f"Give a whole number of at least 3 points per parameter, and at most {MAX_POINTS:,} in all.")
+    question, wants_a_fit = _question(pomdp, designated, belief, names, Recipe.given(recipe, options))
+    accuracy, axes = _ACCURACY[len(names)] * np.ptp(bounds, axis=1), [np.linspace(*ends, points) for ends in bounds]
+    with workers(jobs, executor) as pool:
+        grid = []
+        for point in in_order(question.at, itertools.product(*axes), pool):
+            grid.append(point)
+            if progress:
+                progress(len(grid), points ** len(names))
+        if all(point.verdict == INVALID for point in grid):
+            question.moved(grid[len(grid) // 2].values)  # which raises the cause
+        dips = _dips(grid) if len(names) == 1 else []
+        more = [*itertools.chain(*in_order(partial(question.dip, accuracy=accuracy[0]), dips, pool))]
+        changes = [
+            pair for axis in range(len(names)) for line in _lines([*grid, *more], axis) for pair in _changes(line)
+        ]
+        more += itertools.chain(*in_order(partial(question.boundary, accuracy=accuracy), changes, pool))
+    return _profile(question, grid, more, np.ptp(bounds, axis=1), wants_a_fit)
+
+
+def _question(
+    pomdp: POMDP, designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike, names: list[str], recipe: Recipe
+) -> tuple[_Question, bool]:
+    """Also whether the user's objective is a regret, so that a policy that is never the best still has an answer."""
+    building, given = dict(recipe.building), recipe.solving.get("objective")
+    evidence = as_evidence(designated, belief, weights := building.pop("weights", None))
+    if weights is not None:
+        beliefs = pomdp.beliefs(belief).values()
+        if len(weights) != len(beliefs):
+            raise InputError(f"There are {len(weights)} weights for {len(beliefs)} beliefs. Give one each.")
+        evidence = [replace(evidence[0], belief=b, weight=w) for b, w in zip(beliefs, weights, strict=True)]
+    building["unknown"] = pomdp.unvalued if building.get("unknown") is None else building["unknown"]
+    if not building["unknown"] and (recipe.blocks or recipe.variant):
+        raise InputError("Blocks and variants constrain unknown rewards, and there are none. Name some as `unknown`.")
+    chain = [] if given is None else resolve_objectives(given)
+    regrets: list[Objective] = [item for item in chain[:1] if item.name in (MinRegret.name, MinMaxRegret.name)]
+    objective = regrets[0] if regrets else MinRegret()
+    recipe = replace(recipe, building=building, solving={**recipe.solving, "objective": objective, "l1_penalty": 0.0})
+    return _Question(pomdp, evidence, names, recipe, objective.name == MinMaxRegret.name), bool(regrets)
+
+
+def _dips(line: list[_Point]) -> list[tuple[float, float]]:
+    """Around the lowest local minima of the regret. A narrow interval could hide there."""
+    regrets = np.nan_to_num([np.inf, *(point.regret for point in line), np.inf], nan=np.inf, posinf=np.inf)
+    is_dip = (regrets[1:-1] < regrets[:-2]) & (regrets[1:-1] <= regrets[2:]) & (regrets[1:-1] > 0)
+    lowest = sorted(np.flatnonzero(is_dip).tolist(), key=lambda i: line[i].regret)[:_MOST_DIPS]
+    return [(line[max(i - 1, 0)].values[0], line[min(i + 1, len(line) - 1)].values[0]) for i in lowest]
+
+
+def _lines(points: Iterable[_Point], axis: int) -> list[list[_Point]]:
+    """The points that differ only along `axis`, each line in order."""
+    lines: dict[tuple[float, ...], list[_Point]] = {}
+    for point in sorted(points, key=lambda point: point.values[axis]):
+        lines.setdefault(point.values[:axis] + point.values[axis + 1 :], []).append(point)
+    return list(lines.values())
+
+
+def _changes(line: list[_Point]) -> list[tuple[_Point, _Point]]:
+    """The neighbours of which just one is a point where the policy is the best; that one first."""
+    pairs = [pair for pair in itertools.pairwise(line) if (pair[0].verdict == BEST) != (pair[1].verdict == BEST)]
+    return [(first, second) if first.verdict == BEST else (second, first) for first, second in pairs]
+
+
+def _intervals(grid: list[_Point], more: list[_Point], axis: int) -> list[tuple[float, float]]:
+    spans = []
+    on_the_grid = {point.values[:axis] + point.values[axis + 1 :] for point in grid}
+    for line in _lines([*grid, *more], axis):
+        if line[0].values[:axis] + line[0].values[axis + 1 :] in on_the_grid:
+            runs = (list(run) for is_best, run in itertools.groupby(line, lambda p: p.verdict == BEST) if is_best)
+            spans += [(run[0].values[axis], run[-1].values[axis]) for run in runs]
+    merged: list[tuple[float, float]] = []
+    for low, high in sorted(spans):
+        if merged and low <= merged[-1][1]:
+            low, high = merged[-1][0], max(high, merged.pop()[1])
+        merged.append((low, high))
+    return merged
+
+
+def _profile(question: _Question, grid: list[_Point], more: list[_Point], widths: Floats, wants_a_fit: bool) -> Profile:
+    pomdp, names, recipe = question.pomdp, question.names, question.recipe
+    intervals = {name: _intervals(grid, more, axis) for axis, name in enumerate(names)}
+    own = [pomdp.value_of(name) for name in names]
+    if all(
+        pomdp.bounds_of(name)[0] <= value <= pomdp.bounds_of(name)[1] for name, value in zip(names, own, strict=True)
+    ):
+        more = [*more, question.at(own)]
+    valid = [point for point in [*grid, *more] if point.verdict != INVALID]
+    chosen = min(
+        valid, key=lambda p: (p.verdict != BEST, p.regret, np.hypot.reduce(np.abs(np.subtract(p.values, own)) / widths))
+    )
+    if chosen.verdict == BEST:  # it may be the model's own point, alone between those of the grid
+        for name, value in zip(names, chosen.values, strict=True):
+            if not any(low <= value <= high for low, high in intervals[name]):
+                intervals[name] = sorted([*intervals[name], (value, value)])
+    table = pd.DataFrame(
+        [(*p.values, p.regret, p.verdict) for p in [*grid, *more]], columns=[*names, "regret", "verdict"]
+    )
+    table = table.assign(on_the_grid=table.index < len(grid)).sort_values(list(names), ignore_index=True)
+    there, evidence = question.moved(chosen.values)
+    result = recipe.solve(recipe.build(there, evidence, None)) if recipe.building["unknown"] else None
+    status = "optimal" if chosen.verdict == BEST or (wants_a_fit and math.isfinite(chosen.regret)) else "infeasible"
+    status = UNVERIFIED if (table["verdict"] == UNVERIFIED).any() else status
+    given = recipe.building.get("rivals")
+    reacts = pomdp.timeline.is_endless or any((item.process or pomdp).reacts(item.policy) for item in evidence)
+    rivals = resolve_rivals(given or ("adaptive" if reacts else "all"), pomdp).description
+    return Profile(
+        pomdp, status, dict(zip(names, chosen.values, strict=True)), intervals, table, chosen.regret, rivals, result
+    )
