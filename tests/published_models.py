@@ -94,3 +94,50 @@ def many_actions(n_actions, horizon=20, n_states=5):
     terms = [pi.Term("harm", rng.random((1, n_states)), 1), pi.Term("test", is_test, 0.01)]
     pomdp = pi.POMDP.from_arrays(moves, seen, terms, horizon=horizon)
     return pomdp, [pomdp.actions[t % 3 == 0] for t in range(horizon)]
+
+
+def prostate(horizon):
+    """Screening with a PSA test or a biopsy, in years of life. The numbers are invented."""
+    seen = np.zeros((3, 5, 5))  # [wait, psa or biopsy; healthy, early, advanced, treated or dead; result]
+    seen[0, :, 0] = seen[1:, 3:, 0] = 1
+    seen[1, :3, 1:3] = [[0.88, 0.12], [0.25, 0.75], [0.1, 0.9]]
+    seen[2, :3, 3:] = [[1, 0], [0.2, 0.8], [0.05, 0.95]]
+    moves = np.zeros((horizon, 3, 5, 5, 5))
+    for t in range(horizon):
+        death, onset = 0.01 + 0.001 * t, 0.02 * (1 + 0.1 * t)
+        moves[t] = [
+            [1 - death - onset, onset, 0, 0, death],
+            [0, 0.85 - death, 0.15, 0, death],
+            [0, 0, 0.75 - death, 0, 0.25 + death],
+            [0, 0, 0, 0.995 - death, 0.005 + death],
+            [0, 0, 0, 0, 1],
+        ]
+        moves[t, :, 4, 1:3] = [[0, 0, 0, 1 - death, death], [0, 0, 0, 0.6, 0.4]]
+    tested = [1, 1, 1, 0, 0]
+    terms = [
+        pi.Term("life", [[1, 1, 1, 1, 0]], 1),
+        pi.Term("psa", -np.outer([0, 1, 0], tested), 0.005, (0, 0.2)),
+        pi.Term("biopsy", -np.outer([0, 0, 1], tested), 0.1, (0, 1)),
+        pi.Term("treated", [[0, 0, 0, -1, 0]], 0.1),
+        pi.Term("end", [12, 7, 3, 10.5, 0], 1, terminal=True),
+    ]
+    return pi.POMDP.from_arrays(
+        moves,
+        seen,
+        terms,
+        horizon=pi.Timeline(horizon, first_age=55),
+        order="observe-then-move",
+        start=[0.96, 0.035, 0.005, 0, 0],
+        states=["healthy", "early", "advanced", "treated", "dead"],
+        actions=["wait", "psa", "biopsy"],
+        observations=["none", "low", "high", "negative", "positive"],
+        sense="maximize",
+        discount=0.97,
+        idle_action="wait",
+    )
+
+
+def risk_rule(epoch, belief):
+    """For `prostate`."""
+    risk = belief[1] + belief[2]
+    return "biopsy" if risk > 0.1 else "psa" if risk > 0.03 else "wait"

@@ -223,11 +223,7 @@ def _policy(name: str, entry: schema.PolicyEntry, values: Values) -> Controller 
         raise InputError(
             f"policies.{name}: give either `rule` with `after`, `nodes` with `start`, or `risk` with `above`."
         )
-    nodes = {
-        key: (node.action, {"*": node.next} if isinstance(node.next, str) else node.next)
-        for key, node in entry.nodes.items()
-    }
-    return Controller(nodes, entry.start)
+    return Controller({key: (node.action, node.next) for key, node in entry.nodes.items()}, entry.start)
 
 
 def _timeline(time: schema.Time) -> Timeline:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.solvers.hull import Budget, OverBudget, lower_hull
+from pomdp_inverse.solvers.hull import MANY, Budget, OverBudget, lower_hull
+from pomdp_inverse.solvers.planar import planar_sums, plane_of
 
 _MOST_ENTRIES = 8_000_000  # in one set of candidates
 
@@ -40,6 +41,12 @@ def exact_backup(kernel: Floats, costs: Floats, later: Floats, slack: float, bud
 
 def _cross_sum(first: Floats, second: Floats, slack: float, budget: Budget) -> tuple[Floats, Ints | None, float]:
     """The useful sums of a vector from each; their numbers among all the pairs, or None for all; and the loss."""
+    is_large = len(first) * len(second) > MANY
+    if is_large and first.size + second.size <= _MOST_ENTRIES and (plane := plane_of(first, second)) is not None:
+        rows, columns = planar_sums(first[:, plane], second[:, plane])
+        sums = first[rows] + second[columns]
+        useful, loss = lower_hull(sums, "simplex", slack, budget)
+        return sums[useful], (rows * len(second) + columns)[useful], loss
     if first.size * len(second) > _MOST_ENTRIES:
         raise OverBudget
     sums = (first[:, None] + second).reshape(-1, first.shape[1])

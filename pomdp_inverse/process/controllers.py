@@ -118,12 +118,18 @@ class Controller:
     It is checked against a model when it is used.
 
     Args:
-        nodes: By node name, (action, {observation: next node}). The observation `"*"` stands for all the others.
+        nodes: By node name, (action, {observation: next node}). The observation `"*"` stands for all the others,
+            and a node's name alone for {"*": that node}.
         start: The node that it starts in; the first by default.
     """
 
     nodes: Mapping[str, tuple[str, Mapping[str, str]]]
     start: str | None = None
+
+    def __init__(self, nodes: Mapping[str, tuple[str, Mapping[str, str] | str]], start: str | None = None) -> None:
+        whole = {name: (action, {"*": to} if isinstance(to, str) else to) for name, (action, to) in nodes.items()}
+        object.__setattr__(self, "nodes", whole)
+        object.__setattr__(self, "start", start)
 
     def to_frame(self) -> pd.DataFrame:
         """A table with one row per node: its action, and the next node after each observation."""

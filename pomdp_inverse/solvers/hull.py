@@ -16,9 +16,11 @@ from typing import Any, Literal
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.solvers.planar import WORK_PER_POINT, planar_hull, plane_of
 
 Region = Literal["box", "simplex"]
 FEW = 100  # vectors: so few are compared in pairs, which spares small searches the second that Numba takes to load
+MANY = 500  # vectors: for more, it pays to look whether they lie in a plane
 _WORK_AT_ONCE = 2e8  # between looks at the clock
 _WORK_PER_CALL = 5e4  # what NumPy's calls around the kernel cost
 _log = logging.getLogger(__name__)
@@ -73,6 +75,11 @@ def lower_hull(
         found = _by_pairs(vectors, region, slack, settled)
         if len(found[0]) <= room:
             return found
+    if region == "simplex" and not settled and len(vectors) > MANY and (plane := plane_of(vectors)) is not None:
+        budget.spend(WORK_PER_POINT * len(vectors))
+        kept, loss = planar_hull(vectors[:, plane], slack)
+        if len(kept) <= room:
+            return np.sort(kept), loss
     budget.is_small = False
     kernel, vectors = _kernel(), np.ascontiguousarray(vectors)
     status, loss = np.zeros(len(vectors), dtype=np.intp), 0.0

@@ -1,0 +1,69 @@
+"""Endless horizons, against linear equations and pomdp-solve's converged vectors."""
+
+import numpy as np
+import pytest
+from support import surveillance
+
+import pomdp_inverse as pi
+
+
+def solved_value(pomdp, controller):
+    """The policy evaluation equations over (node, state), solved at once."""
+    names, n = list(controller.nodes), len(pomdp.states)
+    moves, earned = np.zeros((len(names), n, len(names), n)), np.zeros((len(names), n))
+    for i, (action, following) in enumerate(controller.nodes.values()):
+        a = pomdp.actions.index(action)
+        earned[i] = pomdp.running_incidence(0)[a] @ pomdp.rewards[:, 0]
+        for z, seen in enumerate(pomdp.observations):
+            moves[i, :, names.index(following.get(seen, following.get("*")))] += pomdp.dynamics.kernel(0)[a, :, z]
+    values = np.linalg.solve(np.eye(earned.size) - pomdp.discount * moves.reshape(earned.size, -1), earned.ravel())
+    return values.reshape(earned.shape)[names.index(controller.start or names[0])] @ pomdp.start
+
+
+def test_the_sumatran_tigers_published_policy_and_worth(run):
+    pomdp = pi.load("sumatran_tiger")
+    value = run("evaluate sumatran_tiger --schedule published --json").json["value"]
+    assert round(value, 3) == 1405.287
+    assert value == pytest.approx(solved_value(pomdp, pomdp.named_policies["published"]), rel=1e-11)
+    [found] = run("impute sumatran_tiger --schedule published --json").json["ranges"]
+    assert (round(found["low"], 3), round(found["high"], 3), found["exact"]) == (173.915, 200.1, True)
+    assert found["low"] < pomdp.term("worth").value[0] < found["high"]
+
+
+def test_the_best_endless_policy_is_a_controller_of_that_value():
+    pomdp = pi.load("sumatran_tiger")
+    best = pi.optimize(pomdp)
+    assert best.status == "optimal" and len(best.controller.nodes) == 13
+    assert solved_value(pomdp, best.controller) == pytest.approx(best.value) and round(best.value, 3) == 1405.287
+    assert best.bound >= best.value
+
+
+@pytest.mark.parametrize("name", ["tiger", "cheese"])
+def test_pomdp_solves_converged_values(corpus, run, name):
+    model, graph = corpus / "pomdp-files" / f"{name}.95.POMDP", corpus / "cases" / "policy-graphs" / f"{name}-inf.pg"
+    pomdp = pi.load(model, "endless")
+    vectors = np.array(graph.with_suffix(".alpha").read_text().split(), float).reshape(-1, len(pomdp.states) + 1)[:, 1:]
+    expected = pytest.approx((vectors @ pomdp.start).max(), abs=1e-6)
+    assert run("evaluate --horizon endless --json", model, "--schedule", graph).json["value"] == expected
+    assert run("optimize --horizon endless --json", model).json["value"] == expected
+    belief = np.random.default_rng(0).dirichlet(np.ones(len(pomdp.states)))
+    assert pi.optimize(pomdp, belief).value == pytest.approx((vectors @ belief).max(), abs=1e-6)
+    result = run(
+        "impute --horizon endless --objective nearest-l1 --ranges none --json", model, "--schedule", graph
+    ).json
+    assert (result["status"], result["objective"]) == ("optimal", pytest.approx(0, abs=1e-6))
+
+
+def test_a_new_discount_rate_moves_the_cut():
+    pomdp = pi.load("sumatran_tiger").with_parameters(discount_rate=0.02)
+    expected = solved_value(pomdp, pomdp.named_policies["published"])
+    assert pi.evaluate(pomdp, "published").value == pytest.approx(expected, rel=1e-11)
+
+
+def test_only_a_discounted_model_that_does_not_change_may_be_endless(lifetime):
+    with pytest.raises(pi.InputError, match="changes with time"):
+        lifetime.window(horizon="endless")
+    with pytest.raises(pi.InputError, match="discount"):
+        surveillance().with_parameters(discount_rate=0).window(horizon="endless")
+    with pytest.raises(pi.LimitError, match="discount"):
+        surveillance().with_parameters(discount_rate=1e-4).window(horizon="endless")
