@@ -589,3 +589,13 @@ def test_the_rewards_beside_which_the_default_bounds_are_refused(terminal, phras
     assert solve(largest).ranges[["low", "high"]].to_numpy().ravel() == pytest.approx([0, 1], abs=1e-9)
     with pytest.raises(pi.InputError, match="bounds"):
         solve(1.001 * largest)
+
+
+def test_the_readmes_further_questions_and_the_figures_of_their_pages(run):
+    lines = [cells[1].strip("`") for cells in table_rows("README") if cells[0].endswith("?")]
+    cohorts, threshold, profile, recommended, tiger = (run(line, "--json").json for line in lines)
+    assert {found["status"] for found in (cohorts, threshold, profile, recommended, tiger)} == {"optimal"}
+    assert_quotes("modelling", f"From {profile['parameters']['fit_large']['value']:.6f} up")
+    [ends] = tiger["ranges"]
+    worth = pi.load("sumatran_tiger").term("worth").value[0]
+    assert_quotes("pomdp-files", f"from {ends['low']:.3f} to {ends['high']:.3f}", f"published worth is {worth:.3f}")

@@ -8,5 +8,5 @@ evidence = pi.Evidence.in_scenarios("biennial", pomdp)
 shared = pi.InverseProgram(pomdp, evidence).solve("min-max-regret")
 print(shared.ranges, shared.beliefs["regret"], sep="\n")
 
-private = pi.InverseProgram(pomdp, evidence, private="biopsy").solve("min-regret")
+private = pi.InverseProgram(pomdp, evidence, private="biopsy").solve("min-regret", ranges="exact")
 print(private.ranges)

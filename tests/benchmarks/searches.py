@@ -7,7 +7,7 @@ from timing import report, report_command, report_script, seconds
 
 import pomdp_inverse as pi
 
-from published_models import BEST_COLORECTAL, colorectal, sumatran_tiger  # isort: skip
+from published_models import BEST_COLORECTAL, colorectal, prostate, risk_rule, sumatran_tiger  # isort: skip
 
 # Fresh processes come first: one that is started later inherits this one's peak memory as its own.
 report_script("compiling or loading the kernel, with imports", "pi.optimize(colorectal(2))")
@@ -40,3 +40,14 @@ def tigers_range():
 
 
 report("the Sumatran tiger's range at 400 epochs", seconds(tigers_range, 3), "s", at_most=5)
+
+
+def impute(pomdp, policy, **options):
+    result = pi.InverseProgram(pomdp, policy, **options).solve()
+    assert result.status == "optimal" and len(result.ranges), result
+
+
+taken = seconds(lambda: impute(prostate(20), risk_rule, unknown=["psa", "biopsy"]), 3)
+report("a risk rule over 20 epochs, with ranges", taken, "s", at_most=20)
+taken = seconds(lambda: impute(pi.load("prostate_surveillance"), "risk-20"), 1)
+report("risk-20 in prostate_surveillance, with its range", taken, "s")
