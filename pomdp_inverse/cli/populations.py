@@ -8,7 +8,8 @@ from pomdp_inverse.cli.setting import load_draws, load_policy, load_window, pair
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.inverse.program import InverseProgram
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.sensitivity.draws import draw_models
 

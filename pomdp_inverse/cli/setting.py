@@ -13,7 +13,8 @@ from pomdp_inverse.formats.draws_file import read_draws
 from pomdp_inverse.formats.policy_files import names_a_policy_file, read_policy
 from pomdp_inverse.process.beliefs import parse_assignments
 from pomdp_inverse.process.features import with_features
-from pomdp_inverse.process.pomdp import DISCOUNT_RATE, POMDP, PolicyLike
+from pomdp_inverse.process.pomdp import DISCOUNT_RATE, POMDP
+from pomdp_inverse.process.reading import PolicyLike
 
 
 def load_window(setting: Setting) -> POMDP:

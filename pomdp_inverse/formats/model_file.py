@@ -17,10 +17,11 @@ from pomdp_inverse.formats.schema import check_format, read_toml, validate
 from pomdp_inverse.process.arrays import Ints, distinct_names
 from pomdp_inverse.process.belief_rules import Threshold
 from pomdp_inverse.process.controllers import Controller, Rule
+from pomdp_inverse.process.core import InverseDefaults, Presentation
 from pomdp_inverse.process.dynamics import Dynamics, Sources
 from pomdp_inverse.process.limits import check_count
 from pomdp_inverse.process.parameters import ModelFunction
-from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
+from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rates import moves_from_rates
 from pomdp_inverse.process.symbols import SymbolicModel
 from pomdp_inverse.process.timeline import ENDLESS, Timeline, end_of

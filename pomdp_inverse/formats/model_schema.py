@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, StrictFloat
 
 from pomdp_inverse.formats.schema import Section
+from pomdp_inverse.process.core import Sense
 from pomdp_inverse.process.dynamics import Order
 from pomdp_inverse.process.parameters import Distribution
-from pomdp_inverse.process.pomdp import Sense
 from pomdp_inverse.process.terms import Per
 
 FORMAT = 1

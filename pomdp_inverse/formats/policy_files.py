@@ -14,7 +14,8 @@ from pomdp_inverse.formats.policy_graphs import read_graph
 from pomdp_inverse.formats.schema import Section, check_format, validate
 from pomdp_inverse.process.arrays import position
 from pomdp_inverse.process.controllers import Policy, PolicyGraph, as_graph
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike
 
 FORMAT = 1
 _POLICY_FILE = re.compile(r"(.*\.(?:pg\d*|json))(?::(\d+))?", re.IGNORECASE)

@@ -13,7 +13,8 @@ from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
 from pomdp_inverse.process.arrays import Floats, position
 from pomdp_inverse.process.beliefs import BeliefLike
 from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.pomdp import POMDP, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 
 

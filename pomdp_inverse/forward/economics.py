@@ -9,7 +9,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.process.pomdp import POMDP, Presentation
+from pomdp_inverse.process.core import Presentation
+from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.terms import Term
 
 _ROUND_OFF = 1e-12  # of the largest cost or effect: less than this is a tie

@@ -20,7 +20,8 @@ from pomdp_inverse.forward.search import MAX_LABELS, MAX_WORK, search_schedules,
 from pomdp_inverse.forward.trace import cohort_trace
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, as_graph
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.wording import describe_policy
 from pomdp_inverse.solvers.hull import Budget
 

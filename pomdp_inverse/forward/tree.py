@@ -11,7 +11,8 @@ from pomdp_inverse.forward.coefficients import Coefficients
 from pomdp_inverse.process.arrays import Floats, position
 from pomdp_inverse.process.beliefs import BeliefLike
 from pomdp_inverse.process.controllers import as_graph
-from pomdp_inverse.process.pomdp import POMDP, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 
 MAX_NODES = 100_000

@@ -15,7 +15,8 @@ from pomdp_inverse.forward.graphs import graph_value, likeliest_actions
 from pomdp_inverse.forward.product import schedule_values
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.controllers import Policy, PolicyGraph
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
 

@@ -25,7 +25,8 @@ from pomdp_inverse.inverse.reward_space import FromModel, RewardSpace, has_defau
 from pomdp_inverse.inverse.rival_rows import RivalRows
 from pomdp_inverse.inverse.rivals import RivalsLike, default_rivals, resolve_rivals
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
 from pomdp_inverse.solvers.compiler import Compiler
 from pomdp_inverse.solvers.matrix import MatrixProgram

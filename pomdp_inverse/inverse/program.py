@@ -36,7 +36,8 @@ from pomdp_inverse.inverse.rivals.adaptive import no_least_gap
 from pomdp_inverse.inverse.solve.chain import solve_and_average, solve_chain
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings, recompiling
 from pomdp_inverse.inverse.stages import Stages
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.solvers.solver import Solver, SolverLike, resolve_solver
 from pomdp_inverse.workers import Progress
 

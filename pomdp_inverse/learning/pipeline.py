@@ -19,9 +19,10 @@ from pomdp_inverse.learning.records import Records, read_records
 from pomdp_inverse.learning.simulate import planted
 from pomdp_inverse.learning.spec import Spec, read_spec
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.core import Presentation
 from pomdp_inverse.process.dynamics import Dynamics
 from pomdp_inverse.process.features import terms_for
-from pomdp_inverse.process.pomdp import POMDP, Presentation
+from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.timeline import Timeline
 from pomdp_inverse.workers import Progress, in_order, workers
 

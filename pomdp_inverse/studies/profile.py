@@ -24,7 +24,8 @@ from pomdp_inverse.inverse.rivals import Query, default_rivals, resolve_rivals
 from pomdp_inverse.inverse.solve.forward_check import check_forward
 from pomdp_inverse.inverse.solve.verdict import RELATIVE_PRECISION
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.process.wording import in_words
 from pomdp_inverse.studies.recipe import Recipe
@@ -80,7 +81,7 @@ class Profile(Displayed):
             found = f"Against {self.rivals}, the policy is {claim} where {spans[0]}."
             if len(names) > 1:
                 found = f"Against {self.rivals}, the policy is {claim} in a region, within which {in_words(spans)}."
-            found += f" The nearest such point to the model's own is {at}."
+            found += f" Of the points that were solved there, the nearest to the model's own is {at}."
         else:
             found = f"At no point is the policy {claim}, against {self.rivals}."
             found += f" It comes closest at {at}, with a regret of {self.regret:.4g}." * math.isfinite(self.regret)

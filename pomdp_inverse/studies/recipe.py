@@ -11,7 +11,8 @@ from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.inverse.objectives import resolve_objectives
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import split_unknowns
 from pomdp_inverse.solvers.solver import Solver, resolve_solver
 

@@ -15,7 +15,8 @@ from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.beliefs import BeliefLike
 from pomdp_inverse.process.limits import check_array
-from pomdp_inverse.process.pomdp import POMDP, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.process.wording import describe_policy
 from pomdp_inverse.studies.recipe import Recipe

@@ -12,7 +12,8 @@ from pomdp_inverse.inverse.rivals.listed import Given, Named, Regular
 from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle
 from pomdp_inverse.inverse.rivals.policies import Policies
 from pomdp_inverse.inverse.rivals.searched import All, Budget
-from pomdp_inverse.process.pomdp import POMDP, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import PolicyLike
 
 __all__ = [
     "Adaptive",

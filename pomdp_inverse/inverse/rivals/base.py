@@ -14,7 +14,8 @@ from pomdp_inverse.inverse.rivals.enumerated import EnumeratingOracle
 from pomdp_inverse.inverse.rivals.oracle import SeparationOracle
 from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import ScheduleLike
 
 Listed = Ints | Iterable[ScheduleLike]
 

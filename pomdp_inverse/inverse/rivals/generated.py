@@ -13,7 +13,7 @@ from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.rivals.base import Rivals
 from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import ScheduleLike
+from pomdp_inverse.process.reading import ScheduleLike
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.solvers.hull import Budget
 

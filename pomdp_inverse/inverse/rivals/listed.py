@@ -10,7 +10,8 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.inverse.rivals.base import Listed, Rivals, require_idle
 from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.limits import check_array
-from pomdp_inverse.process.pomdp import POMDP, ScheduleLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import ScheduleLike
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pomdp_inverse.inverse.rivals.base import Rivals
 from pomdp_inverse.inverse.rivals.oracle import RIVALS_PER_ROUND, Query, Separation, SeparationOracle
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.pomdp import PolicyLike
+from pomdp_inverse.process.reading import PolicyLike
 
 
 @dataclass(frozen=True)

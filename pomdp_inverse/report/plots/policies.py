@@ -13,11 +13,13 @@ from pomdp_inverse.forward.graphs import node_masses
 from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import as_graph
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.report.plots.style import GREY, axes, colour, legend_below, literal, marker, with_unit
 from pomdp_inverse.studies.validation import PolicyMap
 
 MOST_NODES_DRAWN = 3_000
+_MOST_NODES_IN_AN_EPOCH = 40
 _MOST_POLICY_NODES = 2_000
 _EPOCHS_OF_AN_ENDLESS_POLICY = 16
 _LABELLED_UP_TO = 10  # nodes per epoch, and half as many epochs
@@ -98,14 +100,16 @@ def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, a
     start = pomdp.belief(belief)
     graph = as_graph(pomdp.policy(policy, start), pomdp.observations)
     chances = [joint.sum(axis=2) for _, joint in node_masses(pomdp, start, graph)]
-    fitting = int((np.cumsum([len(layer) for layer in chances]) <= _MOST_POLICY_NODES).sum())
+    widths = np.array([layer.any(axis=1).sum() for layer in chances])
+    is_legible = (widths.cumsum() <= _MOST_POLICY_NODES) & (np.maximum.accumulate(widths) <= _MOST_NODES_IN_AN_EPOCH)
+    fitting = max(int(is_legible.sum()), 2)
     chances = chances[: min(fitting, _EPOCHS_OF_AN_ENDLESS_POLICY) if pomdp.timeline.is_endless else fitting]
     part = f", the first {len(chances)} epochs" if len(chances) < pomdp.horizon else ""
     rows = [np.argsort(np.argsort(-layer.sum(axis=1), kind="stable")) for layer in chances]
-    ages, widest = pomdp.timeline.ages, max(int(layer.any(axis=1).sum()) for layer in chances)
+    ages, widest = pomdp.timeline.ages, widths[: len(chances)].max()
     ax = axes(ax, pomdp.timeline.unit, "", f"Policy: {graph.name or pomdp.name}{part}")
     labelled = widest <= _LABELLED_UP_TO and len(chances) <= _LABELLED_UP_TO + 2
-    segments, widths = [], []
+    segments, thicknesses = [], []
     for t, layer in enumerate(chances[:-1]):
         for node in np.flatnonzero(layer.any(axis=1)):
             targets = graph.successors[t][node]
@@ -113,10 +117,10 @@ def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, a
                 seen = np.flatnonzero((targets == target) & (layer[node] > 0))
                 ends = np.array([(ages[t], rows[t][node]), (ages[t + 1], rows[t + 1][target])])
                 segments.append(ends)
-                widths.append(0.4 + 2.5 * layer[node, seen].sum())
+                thicknesses.append(0.4 + 2.5 * layer[node, seen].sum())
                 if labelled and len(seen) < (layer[node] > 0).sum():
                     _label_edge(ax, ends, [pomdp.observations[z] for z in seen])
-    ax.add_collection(LineCollection(segments, colors=GREY, linewidths=widths, alpha=0.6, zorder=1))
+    ax.add_collection(LineCollection(segments, colors=GREY, linewidths=thicknesses, alpha=0.6, zorder=1))
     for action, name in enumerate(pomdp.actions):
         taken = [
             (ages[t], rows[t][n])

@@ -13,7 +13,7 @@ from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.rivals import Query, Rivals, SeparationOracle
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.pomdp import InverseDefaults
+from pomdp_inverse.process.core import InverseDefaults
 
 _MOST_SEARCHES = 100
 

@@ -15,7 +15,8 @@ from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, check_leeway
 from pomdp_inverse.inverse.rivals import Adaptive, All, Rivals, RivalsLike, default_rivals, resolve_rivals
 from pomdp_inverse.inverse.solve.verdict import RELATIVE_PRECISION
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.studies.comparison.prices import against_frontier, against_reacting, share_of_time
 from pomdp_inverse.studies.comparison.result import Comparison

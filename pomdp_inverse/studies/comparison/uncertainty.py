@@ -14,7 +14,8 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import policy_counts
 from pomdp_inverse.forward.economics import Tradeoff, incremental_table
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.studies.sensitivity.draws import Draws
 from pomdp_inverse.workers import Progress, in_order
 

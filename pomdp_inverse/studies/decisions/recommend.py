@@ -17,7 +17,8 @@ from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.inverse.rivals import RivalsLike
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.wording import describe_rival
 from pomdp_inverse.studies.decisions.sampling import Samples, check_sampling, sample_shape

@@ -14,7 +14,8 @@ from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.inverse.rivals import All, RivalsLike, resolve_rivals
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike
 from pomdp_inverse.process.timeline import AGE_ROUNDING
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.hull import Budget

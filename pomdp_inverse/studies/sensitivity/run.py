@@ -14,7 +14,8 @@ from pomdp_inverse.inverse.diagnostics.ranges import term_spans
 from pomdp_inverse.inverse.evidence import as_evidence
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike, PolicyLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.sensitivity.draws import DEFAULT_AMOUNT, make_draws

@@ -15,7 +15,8 @@ from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.inverse.part import Part
 from pomdp_inverse.inverse.rivals import resolve_rivals
 from pomdp_inverse.inverse.rivals.base import listed_indices
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 from pomdp_inverse.studies.recipe import Recipe, is_built_in
 from pomdp_inverse.studies.variant import VariantFile

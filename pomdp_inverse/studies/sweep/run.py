@@ -18,7 +18,8 @@ from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_
 from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
 from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.beliefs import BeliefLike
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike
 from pomdp_inverse.process.unknowns import Key, Unknowns
 from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.sweep.answers import (

@@ -22,7 +22,8 @@ from pomdp_inverse.inverse.reward_space import RewardSpace, has_default_bounds
 from pomdp_inverse.inverse.rivals.base import listed_indices
 from pomdp_inverse.inverse.solve.usage import direct_use
 from pomdp_inverse.process.arrays import Bools, Ints
-from pomdp_inverse.process.pomdp import POMDP, BeliefsLike
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 from pomdp_inverse.solvers.rows import Rows
