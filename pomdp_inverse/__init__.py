@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.terms import Term as Term
     from pomdp_inverse.process.timeline import Timeline as Timeline
     from pomdp_inverse.report import plots as plots
-    from pomdp_inverse.report.learning import write_learned as write_learned
+    from pomdp_inverse.report.learning_files import write_learned as write_learned
     from pomdp_inverse.solvers.solver import Solver as Solver
     from pomdp_inverse.studies.comparison.run import compare as compare
     from pomdp_inverse.studies.decisions.recommend import recommend as recommend
@@ -69,7 +69,7 @@ _NAMES = {
     "process.features": ("with_features",),
     "forward.qmdp": ("qmdp",),
     "learning.pipeline": ("learn",),
-    "report.learning": ("write_learned",),
+    "report.learning_files": ("write_learned",),
     "process.parameters": ("Parameter",),
     "process.pomdp": ("POMDP",),
     "process.schedules": ("Schedule",),

@@ -24,9 +24,13 @@ class Decision:
 
     def setting(self, evidence: Setting) -> Setting:
         own = Setting(self.for_model, ages=evidence.ages, horizon=evidence.horizon) if self.for_model else evidence
-        if self.for_ages is not None or self.for_horizon is not None:
+        if self.for_ages is not None:
+            own = replace(own, ages=self.for_ages, horizon=self.for_horizon, belief=None)
+        elif self.for_horizon is not None:
             own = replace(
-                own, ages=self.for_ages, horizon=self.for_horizon, belief=None if self.for_ages else own.belief
+                own,
+                ages=own.ages and _from_the_same_age(own, self.for_horizon),
+                horizon=None if own.ages else self.for_horizon,
             )
         replaced = {item.partition("=")[0].strip() for text in self.for_set or () for item in text.split(",")}
         kept = [
@@ -41,6 +45,14 @@ class Decision:
         )
 
 
+def _from_the_same_age(setting: Setting, horizon: int) -> str:
+    from pomdp_inverse.cli.setting import load_window
+
+    timeline = load_window(replace(setting, scenario=None, values=None)).timeline
+    # Just past the last epoch, since a whole age would bring its whole year.
+    return f"{timeline.ages[0]:.9f}-{timeline.ages[0] + (horizon - 0.999) / timeline.epochs_per_year:.9f}"
+
+
 def recommend(
     setting: Setting,
     policy: Policy,
@@ -53,7 +65,7 @@ def recommend(
 ) -> None:
     """What all the rewards that explain a policy recommend for another population, belief or ages."""
     from pomdp_inverse.cli.populations import load_question, scenario_settings
-    from pomdp_inverse.cli.setting import load_window
+    from pomdp_inverse.cli.setting import load_window, numbers_by_name
     from pomdp_inverse.errors import InputError
     from pomdp_inverse.report.questions import RECOMMENDATION_TABLES, recommendation_report
     from pomdp_inverse.studies.decisions import recommend as study
@@ -61,6 +73,10 @@ def recommend(
     question, there = load_question(setting, policy, options, populations), decision.setting(setting)
     if len(scenario_settings(there)) > 1:
         raise InputError("Say which scenario to decide in, with --for-scenario.")
+    for name in set(numbers_by_name(decision.for_set)) & set(question.recipe.building["unknown"]):
+        raise InputError(
+            f"--for-set: {name} is imputed, so it takes every value that explains the policy. Leave it out."
+        )
     pomdp = load_window(there)
     outputs = files.checked(RECOMMENDATION_TABLES)
     with located(setting.model):

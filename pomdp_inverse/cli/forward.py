@@ -54,7 +54,7 @@ def optimize(
 
     def write_others() -> None:
         if save:
-            write_policy(found.policy, pomdp, save)
+            write_policy(found.controller or found.policy, pomdp, save)
 
     show(
         as_json,
@@ -87,7 +87,9 @@ def _with_rewards(setting: Setting, path: Path | None) -> tuple["POMDP", list[st
             pomdp = pomdp.window(horizon=len(record.ages))
         pomdp = with_set_values(result.apply(pomdp, setting.scenario or pomdp.name), setting)
     notes = [f"The rewards are those of {path}, imputed on {record.model} ({record.status})."]
-    if record.arithmetic != setting.arithmetic or list(pomdp.beliefs(setting.belief)) != list(result.beliefs.index):
+    if record.private:
+        notes.append(f"The private terms are those of {setting.scenario or pomdp.name}. --scenario chooses another's.")
+    elif record.arithmetic != setting.arithmetic or list(pomdp.beliefs(setting.belief)) != list(result.beliefs.index):
         notes.append("They were imputed at another belief or in another arithmetic than is used here.")
     differing = [
         name

@@ -42,11 +42,14 @@ def impute(
     recipe = question.recipe
     if route not in ("profile", "pyomo"):
         raise unknown_name("route", route, ["profile", "pyomo"])
-    if route == "profile" and any(map(question.pomdp.is_parameter, recipe.building["unknown"])):
+    is_profile = route == "profile" and any(map(question.pomdp.is_parameter, recipe.building["unknown"]))
+    if points is not None and not is_profile:
+        raise InputError("--points is for a profile. Name a parameter with --unknown, and leave out --route.")
+    if is_profile:
         if save or export:
             raise InputError("A profile is many programs, so there is no one to save or export. Use --out or --json.")
         with located(setting.model):
-            _profile(question, files, points, jobs, as_json)
+            _profile(question, files, ranges, points, jobs, as_json)
         return
     outputs = files.checked(
         IMPUTATION_TABLES,
@@ -78,7 +81,7 @@ def impute(
     )
 
 
-def _profile(question: "Question", files: Files, points: int | None, jobs: int, as_json: bool) -> None:
+def _profile(question: "Question", files: Files, ranges: str, points: int | None, jobs: int, as_json: bool) -> None:
     from pomdp_inverse.process.unknowns import split_unknowns
     from pomdp_inverse.report.questions import PROFILE_TABLES, profile_report
     from pomdp_inverse.studies.profile import profile
@@ -93,6 +96,8 @@ def _profile(question: "Question", files: Files, points: int | None, jobs: int, 
         points=points,
         jobs=jobs,
         progress=counter("Points"),
-        recipe=replace(recipe, building={**recipe.building, "unknown": terms}),
+        recipe=replace(
+            recipe, building={**recipe.building, "unknown": terms}, solving={**recipe.solving, "ranges": ranges}
+        ),
     )
     show(as_json, found.to_dict(), lambda: profile_report(found), found.status == "optimal", outputs)

@@ -1,24 +1,59 @@
 """The command `learn`."""
 
 import tempfile
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from pomdp_inverse.cli.options import Jobs, Json, option
+from pomdp_inverse.cli.options import Horizon, Jobs, Json, Setting, option
 from pomdp_inverse.cli.output import show
 from pomdp_inverse.cli.progress import counter
-from pomdp_inverse.errors import InputError, require_extra
+from pomdp_inverse.errors import InputError, located, require_extra
+
+
+@dataclass(frozen=True)
+class GivenModel:
+    """A model whose probabilities are kept. The other options are as in `impute`."""
+
+    model: Annotated[
+        list[str] | None, option("Estimate this model's unknown terms. Repeat GROUP=MODEL for several.", "MODEL")
+    ] = None
+    unknown: Annotated[str | None, option("With --model: the terms to estimate.", "TERM,...")] = None
+    private: Annotated[str | None, option("With --model: those that each group has its own of.", "TERM,...")] = None
+    per: Annotated[list[str] | None, option("With --model: one, group or epoch.", "TERM=KIND")] = None
+    values: Annotated[list[str] | None, option("With --model: a parameter or a known term.", "NAME=VALUE", "--set")] = (
+        None
+    )
+    scenario: Annotated[str | None, option("With --model: one of its scenarios.", "NAME")] = None
+    ages: Annotated[str | None, option("With --model: whole years, inclusive.", "FROM-TO")] = None
+    horizon: Horizon = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Those of `learn_terms`."""
+        from pomdp_inverse.cli.setting import load_window, numbers_by_name, pairs
+        from pomdp_inverse.process.unknowns import Unknowns
+
+        assert self.model
+        if len(self.model) > 1 and not all("=" in text for text in self.model):
+            raise InputError("Give one --model, or GROUP=MODEL for each group.")
+        paths, models = dict(pairs(self.model)) if len(self.model) > 1 else {"": self.model[0]}, {}
+        for group, path in paths.items():
+            pomdp = load_window(Setting(path, self.ages, self.horizon, values=self.values, scenario=self.scenario))
+            with located("--per"):
+                models[group] = pomdp.with_per(dict(pairs(self.per)))
+        unknown = self.unknown or [name for name in Unknowns(pomdp).names if name not in numbers_by_name(self.values)]
+        return {"models": models, "unknown": unknown, "private": self.private}
 
 
 def learn(
     out: Annotated[Path, option("The folder for index.html, metrics.csv and model.toml.", "DIR")],
+    given: GivenModel,
     records: Annotated[
         Path | None, typer.Argument(help="A table of visits, as CSV or xlsx.", show_default=False)
     ] = None,
-    spec: Annotated[str | None, option("How to read it: a file, or nlst or aneur.", "FILE")] = None,
+    spec: Annotated[str | None, option("How to read it: a file, or nlst, aneur or cav.", "FILE")] = None,
     demo: Annotated[str | None, option("Simulate the records: lung or breast.", "NAME")] = None,
     people: Annotated[int, option("How many to simulate; 5,000 by default.", "N")] = 5_000,
     method: Annotated[str, option("Whose rewards go in model.toml: causal (default) or petousis.", "NAME")] = "causal",
@@ -34,22 +69,31 @@ def learn(
     jobs: Jobs = 1,
     as_json: Json = False,
 ) -> None:
-    """A process and its rewards, from records of visits."""
+    """A process and its rewards, or a given model's unknown terms, from records of visits."""
     require_extra("matplotlib", "learn")
     from pomdp_inverse.formats.atomic import real_path
     from pomdp_inverse.formats.contents import LEARNING, study_in
     from pomdp_inverse.formats.files import encoded, write_text
     from pomdp_inverse.formats.outputs import check_outputs, note_input, write_output
     from pomdp_inverse.learning import pipeline
+    from pomdp_inverse.learning.learned import known_method
     from pomdp_inverse.learning.simulate import simulate
     from pomdp_inverse.learning.spec import read_spec
     from pomdp_inverse.report.document import Table
     from pomdp_inverse.report.export import table_files, tables_output
-    from pomdp_inverse.report.learning import DEMO_RECORDS, learning_files, learning_output, learning_report, summary
+    from pomdp_inverse.report.learning import learning_report
+    from pomdp_inverse.report.learning_files import DEMO_RECORDS, learning_files, learning_output, summary
 
     if (records is None, spec is None) != (demo is not None,) * 2:
         raise InputError("Give either RECORDS with --spec, or --demo lung or --demo breast.")
-    pipeline.known_method(method)
+    if given != GivenModel():
+        if not given.model or records is None or spec is None or recommendations or method != "causal":
+            raise InputError(
+                "A given model needs --model, RECORDS and --spec, and takes no --recommendations or --method."
+            )
+        _learn_terms(records, spec, given, out, as_json)
+        return
+    known_method(method)
     layout = read_spec(demo or spec or "")
     if records:
         note_input(records)
@@ -94,3 +138,22 @@ def learn(
             write_output(per_person, table_files([table], per_person))
 
     show(as_json, summary(learned), lambda: learning_report(learned, brief=True), write_others=write)
+
+
+def _learn_terms(records: Path, spec: str, given: GivenModel, out: Path, as_json: bool) -> None:
+    from pomdp_inverse.formats.outputs import check_outputs, note_input, write_output
+    from pomdp_inverse.learning.given_model import learn_terms
+    from pomdp_inverse.report.learning import learning_report
+    from pomdp_inverse.report.learning_files import learning_files, learning_output, summary
+
+    arguments, folder = given.arguments(), learning_output(out)
+    note_input(records)
+    note_input(Path(spec))
+    check_outputs(folder)
+    found = learn_terms(records, spec, **arguments)
+    files, is_solved = learning_files(found, out, ""), bool(found.terms["value"].notna().any())
+
+    def write() -> None:
+        write_output(folder, files)
+
+    show(as_json, summary(found), lambda: learning_report(found, brief=True), is_solved, write_others=write)

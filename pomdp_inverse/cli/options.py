@@ -45,15 +45,16 @@ Seed = Annotated[int, option("0 by default.", "N")]
 Rewards = Annotated[Path | None, option("Use the rewards of a result saved by impute.", "FILE")]
 
 
+Horizon = Annotated[Any, option("The first N epochs, or endless. A .pomdp file needs it.", "N", parser=_horizon)]
+
+
 @dataclass(frozen=True)
 class Setting:
     """The model, and where in it to start."""
 
     model: Model
     ages: Annotated[str | None, option("Whole years, inclusive, such as 50-54.", "FROM-TO")] = None
-    horizon: Annotated[Any, option("The first N epochs, or endless. A .pomdp file needs it.", "N", parser=_horizon)] = (
-        None
-    )
+    horizon: Horizon = None
     belief: Annotated[
         list[str] | None, option("NBC=0.9,P=0.1, or a named set such as grid. Repeat it for several.", "B")
     ] = None

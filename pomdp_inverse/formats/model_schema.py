@@ -11,6 +11,7 @@ from pomdp_inverse.process.parameters import Distribution
 from pomdp_inverse.process.terms import Per
 
 FORMAT = 1
+NOT_ESTIMABLE = "not estimable"  # in place of a probability of which the records said nothing
 
 _one_or_many = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
 Names = Annotated[list[str], _one_or_many]

@@ -97,6 +97,8 @@ class Vocabulary:
     def expression(self, text: str) -> Expression:
         if self.is_column(text):
             return Expression((text,))
+        if text == schema.NOT_ESTIMABLE:
+            raise InputError(f"this is {text} from the records. Put a number of your own in its place.")
         try:
             return parse(text)
         except InputError as error:

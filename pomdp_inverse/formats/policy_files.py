@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,9 @@ from pomdp_inverse.formats.files import PathLike, read_json, write_text
 from pomdp_inverse.formats.policy_graphs import read_graph
 from pomdp_inverse.formats.schema import Section, check_format, validate
 from pomdp_inverse.process.arrays import position
-from pomdp_inverse.process.controllers import Policy, PolicyGraph, as_graph
+from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.reading import BeliefsLike
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 
 FORMAT = 1
 _POLICY_FILE = re.compile(r"(.*\.(?:pg\d*|json))(?::(\d+))?", re.IGNORECASE)
@@ -26,10 +27,16 @@ class _Node(Section):
     next: list[NonNegativeInt]  # a node of the next epoch, for each observation
 
 
+class _Controller(Section):
+    nodes: dict[str, tuple[str, dict[str, str]]]
+    start: str | None
+
+
 class _PolicyFile(Section):
     format: int
     observations: list[str]
     epochs: list[list[_Node]]
+    controller: _Controller | None = None  # the same policy, for any horizon
 
 
 def names_a_policy_file(text: str) -> bool:
@@ -48,18 +55,21 @@ def policy_to_dict(policy: Policy, pomdp: POMDP) -> dict[str, Any]:
     return {"format": FORMAT, "observations": list(graph.observation_names), "epochs": epochs}
 
 
-def write_policy(policy: Policy, pomdp: POMDP, path: PathLike) -> None:
+def write_policy(policy: PolicyLike, pomdp: POMDP, path: PathLike) -> None:
     """Save a policy as JSON, for `read_policy`.
 
     Args:
-        policy: A `Schedule` or a `PolicyGraph`, such as `optimize(pomdp).policy`.
+        policy: Any, such as `optimize(pomdp).policy`. A `Controller` can be read again at any horizon.
         pomdp: The model that it is for.
         path: The file to write. `read_policy` needs its name to end in .json.
 
     Raises:
         InputError: `path` cannot be written, or holds something else, such as a model or a saved result.
     """
-    write_text(path, json.dumps(policy_to_dict(policy, pomdp)) + "\n")
+    document = policy_to_dict(pomdp.policy(policy), pomdp)
+    if isinstance(policy, Controller):
+        document["controller"] = {"nodes": policy.nodes, "start": policy.start}
+    write_text(path, json.dumps(document) + "\n")
 
 
 def read_policy(path: PathLike, pomdp: POMDP, belief: BeliefsLike = None, *, solved_for: POMDP | None = None) -> Policy:
@@ -99,6 +109,8 @@ def _read_json(path: Path, pomdp: POMDP) -> Policy:
         if "epochs" not in document:
             raise InputError("This is not a policy. Write one with `write_policy`.")
         file = validate(_PolicyFile, document)
+        if file.controller is not None:
+            return replace(pomdp.policy(Controller(file.controller.nodes, file.controller.start)), name=path.name)
         sizes = [*map(len, file.epochs), 1]
         for epoch, layer in enumerate(file.epochs):
             if not layer or any(

@@ -10,21 +10,16 @@ from pomdp_inverse.process.pomdp import POMDP
 _MOST_ROUNDS = 200
 
 
-def action_values(moves: Floats, rewards: Floats, discount: float, soft: bool = False) -> Floats:
+def action_values(moves: Floats, rewards: Floats, discount: float) -> Floats:
     """Q [action, state] over an endless horizon, for `moves` [action, state, next] and `rewards` [action, state].
 
-    With `soft`, the maximum over actions is a log-sum-exp, as in maximum causal entropy. Policy iteration
-    converges in a few rounds either way.
+    Policy iteration converges in a few rounds.
     """
     values = rewards
     for _ in range(_MOST_ROUNDS):
-        if soft:
-            log_policy = values - np.logaddexp.reduce(values, axis=0)
-            policy, earned = np.exp(log_policy), rewards - log_policy
-        else:
-            policy, earned = np.eye(len(values))[values.argmax(axis=0)].T, rewards
+        policy = np.eye(len(values))[values.argmax(axis=0)].T
         chain = np.einsum("as,asn->sn", policy, moves)
-        to_go = np.linalg.solve(np.eye(len(chain)) - discount * chain, (policy * earned).sum(axis=0))
+        to_go = np.linalg.solve(np.eye(len(chain)) - discount * chain, (policy * rewards).sum(axis=0))
         before, values = values, rewards + discount * moves @ to_go
         if np.abs(values - before).max() <= 1e-13 * (1 + np.abs(values).max()):
             break

@@ -204,9 +204,9 @@ class Result(Displayed):
             if terms is not None and name not in terms:
                 continue
             imputed = np.array(given, dtype=float, ndmin=1)
+            imputed = imputed[:1] if record.is_endless else imputed
             if len(imputed) not in (1, pomdp.horizon):
                 raise InputError(f"The result has {len(imputed)} values of {name} for {pomdp.horizon} epochs.")
-            imputed = imputed[:1] if record.is_endless else imputed
             values[name] = np.where(np.isnan(imputed), pomdp.term(name).value, imputed)
         return values
 
@@ -250,6 +250,8 @@ class Result(Displayed):
 
     def _require_ages(self, pomdp: POMDP) -> None:
         record = self._record
+        if record.is_endless:  # each reward is one number, which fits any horizon
+            return
         if len(record.ages) != pomdp.horizon or not np.allclose(record.ages, pomdp.timeline.ages):
             raise InputError(
                 f"The result covers the {record.time_unit}s {record.ages[0]:g} to {record.ages[-1]:g}, but the model "

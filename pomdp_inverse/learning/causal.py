@@ -1,104 +1,73 @@
-"""Maximum causal entropy on the beliefs: the default way to learn rewards.
+"""Maximum causal entropy on beliefs, with a reward for each action and state: the default way to learn rewards.
 
-An action is chosen with a probability proportional to exp(belief . Q[action]), where Q is the soft action value of the
-rewards. Choices reveal only differences between actions, so the routine action's rewards are fixed at 0.
+Choices reveal only differences, so the routine action's rewards are fixed at 0. Each other reward then holds all that
+its action gains over the routine for ever after, and a finite horizon means that only the routine follows it.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import linprog, minimize
 
-from pomdp_inverse.forward.qmdp import action_values
+from pomdp_inverse.learning.likelihood import NO_OPTIMUM, NOT_IDENTIFIED, Choices, maximise
 from pomdp_inverse.learning.rewards import RewardFit
-from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.learning.soft_bellman import ChoiceModel, SoftValues, log_chances
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.pomdp import POMDP
 
 RIDGE = 1e-3
+_SHARP = 1e7  # rewards so many times as large leave no noise in the choices
 
 
 @dataclass(frozen=True, eq=False)
-class Choices:
-    beliefs: Floats  # [decision, state]
-    actions: Ints
-    weights: Floats
+class CausalFit(RewardFit):
+    noisy: SoftValues
+    best: SoftValues
+    n_beliefs: int
+    n_states: int  # the model's, which may add one to the records'
 
+    def action_values(self, epochs: Ints, beliefs: Floats) -> Floats:
+        """Those of the best policy, as `optimize` would find them."""
+        return self.best.action_values(epochs, _padded(beliefs, self.n_states)) / _SHARP
 
-def log_policy(values: Floats, beliefs: Floats) -> Floats:
-    """[action, decision]: the log-probability of each action."""
-    scores = values @ beliefs.T
-    return np.asarray(scores - np.logaddexp.reduce(scores, axis=0))
-
-
-def loss_and_gradient(
-    free: Floats, choices: Choices, moves: Floats, discount: float, ridge: float
-) -> tuple[float, Floats]:
-    """The negative log-likelihood plus ridge / 2 |rewards|^2, for the rewards of all actions but the first."""
-    values = action_values(moves, _rewards(free, moves), discount, soft=True)
-    logs, decisions = log_policy(values, choices.beliefs), np.arange(len(choices.actions))
-    surprise = np.exp(logs)
-    surprise[choices.actions, decisions] -= 1
-    by_value = (surprise * choices.weights) @ choices.beliefs
-    # A reward moves Q directly, and through every later visit to its state under the soft policy.
-    policy = np.exp(values - np.logaddexp.reduce(values, axis=0))
-    chain = np.einsum("as,asn->sn", policy, moves)
-    visits = np.linalg.solve(
-        np.eye(len(chain)) - discount * chain.T, discount * np.einsum("as,asn->n", by_value, moves)
-    )
-    loss = -choices.weights @ logs[choices.actions, decisions] + ridge / 2 * free @ free
-    return float(loss), (by_value + policy * visits)[1:].ravel() + ridge * free
-
-
-def _rewards(free: Floats, moves: Floats) -> Floats:
-    return np.vstack([np.zeros(moves.shape[1]), free.reshape(-1, moves.shape[1])])
+    def log_chances(self, epochs: Ints, beliefs: Floats) -> Floats:
+        """[decision, action], as fitted."""
+        return log_chances(self.noisy.action_values(epochs, _padded(beliefs, self.n_states)))
 
 
 def fit_causal(
-    choices: Choices, moves: Floats, discount: float, ridge: float = RIDGE, diagnose: bool = True
-) -> RewardFit:
-    n_actions, n_states = moves.shape[:2]
-    # A rare state's reward barely moves the likelihood, so each is measured in a unit to match.
-    units = np.tile(1 / np.sqrt(choices.weights @ choices.beliefs**2 / 10 + ridge + 1e-12), n_actions - 1)
-    path = [np.zeros((n_actions - 1) * n_states)]
+    pomdp: POMDP,
+    deciding: Bools,
+    decisions: tuple[Ints, Floats, Ints, Floats],
+    ridge: float = RIDGE,
+    near: CausalFit | None = None,
+    diagnose: bool = True,
+) -> CausalFit:
+    """Estimate the rewards of `pomdp`, which has a term for each action and `deciding` state, in that order.
 
-    def scaled(x: Floats) -> tuple[float, Floats]:
-        loss, gradient = loss_and_gradient(x * units, choices, moves, discount, ridge)
-        return loss, gradient * units
-
-    options = {"maxiter": 500, "ftol": 1e-15, "gtol": 1e-6}
-    found = minimize(
-        scaled, path[0], jac=True, method="L-BFGS-B", callback=lambda x: path.append(x * units), options=options
-    )  # type: ignore[call-overload]
-    rewards = _rewards(found.x * units, moves)
-    problems = (
-        {} if np.abs(found.jac).max() < 1e-3 else {"not converged": "L-BFGS stopped before the gradient vanished."}
-    )
-    if diagnose and np.linalg.matrix_rank(choices.beliefs.T @ choices.beliefs, rtol=1e-10) < n_states:
-        problems["not identified"] = "The beliefs do not vary enough to tell the states' rewards apart."
-    if diagnose and _is_separated(choices, n_actions):
-        problems["no finite optimum"] = (
-            "The beliefs separate the recorded actions, so larger rewards always fit better. Only the ridge penalty "
-            "keeps them finite: read the threshold, not their size."
-        )
-    values = action_values(moves, rewards, discount, soft=True)
-    return RewardFit(rewards, values, problems, {"L-BFGS": np.array(path)})
-
-
-def _is_separated(choices: Choices, n_actions: int) -> bool:
-    """Whether some direction makes no recorded action less likely, and one more (Albert and Anderson).
-
-    Few decisions bound the answer, so their rows are generated.
+    Args:
+        decisions: Each one's epoch, belief, action and weight.
+        near: A fit to like records, to start from.
     """
-    others = [(choices.actions + shift) % n_actions for shift in range(1, n_actions)]
-    contrasts = [(np.eye(n_actions)[choices.actions] - np.eye(n_actions)[other])[:, 1:] for other in others]
-    rows = np.vstack([(c[:, :, None] * choices.beliefs[:, None]).reshape(len(c), -1) for c in contrasts])
-    rows /= np.abs(rows).max(axis=0) + 1e-300
-    held = np.zeros(len(rows), dtype=bool)
-    while True:
-        found = linprog(-rows.mean(axis=0), -1e3 * rows[held], np.zeros(held.sum()), bounds=(-1, 1))
-        margins = rows @ (np.zeros(rows.shape[1]) if found.x is None else found.x)
-        worst = [
-            row for row in np.argsort(np.where(held, np.inf, margins))[:50] if margins[row] < -1e-9 and not held[row]
-        ]
-        if not worst:
-            return bool(margins.max() > 1e-4)
-        held[worst] = True
+    (epochs, beliefs, actions, weights), n_states = decisions, len(pomdp.states)
+    is_free = np.outer(np.arange(len(pomdp.actions)) > 0, deciding)
+    model = ChoiceModel(pomdp, np.eye(len(pomdp.terms))[:, None, is_free[:, deciding].ravel()])
+    choices = Choices.of(model, epochs, _padded(beliefs, n_states), actions, weights)
+    start = np.zeros(is_free.sum()) if near is None else near.rewards[is_free]
+    found = maximise([choices], start, ridge, near.n_beliefs if near else None)
+    rewards, is_estimable = np.zeros(is_free.shape), np.tile(deciding, (len(is_free), 1))
+    rewards[is_free], problems = found.point.coefficients, found.problems() if diagnose else {}
+    if NO_OPTIMUM in problems:
+        problems[NO_OPTIMUM] += " Only the ridge penalty keeps them finite: read the threshold, not their size."
+    if diagnose:  # at 0 no action is so sure that its decisions count for nothing
+        is_estimable[is_free] = found.at_zero().is_estimable(np.eye(len(start)))
+        if not is_estimable[is_free].all():
+            problems[NOT_IDENTIFIED] = "The beliefs do not vary enough to tell the states' rewards apart."
+    noisy, best = (
+        SoftValues(model, scale * rewards[is_free], found.likelihood.belief_sets[0]) for scale in (1, _SHARP)
+    )
+    paths = {"Fisher scoring": np.array(found.path)}
+    return CausalFit(rewards, is_estimable, problems, paths, noisy, best, found.likelihood.n_beliefs, n_states)
+
+
+def _padded(beliefs: Floats, n_states: int) -> Floats:
+    return np.pad(beliefs, ((0, 0), (0, n_states - beliefs.shape[1])))

@@ -1,9 +1,7 @@
-"""From the cells of a table of visits to times, names and start beliefs."""
+"""From the cells of a table of visits to names and start beliefs."""
 
 import inspect
-import re
 from collections.abc import Callable, Sequence
-from datetime import date, datetime
 from typing import Any
 
 import numpy as np
@@ -16,32 +14,7 @@ from pomdp_inverse.learning.spec import Coding, Spec
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.beliefs import parse_belief
 
-_DATE_LIKE = re.compile(r"\d+[-/.]\d+[-/.]\d+")
 _WORDS = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0, "unknown": np.nan, "?": np.nan}
-
-
-def holds_dates(table: Table, column: str) -> bool | None:
-    """None for an empty column."""
-    return next((bool(_DATE_LIKE.match(cell)) for cell in table.texts(column) if cell), None)
-
-
-def read_times(table: Table, column: str) -> Floats:
-    """Numbers as they are, and dates (2020-12-31) in years. A blank is NaN."""
-    if not holds_dates(table, column):
-        return table.numbers(column, allow_blank=True)
-    cells, years = table.texts(column), {"": np.nan}
-    for row, cell in enumerate(cells):
-        try:
-            years[cell] = years[cell] if cell in years else in_years(datetime.fromisoformat(cell))
-        except ValueError:
-            raise InputError(
-                f"{table.place(row, column)}: write the date {cell!r} year first, as in 2020-12-31."
-            ) from None
-    return np.array([years[cell] for cell in cells])
-
-
-def in_years(time: float | date) -> float:
-    return time.toordinal() / 365.25 if isinstance(time, date) else time
 
 
 def code_of(table: Table, cell: str) -> object:

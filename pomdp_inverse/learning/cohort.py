@@ -1,6 +1,6 @@
 """People's histories as arrays [person, epoch]."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -13,7 +13,8 @@ MISSING = -1
 class Cohort:
     """At each epoch, someone is in a state, may be observed, and may then be given an action.
 
-    An epoch with no recorded action moves as under the routine one, action 0.
+    An epoch with no recorded action moves as under the routine one, action 0. Where the process has rates, an entry is
+    not an epoch but a moment at which something is known, and `gaps` has the time since the one before.
     """
 
     observations: Ints  # MISSING where nothing was seen
@@ -24,23 +25,21 @@ class Cohort:
     lengths: Ints  # [person]
     weights: Floats  # [person]
     starts: Floats | None = None  # [person, state], from a risk score
+    gaps: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def only(self, people: Ints | Bools) -> "Cohort":
-        arrays = {
-            name: getattr(self, name)[people]
-            for name in ("observations", "actions", "labels", "visited", "lengths", "weights")
-        }
-        return replace(self, starts=None if self.starts is None else self.starts[people], **arrays)
+        arrays = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "label_sets"}
+        return replace(self, **{name: array[people] for name, array in arrays.items() if array is not None})
 
     def merged(self) -> tuple["Cohort", Ints]:
         """Identical histories as one, with their weights added, longest first; and where each person went."""
         parts = [self.lengths[:, None], self.observations, self.actions, self.labels, self.visited]
         rows = np.hstack([np.ascontiguousarray(part, dtype=np.int32) for part in parts])
-        if self.starts is not None:
-            rows = np.hstack([rows, np.ascontiguousarray(self.starts).view(np.int32)])
+        for numbers in (array for array in (self.starts, self.gaps) if array is not None):
+            rows = np.hstack([rows, np.ascontiguousarray(numbers).view(np.int32)])
         _, first, owner = np.unique(rows.view(f"V{4 * rows.shape[1]}").ravel(), return_index=True, return_inverse=True)
         order = np.argsort(-self.lengths[first], kind="stable")
         places = np.argsort(order)[owner]
@@ -49,6 +48,16 @@ class Cohort:
     @property
     def decisions(self) -> Bools:
         return np.asarray(self.actions != MISSING)
+
+    def epochs(self, step: float) -> Ints:
+        """Each entry's epoch."""
+        if self.gaps is None:
+            return np.broadcast_to(np.arange(self.labels.shape[1]), self.labels.shape)
+        return np.asarray(np.floor(self.gaps.cumsum(axis=1) / step + 0.5), dtype=np.intp)
+
+    @property
+    def usual_gap(self) -> float:
+        return float(np.median(self.gaps[self.gaps > 0])) if self.gaps is not None and self.gaps.any() else 1.0
 
     def known_to_be(self, state: int) -> Floats:
         """[person, epoch]: 1 where surely in `state`, 0 where surely not, and NaN where it is not known."""

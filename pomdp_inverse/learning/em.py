@@ -1,12 +1,15 @@
 """Expectation-maximisation for transitions and observations, vectorised over people."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.learning.cohort import MISSING, Cohort
+from pomdp_inverse.learning.moves import EpochMoves, Gaps, TimedMoves
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
+
+_MOST_MOVES_IN_A_GAP = 20  # visits cannot tell a faster rate from an infinite one
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,12 +17,24 @@ class Chain:
     """A hidden Markov chain with actions. A probability of zero stays zero under EM."""
 
     start: Floats  # [state], for people with no start belief of their own
-    transition: Floats  # [action, state, next state]
+    transition: Floats  # [action, state, next state]: probabilities, or rates with a diagonal of 0
     observation: Floats  # [previous action, state, observation]
+    has_rates: bool = False
 
     @property
     def arrays(self) -> tuple[Floats, Floats, Floats]:
         return self.start, self.transition, self.observation
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """What the records are expected to hold, on the axes of a chain's arrays."""
+
+    log_likelihood: float
+    start: Floats
+    moves: Floats
+    exposure: Floats  # [action, state]: the epochs or the time spent there
+    signals: Floats
 
 
 @dataclass(frozen=True)
@@ -37,13 +52,19 @@ class EMFit:
     converged: bool
 
 
-def first_guess(allowed_moves: Bools, allowed_signals: Bools, n_actions: int) -> Chain:
-    """States tend to stay, and later states show later observations. That breaks the symmetry without chance."""
+def first_guess(allowed_moves: Bools, allowed_signals: Bools, n_actions: int, gap: float | None = None) -> Chain:
+    """States tend to stay, and later states show later observations. That breaks the symmetry without chance.
+
+    With the usual `gap` between visits, the chain has rates.
+    """
     n_states, n_signals = allowed_signals.shape
     moves = allowed_moves * (1 + 4 * n_states * np.eye(n_states))
     signals = allowed_signals * np.exp(-3 * np.abs(np.linspace(0, 1, n_states)[:, None] - np.linspace(0, 1, n_signals)))
     repeated = (np.tile(rows / rows.sum(axis=1, keepdims=True), (n_actions, 1, 1)) for rows in (moves, signals))
-    return Chain(np.full(n_states, 1 / n_states), *repeated)
+    transition, observation = repeated
+    if gap is not None:
+        transition = allowed_moves * (1 - np.eye(n_states)) * np.ones((n_actions, 1, 1)) / (4 * n_states * gap)
+    return Chain(np.full(n_states, 1 / n_states), transition, observation, gap is not None)
 
 
 class Histories:
@@ -52,7 +73,7 @@ class Histories:
     Inside, people run along the last axis: NumPy sums over a short last axis slowly.
     """
 
-    def __init__(self, cohort: Cohort, n_actions: int, n_signals: int) -> None:
+    def __init__(self, cohort: Cohort, n_actions: int, n_signals: int, deaths: Bools | None = None) -> None:
         self.cohort, self.places = cohort.merged()
         cohort, self._shape = self.cohort, (n_actions, n_signals + 1)
         self._starts = None if cohort.starts is None else cohort.starts.T.copy()
@@ -62,31 +83,36 @@ class Histories:
         self._took = [(previous[:n, t] == np.arange(n_actions)[:, None])[:, None] * 1.0 for t, n in enumerate(present)]
         self._seen = [previous[:n, t] * (n_signals + 1) + signals[:n, t] for t, n in enumerate(present)]
         self._allowed = [cohort.label_sets[cohort.labels[:n, t]].T * 1.0 for t, n in enumerate(present)]
+        self._gaps, self.fastest_rate = None, np.inf
+        if cohort.gaps is not None:
+            deaths = np.zeros(cohort.label_sets.shape[1], dtype=bool) if deaths is None else deaths
+            dies = [np.asarray(~allowed[~deaths].any(axis=0)) for allowed in self._allowed]
+            gaps = [cohort.gaps[:n, t] for t, n in enumerate(present)]
+            self._gaps = Gaps([previous[:n, t] for t, n in enumerate(present)], gaps, dies, deaths)
+            self.fastest_rate = _MOST_MOVES_IN_A_GAP / cohort.usual_gap
 
     def _likelihoods(self, chain: Chain) -> Floats:
         """[state, code of the previous action and the observation]; 1 where nothing was seen."""
         padded = np.concatenate([chain.observation, np.ones((*chain.observation.shape[:2], 1))], axis=2)
         return padded.transpose(1, 0, 2).reshape(len(chain.start), -1)
 
-    def _split(self, t: int, mass: Floats) -> Floats:
-        """[(action, state), person]: the mass, under the action that each took before epoch t."""
-        n_people = len(self._seen[t])
-        return np.asarray(self._took[t] * mass[:, :n_people]).reshape(-1, n_people)
+    def _moves(self, chain: Chain) -> EpochMoves | TimedMoves:
+        if self._gaps is None:
+            return EpochMoves(chain.transition, self._took)
+        return TimedMoves(np.minimum(chain.transition, self.fastest_rate), self._gaps)
 
-    def _predict(self, chain: Chain, t: int, before: Floats | None) -> Floats:
-        if before is None:
-            return np.repeat(chain.start[:, None], len(self.cohort), axis=1) if self._starts is None else self._starts
-        return np.asarray(chain.transition.reshape(-1, len(chain.start)).T @ self._split(t, before))
+    def _start(self, chain: Chain) -> Floats:
+        return np.repeat(chain.start[:, None], len(self.cohort), axis=1) if self._starts is None else self._starts
 
-    def passes(self, chain: Chain) -> tuple[float, list[Floats], Floats]:
-        """The log-likelihood, each epoch's posterior [state, person], and the expected transitions.
+    def passes(self, chain: Chain) -> tuple[float, list[Floats], tuple[Floats, Floats]]:
+        """The log-likelihood, each epoch's posterior [state, person], and the expected moves and exposure.
 
         Each step is rescaled to sum to 1, so no history is long enough to underflow.
         """
-        weights, table = self.cohort.weights, self._likelihoods(chain)
+        weights, table, moves = self.cohort.weights, self._likelihoods(chain), self._moves(chain)
         filtered, evidence, log_likelihood = list[Floats](), list[Floats](), 0.0
         for t, seen in enumerate(self._seen):
-            predicted = self._predict(chain, t, filtered[-1] if t else None)
+            predicted = moves.forwards(t, filtered[-1]) if t else self._start(chain)
             # An unreachable state gets no weight backwards either, or a long stay elsewhere would overflow it.
             likelihood = table.take(seen, axis=1) * self._allowed[t] * (predicted > 1e-250)
             joint = predicted * likelihood
@@ -99,29 +125,32 @@ class Histories:
             filtered.append(joint / total)
             evidence.append(likelihood / total)
             log_likelihood += float(weights[: len(seen)] @ np.log(total))
-        moves, ahead = np.zeros(chain.transition.shape), np.ones(filtered[-1].shape)
+        ahead = np.ones(filtered[-1].shape)
         for t in range(len(self._seen) - 1, 0, -1):
             n_people, arriving = len(self._seen[t]), evidence[t] * ahead
-            moves += (self._split(t, filtered[t - 1]) @ (arriving * weights[:n_people]).T).reshape(moves.shape)
             filtered[t] *= ahead
             ahead = np.ones(filtered[t - 1].shape)
-            ahead[:, :n_people] = (self._took[t] * (chain.transition @ arriving)).sum(axis=0)
+            ahead[:, :n_people] = moves.backwards(t, filtered[t - 1], arriving, weights[:n_people])
         filtered[0] *= ahead
-        return log_likelihood, filtered, moves * chain.transition
+        return log_likelihood, filtered, moves.totals()
 
-    def step(self, chain: Chain, sharing: Sharing) -> tuple[float, Chain]:
-        """The log-likelihood of `chain`, and the chain that one EM step makes of it."""
+    def counts(self, chain: Chain) -> Counts:
         log_likelihood, posteriors, moves = self.passes(chain)
         seen = np.concatenate(self._seen)
         mass = np.hstack([posterior * self.cohort.weights[: posterior.shape[1]] for posterior in posteriors])
         signals = np.array([np.bincount(seen, row, np.prod(self._shape)).reshape(self._shape) for row in mass], float)
-        counts = (
-            mass[:, : len(self.cohort)].sum(axis=1),
-            moves,
-            signals.transpose(1, 0, 2)[..., :-1],
+        start = mass[:, : len(self.cohort)].sum(axis=1)
+        return Counts(log_likelihood, start, *moves, signals.transpose(1, 0, 2)[..., :-1])
+
+    def step(self, chain: Chain, sharing: Sharing) -> tuple[float, Chain]:
+        """The log-likelihood of `chain`, and the chain that one EM step makes of it."""
+        counts = self.counts(chain)
+        transition = _frequencies(counts.moves, counts.exposure, chain.transition, sharing.transitions)
+        observation = _frequencies(counts.signals, counts.signals.sum(axis=2), chain.observation, sharing.observations)
+        start = counts.start / counts.start.sum()
+        return counts.log_likelihood, Chain(
+            start, np.minimum(transition, self.fastest_rate), observation, chain.has_rates
         )
-        shared = (False, sharing.transitions, sharing.observations)
-        return log_likelihood, Chain(*(_frequencies(*part) for part in zip(counts, chain.arrays, shared, strict=True)))
 
     def likeliest_states(self, chain: Chain) -> Ints:
         """[merged person, epoch], given everything that is known; MISSING past a history's end."""
@@ -130,20 +159,20 @@ class Histories:
             states[: posterior.shape[1], t] = posterior.argmax(axis=0)
         return states
 
-    def beliefs(self, chain: Chain, gone: Bools) -> Floats:
+    def beliefs(self, chain: Chain, absorbing: Bools, gone: Bools) -> Floats:
         """[merged person, epoch, state]: what could be known when each action was chosen.
 
-        That is the observations so far, the earlier actions, and that earlier labels did not put the person in a
-        state in `gone`, or they would have left. Otherwise labels are hindsight, and play no part.
+        That is the observations so far, the earlier actions, that the person is in none of the states `gone`, and that
+        earlier labels did not put them in an `absorbing` one, or they would have left. Otherwise labels are hindsight,
+        and play no part.
         """
-        table, before = self._likelihoods(chain), None
+        table, moves, before = self._likelihoods(chain), self._moves(chain), self._start(chain)
         beliefs = np.zeros((*self.cohort.labels.shape, len(chain.start)))
         for t, seen in enumerate(self._seen):
-            belief = _conditioned(self._predict(chain, t, before), table.take(seen, axis=1))
-            beliefs[: len(seen), t], before = (
-                belief.T,
-                _conditioned(belief, np.where(gone[:, None], self._allowed[t], 1.0)),
-            )
+            belief = _conditioned(moves.forwards(t, before) if t else before, table.take(seen, axis=1))
+            belief = _conditioned(belief, np.where(gone[:, None], self._allowed[t], 1.0))
+            beliefs[: len(seen), t] = belief.T
+            before = _conditioned(belief, np.where(absorbing[:, None], self._allowed[t], 1.0))
         return beliefs
 
 
@@ -154,11 +183,11 @@ def _conditioned(belief: Floats, likelihood: Floats) -> Floats:
     return np.where(total > 0, joint / np.where(total > 0, total, 1), belief)
 
 
-def _frequencies(counts: Floats, before: Floats, shared: bool) -> Floats:
+def _frequencies(counts: Floats, exposure: Floats, before: Floats, shared: bool) -> Floats:
     """A row that nobody visited stays as it was."""
-    counts = np.broadcast_to(counts.sum(axis=0), counts.shape) if shared else counts
-    totals = counts.sum(axis=-1, keepdims=True)
-    return np.where(totals > 1e-200, counts / np.maximum(totals, 1e-200), before)
+    if shared:
+        counts, exposure = counts.sum(axis=0), exposure.sum(axis=0)
+    return np.where(exposure[..., None] > 1e-200, counts / np.maximum(exposure[..., None], 1e-200), before)
 
 
 def fit_chain(
@@ -193,5 +222,5 @@ def _leap(start: Chain, once: Chain, twice: Chain) -> Chain:
     for origin, first, bend, safe in zip(start.arrays, firsts, bends, twice.arrays, strict=True):
         # No probability may be thrown to zero, from where EM could not bring it back.
         rows = np.maximum(origin + 2 * length * first + length**2 * bend, safe / 10)
-        leaps.append(rows / rows.sum(axis=-1, keepdims=True))
-    return Chain(*leaps)
+        leaps.append(rows if twice.has_rates and safe is twice.transition else rows / rows.sum(axis=-1, keepdims=True))
+    return replace(twice, start=leaps[0], transition=leaps[1], observation=leaps[2])

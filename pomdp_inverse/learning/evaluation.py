@@ -7,7 +7,6 @@ import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.learning.causal import log_policy
 from pomdp_inverse.learning.cohort import MISSING, Cohort
 from pomdp_inverse.learning.fit import METHODS, Learner
 from pomdp_inverse.learning.spec import Spec
@@ -45,13 +44,14 @@ def hold_out(task: tuple[Learner, Cohort, Bools]) -> HeldOut:
     train, test = cohort.only(~testing), cohort.only(testing)
     fit = learner.fit(train, diagnose=False)
     beliefs, taken = learner.beliefs(fit.em.chain, test)[test.decisions], test.actions[test.decisions]
+    epochs = test.epochs(learner.spec.visits.step)[test.decisions]
     logs = {
-        "causal": log_policy(fit.rewards["causal"].values, beliefs).T,
+        "causal": fit.causal.log_chances(epochs, beliefs),
         LOGISTIC: _logistic(train, test, learner.spec),
     }
     return HeldOut(
         {
-            **{method: fit.rewards[method].recommend(beliefs) for method in METHODS},
+            **{method: fit.rewards[method].recommend(epochs, beliefs) for method in METHODS},
             LOGISTIC: logs[LOGISTIC].argmax(axis=1),
         },
         {name: table[np.arange(len(taken)), taken] for name, table in logs.items()},
@@ -140,7 +140,7 @@ def _outcomes(cohort: Cohort, spec: Spec) -> Floats:
 
 def _rounds(cohort: Cohort) -> np.ndarray:
     """[person, epoch]: the epoch; or, where visits are spread over many, which visit it was."""
-    if cohort.decisions.any(axis=0).sum() <= _MOST_ROUNDS:
+    if cohort.gaps is None and cohort.decisions.any(axis=0).sum() <= _MOST_ROUNDS:
         return np.broadcast_to(np.arange(cohort.visited.shape[1]).astype(str).astype(object), cohort.visited.shape)
     names = np.array([*(f"visit {number}" for number in range(_MOST_ROUNDS)), f"visit {_MOST_ROUNDS}+"], dtype=object)
     return np.asarray(names[np.minimum(cohort.visited.cumsum(axis=1), _MOST_ROUNDS)])

@@ -1,6 +1,6 @@
 """MaxEnt IRL as Petousis, Han, Hsu and Bui use it: rewards for states times rewards for actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from pomdp_inverse.process.arrays import Bools, Floats, Ints
 
 LONGEST_PATH = 12  # epochs; a longer history is cut into pieces
 _FLAT_GRADIENT = 1e-4
+SETTLED = 0.01  # the most that a reward, normalised by range, may move in the last quarter of the iterations
 
 
 def _unit_interval(rewards: Floats) -> Floats:
@@ -50,8 +51,21 @@ class Settings:
             raise InputError("first_step, iterations, f_max and omega must be positive, and f_min negative.")
 
 
+@dataclass(frozen=True, eq=False)
+class PetousisFit(RewardFit):
+    values: Floats  # QMDP's, as [action, state]
+    parts: Mapping[str, Floats]  # the raw rewards of the "state" MDP and of the "action" MDP
+
+    def action_values(self, epochs: Ints, beliefs: Floats) -> Floats:
+        return beliefs @ self.values.T
+
+
 class Demonstrations:
-    """Paths [path, epoch] through an MDP, each ending at its first MISSING or in a `terminal` state."""
+    """Paths [path, epoch] through an MDP, each ending at its first MISSING or in a `terminal` state.
+
+    As in the paper, a path counts its terminal state once, and the MDP's agent stays there to the horizon. That is what
+    makes the terminal state's reward the worst.
+    """
 
     def __init__(self, paths: Ints, weights: Floats, moves: Floats, terminal: Bools) -> None:
         horizon = min(paths.shape[1], LONGEST_PATH)
@@ -66,7 +80,7 @@ class Demonstrations:
         planned = np.where((ended & live).any(axis=1), horizon, live.sum(axis=1))
         self._starts = np.zeros((horizon, len(terminal)))  # [steps that remain, state]
         np.add.at(self._starts, (planned - 1, pieces[:, 0]), shares)
-        self._moves, self._terminal = moves, terminal
+        self._moves = moves
 
     def gradient(self, rewards: Floats) -> Floats:
         """Eq. 6: the visits seen, less those under Ziebart's policy. Z sums over all paths, not the seen ones."""
@@ -75,8 +89,8 @@ class Demonstrations:
             top = log_z.max()
             by_action = self._moves @ np.exp(log_z - top) + 1e-300
             total = by_action.sum(axis=0)
-            policies.append(by_action / total * ~self._terminal)
-            log_z = rewards + np.where(self._terminal, 0.0, top + np.log(total))
+            policies.append(by_action / total)
+            log_z = rewards + top + np.log(total)
         mass = expected = self._starts[-1]
         for policy, starting in zip(policies[::-1], self._starts[-2::-1], strict=True):
             mass = (policy * mass).ravel() @ self._moves.reshape(-1, len(mass)) + starting
@@ -92,7 +106,10 @@ class Demonstrations:
 
 
 def climb(gradient: Callable[[Floats], Floats], size: int, settings: Settings, step: str) -> tuple[Floats, bool]:
-    """Eqs. 5 and 7 from zero rewards: the path [iteration, reward], and whether the gradient vanished."""
+    """Eqs. 5 and 7 from zero rewards: the path [iteration, reward], and whether it settled.
+
+    The raw rewards may grow without end. As in Figure 3, it is the normalised ones that must settle.
+    """
     path, clock, before = [np.zeros(size)], 0.0, np.zeros(size)
     for _ in range(settings.iterations):
         slope = gradient(path[-1])
@@ -104,7 +121,12 @@ def climb(gradient: Callable[[Floats], Floats], size: int, settings: Settings, s
         rate = settings.first_step * ((settings.offset + 1) / (clock + settings.offset + 1)) ** settings.alpha
         path.append(path[-1] + rate * slope)
         before = slope
-    return np.array(path), False
+    last_quarter = by_range(np.array(path[3 * settings.iterations // 4 :]))
+    return np.array(path), bool(np.ptp(last_quarter, axis=0).max() <= SETTLED)
+
+
+def by_range(path: Floats) -> Floats:
+    return np.array([NORMALISATIONS["range"](rewards) for rewards in path])
 
 
 def fit_petousis(
@@ -116,7 +138,7 @@ def fit_petousis(
     discount: float,
     settings: Settings,
     diagnose: bool = True,
-) -> RewardFit:
+) -> PetousisFit:
     """`states` and `actions` are paths [person, epoch]. In the action MDP, one enters the state of the action taken."""
     n_actions = len(moves)
     recorded_first = np.take_along_axis(actions, np.argsort(actions == MISSING, axis=1, kind="stable"), axis=1)
@@ -132,11 +154,11 @@ def fit_petousis(
             paths[f"{name} MDP, {step} step"], converged = climb(mdp.gradient, len(mdp.visits), settings, step)
             if step == settings.step and not converged:
                 problems[f"{name} rewards not converged"] = (
-                    f"They were still moving after {settings.iterations} iterations. Normalising hides that."
+                    f"Even normalised, they were still moving after {settings.iterations} iterations."
                 )
         raw[name] = paths[f"{name} MDP, {settings.step} step"][-1]
         if diagnose and not mdp.is_identified():
             problems[f"{name} rewards not identified"] = "Some of them do not change what the MDP's agent would visit."
     normalise = NORMALISATIONS[settings.normalisation]
     rewards = np.outer(normalise(raw["action"]), normalise(raw["state"]))  # Eq. 8
-    return RewardFit(rewards, action_values(moves, rewards, discount), problems, paths, raw)
+    return PetousisFit(rewards, np.isfinite(rewards), problems, paths, action_values(moves, rewards, discount), raw)

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.learning.causal import log_policy
 from pomdp_inverse.learning.em import Chain
 from pomdp_inverse.learning.records import SIMULATED
 from pomdp_inverse.learning.risk import NO_BIRTHS, gail, plcom2012
+from pomdp_inverse.learning.soft_bellman import log_chances
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.beliefs import parse_belief
@@ -22,8 +22,8 @@ def planted(spec: Spec) -> tuple[Chain, Floats]:
     truth, n_actions = spec.simulation, len(spec.process.actions)
     values = np.zeros((n_actions, len(spec.process.states)))
     values[spec.intervention] = truth.sharpness * ((np.arange(values.shape[1]) == spec.target) - truth.threshold)
-    arrays = (np.tile(rows, (n_actions, 1, 1)) for rows in (truth.transition, truth.observation))
-    return Chain(parse_belief(spec.start.rest, spec.process.states), *arrays), values
+    transition, observation = (np.tile(rows, (n_actions, 1, 1)) for rows in (truth.transition, truth.observation))
+    return Chain(parse_belief(spec.start.rest, spec.process.states), transition, observation), values
 
 
 def simulate(spec: Spec, people: int = 5_000, seed: int = 0) -> pd.DataFrame:
@@ -46,7 +46,7 @@ def simulate(spec: Spec, people: int = 5_000, seed: int = 0) -> pd.DataFrame:
         signal = draw(chain.observation[0, state])
         belief = np.where(comes[:, None], belief * chain.observation[0].T[signal], belief)
         belief /= belief.sum(axis=1, keepdims=True)
-        action = draw(np.exp(log_policy(values, belief)).T)
+        action = draw(np.exp(log_chances(belief @ values.T)))
         columns = {
             spec.visits.time: epoch * spec.visits.step,
             str(spec.observation.column): np.array(spec.process.observations)[signal],

@@ -16,6 +16,7 @@ from pomdp_inverse.formats.schema import Section, check_format, read_toml, valid
 from pomdp_inverse.process.arrays import Bools, distinct_names, position
 from pomdp_inverse.process.beliefs import parse_belief
 from pomdp_inverse.process.limits import check_count
+from pomdp_inverse.process.pomdp import POMDP
 
 FORMAT = 1
 Positive = Annotated[FiniteFloat, Field(gt=0)]
@@ -25,19 +26,25 @@ class Process(Section):
     states: list[str]
     actions: list[str]  # the first is the routine one
     observations: list[str]
-    target: str  # the state to be caught
-    intervention: str
+    target: str | None = None  # the state to be caught; only a given model does without
+    intervention: str | None = None
     absorbing: Names = Field(default_factory=list)
     moves: dict[str, Names] = Field(default_factory=dict)  # where a state can go; anywhere by default
     shows: dict[str, Names] = Field(default_factory=dict)  # what can be seen in it; anything by default
     action_changes: tuple[Literal["transitions", "observations"], ...] = ("transitions",)
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.9
+    horizon: PositiveInt | Literal["endless"] | None = None  # the longest record's by default
+    rates: bool = False  # in place of probabilities per epoch
+    deaths: Names | None = None
+    first_state: str | None = None
 
 
 class Visits(Section):
     person: str
     time: str
+    group: str | None = None
     sheet: str | None = None
+    day_first: bool | None = None
     step: Positive = 1.0
     origin: FiniteFloat | date | None = None  # the time of epoch 0; each person's first visit by default
     skip: dict[str, Names] = Field(default_factory=dict)
@@ -96,15 +103,28 @@ class Spec(Section):
 
     @property
     def target(self) -> int:
-        return self.process.states.index(self.process.target)
+        return self.process.states.index(self.process.target or "")
 
     @property
     def intervention(self) -> int:
-        return self.process.actions.index(self.process.intervention)
+        return self.process.actions.index(self.process.intervention or "")
 
     @property
     def absorbing(self) -> Bools:
         return np.isin(self.process.states, self.process.absorbing)
+
+    @property
+    def deaths(self) -> Bools:
+        """Absorbing states that are known at once. By default, all but the target, if the records can show them."""
+        process = self.process
+        if process.deaths is not None:
+            return np.isin(process.states, process.deaths)
+        are_shown = self.allowed_signals[:, self.shown_only_in(self.absorbing)].any(axis=1) | (self.state is not None)
+        return np.asarray(self.absorbing & are_shown & (np.array(process.states) != process.target))
+
+    def shown_only_in(self, states: Bools) -> Bools:
+        """[observation]: whether no other state can show it."""
+        return np.asarray(self.allowed_signals[states].any(axis=0) & ~self.allowed_signals[~states].any(axis=0))
 
     @property
     def allowed_moves(self) -> Bools:
@@ -124,17 +144,42 @@ def bundled_specs() -> dict[str, Path]:
     }
 
 
-def read_spec(spec: PathLike) -> Spec:
-    """A spec file, or the name of a bundled one."""
+def read_spec(spec: PathLike, model: POMDP | None = None) -> Spec:
+    """A spec file, or the name of a bundled one. A given `model` supplies the states, actions and observations."""
     path = bundled_specs().get(spec, Path(spec)) if isinstance(spec, str) else Path(spec)
     if not path.suffix and not path.exists():
         raise unknown_name("spec", str(spec), bundled_specs())
     document = read_toml(path)
     with located(path):
         check_format(document, FORMAT)
+        if model is not None and isinstance(process := document.get("process", {}), dict):
+            names = {key: list(getattr(model, key)) for key in ("states", "actions", "observations")}
+            document["process"] = {key: process[key] for key in ("target", "absorbing") if key in process} | names
         found = validate(Spec, document)
+        _check_process(found, model is not None)
         _check_names(found)
     return found
+
+
+def _check_process(spec: Spec, has_a_model: bool) -> None:
+    process = spec.process
+    if process.target is None and (spec.diagnosis or spec.start or not has_a_model):
+        raise InputError("process: `target` is missing.")
+    if has_a_model:
+        return
+    if process.intervention is None:
+        raise InputError("process: `intervention` is missing.")
+    lists = [*process.moves.values(), *process.shows.values()]
+    if process.actions[:1] == [process.intervention] or len(process.states) < 2 or not all(lists):
+        raise InputError(
+            "process: give two states or more, no empty list, and an intervention other than the first action."
+        )
+    if spec.visits.group is not None:
+        raise InputError("visits.group is for a given model. Without one, learn from each group apart, with `skip`.")
+    if process.first_state is not None and spec.start is not None:
+        raise InputError("Give either process.first_state or [start].")
+    if alive := [name for name in process.deaths or () if name not in process.absorbing]:
+        raise InputError(f"process.deaths: {alive[0]} must be absorbing. Add it to process.absorbing.")
 
 
 def _check_names(spec: Spec) -> None:
@@ -149,13 +194,10 @@ def _check_names(spec: Spec) -> None:
     for kind, names in labels.items():
         check_count(f"{kind}s", len(distinct_names(names, kind)))
     moved_to = [name for names in process.moves.values() for name in names]
-    known("process", "state", [process.target, *process.absorbing, *process.moves, *process.shows, *moved_to])
+    single = filter(None, [process.target, process.first_state])
+    known("process", "state", [*single, *process.absorbing, *process.moves, *process.shows, *moved_to])
     known("process.shows", "observation", [name for names in process.shows.values() for name in names])
-    known("process.intervention", "action", [process.intervention])
-    if spec.intervention == 0 or len(process.states) < 2 or not all([*process.moves.values(), *process.shows.values()]):
-        raise InputError(
-            "process: give two states or more, no empty list, and an intervention other than the first action."
-        )
+    known("process.intervention", "action", filter(None, [process.intervention]))
     for kind, coding in (("observation", spec.observation), ("action", spec.action), ("state", spec.state)):
         if coding is not None:
             lists = [*coding.codes.values(), coding.blank]

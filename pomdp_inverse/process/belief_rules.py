@@ -69,6 +69,8 @@ class Threshold(OnTheBelief):
     resolution: float | None = None
 
     def _chooser(self, labels: Labels, states: Sequence[str]) -> Chooser:
+        if not isinstance(self.above, Mapping) or isinstance(self.ages, int | float):
+            raise InputError('Give `above` by action, as in {"biopsy": 0.1}, and `ages` as in "50-74".')
         at_risk, among = (_marked(names, states) for names in (self.risk, self.among or states))
         if (at_risk > among).any():
             raise InputError("The states of `risk` must be `among` those that it is conditional on.")

@@ -266,6 +266,7 @@ class ProcessCore:
 
     @cached_property
     def _last_incidence(self) -> Floats:
+        self.timeline._require_no_tail(self.discount)
         terminal = self.discount * self.moves(self.horizon - 1) @ self.terminal_patterns
         return frozen(at_epoch(self._running_incidence, self.horizon - 1) + terminal, "counts")
 

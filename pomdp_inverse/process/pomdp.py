@@ -409,7 +409,6 @@ class POMDP(ProcessReader, Displayed):
 
         Raises:
             InputError: Both arguments are given, or the ages or the horizon lie outside the model.
-            LimitError: The discount is too near 1 for an endless horizon.
         """
         if ages is not None and horizon is not None:
             raise InputError("Give either ages or a horizon, not both.")

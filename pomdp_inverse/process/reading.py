@@ -147,6 +147,7 @@ class ProcessReader(ProcessCore):
             InputError: The policy cannot be read, or does not fit the model's actions, observations or horizon.
             LimitError: It is too large to lay out.
         """
+        self.timeline._require_no_tail(self.discount)
         if isinstance(policy, str) and policy.strip() in self.named_policies:
             return replace(self.policy(self.named_policies[policy.strip()], belief), name=policy.strip())
         policy = self._looked_up(policy)

@@ -148,23 +148,25 @@ class Timeline:
             discount: The factor per epoch.
 
         Returns:
-            A timeline that ends once the discount has fallen to 1e-12.
+            A timeline that ends once the discount has fallen to 1e-12, or else at the limit of 10,000 epochs.
 
         Raises:
             InputError: There is no discounting.
-            LimitError: That takes more than 10,000 epochs.
         """
         if discount == 1:
             raise InputError(
                 "An endless horizon needs discounting, and this model has none. Give it some, or a horizon."
             )
-        if discount ** LIMITS["epochs"] > _TAIL:
+        horizon = max(math.ceil(math.log(_TAIL) / math.log(discount)), 2) if discount else 2
+        return replace(self, horizon=min(horizon, LIMITS["epochs"]), cut_off=0, group_length=None, is_endless=True)
+
+    def _require_no_tail(self, discount: float) -> None:
+        """For whatever sums over the epochs. Only learning solves an endless horizon without cutting it."""
+        if self.is_endless and discount ** LIMITS["epochs"] > _TAIL:
             raise LimitError(
                 f"The discount {discount:g} is too near 1 for an endless horizon: the limit is "
                 f"{math.floor(1e4 * _TAIL ** (1 / LIMITS['epochs'])) / 1e4}. Use longer epochs, or a finite horizon."
             )
-        horizon = max(math.ceil(math.log(_TAIL) / math.log(discount)), 2) if discount else 2
-        return replace(self, horizon=horizon, cut_off=0, group_length=None, is_endless=True)
 
 
 def end_of(last_age: float) -> float:

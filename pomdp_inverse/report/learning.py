@@ -1,89 +1,83 @@
 """The report of `learn`. It holds totals and estimates, and no row of any one person."""
 
-import json
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.formats.contents import LEARNING
-from pomdp_inverse.formats.files import PathLike, encoded
-from pomdp_inverse.formats.model_writer import model_file_text
-from pomdp_inverse.formats.outputs import Output, check_outputs, guarding_inputs, note_input, write_output
-from pomdp_inverse.learning.petousis import NORMALISATIONS
-from pomdp_inverse.learning.pipeline import Learned
-from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Table, plots
-from pomdp_inverse.report.export import csv_files
-from pomdp_inverse.report.html import render_page
+from pomdp_inverse.formats.model_schema import NOT_ESTIMABLE
+from pomdp_inverse.learning.given_model import LearnedTerms
+from pomdp_inverse.learning.learned import Learned
+from pomdp_inverse.learning.petousis import NORMALISATIONS, by_range
+from pomdp_inverse.learning.records import Records
+from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.report.document import Document, Facts, Panel, Paragraphs, Picture, Section, Table, plots
 
-DEMO_RECORDS = "simulated.csv"
-_TABLES = (
+LEARNING_TABLES = (
     "audit",
+    "terms",
     "thresholds",
     "rewards",
     "metrics",
     "log_likelihoods",
     "normalisations",
+    "probabilities",
     "transitions",
     "observations",
 )
 _RATES = ("tn_rate", "fp_rate", "fn_rate", "tp_rate", "precision", "recall", "kappa")
 
 
-def learning_report(learned: Learned, brief: bool = False) -> Document:
+def learning_report(learned: Learned | LearnedTerms, brief: bool = False) -> Document:
     """`brief` shows only the headline tables, for the terminal."""
-    records, spec, cohort = learned.records, learned.records.spec, learned.records.cohort
-    process, chain, detail = spec.process, learned.fit.em.chain, 0 if brief else None
-    metrics = learned.metrics[learned.metrics["epoch"] == "all"] if brief else learned.metrics
+    records = learned.records
+    facts, warnings, sections = _of_terms(learned) if isinstance(learned, LearnedTerms) else _of_all(learned, brief)
+    audit = records.audit[records.audit["rows"] > 0] if brief else records.audit
+    return Document(
+        f"Learned from {'simulated records' if records.simulated else 'records'}: {records.spec.name}",
+        [
+            Paragraphs([*records.caveats, *learned.summary]),
+            Facts([("Records", _counted(records)), *facts]),
+            Paragraphs(warnings, "Warnings"),
+            Table("audit", "What was found in the rows", audit),
+            *sections,
+        ],
+    )
+
+
+def _counted(records: Records) -> str:
+    cohort = records.cohort
     used = f"{int(cohort.visited.sum()):,} visits of {len(cohort):,} people, from {records.rows_read:,} rows"
-    facts = [("Records", f"{used}; {int(cohort.decisions.sum()):,} have an action")]
-    facts += [(name, "; ".join(problems) or "converged") for name, problems in learned.problems.items()]
-    estimates = learned.estimates.reset_index()
-    shares = ", ".join(
-        f"{state} {share:.2f}" for state, share in zip(process.states, learned.fit.others, strict=True) if share
-    )
-    samples = (
-        f"Intervals are 95%, from {len(learned.resampled)} refits on resampled people."
-        if len(learned.resampled)
-        else ""
-    )
-    planted = (
-        f" The planted threshold is {spec.simulation.threshold:g}." if spec.simulation and records.simulated else ""
-    )
+    return f"{used}; {int(cohort.decisions.sum()):,} have an action"
+
+
+def _of_terms(learned: LearnedTerms) -> tuple[list[tuple[str, str]], list[str], list[Section]]:
+    pomdp = learned.unknowns.pomdp
+    facts = [
+        ("Model", f"{pomdp.name}, {pomdp.timeline.label}"),
+        ("Log-likelihood", f"{learned.log_likelihood:,.3f}, over {learned.decisions:,} decisions"),
+    ]
+    footnote = "Low and high are the ends of a 95% interval. The model's probabilities are taken as exact."
+    table = Table("terms", "Terms", learned.terms.reset_index(), footnote=footnote, blank=NOT_ESTIMABLE)
+    warnings = [f"{problem.capitalize()}: {meaning}" for problem, meaning in learned.problems.items()]
+    return facts, warnings, [table, Paragraphs(list(filter(None, [pomdp.presentation.caveat])), "Notes")]
+
+
+def _of_all(learned: Learned, brief: bool) -> tuple[list[tuple[str, str]], list[str], list[Section]]:
+    spec, detail = learned.records.spec, 0 if brief else None
+    problems = {name: found for name, found in learned.problems.items() if name not in learned.failures}
+    facts = [(name, "; ".join(found) or "converged") for name, found in problems.items()]
+    warnings = [f"{name}, {key}: {meaning}" for name, found in problems.items() for key, meaning in found.items()]
     when = spec.visits.outcome.replace("next", "the next")
-    columns = ["method", "estimate", "low", "high"] if samples else ["method", "estimate"]
-    tables = [
-        Table(
-            "audit", "What was found in the rows", records.audit[records.audit["rows"] > 0] if brief else records.audit
-        ),
-        Table(
-            "thresholds",
-            f"The belief in {process.target} above which {process.intervention} is chosen",
-            estimates.loc[estimates["quantity"] == "threshold", columns].replace(np.inf, np.nan),
-            dict.fromkeys(columns, ".4g"),
-            f"None: it is not chosen even when {process.target} is certain. "
-            f"The rest of the belief is shared as on average: {shares}. {_other_reasons(learned)}{samples}{planted}",
-            blank="none",
-        ),
-        Table(
-            "rewards",
-            "Rewards",
-            estimates.loc[estimates["quantity"] != "threshold", ["method", "quantity", *columns[1:]]],
-            dict.fromkeys(columns, ".4g"),
-            f"Choices reveal only differences, so the causal method fixes {process.actions[0]} at 0. The petousis "
-            f"rewards are products, normalised by {learned.learner.settings.normalisation}.",
-        ),
+    sections = [
+        *_reward_tables(learned),
         Table(
             "metrics",
             f"Held-out decisions, from {learned.folds} folds by person",
-            metrics,
+            learned.metrics[learned.metrics["epoch"] == "all"] if brief else learned.metrics,
             dict.fromkeys(_RATES, ".3f"),
-            f"A positive is {process.intervention}, and a case is {process.target} at {when}. Kappa is the agreement "
-            "with the recorded decisions. A dash is a rate with nothing to count.",
+            f"A positive is {spec.process.intervention}, and a case is {spec.process.target} at {when}. Kappa is the "
+            "agreement with the recorded decisions. A dash is a rate with nothing to count.",
             blank="-",
         ),
         Table(
@@ -91,56 +85,88 @@ def learning_report(learned: Learned, brief: bool = False) -> Document:
             "Held-out log-likelihood per decision",
             pd.DataFrame(learned.log_likelihoods.items(), columns=["policy", "log-likelihood"]),
         ),
-        Table(
-            "normalisations", "The petousis rewards under each normalisation", _normalisations(learned), shown=detail
-        ),
-        Table(
-            "transitions",
-            "Transitions per epoch",
-            _rows(chain.transition, learned, process.states),
-            dict.fromkeys(process.states, ".4f"),
-            shown=detail,
-        ),
-        Table(
-            "observations",
-            "Observations, by the previous action",
-            _rows(chain.observation, learned, process.observations),
-            dict.fromkeys(process.observations, ".4f"),
-            shown=detail,
-        ),
+        *_process_tables(learned, brief),
     ]
-    warnings = [
-        f"{name}, {problem}: {meaning}"
-        for name, found in learned.problems.items()
-        for problem, meaning in found.items()
-    ]
-    return Document(
-        f"Learned from {'simulated records' if records.simulated else 'records'}: {spec.name}",
-        [Paragraphs(records.caveats), Facts(facts), Paragraphs(warnings, "Warnings"), *tables, *_pictures(learned)],
+    if "petousis" not in learned.failures:
+        title = "The petousis rewards under each normalisation"
+        sections.append(Table("normalisations", title, _normalisations(learned), shown=detail))
+    return facts, warnings, [*sections, *_pictures(learned)]
+
+
+def _reward_tables(learned: Learned) -> list[Table]:
+    spec, process, estimates = learned.records.spec, learned.records.spec.process, learned.estimates.reset_index()
+    shares = zip(process.states, learned.fit.others, strict=True)
+    footnote = (
+        f"At the first epoch. None: it is not chosen even when {process.target} is certain. The rest of the belief is "
+        f"shared as on average: {', '.join(f'{state} {share:.2f}' for state, share in shares if share > 1e-200)}."
     )
-
-
-def _other_reasons(learned: Learned) -> str:
-    """A threshold says little where another state calls for the intervention too."""
-    spec, values = learned.records.spec, learned.fit.rewards["causal"].values
-    also = [
-        s
-        for s, gain in zip(spec.process.states, values[spec.intervention] - values[0], strict=True)
-        if gain > 0 and s != spec.process.target
+    if also := _other_reasons(learned):
+        footnote += f" The causal rewards favour it in {', '.join(also)}, so the threshold depends on that share."
+    numbers = ["estimate", "low", "high"] if len(learned.resampled) else ["estimate"]
+    if len(learned.resampled):
+        footnote += f" Intervals are 95%, from {len(learned.resampled)} refits on resampled people."
+    if spec.simulation and learned.records.simulated:
+        footnote += f" The planted threshold is {spec.simulation.threshold:g}."
+    is_threshold, formats = estimates["quantity"] == "threshold", dict.fromkeys(numbers, ".4g")
+    return [
+        Table(
+            "thresholds",
+            f"The belief in {process.target} above which {process.intervention} is chosen",
+            estimates.loc[is_threshold & estimates["estimable"], ["method", *numbers]].replace(np.inf, np.nan),
+            formats,
+            footnote,
+            blank="none",
+        ),
+        Table(
+            "rewards",
+            "Rewards",
+            estimates.loc[~is_threshold, ["method", "quantity", *numbers]],
+            formats,
+            f"Choices reveal only differences, so the causal method fixes {process.actions[0]} at 0. The petousis "
+            f"rewards are products, normalised by {learned.learner.settings.normalisation}.",
+            blank=NOT_ESTIMABLE,
+        ),
     ]
-    if not also:
-        return ""
-    return f"The causal rewards favour it in {', '.join(also)}, so the threshold depends on that share. "
 
 
-def _rows(array: Floats, learned: Learned, outcomes: list[str]) -> pd.DataFrame:
-    process = learned.records.spec.process
+def _other_reasons(learned: Learned) -> list[str]:
+    """A threshold says little where another state calls for the intervention too."""
+    spec, corners = learned.records.spec, np.eye(len(learned.fit.others))
+    values = learned.fit.causal.action_values(np.zeros(len(corners), dtype=np.intp), corners)
+    gains = zip(spec.process.states, values[:, spec.intervention] - values[:, 0], strict=True)
+    return [state for state, gain in gains if gain > 1e-6 and state != spec.process.target]
+
+
+def _process_tables(learned: Learned, brief: bool) -> list[Table]:
+    process, chain, (_, moves, signals) = learned.records.spec.process, learned.fit.em.chain, learned.intervals
+    footnote = (
+        f"With 95% intervals. The log-likelihood is {learned.fit.em.history[-1]:,.3f}. An observation's action is the "
+        "one before it." + " Rates are per year, or per unit of the column of times." * chain.has_rates
+    )
+    table, formats = learned.probabilities.drop(columns="estimable"), dict.fromkeys(["estimate", "low", "high"], ".4f")
     index = pd.MultiIndex.from_product([process.actions, process.states], names=["(action)", "(state)"])
-    return pd.DataFrame(array.reshape(len(index), -1), index, outcomes).reset_index()
+
+    def matrix(key: str, array: Floats, is_estimable: Bools, outcomes: list[str]) -> Table:
+        cells = np.where(is_estimable, array.astype(object), NOT_ESTIMABLE).reshape(len(index), -1)
+        return Table(key, key, pd.DataFrame(cells, index, outcomes).reset_index(), shown=0)
+
+    return [
+        Table(
+            "probabilities",
+            "The process",
+            table,
+            formats,
+            footnote,
+            0 if brief and not chain.has_rates else None,
+            NOT_ESTIMABLE,
+        ),
+        matrix("transitions", chain.transition, moves.is_estimable, process.states),
+        matrix("observations", chain.observation, signals.is_estimable, process.observations),
+    ]
 
 
 def _normalisations(learned: Learned) -> pd.DataFrame:
-    process, raw = learned.records.spec.process, learned.fit.rewards["petousis"].parts
+    process, raw = learned.records.spec.process, learned.fit.petousis.parts
     rows = {name: [*scale(raw["state"]), *scale(raw["action"])] for name, scale in NORMALISATIONS.items()}
     columns = [*(f"state {name}" for name in process.states), *(f"action {name}" for name in process.actions)]
     return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("normalisation").reset_index()
@@ -153,9 +179,9 @@ def _pictures(learned: Learned) -> list[Picture]:
     def curve(path: Floats, names: list[str], title: str, y: str) -> Panel:
         return partial(plots().convergence, path, names, title + tag, y)
 
-    by_range = [
+    normalised = [
         curve(
-            np.array([NORMALISATIONS["range"](row) for row in path]),
+            by_range(path),
             process.states if name.startswith("state") else process.actions,
             name,
             "reward, normalised by range",
@@ -163,10 +189,13 @@ def _pictures(learned: Learned) -> list[Picture]:
         for name, path in fits["petousis"].paths.items()
     ]
     raw = fits["petousis"].paths[f"state MDP, {learned.learner.settings.step} step"]
-    causal_names = [f"{action}@{state}" for action in process.actions[1:] for state in process.states]
+    deciding = [
+        state for state, is_gone in zip(process.states, learned.learner.outline.gone, strict=True) if not is_gone
+    ]
+    causal_names = [f"{action}@{state}" for action in process.actions[1:] for state in deciding]
     fitting = [
         curve(np.array(learned.fit.em.history)[:, None], ["log-likelihood"], "EM", "log-likelihood"),
-        curve(fits["causal"].paths["L-BFGS"], causal_names, "causal, L-BFGS", "reward"),
+        curve(fits["causal"].paths["Fisher scoring"], causal_names, "causal, by Fisher scoring", "reward"),
         curve(raw, process.states, "petousis, state MDP", "reward, not normalised"),
     ]
     measures = [
@@ -177,68 +206,8 @@ def _pictures(learned: Learned) -> list[Picture]:
         Picture(
             "figure_3",
             "The petousis method with each step rule, from the same first step",
-            by_range,
-            "Normalised rewards can look settled while the raw ones, below, keep growing.",
+            normalised,
+            "As in the paper, it is the normalised rewards that settle. The raw ones, below, keep growing.",
         ),
         Picture("convergence", "Convergence", fitting),
     ]
-
-
-def summary(learned: Learned) -> dict[str, Any]:
-    def plain(table: pd.DataFrame) -> Any:
-        return table.replace([np.inf, np.nan], None).to_dict("records")
-
-    records = learned.records
-    return {
-        "format": 1,
-        "name": records.spec.name,
-        "simulated": records.simulated,
-        "caveats": records.caveats,
-        "rows": records.rows_read,
-        "visits": int(records.cohort.visited.sum()),
-        "people": len(records.cohort),
-        "audit": plain(records.audit),
-        "problems": learned.problems,
-        "estimates": plain(learned.estimates.reset_index()),
-        "metrics": plain(learned.metrics),
-        "log_likelihoods": learned.log_likelihoods,
-    }
-
-
-def learning_output(out: Path, demo: bool = False) -> Output:
-    """The folder of a run of `learn`. That of a `demo` holds its records too."""
-    names = [*(f"{key}.csv" for key in _TABLES), "model.toml", LEARNING.manifest, "index.html"]
-    if demo:
-        names.append(DEMO_RECORDS)
-    return Output(out, is_folder=True, unnamed=tuple(out / name for name in names), study=LEARNING, has_receipt=True)
-
-
-def learning_files(learned: Learned, folder: Path, method: str) -> dict[Path, bytes]:
-    """The content of the page, the tables, learned.json and model.toml."""
-    document, label = learning_report(learned), ", ".join(learned.records.labels)
-    tables = [replace(table, frame=table.frame.assign(data=label)) if label else table for table in document.tables]
-    return csv_files(tables, folder) | {
-        folder / "model.toml": encoded(model_file_text(learned.pomdp(method))),
-        folder / LEARNING.manifest: encoded(json.dumps(summary(learned), indent=1, allow_nan=False) + "\n"),
-        folder / "index.html": render_page(document),
-    }
-
-
-def write_learned(learned: Learned, out: PathLike, method: str = "causal") -> None:
-    """Write a learned model and its report to a folder: index.html, the tables, learned.json and model.toml.
-
-    Either all the files are written or none is. They replace those of an earlier run.
-
-    Args:
-        learned: What `learn` returned.
-        out: A folder that is new, or empty, or holds an earlier run.
-        method: The method whose rewards go in model.toml: "causal" or "petousis".
-
-    Raises:
-        InputError: The method is unknown, or the folder holds something else, has an edited file or cannot be written.
-    """
-    output = learning_output(Path(out))
-    with guarding_inputs():
-        note_input(learned.records.path)
-        check_outputs(output)
-        write_output(output, learning_files(learned, output.path, method))

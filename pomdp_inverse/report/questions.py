@@ -6,7 +6,6 @@ import pandas as pd
 
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.wording import describe_times
 from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Section, Table, digits_for, draw
 from pomdp_inverse.report.imputation import input_facts
@@ -29,7 +28,10 @@ def profile_report(found: Profile) -> Document:
         )
         for name, value in found.values.items()
     ]
-    parameters = pd.DataFrame(rows, columns=["parameter", "known", "imputed", "where the policy can be the best"])
+    parameters = pd.DataFrame(
+        rows,
+        columns=["parameter", "known", "imputed", "where the policy can be the best" + ", at least" * (len(rows) > 1)],
+    )
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in found.table["verdict"].value_counts().items())
     ranges = pd.DataFrame() if found.result is None else found.result.ranges.reset_index()
     return Document(
@@ -41,7 +43,7 @@ def profile_report(found: Profile) -> Document:
             Table("ranges", "The rewards at the imputed point", ranges),
             Table("points", "Points", found.table, shown=0),
             Picture("profile", "The profile", [partial(draw, "profile", found)]),
-            _notes(found.pomdp),
+            _notes(found.pomdp, found.notes),
         ],
     )
 
@@ -55,7 +57,7 @@ def samples_report(found: Samples, pomdp: POMDP) -> Document:
             _samples(found),
             Table("statistics", "Over the samples", found.statistics.reset_index(), shown=40),
             Picture("samples", "The samples", [partial(draw, "samples", found)]),
-            _notes(pomdp),
+            _notes(pomdp, pomdp.notes),
         ],
     )
 
@@ -79,14 +81,14 @@ def recommendation_report(found: Recommendation) -> Document:
             Picture(
                 "recommendation", "Pictures", panels + [partial(draw, "samples", found.samples)] * found.is_sampled
             ),
-            _notes(pomdp),
+            _notes(pomdp, pomdp.notes),
         ],
     )
 
 
 def _agreement(found: Recommendation) -> list[tuple[str, str]]:
-    if not isinstance(found.policies[0], Schedule) or found.by_age.empty:
-        return [("Nowhere", "Some of the policies react.")]
+    if found.by_age.empty:
+        return [("No table", "Some of the policies react, so they have no one action at each age.")]
     pomdp, agreed = found.pomdp, found.by_age.iloc[:, -1].tolist()
     labels: dict[str | None, str] = {action: pomdp.verbs.get(action, action) for action in pomdp.actions}
     labels[None] = "they differ"
@@ -107,5 +109,5 @@ def _samples(found: Samples) -> Table:
     return Table("samples", "Samples", frame, shown=0)
 
 
-def _notes(pomdp: POMDP) -> Paragraphs:
-    return Paragraphs([*pomdp.notes, *filter(None, [pomdp.presentation.caveat])], "Notes")
+def _notes(pomdp: POMDP, notes: list[str]) -> Paragraphs:
+    return Paragraphs([*notes, *filter(None, [pomdp.presentation.caveat])], "Notes")

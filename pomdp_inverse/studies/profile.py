@@ -17,7 +17,7 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.evaluation import deadline_after, value_scale
 from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence
-from pomdp_inverse.inverse.objectives import MinMaxRegret, MinRegret, Objective, resolve_objectives
+from pomdp_inverse.inverse.objectives import MinMaxRegret, MinRegret, resolve_objectives
 from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.inverse.rivals import Query, default_rivals, resolve_rivals
@@ -33,7 +33,8 @@ from pomdp_inverse.workers import Progress, in_order, workers
 
 MAX_POINTS = 10_201
 _DEFAULT_POINTS = {1: 41, 2: 21}  # per side, by the number of parameters
-_ACCURACY = {1: 1e-8, 2: 1e-4}  # of a change of verdict, as a share of the parameter's range
+_ACCURACY = {1: 1e-8, 2: 1e-4}  # of a change of verdict, relative to the parameter's value
+_SMALLEST = 1e-6  # of its range: a smaller value counts as so much
 _MOST_DIPS = 3
 _ROUND_OFF = 1e-11  # of the largest value: a regret that a forward solve cannot tell from none
 BEST, BEATEN, INVALID, UNVERIFIED = "best", "beaten", "invalid", "unverified"
@@ -51,12 +52,13 @@ class Profile(Displayed):
         values: For each parameter, the value nearest to its own at which the policy can be the best. If there is none,
             the value of least regret.
         intervals: For each parameter, the (low, high) ranges in which the policy can be the best. Of two, each is for
-            some value of the other.
+            some value of the other on the grid, so the true ones may be wider.
         table: Every point that was solved: the parameters, the least `regret`, the `verdict` ("best", "beaten",
             "invalid" where there is no such model, or "unverified"), and whether it is `on_the_grid`.
         regret: The least regret at `values`.
         rivals: What the policy was held against, in words.
         result: The inverse program's answer at `values`, if any rewards are unknown.
+        notes: What a reader should know of the model, or of the populations.
     """
 
     pomdp: POMDP
@@ -67,6 +69,7 @@ class Profile(Displayed):
     regret: float
     rivals: str
     result: Result | None
+    notes: list[str]
 
     @property
     def summary(self) -> str:
@@ -80,7 +83,10 @@ class Profile(Displayed):
             ]
             found = f"Against {self.rivals}, the policy is {claim} where {spans[0]}."
             if len(names) > 1:
-                found = f"Against {self.rivals}, the policy is {claim} in a region, within which {in_words(spans)}."
+                found = (
+                    f"Against {self.rivals}, the policy is {claim} in a region. On the grid's lines it reaches where "
+                    f"{in_words(spans)}, and between them it may reach further."
+                )
             found += f" Of the points that were solved there, the nearest to the model's own is {at}."
         else:
             found = f"At no point is the policy {claim}, against {self.rivals}."
@@ -102,7 +108,7 @@ class Profile(Displayed):
             "rivals": self.rivals,
             "points": points.where(points.notna(), None).to_dict("records"),
             "result": None if self.result is None else self.result.to_dict(brief=True),
-            "notes": self.pomdp.notes,
+            "notes": self.notes,
             "model": self.pomdp.name,
         }
 
@@ -111,7 +117,7 @@ class Profile(Displayed):
 
     def _view(self) -> View:
         ranges = {} if self.result is None else {"The rewards there": self.result.ranges}
-        return View([self.summary], ranges, self.pomdp.notes)
+        return View([self.summary], ranges, self.notes)
 
 
 class _Point(NamedTuple):
@@ -154,7 +160,8 @@ class _Question:
 
     def _by_program(self, pomdp: POMDP, evidence: list[Evidence]) -> tuple[float, float, float]:
         """The least regret, the most that it can be, and how much counts as none."""
-        result = self.recipe.solve(self.recipe.build(pomdp, evidence, None, quickly=True), diagnose=False)
+        program = self.recipe.build(pomdp, evidence, None, quickly=True)
+        result = program.solve(**{**self.recipe.solving, "diagnose": False, "ranges": "none"})
         if result.status == "infeasible":
             return np.inf, np.inf, result.precision
         regret = result.objective or 0.0
@@ -164,7 +171,8 @@ class _Question:
         """The same where every reward is known, and so there is nothing to solve for."""
         building, rows, weights = self.recipe.building, [], []
         required = building.get("margin", 0.0) - building.get("allowed_regret", 0.0)
-        deadline = deadline_after(self.recipe.solver.time_limit)
+        deadline, limits = deadline_after(self.recipe.solver.time_limit), building.get("value_bounds", "model")
+        limits = pomdp.defaults.value_bounds if limits == "model" else limits
         for item in (item for item in evidence if item.weight):
             process = item.process or pomdp
             process.require_values()
@@ -178,16 +186,23 @@ class _Question:
                     self.recipe.solving.get("precision")
                     or (RELATIVE_PRECISION if oracle.reacts else _ROUND_OFF) * scale
                 )
-                check = check_forward(oracle, Query(process.rewards, required, (), precision / 10, deadline))
-                rows.append((check.shortfall, check.possible_shortfall, precision))
+                query = Query(process.rewards, required, (), precision / 10, deadline)
+                check = check_forward(oracle, query, (), limits)
+                low, high = limits or (-np.inf, np.inf)
+                if check.out_of_bounds or not low - precision <= decision.value(process.rewards) <= high + precision:
+                    return np.inf, np.inf, precision
+                rows.append((check.shortfall, max(check.possible_shortfall, check.value_excess), precision))
                 weights.append(item.weight)
         regret, bound, precision = np.max(rows, axis=0) if self.is_worst_case else np.average(rows, 0, weights)
         return float(regret), float(bound), float(precision)
 
-    def boundary(self, ends: tuple[_Point, _Point], accuracy: Floats) -> list[_Point]:
+    def boundary(self, ends: tuple[_Point, _Point], widths: Floats) -> list[_Point]:
         """Bisect between a point at which the policy is the best and one at which it is not."""
         (inside, outside), found = ends, []
-        while (np.abs(np.subtract(inside.values, outside.values)) > accuracy).any():
+        while (
+            np.abs(np.subtract(inside.values, outside.values))
+            > _ACCURACY[len(widths)] * np.clip(np.abs(inside.values), _SMALLEST * widths, widths)
+        ).any():
             found.append(self.at(np.add(inside.values, outside.values) / 2))
             inside, outside = (found[-1], outside) if found[-1].verdict == BEST else (inside, found[-1])
         return found
@@ -230,7 +245,7 @@ def profile(
         designated: The policy, or a list of `Evidence`.
         parameters: One or two parameters that have bounds, or "discount_rate".
         belief: One or more start beliefs; the model's by default.
-        points: The grid's points per parameter; 41 for one and 21 for two by default.
+        points: The grid's points per parameter; 41 for one and 21 for two by default. The model's own is added.
         jobs: How many processes to use.
         executor: A `concurrent.futures.Executor` to use in place of `jobs`.
         progress: A function called with (points of the grid solved, points in all).
@@ -252,22 +267,29 @@ def profile(
     if not isinstance(points, Integral) or points < 3 or points ** len(names) > MAX_POINTS:
         raise InputError(f"Give a whole number of at least 3 points per parameter, and at most {MAX_POINTS:,} in all.")
     question, wants_a_fit = _question(pomdp, designated, belief, names, Recipe.given(recipe, options))
-    accuracy, axes = _ACCURACY[len(names)] * np.ptp(bounds, axis=1), [np.linspace(*ends, points) for ends in bounds]
+    widths = np.ptp(bounds, axis=1)
+    axes = [_axis(*ends, points, pomdp.value_of(name)) for name, ends in zip(names, bounds, strict=True)]
     with workers(jobs, executor) as pool:
         grid = []
         for point in in_order(question.at, itertools.product(*axes), pool):
             grid.append(point)
             if progress:
-                progress(len(grid), points ** len(names))
+                progress(len(grid), math.prod(map(len, axes)))
         if all(point.verdict == INVALID for point in grid):
             question.moved(grid[len(grid) // 2].values)  # which raises the cause
         dips = _dips(grid) if len(names) == 1 else []
-        more = [*itertools.chain(*in_order(partial(question.dip, accuracy=accuracy[0]), dips, pool))]
+        more = [*itertools.chain(*in_order(partial(question.dip, accuracy=_ACCURACY[1] * widths[0]), dips, pool))]
         changes = [
             pair for axis in range(len(names)) for line in _lines([*grid, *more], axis) for pair in _changes(line)
         ]
-        more += itertools.chain(*in_order(partial(question.boundary, accuracy=accuracy), changes, pool))
-    return _profile(question, grid, more, np.ptp(bounds, axis=1), wants_a_fit)
+        more += itertools.chain(*in_order(partial(question.boundary, widths=widths), changes, pool))
+    return _profile(question, grid, more, widths, wants_a_fit)
+
+
+def _axis(low: float, high: float, points: int, own: float) -> Floats:
+    """Even steps, and the model's own value: the policy is often the best only near that."""
+    steps = np.linspace(low, high, points)
+    return np.union1d(steps[~np.isclose(steps, own, 1e-9, 0)], [own]) if low <= own <= high else steps
 
 
 def _question(
@@ -284,11 +306,23 @@ def _question(
     building["unknown"] = pomdp.unvalued if building.get("unknown") is None else building["unknown"]
     if not building["unknown"] and (recipe.blocks or recipe.variant):
         raise InputError("Blocks and variants constrain unknown rewards, and there are none. Name some as `unknown`.")
-    chain = [] if given is None else resolve_objectives(given)
-    regrets: list[Objective] = [item for item in chain[:1] if item.name in (MinRegret.name, MinMaxRegret.name)]
-    objective = regrets[0] if regrets else MinRegret()
-    recipe = replace(recipe, building=building, solving={**recipe.solving, "objective": objective, "l1_penalty": 0.0})
-    return _Question(pomdp, evidence, names, recipe, objective.name == MinMaxRegret.name), bool(regrets)
+    if building.get("private") and not building["unknown"]:
+        raise InputError("Only unknown reward terms can be private. Profile each population apart.")
+    if not all(item.weight >= 0 for item in evidence) or not 0 < sum(item.weight for item in evidence) < math.inf:
+        raise InputError("Give finite weights of at least 0, and not all 0.")
+    for name in names:
+        if len({(item.process or pomdp).value_of(name) for item in evidence}) > 1:
+            raise InputError(
+                f"The populations differ in {name}, and a profile gives all one value. Profile each apart."
+            )
+    objective, *later = [MinRegret()] if given is None else resolve_objectives(given)
+    if later or objective.name not in (MinRegret.name, MinMaxRegret.name) or recipe.solving.get("l1_penalty"):
+        raise InputError(
+            f"A profile shows the least regret, so its objective is {MinRegret.name} or {MinMaxRegret.name} alone. "
+            "For another, put the parameter in the Pyomo model, and solve that with SCIP."
+        )
+    recipe = replace(recipe, building=building, solving={**recipe.solving, "objective": objective})
+    return _Question(pomdp, evidence, names, recipe, objective.name == MinMaxRegret.name), given is not None
 
 
 def _dips(line: list[_Point]) -> list[tuple[float, float]]:
@@ -332,18 +366,10 @@ def _profile(question: _Question, grid: list[_Point], more: list[_Point], widths
     pomdp, names, recipe = question.pomdp, question.names, question.recipe
     intervals = {name: _intervals(grid, more, axis) for axis, name in enumerate(names)}
     own = [pomdp.value_of(name) for name in names]
-    if all(
-        pomdp.bounds_of(name)[0] <= value <= pomdp.bounds_of(name)[1] for name, value in zip(names, own, strict=True)
-    ):
-        more = [*more, question.at(own)]
     valid = [point for point in [*grid, *more] if point.verdict != INVALID]
     chosen = min(
         valid, key=lambda p: (p.verdict != BEST, p.regret, np.hypot.reduce(np.abs(np.subtract(p.values, own)) / widths))
     )
-    if chosen.verdict == BEST:  # it may be the model's own point, alone between those of the grid
-        for name, value in zip(names, chosen.values, strict=True):
-            if not any(low <= value <= high for low, high in intervals[name]):
-                intervals[name] = sorted([*intervals[name], (value, value)])
     table = pd.DataFrame(
         [(*p.values, p.regret, p.verdict) for p in [*grid, *more]], columns=[*names, "regret", "verdict"]
     )
@@ -355,6 +381,8 @@ def _profile(question: _Question, grid: list[_Point], more: list[_Point], widths
     given = recipe.building.get("rivals")
     reacts = pomdp.timeline.is_endless or any((item.process or pomdp).reacts(item.policy) for item in evidence)
     rivals = resolve_rivals(given or ("adaptive" if reacts else "all"), pomdp).description
-    return Profile(
-        pomdp, status, dict(zip(names, chosen.values, strict=True)), intervals, table, chosen.regret, rivals, result
-    )
+    notes = pomdp.notes
+    if any(item.process is not None for item in evidence):
+        notes = [f"The policy is held against its rivals in {len(evidence):,} populations at once."]
+    values = dict(zip(names, chosen.values, strict=True))
+    return Profile(pomdp, status, values, intervals, table, chosen.regret, rivals, result, notes)

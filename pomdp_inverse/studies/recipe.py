@@ -56,12 +56,16 @@ class Recipe:
         self, pomdp: POMDP, designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike, *, quickly: bool = False
     ) -> InverseProgram:
         """With `quickly`, rows are generated rather than listed, where no code of the user's could notice."""
-        if split_unknowns(pomdp, self.building.get("unknown"))[1] and quickly:
-            raise InputError("This study is for unknown rewards. To impute a parameter, use `profile`.")
+        if quickly:
+            self.require_no_parameters(pomdp)
         defaults: dict[str, Any] = {"generate": True} if quickly and not self.users_code() else {}
         program = InverseProgram(pomdp, designated, belief, **{**defaults, **self.building})
         self.edit(program)
         return program
+
+    def require_no_parameters(self, pomdp: POMDP) -> None:
+        if split_unknowns(pomdp, self.building.get("unknown"))[1]:
+            raise InputError("This study is for unknown rewards. To impute a parameter, use `profile`.")
 
     def users_code(self) -> list[object]:
         """The variant, and the blocks and objectives that are not ours."""

@@ -1,4 +1,4 @@
-"""NLST with five folds; EM beside hmmlearn; and ten times the records."""
+"""NLST with five folds; Rust's fit; ten times the records; coverage of planted costs; and EM beside hmmlearn."""
 
 import os
 import tempfile
@@ -10,17 +10,21 @@ import pandas as pd
 from hmmlearn.hmm import CategoricalHMM
 from timing import command, report, seconds
 
+import pomdp_inverse as pi
 from pomdp_inverse.learning.em import Histories, Sharing, first_guess
 from pomdp_inverse.learning.records import read_records
 from pomdp_inverse.learning.simulate import simulate
 from pomdp_inverse.learning.spec import read_spec
+
+from planted import bus_engines, bus_spec, coverage, informative_test  # isort: skip
+from support import surveillance  # isort: skip
 
 nlst = Path(os.environ["POMDP_INVERSE_CORPUS"]) / "records" / "nlst_ct_visits.csv"
 
 
 def growth(what, small, large):
     (time, memory), (more_time, more_memory) = command(small), command(large)
-    report(f"{what} ({memory:.0f} MB)", time, "s", at_most=60)
+    report(f"{what} ({memory:.0f} MB)", time, "s", at_most=30)
     report("  ten times the records: time", more_time / time, "x", at_most=12)
     report("  ten times the records: memory", more_memory / memory, "x", at_most=12)
 
@@ -36,6 +40,24 @@ with tempfile.TemporaryDirectory() as scratch:
     for people in (5_000, 50_000):
         simulate(read_spec("lung"), people).to_csv(f"{scratch}/{people}.csv", index=False)
     growth("5,000 simulated people", *(line.format(f"{scratch}/{people}.csv", "lung") for people in (5_000, 50_000)))
+
+    folder, buses = Path(scratch), pd.read_csv(nlst.with_name("bus_months.csv"))
+    (folder / "buses.toml").write_text(bus_spec())
+    times = []
+    for copies in (1, 10):
+        pd.concat(buses.assign(bus=buses["bus"] + 10_000 * n) for n in range(copies)).to_csv(folder / "b.csv")
+        times.append(seconds(lambda: pi.learn(folder / "b.csv", folder / "buses.toml", model=bus_engines(0.9999)), 3))
+    report("Rust's fit at the discount 0.9999, without imports", times[0], "s", at_most=5)
+    report("  ten times the records: time", times[1] / times[0], "x", at_most=12)
+
+    for name, pomdp, unknown, noise in (
+        ("a test that only informs, 8 epochs", informative_test(8), ["illness", "test", "treatment"], 1),
+        ("four states, in dollars, 6 epochs", surveillance(0.1, 6), ["blood_test", "biopsy"], 1_000),
+    ):
+        covered, means = coverage(pomdp, unknown, noise, folder, samples=200, people=1_000)
+        for term in unknown:
+            what = f"{name}: {term}, {means[term]:.4g} for {pomdp.term(term).value[0]:g}"
+            report(what, 100 * covered[term], "%", at_least=90, at_most=99)
 
 # Where the two overlap: no actions, labels or gaps.
 cohort = read_records(nlst, read_spec("nlst")).cohort

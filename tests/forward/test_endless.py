@@ -65,5 +65,20 @@ def test_only_a_discounted_model_that_does_not_change_may_be_endless(lifetime):
         lifetime.window(horizon="endless")
     with pytest.raises(pi.InputError, match="discount"):
         surveillance().with_parameters(discount_rate=0).window(horizon="endless")
-    with pytest.raises(pi.LimitError, match="discount"):
-        surveillance().with_parameters(discount_rate=1e-4).window(horizon="endless")
+    slow = surveillance().with_parameters(discount_rate=1e-4).window(horizon="endless")
+    for work in (pi.optimize, pi.qmdp, lambda m: pi.evaluate(m, "never"), lambda m: pi.InverseProgram(m, "never")):
+        with pytest.raises(pi.LimitError, match="discount"):
+            work(slow)
+
+
+def test_an_endless_policy_and_result_serve_at_another_discount(run):
+    assert run("optimize sumatran_tiger --set discount_rate=0.3 --save best.json").code == 0
+    assert (
+        run("impute sumatran_tiger --set discount_rate=0.3 --schedule best.json --ranges none --save r.json").code == 0
+    )
+    value = run("evaluate sumatran_tiger --set discount_rate=0.2 --schedule best.json --rewards r.json --json").json[
+        "value"
+    ]
+    tiger = pi.load("sumatran_tiger")
+    other = pi.Result.load("r.json").apply(tiger.with_parameters(discount_rate=0.2))
+    assert value == pytest.approx(solved_value(other, pi.optimize(tiger.with_parameters(discount_rate=0.3)).controller))

@@ -77,7 +77,7 @@ def test_beliefs_are_bayes_rule_on_the_past_without_labels():
     rng = np.random.default_rng(0)
     chain, cohort = random_chain(rng, 2), random_cohort(rng, 15, plain=False)
     histories = Histories(cohort, 2, 4)
-    beliefs = histories.beliefs(chain, np.zeros(3, dtype=bool))[histories.places]
+    beliefs = histories.beliefs(chain, *np.zeros((2, 3), dtype=bool))[histories.places]
     for person, t in np.argwhere(cohort.visited):
         ends, chances, _ = zip(*path_chances(chain, cohort, person, t + 1, use_labels=False), strict=True)
         assert beliefs[person, t] == pytest.approx(np.bincount(np.array(ends)[:, -1], chances) / sum(chances))

@@ -4,13 +4,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from planted import SPEC, Chooser, informative_test
 from sklearn.metrics import precision_score, recall_score
 from support import render_in_chromium
 
 import pomdp_inverse as pi
 from pomdp_inverse.learning.evaluation import assign_folds, hold_out
+from pomdp_inverse.learning.petousis import by_range
 from pomdp_inverse.learning.simulate import simulate
 from pomdp_inverse.learning.spec import read_spec
+from pomdp_inverse.process.controllers import as_graph
 
 
 def simulated(folder, name, people, **settings):
@@ -26,12 +29,13 @@ def small(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["lung", "breast"])
 def test_a_planted_threshold_is_recovered(tmp_path, name):
-    _, learned = simulated(tmp_path, name, 5000, bootstrap=40, iterations=1)
+    _, learned = simulated(tmp_path, name, 5000, bootstrap=20)
     found, scores = learned.estimates.loc["causal", "threshold"], learned.log_likelihoods
     planted = learned.records.spec.simulation.threshold
     assert planted / 2 < found["low"] < planted < found["high"] < 2 * planted
     assert scores["causal"] == pytest.approx(scores["planted"], rel=0.02)
     assert learned.problems["causal"] == learned.problems["EM"] == {}
+    assert_petousis_settles_with_cancer_the_worst(learned)
 
 
 def test_the_recorded_metrics_match_scikit_learn_on_the_raw_table(small):
@@ -65,9 +69,58 @@ def test_a_recommendation_follows_from_the_belief_behind_it(small):
     beliefs = advice.filter(like="belief_").to_numpy()
     assert (len(advice), beliefs.sum(axis=1)) == (len(table), pytest.approx(1))
     assert advice["recorded"].value_counts().to_dict() == table["decision"].value_counts().to_dict()
-    gain = beliefs @ np.diff(learned.fit.rewards["causal"].values, axis=0)[0]
-    assert ((gain > 0) == (advice["recommended"] == "intervention")).all()
     assert advice["belief_IC"].max() < 1  # a diagnosis is hindsight
+
+
+def test_the_exported_model_reproduces_the_fitted_decisions(tmp_path):
+    """The test only informs, so a wrong value of information, or a shift in time, would show."""
+    Chooser(informative_test(4).with_values({"illness": 8})).records(3_000, 0)[0].to_csv(
+        tmp_path / "visits.csv", index=False
+    )
+    process = """
+    [process]
+    states = ["well", "ill"]
+    actions = ["wait", "test", "treat"]
+    observations = ["nothing", "negative", "positive"]
+    target = "ill"
+    intervention = "treat"
+    action_changes = ["transitions", "observations"]
+    """
+    (tmp_path / "spec.toml").write_text(SPEC + process)
+    learned = pi.learn(tmp_path / "visits.csv", tmp_path / "spec.toml", bootstrap=0, folds=2)
+    pi.write_learned(learned, tmp_path / "out")
+    pomdp, advice = pi.load(tmp_path / "out" / "model.toml"), learned.recommendations()
+    distinct = advice.drop_duplicates(["epoch", "belief_ill"])
+    assert distinct["recommended"].nunique() > 1
+    for row in distinct.itertuples():
+        best = pi.optimize(pomdp.window(horizon=4 - row.epoch), [row.belief_well, row.belief_ill], adaptive=True).policy
+        assert as_graph(best, pomdp.observations).choices[0][0] == pomdp.actions.index(row.recommended)
+    fitted = learned.fit.causal.log_chances(advice["epoch"].to_numpy(), advice.filter(like="belief_").to_numpy())
+    chosen = fitted[np.arange(len(advice)), advice["recorded"].map(pomdp.actions.index)].sum()
+    again = pi.learn(tmp_path / "visits.csv", tmp_path / "spec.toml", model=pomdp, unknown="test@*")
+    assert again.log_likelihood == pytest.approx(chosen, abs=0.01)
+
+
+def test_beliefs_follow_the_exported_model_after_a_first_observation(tmp_path, small):
+    spec = read_spec("lung").model_copy(update={"start": None})
+    learned = pi.learn(small[1].records.path, spec, bootstrap=0, folds=2, iterations=1)
+    pomdp, visits = learned.pomdp(), small[0].groupby("person").filter(lambda rows: len(rows) == 3).head(30)
+    advice = learned.recommendations().set_index(["person", "epoch"]).filter(like="belief_")
+    for person, rows in visits.groupby("person"):
+        belief = pomdp.belief(f"after-{rows['finding'].iloc[0]}")
+        for epoch, (action, seen) in enumerate(zip(rows["decision"], rows["finding"].iloc[1:], strict=False)):
+            belief = pi.update_belief(pomdp, belief, action, seen, epoch)
+        assert belief == pytest.approx([*advice.loc[person, 2], 0])
+    # One iteration is too few for the paper's method.
+    assert list(learned.failures) == ["petousis"] and "petousis method failed" in learned.summary[-1]
+    assert "petousis" not in {*learned.metrics["policy"], *learned.estimates.reset_index()["method"]}
+    assert learned.pomdp("petousis").unvalued == list(pomdp.term_names)
+
+
+def assert_petousis_settles_with_cancer_the_worst(learned):
+    path = by_range(learned.fit.petousis.paths["state MDP, adaptive step"])
+    assert "petousis" not in learned.failures and np.ptp(path[-50:], axis=0).max() < 0.01
+    assert path[-1].argmin() == 2 and path[-1, 2] < -0.5
 
 
 def test_the_demo_writes_a_labelled_report_with_nobody_in_it_and_a_model_that_works(run):
@@ -101,6 +154,7 @@ def test_nlst(corpus):
     # The rule "4 mm or more", as measured independently of this project.
     assert overall.loc["recorded", ["recall", "fp_rate"]].tolist() == pytest.approx([0.910, 0.273], abs=5e-4)
     assert "no finite optimum" in learned.problems["causal"]
+    assert_petousis_settles_with_cancer_the_worst(learned)
 
 
 def test_aneur(corpus):

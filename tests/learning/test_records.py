@@ -1,3 +1,6 @@
+import re
+from datetime import date
+
 import numpy as np
 import pytest
 
@@ -74,8 +77,66 @@ def test_dates(read):
     assert arrays(read(dated)) == arrays(read(CLEAN))
     followed = read(dated, SPEC.replace('"found"', '"found", follow_up = 2016-03-01'))
     assert followed.cohort.lengths.tolist() == [7, 2]
-    with pytest.raises(pi.InputError, match="'01/03/2010' year first"):
-        read(dated.replace("2010-03-01", "01/03/2010"))
+
+
+DATES = ["2010-03-01", "2011-04-05", "2014-01-30", "2015-06-01", "2016-06-01"]
+
+
+def with_dates(spelling, dates=DATES):
+    text = CLEAN
+    for number, iso in zip(["50", "51.1", "53.9", "60", "61"], dates, strict=True):
+        text = re.sub(f",{number},", f',"{date.fromisoformat(iso).strftime(spelling)}",', text)
+    return text
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%y",
+        "%Y/%m/%d",
+        "%d%b%Y",
+        "%d-%b-%y",
+        "%B %d, %Y",
+        "%d %B %Y",
+        "%m-%d-%Y %H:%M",
+        "%Y-%m-%dT%H:%M:%SZ",
+    ],
+)
+def test_a_date_in_any_usual_spelling(read, spelling):
+    assert read(with_dates(spelling)).times.tobytes() == read(with_dates("%Y-%m-%d")).times.tobytes()
+
+
+def test_only_a_table_that_leaves_day_and_month_open_is_refused(read):
+    open_dates = [iso.replace("01-30", "01-12") for iso in DATES]
+    with pytest.raises(pi.InputError, match="line 2, column when: '01/03/2010' could have .* visits.day_first"):
+        read(with_dates("%d/%m/%Y", open_dates))
+    stated = SPEC.replace('time = "when"', 'time = "when", day_first = true')
+    assert (
+        read(with_dates("%d/%m/%Y", open_dates), stated).times.tobytes()
+        == read(with_dates("%F", open_dates)).times.tobytes()
+    )
+    with pytest.raises(pi.InputError, match="'01/30/2014' is not a date with the day first"):
+        read(with_dates("%m/%d/%Y"), stated)
+    with pytest.raises(pi.InputError, match="has the day first, but .* the month"):
+        read(with_dates("%d/%m/%Y").replace("05/04/2011", "04/25/2011"))
+    for cell in ("41240", "2011-02-30", "5 April"):
+        with pytest.raises(pi.InputError, match=f"line 3, column when: '{cell}' is not a date"):
+            read(with_dates("%F").replace("2011-04-05", cell))
+
+
+def test_a_baseline_visit_is_never_overwritten(read):
+    records = read(CLEAN.replace("a,51.1,,w", "a,50.3,20,2"))
+    assert records.cohort.observations[0, :2].tolist() == records.cohort.actions[0, :2].tolist() == [0, 1]
+
+
+def test_with_rates_the_origin_and_the_end_of_follow_up_are_moments_too(read):
+    spec = SPEC.replace('"found"', '"found", follow_up = 62').replace('"when"', '"when", origin = 50') + "rates = true"
+    cohort = read(CLEAN.replace("b,61,30,Treat,61", "b,60.5,30,Treat,61"), spec).cohort
+    assert cohort.gaps.tolist() == [[0, 1.1, 2.8, 8.1], [0, 10, 0.5, 0.5]]
+    assert cohort.visited.tolist() == [[True, True, True, False], [False, True, True, False]]
+    assert cohort.known_to_be(1).tolist() == [[0, 0, 0, 0], [0, 0, 0, 1]]
 
 
 @pytest.mark.parametrize(
@@ -85,7 +146,7 @@ def test_dates(read):
         ("b,62,30,2,61,0.2", "rows after diagnosis"),
         (",52,1,W,,0.1", "rows with no person or time"),
         ("a,,1,W,,0.1", "rows with no person or time"),
-        ("a,50.2,,,,", "further visits within one epoch"),
+        ("a,51.3,,,,", "further visits within one epoch"),
     ],
 )
 def test_a_row_that_adds_nothing_is_counted_with_its_line(read, row, finding):

@@ -7,10 +7,9 @@ from sklearn.metrics import cohen_kappa_score
 
 import pomdp_inverse as pi
 from pomdp_inverse.forward.qmdp import action_values
-from pomdp_inverse.learning.causal import Choices, fit_causal, loss_and_gradient
+from pomdp_inverse.learning.causal import fit_causal
 from pomdp_inverse.learning.evaluation import cohens_kappa
-from pomdp_inverse.learning.petousis import NORMALISATIONS, Demonstrations, Settings, climb, fit_petousis
-from pomdp_inverse.learning.rewards import RewardFit
+from pomdp_inverse.learning.petousis import NORMALISATIONS, Demonstrations, PetousisFit, Settings, climb, fit_petousis
 
 NONE_TERMINAL = np.zeros(3, dtype=bool)
 
@@ -19,44 +18,31 @@ def finite_differences(function, point):
     return [(function(point + step) - function(point - step)) / 2e-6 for step in 1e-6 * np.eye(len(point))]
 
 
-def random_choices(rng, n_actions, count=300):
-    return Choices(
-        rng.dirichlet(np.ones(3), count), rng.integers(n_actions, size=count), rng.integers(1, 4, count) * 1.0
-    )
+def fit_to(beliefs, actions, weights, **options):
+    """In a process that no action changes."""
+    terms = [pi.Term(f"r{cell}", pattern.reshape(2, 3)) for cell, pattern in enumerate(np.eye(6))]
+    pomdp = pi.POMDP.from_arrays(np.full((2, 3, 3), 1 / 3), np.ones((2, 3, 1)), terms, horizon=3, sense="maximize")
+    return fit_causal(pomdp, ~NONE_TERMINAL, (np.arange(len(actions)) % 3, beliefs, actions, weights), **options)
 
 
-@pytest.mark.parametrize("n_actions", [2, 3])
-@pytest.mark.parametrize("seed", range(3))
-def test_the_causal_gradient_matches_finite_differences(seed, n_actions):
-    rng = np.random.default_rng(seed)
-    given = random_choices(rng, n_actions), rng.dirichlet(np.ones(3), (n_actions, 3)), 0.9, 0.1
-    point = rng.normal(size=3 * (n_actions - 1))
-    expected = finite_differences(lambda x: loss_and_gradient(x, *given)[0], point)
-    assert loss_and_gradient(point, *given)[1] == pytest.approx(expected, rel=1e-5)
-
-
-def test_the_causal_fit_is_logistic_regression_on_the_beliefs():
+def test_where_actions_change_nothing_the_causal_fit_is_logistic_regression_on_the_beliefs():
     rng = np.random.default_rng(0)
-    choices = random_choices(rng, 2)
-    fit = fit_causal(choices, rng.dirichlet(np.ones(3), (2, 3)), 0.9, ridge=0)
-    theirs = LogisticRegression(C=1e12, fit_intercept=False, tol=1e-10).fit(
-        choices.beliefs, choices.actions, choices.weights
-    )
+    given = rng.dirichlet(np.ones(3), 300), rng.integers(2, size=300), rng.integers(1, 4, 300) * 1.0
+    fit, theirs = fit_to(*given, ridge=0), LogisticRegression(C=1e12, fit_intercept=False, tol=1e-10).fit(*given)
     assert fit.problems == {}
-    assert fit.values[1] - fit.values[0] == pytest.approx(theirs.coef_[0], abs=1e-5)
+    assert fit.rewards[1] == pytest.approx(theirs.coef_[0], abs=1e-5)
 
 
 def test_no_finite_optimum_and_no_identification_are_reported():
-    rng = np.random.default_rng(0)
-    beliefs, moves, weights = rng.dirichlet(np.ones(3), 300), np.full((2, 3, 3), 1 / 3), np.ones(300)
+    beliefs, weights = np.random.default_rng(0).dirichlet(np.ones(3), 300), np.ones(300)
     actions = 1 * (beliefs[:, 2] > 0.3)
-    separated = fit_causal(Choices(beliefs, actions, weights), moves, 0.9)
+    separated = fit_to(beliefs, actions, weights)
     assert list(separated.problems) == ["no finite optimum"]
     assert separated.threshold(2, 1, np.array([0.5, 0.5, 0])) == pytest.approx(0.3, abs=0.01)
     actions[np.argmin(np.abs(beliefs - [0.1, 0.1, 0.8]).sum(axis=1))] = 0
-    assert fit_causal(Choices(beliefs, actions, weights), moves, 0.9).problems == {}
-    alike = np.column_stack([(1 - beliefs[:, 2]) / 2] * 2 + [beliefs[:, 2]])
-    assert "not identified" in fit_causal(Choices(alike, actions, weights), moves, 0.9).problems
+    assert fit_to(beliefs, actions, weights).problems == {}
+    alike = fit_to(np.column_stack([(1 - beliefs[:, 2]) / 2] * 2 + [beliefs[:, 2]]), actions, weights)
+    assert "not identified" in alike.problems and alike.is_estimable[1].tolist() == [False, False, True]
 
 
 def test_the_maxent_gradient_matches_finite_differences_of_the_likelihood_over_all_paths():
@@ -88,11 +74,11 @@ def test_the_adaptive_step_starts_as_the_fixed_one_and_tames_an_overshoot():
     assert (settled, converged, adaptive[-1, 0]) == (False, True, pytest.approx(1, abs=1e-4))
 
 
-def test_rewards_that_run_away_are_reported():
+def test_rewards_that_run_away_settle_once_normalised():
     rng = np.random.default_rng(0)
     states, actions = rng.choice(3, (50, 3), p=[0.7, 0.2, 0.1]), 1 * (rng.random((50, 3)) < 0.2)
     fit = fit_petousis(states, actions, np.ones(50), np.full((2, 3, 3), 1 / 3), NONE_TERMINAL, 0.9, Settings())
-    assert list(fit.problems) == ["state rewards not converged", "state rewards not identified"]
+    assert list(fit.problems) == ["state rewards not identified"] and np.abs(fit.parts["state"]).max() > 50
     assert fit.rewards[0].tolist() == (-fit.rewards[1]).tolist()  # two actions always become +1 and -1
     assert (fit.rewards[0].max(), fit.rewards[0].argmax()) == (1, 0)
 
@@ -114,18 +100,17 @@ def test_table_1(raw, rows):
 
 def test_table_1s_rewards_make_qmdp_a_threshold():
     rewards = np.outer([1, -1], [0.58, 1, -1])
-    fit = RewardFit(rewards, action_values(np.full((2, 3, 3), 1 / 3), rewards, 0.9), {}, {})
+    fit = PetousisFit(rewards, rewards != 0, {}, {}, action_values(np.full((2, 3, 3), 1 / 3), rewards, 0.9), {})
     assert [fit.threshold(2, 1, others) for others in np.eye(3)[:2]] == pytest.approx([0.37, 0.5], abs=5e-3)
-    assert fit.recommend(np.array([[0.64, 0, 0.36], [0.63, 0, 0.37]])).tolist() == [0, 1]
+    assert fit.recommend(np.zeros(2), np.array([[0.64, 0, 0.36], [0.63, 0, 0.37]])).tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("soft", [False, True])
-def test_action_values_equal_value_iteration(soft):
+def test_action_values_equal_value_iteration():
     rng = np.random.default_rng(0)
     moves, rewards, values = rng.dirichlet(np.ones(4), (3, 4)), rng.normal(size=(3, 4)), np.zeros((3, 4))
     for _ in range(400):
-        values = rewards + 0.9 * moves @ (np.log(np.exp(values).sum(axis=0)) if soft else values.max(axis=0))
-    assert action_values(moves, rewards, 0.9, soft) == pytest.approx(values, rel=1e-10)
+        values = rewards + 0.9 * moves @ values.max(axis=0)
+    assert action_values(moves, rewards, 0.9) == pytest.approx(values, rel=1e-10)
 
 
 def test_qmdp_on_the_tiger():

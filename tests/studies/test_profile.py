@@ -104,7 +104,7 @@ def test_the_map_of_two_parameters_has_the_true_regret_at_each_point(machine):
     policy = pi.optimize(machine).policy
     found = pi.profile(machine, policy, ["sensitivity", "wear"], points=4)
     grid = found.table[found.table["on_the_grid"]]
-    assert len(grid) == 16 and set(grid["verdict"]) == {"best", "beaten"}
+    assert len(grid) == 5 * 4 and set(grid["verdict"]) == {"best", "beaten"}
     for point in grid.itertuples():
         expected = regret(machine, policy, sensitivity=point.sensitivity, wear=point.wear)
         assert point.regret == pytest.approx(expected, abs=1e-6)
@@ -151,3 +151,34 @@ def test_a_parameter_inside_a_rate_is_for_the_profile_only(colorectal):
 def test_a_bad_profile_is_refused(machine, names, options, words):
     with pytest.raises(pi.InputError, match=words):
         pi.profile(machine, "never", names, **options)
+
+
+def test_an_interval_around_the_models_own_value_is_found_however_narrow(machine):
+    policy = pi.optimize(machine).policy
+    [wide] = pi.profile(machine, policy, "wear", points=41).intervals["wear"]
+    assert pi.profile(machine, policy, "wear", points=3).intervals["wear"] == [pytest.approx(wide)]
+    [(low, high), *_] = pi.profile(machine, policy, ["wear", "starts_worn"], points=3).intervals["wear"]
+    assert low <= wide[0] + 1e-4 and high >= wide[1] - 1e-4
+
+
+def test_value_bounds_hold_in_a_profile_of_known_rewards(machine):
+    policy = pi.optimize(machine).policy
+    cap = pi.evaluate(machine, policy).value - 10
+    [(low, _)] = pi.profile(machine, policy, "wear", points=11, value_bounds=(-9_000, cap)).intervals["wear"]
+    assert pi.evaluate(machine.with_parameters(wear=low), policy).value == pytest.approx(cap)
+
+
+def test_the_nearest_parameter_is_the_intervals_end(machine, run):
+    policy = pi.optimize(machine).policy
+    [(_, high)] = pi.profile(machine, policy, "wear", points=5).intervals["wear"]
+    line = f"impute m.toml --schedule {policy} --unknown wear --objective nearest-l1 --prior wear=0.6"
+    assert "objective is min-regret" in run(line).err
+    found = run(line, "--route", "pyomo", "--solver", require_solver("scip"), "--json").json
+    assert found["parameters"]["wear"]["value"] == pytest.approx(high, abs=1e-5)
+
+
+def test_a_parameter_in_which_populations_differ_is_not_overwritten(run):
+    assert (
+        "differ in progression"
+        in run("impute prostate_surveillance --schedule never --scenario all --unknown progression").err
+    )

@@ -139,3 +139,10 @@ def test_what_has_no_shares_is_refused():
     by_age = pi.InverseProgram(pomdp.with_per({"biopsy": "epoch"}), "never", unknown="biopsy")
     with pytest.raises(pi.InputError, match="says nothing of"):
         pi.recommend(by_age, surveillance(horizon=6))
+
+
+def test_the_decisions_options_are_honoured_or_refused(run):
+    line = "recommend colorectal --ages 60-64 --schedule never --objective min-regret --rivals named"
+    assert run(line, "--for-horizon", 2, "--json").json["ages"] == [60, 61]
+    assert "is imputed" in run(line, "--for-set", "qaly=1").err
+    assert "not all that react" in run(line, "--among", "adaptive").err

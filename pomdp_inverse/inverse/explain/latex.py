@@ -158,7 +158,8 @@ def _variable_rows(program: Formulation, described: Sequence[Stage]) -> list[Row
         if any(not variable.is_continuous() for variable in family.values()):
             rows.append((rf"{text(family.name)} \in \mathbb{{Z}}", ""))
         limits = {id(v): (v.value, v.value) if v.fixed else v.bounds for v in family.values()}
-        if family is not m.reward and len(set(limits.values())) == 1:
+        is_one_of_many = family is m.reward or (program.parameter_names and family is m.parameter)
+        if not is_one_of_many and len(set(limits.values())) == 1:
             lower, upper = next(iter(limits.values()))
             rows += [] if lower is upper is None else [(_between(lower, text(family.name), upper), "")]
             continue

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike
 
@@ -77,15 +78,24 @@ class Nearest(Objective):
     def _deviations(self, program: Formulation) -> dict[Key, PyomoExpression]:
         pomdp, unknowns = program.pomdp, program.unknowns
         prior = self.prior.values_for(pomdp) if isinstance(self.prior, Result) else self.prior
-        targets = unknowns.means(pomdp.with_values(prior or {}).rewards)
-        weights = unknowns.means(pomdp.with_values({**dict.fromkeys(pomdp.term_names, 1), **self.weights}).rewards)
-        if (weights < 0).any():
+
+        def of_terms(given: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+            return {name: value for name, value in given.items() if name not in program.parameter_names}
+
+        targets = unknowns.means(pomdp.with_values(of_terms(prior or {})).rewards)
+        weights = unknowns.means(pomdp.with_values(dict.fromkeys(pomdp.term_names, 1) | of_terms(self.weights)).rewards)
+        of_parameters = {name: np.asarray(self.weights.get(name, 1)).item() for name in program.parameter_names}
+        if min([*weights, *of_parameters.values()], default=0) < 0:
             raise InputError("A weight is negative. Give weights of at least 0.")
         deviations = {
             key: weight * (program.model.reward[key] - target)
             for key, target, weight in zip(unknowns.keys, targets.tolist(), weights.tolist(), strict=True)
             if weight > 0 and (pomdp.term(key[0]).valued if prior is None else key[0] in prior)
         }
+        for name, weight in of_parameters.items():
+            if weight > 0 and (prior is None or name in prior):
+                target = program._stated.value_of(name) if prior is None else np.asarray(prior[name]).item()
+                deviations[name, 0] = weight * (program.model.parameter[name] - target)
         if not deviations:
             raise InputError(f"{self.name} has no unknown term with a prior and a positive weight. Give one.")
         return deviations

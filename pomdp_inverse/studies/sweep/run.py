@@ -192,6 +192,7 @@ def _plan(windows: list[POMDP], belief: BeliefsLike, recipe: Recipe) -> tuple[li
     combine, arithmetic = recipe.solving.get("combine"), recipe.building.get("arithmetic", EXACT)
     if combine is None and recipe.building.get("weights") is not None:
         raise InputError("Weights need the beliefs to be combined. Say how: joint or average.")
+    recipe.require_no_parameters(windows[0])
     layouts = [Unknowns(window, recipe.building.get("unknown")) for window in windows]
     keys = sorted(
         {key for layout in layouts for key in layout.keys}, key=lambda k: (layouts[0].names.index(k[0]), k[1])
@@ -200,7 +201,7 @@ def _plan(windows: list[POMDP], belief: BeliefsLike, recipe: Recipe) -> tuple[li
     for window, unknowns in zip(windows, layouts, strict=True):
         if count_schedules(window) > ENUMERATE_UP_TO:
             raise LimitError(
-                f"A sweep designates every schedule, and {window.timeline.label} have {len(window.actions)}^"
+                f"A sweep designates every schedule, and over {window.timeline.label} there are {len(window.actions)}^"
                 f"{window.horizon}. The limit is {ENUMERATE_UP_TO:,}: choose fewer ages or a shorter horizon."
             )
         beliefs = window.beliefs(belief)

@@ -1,0 +1,193 @@
+"""Estimating a given model's unknown terms from records of the decisions that were made in it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.display import Displayed, View
+from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
+from pomdp_inverse.formats.catalog import load
+from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.formats.model_schema import NOT_ESTIMABLE
+from pomdp_inverse.inverse.evidence import Evidence
+from pomdp_inverse.inverse.populations import with_common_terms
+from pomdp_inverse.learning.filtering import recorded_choices
+from pomdp_inverse.learning.intervals import Z_95
+from pomdp_inverse.learning.likelihood import NO_OPTIMUM, NOT_CONVERGED, NOT_IDENTIFIED, Maximum, maximise
+from pomdp_inverse.learning.records import Records, read_records
+from pomdp_inverse.learning.soft_bellman import ChoiceModel
+from pomdp_inverse.learning.spec import read_spec
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
+from pomdp_inverse.process.wording import in_words
+
+Models = POMDP | PathLike | Mapping[str, POMDP | PathLike]
+Names = Iterable[str] | str | None
+MAX_UNKNOWNS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LearnedTerms(Displayed):
+    """A given model's unknown terms as estimated from records, from `learn` with a `model`.
+
+    Attributes:
+        records: The records as they were read. `records.audit` counts the rows that were left out or changed.
+        unknowns: Which rewards were estimated, in which model.
+        terms: Each one's `value`, its `std_error`, and the `low` and `high` ends of its 95% interval. All are NaN for
+            one that is not estimable.
+        noise: The scale of the choices' logistic noise, in the model's units. None where no known term bears on the
+            choices, and then the values are in units of that noise.
+        log_likelihood: Of the recorded actions, given the beliefs behind them.
+        decisions: How many actions that covers.
+        problems: What has not converged or is not identified, and what that means.
+    """
+
+    records: Records
+    unknowns: Unknowns
+    terms: pd.DataFrame
+    noise: float | None
+    log_likelihood: float
+    decisions: int
+    problems: dict[str, str]
+
+    @property
+    def summary(self) -> list[str]:
+        """What was found, in a few sentences."""
+        sentences = [
+            f"{name} is {NOT_ESTIMABLE}."
+            if np.isnan(value)
+            else f"{name} is estimated as {value:.4g}, with a 95% interval from {low:.4g} to {high:.4g}."
+            for name, value, _, low, high in self.terms.head(6).itertuples()
+        ]
+        if self.noise is None:
+            return [*sentences, "No known term bears on the choices, so the values are in units of their noise."]
+        noise = f" The choices' noise has the scale {self.noise:.4g} in them." * bool(np.isfinite(self.noise))
+        return [*sentences, f"The known terms set the units.{noise}"]
+
+    def apply(self, pomdp: POMDP | None = None, group: str | None = None) -> POMDP:
+        """Copy a model with the estimates as its known values.
+
+        Args:
+            pomdp: A model with these terms; by default the one that was given, or the first group's.
+            group: Whose private terms to use.
+
+        Returns:
+            The new model.
+
+        Raises:
+            InputError: A term is not estimable, or some are private and `group` is not one of the groups.
+        """
+        own, pomdp = self.unknowns.pomdp, pomdp or self.unknowns.pomdp
+        if len(missing := self.terms.index[self.terms["value"].isna()]):
+            raise InputError(f"{missing[0]} is {NOT_ESTIMABLE}. Give it a known value, and learn the others again.")
+        rewards, values = self.unknowns.rewards(self.terms["value"].to_numpy()), {}
+        for term in self.unknowns.terms:
+            name, _, owner = (term.name, "", group) if term.name in pomdp.term_names else term.name.rpartition("@")
+            if owner and group not in self.records.groups:
+                raise unknown_name("group", str(group), dict.fromkeys(self.records.groups))
+            if owner == group and name in pomdp.term_names:
+                values[name] = rewards[own.term_names.index(term.name), : 1 if term.per == "one" else None]
+        return pomdp.with_values(values)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings as plain data, ready for JSON."""
+        return {
+            "terms": self.terms.astype(object).where(self.terms.notna(), None).to_dict("index"),
+            "noise": self.noise if self.noise is not None and np.isfinite(self.noise) else None,
+            **{key: getattr(self, key) for key in ("log_likelihood", "decisions", "problems", "summary")},
+        }
+
+    def __repr__(self) -> str:
+        return f"<LearnedTerms: {len(self.terms):,} from {self.decisions:,} decisions>"
+
+    def _view(self) -> View:
+        notes = [f"{name}: {meaning}" for name, meaning in self.problems.items()]
+        return View([*self.records.caveats, *self.summary], {"": self.terms}, notes)
+
+
+def learn_terms(path: PathLike, spec: PathLike, models: Models, unknown: Names, private: Names) -> LearnedTerms:
+    given = models if isinstance(models, Mapping) else {"": models}
+    loaded = {name: model if isinstance(model, POMDP) else load(model) for name, model in given.items()}
+    if len({(m.states, m.actions, m.observations, m.sense, m.timeline) for m in loaded.values()}) != 1:
+        raise InputError("Give models with the same states, actions, observations, sense and epochs.")
+    first = next(iter(loaded.values()))
+    if parameters := split_unknowns(first, unknown)[1]:
+        raise InputError(f"{parameters[0]} is a parameter, and only reward terms are learned from the decisions.")
+    records = read_records(path, read_spec(spec, first), first.timeline)
+    groups = np.array(records.groups, dtype=object)
+    processes = _processes(records, loaded)
+    wanted = [*Unknowns(first, unknown).names, *first.unvalued]
+    evidence = [Evidence("", label=name or None, process=process) for name, process in processes.items()]
+    common = with_common_terms(first, evidence, list(dict.fromkeys(wanted)), private)
+    unknowns = Unknowns(common.pomdp, common.unknown)
+    if len(unknowns) > MAX_UNKNOWNS:
+        raise LimitError(
+            f"{len(unknowns):,} unknowns are past the limit of {MAX_UNKNOWNS}. Name fewer as `unknown`, or make each "
+            'one number, as in `with_per({"TERM": "one"})`.'
+        )
+    choices = [
+        recorded_choices(records, groups == name, _choice_model(item.process or first, unknowns))
+        for name, item in zip(processes, common.evidence, strict=True)
+    ]
+    count = round(sum(tally.sum() for group in choices for tally in group.tallies.values()))
+    if not count:
+        raise InputError(f"{path}: no visit has an action that matters. Check the spec's [action].")
+    return _estimates(records, unknowns, maximise(choices, np.zeros(len(unknowns) + 1)), count)
+
+
+def _processes(records: Records, loaded: Mapping[str, POMDP]) -> dict[str, POMDP]:
+    """Each group's model: its own, or else the scenario of its name, or else the one model."""
+    if "" not in loaded and records.spec.visits.group is None:
+        raise InputError("There is a model for each group, so name the column of groups as visits.group in the spec.")
+    processes = {}
+    for name in dict.fromkeys(records.groups):
+        with located(f"{records.path}, person {records.people[records.groups.index(name)]}"):
+            if not name and records.spec.visits.group is not None:
+                raise InputError("the group is missing. Fill it in.")
+            if "" not in loaded and name not in loaded:
+                raise unknown_name("group", name, loaded)
+            model = loaded[name if name in loaded else ""]
+            is_scenario = name not in loaded and bool(model.scenarios)
+            processes[name] = model.with_parameters(scenario=name) if is_scenario else model
+    return processes
+
+
+def _choice_model(pomdp: POMDP, unknowns: Unknowns) -> ChoiceModel:
+    """There is a coefficient for each unknown, and a last one for all the known terms together."""
+    for name in unknowns.names:
+        pomdp.require_per(name)
+    pomdp.with_values(dict.fromkeys(unknowns.names, 0.0)).require_values()
+    epochs = slice(1 if pomdp.timeline.is_endless else None)
+    column, known = unknowns.column[:, epochs, None], pomdp.rewards[:, epochs, None]
+    loadings = np.concatenate([column == np.arange(len(unknowns)), np.where(column < 0, known, 0.0)], axis=2)
+    return ChoiceModel(pomdp, -pomdp.sign * loadings)
+
+
+def _estimates(records: Records, unknowns: Unknowns, found: Maximum, count: int) -> LearnedTerms:
+    """The fit is in units of the noise. Dividing by the known terms' coefficient gives the model's units."""
+    (*coefficients, scale), size = found.point.coefficients, len(unknowns)
+    has_units, problems = found.point.information[-1, -1] > 0, found.problems()
+    if has_units and scale <= Z_95 * np.sqrt(found.covariance[-1, -1]) and NO_OPTIMUM not in problems:
+        problems["no scale"] = (
+            "The choices do not clearly favour what the known terms reward, so nothing can be measured against those. "
+            "List them as unknown too, to get all in units of the noise."
+        )
+    scale = scale if has_units and scale else 1.0
+    values = np.divide(coefficients, scale)
+    gradients = np.column_stack([np.eye(size), -values * has_units]) / scale
+    errors = np.sqrt(np.einsum("ik,kl,il->i", gradients, found.covariance, gradients))
+    is_estimable, names = found.is_estimable(gradients), [unknowns.describe(key) for key in unknowns.keys]
+    if has_failed := bool({NO_OPTIMUM, NOT_CONVERGED, "no scale"} & set(problems)):
+        is_estimable[:] = False
+    elif not is_estimable.all():
+        vague = [name for name, known in zip(names, is_estimable, strict=True) if not known]
+        problems[NOT_IDENTIFIED] = f"Other values of {in_words(vague[:8])} give the same choices. Estimate fewer terms."
+    columns = {"value": values, "std_error": errors, "low": values - Z_95 * errors, "high": values + Z_95 * errors}
+    table = pd.DataFrame(columns, pd.Index(names, name="term"))
+    table.loc[~is_estimable] = np.nan
+    has_noise = not has_failed and found.is_estimable(np.eye(size + 1)[-1:])[0]
+    noise = (float(1 / scale) if has_noise else np.nan) if has_units else None
+    return LearnedTerms(records, unknowns, table, noise, found.point.log_likelihood, count, problems)

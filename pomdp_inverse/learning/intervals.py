@@ -1,0 +1,115 @@
+"""Intervals for the learned probabilities and rates, from the likelihood's curvature; and which are not estimable."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import expit, logit
+
+from pomdp_inverse import activity
+from pomdp_inverse.learning.em import Chain, Counts, Histories, Sharing
+from pomdp_inverse.process.arrays import Bools, Floats
+
+Z_95 = 1.959964
+_VAGUE = 0.3  # a standard error: that of a uniform guess is 0.29
+_HARDLY_SEEN = 0.01  # expected cases: with fewer, an estimate lies at 0
+_STEP, _FLOOR = 1e-4, 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """For one array of a chain, on its axes."""
+
+    low: Floats
+    high: Floats
+    is_learned: Bools  # and not fixed by the spec
+    is_estimable: Bools
+    is_unseen: Bools  # nobody was in this row under any action, so it still holds the first guess
+
+
+class _Cells:
+    """One array's free entries. In a row of probabilities, the greatest is what the others leave."""
+
+    def __init__(self, values: Floats, allowed: Bools, is_shared: bool, unit: float | None) -> None:
+        """`unit` is the size of a rate that makes one move in a usual gap, or None for probabilities."""
+        self.shape, self.is_shared, self.is_rates = values.shape, is_shared, unit is not None
+        self.values = np.where(allowed, np.maximum(values, _FLOOR), values)[: 1 if is_shared else None]
+        self.is_rest = (np.arange(values.shape[-1]) == self.values.argmax(axis=-1)[..., None]) & (unit is None)
+        self.is_free = allowed & ~self.is_rest
+        self.units = np.maximum(self.values[self.is_free], unit or 1.0)
+
+    def pooled(self, counts: Floats) -> Floats:
+        return counts.sum(axis=0, keepdims=True) if self.is_shared else counts
+
+    def moved(self, change: Floats) -> Floats:
+        changes = np.zeros(self.values.shape)
+        changes[self.is_free] = change * self.units
+        return np.broadcast_to(self.values + changes - self.is_rest * changes.sum(axis=-1, keepdims=True), self.shape)
+
+    def slopes(self, values: Floats, counts: Floats, exposure: Floats) -> Floats:
+        ratios = self.pooled(counts) / np.maximum(values[: len(self.values)], 1e-300)
+        price = self.pooled(exposure)[..., None] if self.is_rates else (ratios * self.is_rest).sum(-1, keepdims=True)
+        return np.asarray((ratios - price)[self.is_free] * self.units)
+
+    def intervals(self, spread: Floats, at_zero: Bools, exposure: Floats) -> Intervals:
+        """`spread` [free entry, direction] is a square root of the covariance."""
+        roots, is_edge = np.zeros((*self.values.shape, spread.shape[1])), np.zeros(self.values.shape, dtype=bool)
+        roots[self.is_free], is_edge[self.is_free] = spread, at_zero
+        roots -= self.is_rest[..., None] * roots.sum(axis=-2, keepdims=True)
+        errors, values = np.linalg.norm(roots, axis=-1), self.values
+        is_estimable = errors <= _VAGUE
+        errors[self.is_free] *= self.units
+        is_edge |= (errors == 0) | (self.is_rest & (is_edge | ~self.is_free).all(axis=-1, keepdims=True))
+        inner = np.where(is_edge, 0.5, values)
+        ends = []
+        for side in (-Z_95, Z_95):
+            if self.is_rates:
+                curved = inner * np.exp(np.minimum(side * errors / inner, 100))
+            else:
+                curved = expit(logit(inner) + side * errors / (inner * (1 - inner)))
+            # Within two errors of 0 or 1, those scales would stretch an interval over nearly everything.
+            is_near = is_edge | (2 * errors > (values if self.is_rates else np.minimum(values, 1 - values)))
+            ends.append(np.where(is_near, np.clip(values + side * errors, 0, None if self.is_rates else 1), curved))
+        is_learned = self.is_free | (self.is_rest & self.is_free.any(axis=-1, keepdims=True))
+        is_unseen = (exposure.sum(axis=0) < 1e-6)[..., None] & is_learned
+        arrays = (*ends, is_learned, is_estimable, is_unseen)
+        return Intervals(*(np.broadcast_to(array, self.shape) for array in arrays))
+
+
+def chain_intervals(histories: Histories, chain: Chain, allowed: list[Bools], sharing: Sharing) -> list[Intervals]:
+    """95% Wald intervals for the start, the transitions and the observations, on the logit scale, or the log for rates.
+
+    An estimate at 0 reaches up to where its slope has cost 1.92 in log-likelihood. One whose standard error is that
+    of a blind guess is not estimable, whether the records are too few or cannot tell it from others.
+    """
+    arrays = [chain.start[None, None], chain.transition, chain.observation]
+    units = [None, 1 / histories.cohort.usual_gap if chain.has_rates else None, None]
+    shared = [False, sharing.transitions, sharing.observations]
+    parts = [_Cells(*given) for given in zip(arrays, allowed, shared, units, strict=True)]
+    splits = np.cumsum([len(part.units) for part in parts])[:-1]
+
+    def slopes(change: Floats) -> tuple[Floats, list[tuple[Floats, Floats]]]:
+        moved = [part.moved(own) for part, own in zip(parts, np.split(change, splits), strict=True)]
+        trial = replace(chain, start=moved[0][0, 0], transition=moved[1], observation=moved[2])
+        tallies = _by_array(histories.counts(trial))
+        found = [part.slopes(values, *tally) for part, values, tally in zip(parts, moved, tallies, strict=True)]
+        return np.concatenate(found), tallies
+
+    sizes = np.concatenate([part.values[part.is_free] / part.units for part in parts])
+    at_the_estimate, tallies = slopes(0 * sizes)
+    seen = np.concatenate([part.pooled(tally[0])[part.is_free] for part, tally in zip(parts, tallies, strict=True)])
+    at_zero, curvature = seen < _HARDLY_SEEN, np.zeros((len(sizes), len(sizes)))
+    for number in np.flatnonzero(~at_zero):
+        activity.report("Intervals: {:,} of {:,} probabilities", number, len(sizes))
+        step = _STEP * sizes[number] * (np.arange(len(sizes)) == number)
+        curvature[number] = (slopes(-step)[0] - slopes(step)[0]) / (2 * step[number]) * ~at_zero
+    curvature += np.diag(at_zero * (at_the_estimate * Z_95 / 1.92) ** 2)
+    strengths, directions = np.linalg.eigh((curvature + curvature.T) / 2)
+    spread = directions / np.sqrt(np.maximum(strengths, 1))  # no direction is longer than the unit box
+    pieces = zip(parts, np.split(spread, splits), np.split(at_zero, splits), tallies, strict=True)
+    return [part.intervals(own, zero, tally[1]) for part, own, zero, tally in pieces]
+
+
+def _by_array(counts: Counts) -> list[tuple[Floats, Floats]]:
+    """Each one's counts [action, state, outcome] and exposure [action, state]."""
+    start = counts.start[None, None]
+    return [(start, start.sum(axis=2)), (counts.moves, counts.exposure), (counts.signals, counts.signals.sum(axis=2))]

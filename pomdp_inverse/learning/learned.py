@@ -1,0 +1,242 @@
+"""What `learn` found in records alone: a process, its rewards, and how far the records determine them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.formats.model_schema import NOT_ESTIMABLE
+from pomdp_inverse.formats.model_writer import model_file_text
+from pomdp_inverse.learning.cohort import MISSING
+from pomdp_inverse.learning.fit import METHODS, Fit, Learner
+from pomdp_inverse.learning.intervals import Intervals
+from pomdp_inverse.learning.likelihood import NOT_CONVERGED
+from pomdp_inverse.learning.records import Records
+from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.process.core import Presentation
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.wording import in_words
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Learned:
+    """A process and its rewards as estimated from records, from `learn`.
+
+    Rewards are fitted by both methods: "causal" (maximum causal entropy on beliefs) and "petousis" (the maximum-entropy
+    method of Petousis et al.). One that is among the `failures` has no rows in any table.
+
+    Attributes:
+        records: The records as they were read. `records.audit` counts the rows that were left out or changed.
+        learner: The spec and the settings that were used.
+        fit: The probabilities fitted by EM, and each method's rewards, from all the records.
+        intervals: For the start, the transitions and the observations, as arrays. `probabilities` is their table.
+        resampled: The bootstrap estimates as [sample, method, quantity], in the order of `estimates`.
+        metrics: Cross-validated error rates, precision, recall and Cohen's kappa, by epoch and policy.
+        log_likelihoods: By policy, the cross-validated log-likelihood per decision.
+        folds: The number of cross-validation folds.
+    """
+
+    records: Records
+    learner: Learner
+    fit: Fit
+    intervals: list[Intervals]
+    resampled: Floats
+    metrics: pd.DataFrame
+    log_likelihoods: dict[str, float]
+    folds: int
+
+    @property
+    def estimates(self) -> pd.DataFrame:
+        """A table of each method's threshold and rewards, with 95% percentile intervals from the bootstrap.
+
+        The threshold is the belief in the target state above which the intervention beats the routine action. What is
+        not `estimable` is NaN.
+        """
+        spec, process = self.records.spec, self.records.spec.process
+        names = ["threshold", *(f"{action}@{state}" for action in process.actions for state in process.states)]
+        index = pd.MultiIndex.from_product([METHODS, names], names=["method", "quantity"])
+        # A sample in which no belief is high enough lies above every threshold.
+        samples = np.nan_to_num(self.resampled.reshape(len(self.resampled), len(index)), nan=np.inf)
+        table = pd.DataFrame(
+            {"estimate": self.learner.estimates(self.fit).ravel(), "low": np.nan, "high": np.nan}, index
+        )
+        if len(samples):
+            table["low"] = np.quantile(samples, 0.025, axis=0, method="lower")
+            table["high"] = np.quantile(samples, 0.975, axis=0, method="higher")
+        marks = [fit.is_estimable for fit in self.fit.rewards.values()]
+        is_estimable = np.concatenate([[own[spec.intervention, spec.target], *own.ravel()] for own in marks])
+        table.loc[~is_estimable] = np.nan
+        return table.assign(estimable=is_estimable).drop(list(self.failures), level="method")
+
+    @cached_property
+    def probabilities(self) -> pd.DataFrame:
+        """Each learned probability or rate, with its 95% interval. One that is not `estimable` is NaN.
+
+        Its `kind` is "start", "transition", "rate" or "observation". The `action` is empty where all share it.
+        """
+        process, chain, sharing, rows = self.records.spec.process, self.fit.em.chain, self.learner.sharing, []
+        kinds: list[tuple[str, Floats, bool, list[str], list[str]]] = [
+            ("start", chain.start[None, None], True, [""], process.states),
+            (
+                "rate" if chain.has_rates else "transition",
+                chain.transition,
+                sharing.transitions,
+                process.states,
+                process.states,
+            ),
+            ("observation", chain.observation, sharing.observations, process.states, process.observations),
+        ]
+        for (kind, values, is_shared, states, outcomes), found in zip(kinds, self.intervals, strict=True):
+            for a, s, n in np.argwhere(found.is_learned[: 1 if is_shared else None]):
+                numbers = [
+                    array[a, s, n] if found.is_estimable[a, s, n] else np.nan
+                    for array in (values, found.low, found.high)
+                ]
+                action = "" if is_shared else process.actions[a]
+                rows.append((kind, action, states[s], outcomes[n], *numbers, found.is_estimable[a, s, n]))
+        return pd.DataFrame(
+            rows, columns=["kind", "action", "state", "outcome", "estimate", "low", "high", "estimable"]
+        )
+
+    @property
+    def problems(self) -> dict[str, dict[str, str]]:
+        """For EM and each method: what has not converged or is not identified, and what that means."""
+        found = {} if self.fit.em.converged else {NOT_CONVERGED: "The likelihood was still rising at the last round."}
+        if rows := self._rows_not_estimable:
+            found[NOT_ESTIMABLE] = (
+                f"The records do not determine {in_words(rows)}. Beliefs and rewards rest on placeholders for them."
+            )
+        return {"EM": found, **{method: dict(self.fit.rewards[method].problems) for method in METHODS}}
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """For each method that did not converge, why."""
+        return failures_of(self.fit)
+
+    @property
+    def _rows_not_estimable(self) -> list[str]:
+        words = {"transition": "the moves from", "rate": "the rates from", "observation": "the observations in"}
+        vague = self.probabilities[~self.probabilities["estimable"].astype(bool)]
+        rows = [
+            "the start" if kind == "start" else f"{words[kind]} {state}" + f" under {action}" * bool(action)
+            for kind, action, state in zip(vague["kind"], vague["action"], vague["state"], strict=True)
+        ]
+        return list(dict.fromkeys(rows))
+
+    @property
+    def summary(self) -> list[str]:
+        """What was found, in a few sentences."""
+        process, scores, sentences = self.records.spec.process, self.log_likelihoods, []
+        if "causal" not in self.failures:
+            row = self.estimates.xs("causal").loc["threshold"].to_dict()
+            risk = f"the belief in {process.target}"
+            if not row["estimable"]:
+                sentences.append(f"The threshold is {NOT_ESTIMABLE}: the decisions say nothing of {risk}.")
+            elif np.isnan(row["estimate"]):
+                sentences.append(f"The learned rewards do not favour {process.intervention}, however high {risk} is.")
+            else:
+                sentences.append(
+                    f"The learned rewards favour {process.intervention} once {risk} passes {row['estimate']:.3g}."
+                )
+            if scores["logistic"] > scores["causal"]:
+                sentences.append(
+                    "The logistic baseline predicts the held-out decisions better than these rewards do: its "
+                    f"log-likelihood per decision is {scores['logistic']:.4g}, against {scores['causal']:.4g}."
+                )
+        return sentences + [
+            f"The {method} method failed, and is left out. {why}" for method, why in self.failures.items()
+        ]
+
+    def pomdp(self, method: str = "causal") -> POMDP:
+        """Give the model in which the rewards were fitted, with one method's as its known values.
+
+        Args:
+            method: "causal" or "petousis". If it failed, the terms have no known values.
+
+        Returns:
+            A model that maximises, with a term for each action and each state in which anyone decides. Its epochs are
+            the records'. A first decision follows a first observation Z, and is made at the named belief "after-Z".
+
+        Raises:
+            InputError: The method is unknown, or the records say nothing at all of some of the model's probabilities.
+        """
+        pomdp = self._with_placeholders(method)
+        for kind, blanks in zip(("moves from", "observations in"), self._blank_rows, strict=True):
+            if blanks.any():
+                raise InputError(
+                    f"The {kind} {pomdp.states[blanks.argmax()]} are {NOT_ESTIMABLE}: the records hold none. "
+                    "Fill them in in the model.toml of `write_learned`."
+                )
+        return pomdp
+
+    def _model_file(self, method: str) -> str:
+        return model_file_text(self._with_placeholders(method), *self._blank_rows)
+
+    @property
+    def _blank_rows(self) -> tuple[Bools, Bools]:
+        """By state: whether its moves, and its observations, still hold EM's first guess."""
+        moves, signals = (np.asarray(found.is_unseen.any(axis=(0, 2))) for found in self.intervals[1:])
+        return moves, signals & ~self.learner.outline.shows_its_end
+
+    def _with_placeholders(self, method: str) -> POMDP:
+        pomdp, fit, spec = self.fit.pomdp, self.fit.rewards[known_method(method)], self.records.spec
+        warnings = [f"Rewards: {problem}." for problem in fit.problems]
+        if rows := self._rows_not_estimable:
+            warnings.append(f"These are {NOT_ESTIMABLE}, and any number for them is a placeholder: {in_words(rows)}.")
+        caveat = " ".join([*self.records.caveats, *warnings])
+        if method not in self.failures:
+            values = dict(zip(pomdp.term_names, fit.rewards[:, ~self.learner.outline.gone].ravel(), strict=True))
+            low, high = min(0, *values.values()), max(0, *values.values())
+            pomdp = pomdp.with_values(values).with_bounds(dict.fromkeys(values, (low, high + (low == high))))
+        description = (
+            f"Learned from records by the {method} method, in epochs of {spec.visits.step:g}. After a first "
+            f"observation Z, start from the belief after-Z. {caveat}"
+        )
+        return replace(pomdp, description=description.strip(), presentation=Presentation(caveat=caveat))
+
+    def recommendations(self, method: str = "causal") -> pd.DataFrame:
+        """Recommend an action at each recorded visit: the best in the learned model, or for "petousis" by QMDP.
+
+        Args:
+            method: "causal" or "petousis".
+
+        Returns:
+            A row per visit, with the person, the time, the belief, and the recommended and recorded actions. These are
+            individuals' data. Nothing is recommended after the end, or by a method that failed.
+
+        Raises:
+            InputError: The method is unknown.
+        """
+        records, process = self.records, self.records.spec.process
+        visited, names = records.cohort.visited, np.array([*process.actions, ""], dtype=object)
+        beliefs = self.learner.beliefs(self.fit.em.chain, records.cohort)[visited]
+        epochs = records.cohort.epochs(records.spec.visits.step)[visited]
+        best = self.fit.rewards[known_method(method)].recommend(epochs, beliefs)
+        is_open = beliefs[:, ~self.learner.outline.gone].any(axis=1) & (method not in self.failures)
+        return pd.DataFrame(
+            {
+                "person": np.array(records.people, dtype=object)[np.nonzero(visited)[0]],
+                "time": records.times[visited],
+                "epoch": epochs,
+                **{f"belief_{state}": column for state, column in zip(process.states, beliefs.T, strict=True)},
+                "recommended": names[np.where(is_open, best, MISSING)],
+                "recorded": names[records.cohort.actions[visited]],
+                **({"simulated": "yes"} if records.simulated else {}),
+            }
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.records.caveats, *self.summary, repr(self.estimates)])
+
+
+def failures_of(fit: Fit) -> dict[str, str]:
+    problems = ((method, *problem) for method, own in fit.rewards.items() for problem in own.problems.items())
+    return {method: f"{name.capitalize()}: {why}" for method, name, why in problems if name.endswith(NOT_CONVERGED)}
+
+
+def known_method(method: str) -> str:
+    if method not in METHODS:
+        raise unknown_name("method", method, METHODS)
+    return method
