@@ -66,9 +66,9 @@ class _Cells:
                 curved = inner * np.exp(np.minimum(side * errors / inner, 100))
             else:
                 curved = expit(logit(inner) + side * errors / (inner * (1 - inner)))
-            # Within two errors of 0 or 1, those scales would stretch an interval over nearly everything.
-            is_near = is_edge | (2 * errors > (values if self.is_rates else np.minimum(values, 1 - values)))
-            ends.append(np.where(is_near, np.clip(values + side * errors, 0, None if self.is_rates else 1), curved))
+            # Near 0 or 1 those scales would stretch an interval over nearly everything.
+            end = np.clip(curved, values - 2 * Z_95 * errors, values + 2 * Z_95 * errors)
+            ends.append(np.where(is_edge, values + side * errors, end).clip(0, None if self.is_rates else 1))
         is_learned = self.is_free | (self.is_rest & self.is_free.any(axis=-1, keepdims=True))
         is_unseen = (exposure.sum(axis=0) < 1e-6)[..., None] & is_learned
         arrays = (*ends, is_learned, is_estimable, is_unseen)

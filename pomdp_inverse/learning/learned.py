@@ -52,7 +52,7 @@ class Learned:
         """A table of each method's threshold and rewards, with 95% percentile intervals from the bootstrap.
 
         The threshold is the belief in the target state above which the intervention beats the routine action. What is
-        not `estimable` is NaN.
+        not `estimable` is NaN, and a state in which nobody decides has no rewards.
         """
         spec, process = self.records.spec, self.records.spec.process
         names = ["threshold", *(f"{action}@{state}" for action in process.actions for state in process.states)]
@@ -65,10 +65,11 @@ class Learned:
         if len(samples):
             table["low"] = np.quantile(samples, 0.025, axis=0, method="lower")
             table["high"] = np.quantile(samples, 0.975, axis=0, method="higher")
-        marks = [fit.is_estimable for fit in self.fit.rewards.values()]
+        marks = [fit.is_estimable & ~self.learner.outline.gone for fit in self.fit.rewards.values()]
         is_estimable = np.concatenate([[own[spec.intervention, spec.target], *own.ravel()] for own in marks])
         table.loc[~is_estimable] = np.nan
-        return table.assign(estimable=is_estimable).drop(list(self.failures), level="method")
+        is_decided = np.tile([True, *np.tile(~self.learner.outline.gone, len(process.actions))], len(METHODS))
+        return table.assign(estimable=is_estimable)[is_decided].drop(list(self.failures), level="method")
 
     @cached_property
     def probabilities(self) -> pd.DataFrame:

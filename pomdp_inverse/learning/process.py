@@ -66,7 +66,9 @@ class Outline:
         seen = np.pad(chain.observation, ((0, 0), (0, added), (0, len(signals) - n_signals)))
         seen[:, np.append(self.shows_its_end, [True])[: len(states)]] = np.eye(len(signals))[-1]
         terms = [
-            Term(f"{action}@{states[s]}", np.outer(np.eye(len(process.actions))[a], np.eye(len(states))[s]))
+            Term(
+                f"{action}@{states[s]}", np.outer(np.eye(len(process.actions))[a], np.eye(len(states))[s]), valued=False
+            )
             for a, action in enumerate(process.actions)
             for s in np.flatnonzero(~self.gone)
         ]

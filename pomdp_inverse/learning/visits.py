@@ -121,7 +121,9 @@ def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock
     visits = visits.assign(origin=origin, dead=is_labelled(spec.deaths) | shows(spec.deaths))
     visits["epoch"] = clock.epochs(visits["time"].to_numpy(), visits["origin"].to_numpy())
     visits["action"] = _actions(visits, spec)
-    is_too_late = (visits["dead"] | shows(spec.absorbing)) & (visits["action"] != MISSING)
+    # The target's label is hindsight, so a recorded action stands. A gap after it lies outside the record.
+    has_ended = is_labelled(spec.absorbing if spec.action.source == "interval" else spec.deaths) | shows(spec.absorbing)
+    is_too_late = has_ended & (visits["action"] != MISSING)
     audit.note("actions in an absorbing state", visits.index[is_too_late], "kept, as no decision")
     visits.loc[is_too_late, "action"] = MISSING
     is_early = visits["time"] < visits["origin"] if spec.process.rates else visits["epoch"] < 0
