@@ -39,6 +39,40 @@ def informative_test(horizon=6):
     )
 
 
+def four_stages(onset=0.1, horizon=4):
+    """Four hidden states and a death that is seen: in dollars, maximised and discounted, with a terminal term."""
+    drift = [
+        [0.98 - onset, onset, 0, 0, 0.02],
+        [0, 0.68, 0.3, 0, 0.02],
+        [0, 0, 0.6, 0.3, 0.1],
+        [0, 0, 0, 0.6, 0.4],
+        [0, 0, 0, 0, 1],
+    ]
+    cure = np.eye(5)
+    cure[1:3] = [[0.9, 0.1, 0, 0, 0], [0.6, 0, 0.4, 0, 0]]
+    blind = np.eye(4)[[0, 0, 0, 0, 3]]
+    test = [[0, 0.9, 0.1, 0], [0, 0.4, 0.6, 0], [0, 0.15, 0.85, 0], [0, 0.05, 0.95, 0], [0, 0, 0, 1]]
+    alive = np.array([1, 1, 1, 1, 0])
+    terms = [
+        pi.Term("life", [[1, 1, 0.8, 0.5, 0]], 10_000),
+        pi.Term("blood_test", -np.outer([0, 1, 0], alive), 300, (0, 2_000), unit="dollars"),
+        pi.Term("surgery", -np.outer([0, 0, 1], alive), 5_000, (0, 20_000), unit="dollars"),
+        pi.Term("years_left", [6, 4, 2, 1, 0], 10_000, terminal=True),
+    ]
+    return pi.POMDP.from_arrays(
+        [drift, drift, cure @ drift],
+        [blind, test, blind],
+        terms,
+        horizon=horizon,
+        start=[0.9, 0.06, 0.03, 0.01, 0],
+        actions=["wait", "test", "operate"],
+        observations=["nothing", "low", "high", "died"],
+        sense="maximize",
+        discount=0.97,
+        idle_action="wait",
+    )
+
+
 class Chooser:
     def __init__(self, pomdp, noise=1.0):
         self.pomdp, self.noise = pomdp, noise
@@ -63,6 +97,9 @@ class Chooser:
         waiting = [(np.arange(people), 0, tuple(pomdp.start), "")]
         while waiting:
             who, epoch, belief, seen = waiting.pop()
+            if seen in ("died", "found"):
+                rows += [(person, epoch, seen, "") for person in who.tolist()]
+                continue
             logs = self.values(epoch, belief) - np.logaddexp.reduce(self.values(epoch, belief))
             for action, some in enumerate(np.split(who, rng.multinomial(len(who), np.exp(logs)).cumsum()[:-1])):
                 rows += [(person, epoch, seen, pomdp.actions[action]) for person in some.tolist()]

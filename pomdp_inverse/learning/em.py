@@ -73,7 +73,10 @@ class Histories:
     Inside, people run along the last axis: NumPy sums over a short last axis slowly.
     """
 
-    def __init__(self, cohort: Cohort, n_actions: int, n_signals: int, deaths: Bools | None = None) -> None:
+    def __init__(
+        self, cohort: Cohort, n_actions: int, n_signals: int, exact: tuple[Bools, Bools] | None = None
+    ) -> None:
+        """`exact` has the states that are entered at just the time of a row, and of an entry between the visits."""
         self.cohort, self.places = cohort.merged()
         cohort, self._shape = self.cohort, (n_actions, n_signals + 1)
         self._starts = None if cohort.starts is None else cohort.starts.T.copy()
@@ -84,11 +87,12 @@ class Histories:
         self._seen = [previous[:n, t] * (n_signals + 1) + signals[:n, t] for t, n in enumerate(present)]
         self._allowed = [cohort.label_sets[cohort.labels[:n, t]].T * 1.0 for t, n in enumerate(present)]
         self._gaps, self.fastest_rate = None, np.inf
-        if cohort.gaps is not None:
-            deaths = np.zeros(cohort.label_sets.shape[1], dtype=bool) if deaths is None else deaths
-            dies = [np.asarray(~allowed[~deaths].any(axis=0)) for allowed in self._allowed]
+        if cohort.gaps is not None and exact is not None:
+            at_a_row, between = (~cohort.label_sets[:, ~states].any(axis=1) for states in exact)
+            is_exact = np.where(cohort.visited, np.take(at_a_row, cohort.labels), np.take(between, cohort.labels))
+            dies = [is_exact[:n, t] for t, n in enumerate(present)]
             gaps = [cohort.gaps[:n, t] for t, n in enumerate(present)]
-            self._gaps = Gaps([previous[:n, t] for t, n in enumerate(present)], gaps, dies, deaths)
+            self._gaps = Gaps([previous[:n, t] for t, n in enumerate(present)], gaps, dies)
             self.fastest_rate = _MOST_MOVES_IN_A_GAP / cohort.usual_gap
 
     def _likelihoods(self, chain: Chain) -> Floats:

@@ -109,7 +109,7 @@ def metrics(cohort: Cohort, spec: Spec, decisions: dict[str, Ints]) -> pd.DataFr
                     "fp_rate": _share(fp, tn),
                     "fn_rate": _share(fn, tp),
                     "tp_rate": _share(tp, fn),
-                    "precision": _share(tp, fp),
+                    "precision": _share(tp, fp) if (truth == 1).any() else np.nan,
                     "recall": _share(tp, fn),
                     "kappa": cohens_kappa(actions[chosen], recorded[chosen]),
                 }

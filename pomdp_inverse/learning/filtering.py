@@ -3,7 +3,7 @@
 import numpy as np
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.learning.cohort import MISSING
+from pomdp_inverse.learning.cohort import MISSING, Cohort
 from pomdp_inverse.learning.likelihood import Choices
 from pomdp_inverse.learning.records import Records
 from pomdp_inverse.learning.soft_bellman import ChoiceModel
@@ -24,20 +24,35 @@ def recorded_choices(records: Records, members: Bools, model: ChoiceModel) -> Ch
             f"{records.path}, line {records.lines[people[late[0, 0]], late[0, 1]]}: this decision falls after the "
             f"model's {pomdp.timeline.label}. Check visits.origin and visits.step, or lengthen the model."
         )
+    observations = _results_in_place(pomdp, cohort)
     for epoch in range(int(min(cohort.lengths.max(), last_epoch + 1))):
         present = int((cohort.lengths > epoch).sum())
-        seen, actions = cohort.observations[:present, epoch], taken[:present, epoch - 1]
+        seen, actions = observations[:present, epoch], taken[:present, epoch - 1]
         mass = _updated(pomdp, epoch - 1, beliefs[:present], actions, seen) if epoch else _first(pomdp, beliefs, seen)
         for person in np.flatnonzero(~mass.any(axis=1))[:1]:
             after = f"after {pomdp.actions[actions[person]]} and what came before" if epoch else "at its start"
             raise records.impossible(
                 people[person], epoch, f"The model never shows {pomdp.observations[seen[person]]} {after}."
             )
+        is_open = ~_is_over(model, epoch)
+        decides = cohort.decisions[:present, epoch] & mass[:, is_open].any(axis=1)
+        mass[decides] *= is_open  # whoever is given an action is still there
         beliefs = mass / mass.sum(axis=1, keepdims=True)
-        decides = cohort.decisions[:present, epoch] & beliefs[:, ~_is_over(model, epoch)].any(axis=1)
         columns = np.full(present, epoch), beliefs, taken[:present, epoch], cohort.weights[:present]
         decisions.append([column[decides] for column in columns])
     return Choices.of(model, *map(np.concatenate, zip(*decisions, strict=True)))
+
+
+def _results_in_place(pomdp: POMDP, cohort: Cohort) -> Ints:
+    """After missed epochs, what the idle action never shows is the result of the last recorded action."""
+    is_never_idle = np.append(~pomdp.dynamics.observation[:, pomdp.idle].any(axis=(0, 1)), False)
+    last = np.maximum.accumulate(np.where(cohort.decisions, np.arange(cohort.actions.shape[1]), -1), axis=1)
+    person, epoch = np.nonzero(is_never_idle[cohort.observations[:, 1:]] & (last[:, :-1] >= 0))
+    observations, due = cohort.observations.copy(), last[person, epoch] + 1
+    is_late = observations[person, due] == MISSING
+    person, due, epoch = person[is_late], due[is_late], epoch[is_late] + 1
+    observations[person, due], observations[person, epoch] = observations[person, epoch], MISSING
+    return observations
 
 
 def _first(pomdp: POMDP, starts: Floats, seen: Ints) -> Floats:

@@ -47,7 +47,10 @@ class Learner:
         return Sharing("transitions" not in changes, "observations" not in changes)
 
     def histories(self, cohort: Cohort) -> Histories:
-        return Histories(cohort, len(self.spec.process.actions), len(self.spec.process.observations), self.spec.deaths)
+        spec = self.spec
+        return Histories(
+            cohort, len(spec.process.actions), len(spec.process.observations), (spec.deaths, spec.absorbing)
+        )
 
     def beliefs(self, chain: Chain, cohort: Cohort) -> Floats:
         """[person, epoch, state]: the belief behind each decision."""

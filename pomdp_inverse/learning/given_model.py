@@ -27,6 +27,7 @@ from pomdp_inverse.process.wording import in_words
 Models = POMDP | PathLike | Mapping[str, POMDP | PathLike]
 Names = Iterable[str] | str | None
 MAX_UNKNOWNS = 100
+_VAGUE = 30  # a standard error, in units of the noise: it spans both never and always
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,7 +106,7 @@ class LearnedTerms(Displayed):
 
     def _view(self) -> View:
         notes = [f"{name}: {meaning}" for name, meaning in self.problems.items()]
-        return View([*self.records.caveats, *self.summary], {"": self.terms}, notes)
+        return View([*self.records.caveats, *self.summary], {"": self.terms}, [*self.records.warnings, *notes])
 
 
 def learn_terms(path: PathLike, spec: PathLike, models: Models, unknown: Names, private: Names) -> LearnedTerms:
@@ -119,6 +120,8 @@ def learn_terms(path: PathLike, spec: PathLike, models: Models, unknown: Names, 
     records = read_records(path, read_spec(spec, first), first.timeline)
     groups = np.array(records.groups, dtype=object)
     processes = _processes(records, loaded)
+    if private and len(processes) < 2:
+        raise InputError("Private terms need several groups. Name their column as visits.group in the spec.")
     wanted = [*Unknowns(first, unknown).names, *first.unvalued]
     evidence = [Evidence("", label=name or None, process=process) for name, process in processes.items()]
     common = with_common_terms(first, evidence, list(dict.fromkeys(wanted)), private)
@@ -150,8 +153,10 @@ def _processes(records: Records, loaded: Mapping[str, POMDP]) -> dict[str, POMDP
             if "" not in loaded and name not in loaded:
                 raise unknown_name("group", name, loaded)
             model = loaded[name if name in loaded else ""]
-            is_scenario = name not in loaded and bool(model.scenarios)
-            processes[name] = model.with_parameters(scenario=name) if is_scenario else model
+            own = model.function
+            if name not in loaded and own.scenario is None and set(records.groups) & set(model.scenarios):
+                model = model.with_parameters({**own.settings, **own.term_settings}, scenario=name)  # those are kept
+            processes[name] = model
     return processes
 
 
@@ -180,14 +185,22 @@ def _estimates(records: Records, unknowns: Unknowns, found: Maximum, count: int)
     gradients = np.column_stack([np.eye(size), -values * has_units]) / scale
     errors = np.sqrt(np.einsum("ik,kl,il->i", gradients, found.covariance, gradients))
     is_estimable, names = found.is_estimable(gradients), [unknowns.describe(key) for key in unknowns.keys]
-    if has_failed := bool({NO_OPTIMUM, NOT_CONVERGED, "no scale"} & set(problems)):
+    is_estimable &= (errors * abs(scale) * found.likelihood.sizes[:-1] < _VAGUE) | (np.abs(values) > Z_95 * errors)
+    if has_failed := bool({NOT_CONVERGED, "no scale"} & set(problems)):
         is_estimable[:] = False
     elif not is_estimable.all():
         vague = [name for name, known in zip(names, is_estimable, strict=True) if not known]
-        problems[NOT_IDENTIFIED] = f"Other values of {in_words(vague[:8])} give the same choices. Estimate fewer terms."
+        listed = in_words(vague if len(vague) <= 6 else [*vague[:5], f"{len(vague) - 5} more"])
+        problems[NOT_IDENTIFIED] = f"Quite other values of {listed} fit the choices as well. Estimate fewer terms."
     columns = {"value": values, "std_error": errors, "low": values - Z_95 * errors, "high": values + Z_95 * errors}
     table = pd.DataFrame(columns, pd.Index(names, name="term"))
     table.loc[~is_estimable] = np.nan
-    has_noise = not has_failed and found.is_estimable(np.eye(size + 1)[-1:])[0]
+    bounds = np.array([unknowns.pomdp.term(name).bounds for name, _ in unknowns.keys])
+    is_stated = has_units & np.array([unknowns.pomdp.term(name).has_stated_bounds for name, _ in unknowns.keys])
+    if len(outside := table.index[((table["high"] < bounds[:, 0]) | (table["low"] > bounds[:, 1])) & is_stated]):
+        problems["outside the bounds"] = (
+            f"{outside[0]} lies outside its bounds, so these choices may not follow this model."
+        )
+    has_noise = is_estimable.any() and not has_failed and found.is_estimable(np.eye(size + 1)[-1:])[0]
     noise = (float(1 / scale) if has_noise else np.nan) if has_units else None
     return LearnedTerms(records, unknowns, table, noise, found.point.log_likelihood, count, problems)

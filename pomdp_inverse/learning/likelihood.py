@@ -12,7 +12,8 @@ from pomdp_inverse.process.arrays import Bools, Floats, Ints
 
 FIRST_BELIEFS, MOST_BELIEFS = 16, 512  # per epoch
 NOT_CONVERGED, NOT_IDENTIFIED, NO_OPTIMUM = "not converged", "not identified", "no finite optimum"
-_MOST_STEPS, _MOST_HALVINGS = 100, 30
+_MOST_TRIALS = 200
+_DAMPINGS = (0.0, *np.logspace(-3, 9, 13).tolist())
 # Distances between estimates are squared, and in standard errors.
 _ARRIVED, _NEAR_ENOUGH = 1e-8, 0.04
 _SINGULAR = 1e-10  # an eigenvalue of the information, once its diagonal is 1
@@ -55,6 +56,13 @@ class Likelihood:
     def __init__(self, groups: Sequence[Choices], n_beliefs: int) -> None:
         self.groups, self.n_beliefs = groups, n_beliefs
         self.belief_sets = [group.model.belief_sets(group.beliefs, n_beliefs) for group in groups]
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """For each coefficient, the most that a unit of it adds to one epoch's reward."""
+        models = [group.model for group in self.groups]
+        counts = [m.counts(t) for m in models for t in range(1 if m.is_endless else m.pomdp.horizon)]
+        return np.asarray(np.abs(counts).max(axis=(0, 1, 2))[:-1])
 
     def counts_and_tallies(self, coefficients: Floats) -> Iterator[tuple[Floats, Floats]]:
         """The counts are [belief, action, count], less those of the first action."""
@@ -110,7 +118,9 @@ class Maximum:
     def problems(self) -> dict[str, str]:
         found = {}
         if _is_separated(self.likelihood, self.point.coefficients):
-            found[NO_OPTIMUM] = "The beliefs separate the recorded actions, so larger rewards always fit better."
+            found[NO_OPTIMUM] = (
+                "The beliefs separate some actions, or one is never taken, so larger rewards always fit better."
+            )
         elif not self.is_converged:
             found[NOT_CONVERGED] = "The likelihood's gradient did not vanish."
         if not self.is_fine:
@@ -135,26 +145,35 @@ def maximise(groups: Sequence[Choices], start: Floats, ridge: float = 0.0, n_bel
 
 
 def _climb(likelihood: Likelihood, start: Floats, ridge: float) -> Maximum:
-    def judged(coefficients: Floats) -> tuple[Point, float, Floats, float]:
-        """Also the penalised value, the next step, and that step's length."""
-        point = likelihood.at(coefficients)
-        slope = point.score - ridge * coefficients
-        step = _inverted(point.information + ridge * np.eye(len(start)))[0] @ slope
-        return point, point.log_likelihood - ridge / 2 * float(coefficients @ coefficients), step, float(step @ slope)
+    """A step that fails is damped as by Levenberg and Marquardt, which shortens it most where the records say least."""
 
-    (point, value, step, distance), path = judged(start), [start]
-    while distance > _ARRIVED and len(path) <= _MOST_STEPS:
+    def step_from(point: Point, damping: float) -> tuple[Floats, float]:
+        slope = point.score - ridge * point.coefficients
+        step = _inverted(point.information + np.diag(ridge + damping * likelihood.sizes**2))[0] @ slope
+        return step, float(step @ slope)
+
+    def value(point: Point) -> float:
+        return point.log_likelihood - ridge / 2 * float(point.coefficients @ point.coefficients)
+
+    point, path, level = likelihood.at(start), [start], 0
+    for _ in range(_MOST_TRIALS):
         activity.report("Fitting the rewards: log-likelihood {:,.2f}", point.log_likelihood)
-        for halvings in range(3 if distance < _NEAR_ENOUGH else _MOST_HALVINGS):
-            trial = judged(point.coefficients + step / 2**halvings)
-            # Near the top, the approximate V can hide a true gain. A shrinking score shows it.
-            if trial[1] > value or (distance < 4 and trial[1] > value - 2 and trial[3] < distance / 2):
-                break
-        else:
+        step, distance = step_from(point, _DAMPINGS[level])
+        if distance <= _ARRIVED:
             break
-        point, value, step, distance = trial
-        path.append(point.coefficients)
-    return Maximum(likelihood, point, path, distance <= _NEAR_ENOUGH)
+        trial = likelihood.at(point.coefficients + step)
+        # Near the top, the approximate V can hide a true gain. A shrinking score shows it.
+        is_nearer = (
+            distance < 4 and value(trial) > value(point) - 1 and step_from(trial, _DAMPINGS[level])[1] < distance / 2
+        )
+        if value(trial) > value(point) or is_nearer:
+            point, level = trial, max(level - 1, 0)
+            path.append(point.coefficients)
+        elif distance < _NEAR_ENOUGH / 100 or level + 1 == len(_DAMPINGS):
+            break
+        else:
+            level += 1
+    return Maximum(likelihood, point, path, step_from(point, _DAMPINGS[1])[1] <= _NEAR_ENOUGH)
 
 
 def _inverted(information: Floats) -> tuple[Floats, Floats, Floats]:

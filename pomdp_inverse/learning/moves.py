@@ -38,11 +38,11 @@ class EpochMoves:
 class Gaps:
     """The distinct pairs of an action and the time that it lasted, and whose they are."""
 
-    def __init__(self, actions: list[Ints], gaps: list[Floats], dies: list[Bools], deaths: Bools) -> None:
+    def __init__(self, actions: list[Ints], gaps: list[Floats], dies: list[Bools]) -> None:
         pairs, numbers = np.unique(np.concatenate(actions) + 1j * np.concatenate(gaps), return_inverse=True)
         self.actions, self.lengths = pairs.real.astype(np.intp), pairs.imag
         self.numbers = np.split(numbers, np.cumsum([len(part) for part in gaps])[:-1])
-        self.dies, self.deaths = dies, deaths
+        self.dies = dies  # or enters another absorbing state at just that time
 
 
 class TimedMoves:
@@ -71,10 +71,10 @@ class TimedMoves:
         self._slopes, self._deaths = np.zeros(self._over.shape), np.zeros(rates.shape)
 
     def _dying(self, t: int) -> tuple[Bools, Ints, Floats]:
-        """Who dies at the entry t, under which action, and their rates of death [person, state, death]."""
+        """Who dies at the entry t, under which action, and their rates [person, state, next state]."""
         dies = self._gaps.dies[t]
         actions = self._gaps.actions[self._gaps.numbers[t][dies]]
-        return dies, actions, self._rates[actions] * self._gaps.deaths
+        return dies, actions, self._rates[actions]
 
     def _just_before(self, t: int, mass: Floats) -> Floats:
         numbers = self._gaps.numbers[t]

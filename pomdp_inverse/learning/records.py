@@ -20,6 +20,8 @@ from pomdp_inverse.process.limits import check_array, check_count
 from pomdp_inverse.process.timeline import Timeline
 
 SIMULATED = "simulated"  # a "yes" in a column of this name marks the whole table as made up
+_LATE = "people diagnosed after their follow-up"
+_FEW_CASES = 0.1  # of all
 _LABELS = {
     "simulated data": "no real person or decision is behind these numbers.",
     "proxy actions": "the records hold no decisions, so each is derived from the observation.",
@@ -49,6 +51,19 @@ class Records:
         """What must be said wherever results from these records are shown."""
         return [*(f"{label.upper()}: {_LABELS[label]}" for label in self.labels), *filter(None, [self.spec.caveat])]
 
+    @property
+    def warnings(self) -> list[str]:
+        """What the audit found that could bias the estimates."""
+        found = dict(zip(self.audit["finding"], self.audit["rows"], strict=True))
+        warnings = [
+            f"{count:,} rows have {finding}, and those count as missing. Add them to the spec's `codes`."
+            for finding, count in found.items()
+            if count and finding.startswith("unknown")
+        ]
+        if self.spec.diagnosis and self.spec.diagnosis.follow_up is None and (late := found[_LATE]):
+            warnings.append(f"{late:,} diagnoses come after the last visit, and do not count. Set diagnosis.follow_up.")
+        return warnings
+
     def impossible(self, person: int, entry: int, cause: str) -> InputError:
         """The error for a history that cannot be, as far as `entry`. It names the last two rows up to there."""
         lines = [str(line) for line in self.lines[person, : entry + 1] if line][-2:]
@@ -72,13 +87,9 @@ def read_records(path: PathLike, spec: Spec, timeline: Timeline | None = None) -
     firsts = visits[~visits["person"].duplicated()]
     entries, lengths, diagnosed = (_by_moment if spec.process.rates else _by_epoch)(visits, spec, clock)
     is_late = firsts["diagnosis"].notna().to_numpy() & (diagnosed >= lengths)
-    audit.note("people diagnosed after their follow-up", firsts.index[is_late], "kept, as undiagnosed until then")
-    if n_cases and timeline is None and not (diagnosed < lengths).any():
-        raise InputError(
-            f"{path}: none of the {n_cases:,} diagnoses falls between a person's first visit and the end of their "
-            "follow-up, so no case is left. That end is the last visit, unless diagnosis.follow_up gives the time up "
-            "to which diagnoses are known for everyone."
-        )
+    audit.note(_LATE, firsts.index[is_late], "kept, as undiagnosed until then")
+    if timeline is None:
+        _check_cases(path, spec, n_cases, int((diagnosed < lengths).sum()), int(is_late.sum()))
     with located(f"{path}, in steps of {clock.step:g}"):
         check_count("epochs", max(lengths.max(), visits["epoch"].max() + 1))
         shape = (len(firsts), int(lengths.max()))
@@ -130,7 +141,25 @@ def read_records(path: PathLike, spec: Spec, timeline: Timeline | None = None) -
 
 
 def _follow_up(spec: Spec) -> float:
-    return -np.inf if spec.diagnosis is None or spec.diagnosis.follow_up is None else in_years(spec.diagnosis.follow_up)
+    known_until = spec.diagnosis.known_until if spec.diagnosis else None
+    return -np.inf if known_until is None else in_years(known_until)
+
+
+def _check_cases(path: PathLike, spec: Spec, n_cases: int, n_counted: int, n_late: int) -> None:
+    """People stop coming once they are diagnosed, so cutting them off at their last visit hides the cases."""
+    if spec.diagnosis is None or not n_cases:
+        return
+    advice = "Set diagnosis.follow_up to the time up to which diagnoses are known for everyone"
+    if not n_counted:
+        raise InputError(
+            f"{path}: none of the {n_cases:,} diagnoses falls between a person's first visit and the end of their "
+            f"follow-up, so no case is left. {advice}."
+        )
+    if spec.diagnosis.follow_up is None and n_late > _FEW_CASES * n_cases:
+        raise InputError(
+            f"{path}: {n_late:,} of the {n_cases:,} diagnoses come after the person's last visit, and leaving them out "
+            f'would understate the disease. {advice}; or to "last visit", to leave them out all the same.'
+        )
 
 
 def _by_epoch(visits: pd.DataFrame, spec: Spec, clock: Clock) -> tuple[pd.DataFrame, Floats, Floats]:

@@ -66,7 +66,11 @@ class ActionCoding(Coding):
 
 class Diagnosis(Section):
     column: str  # the time at which the target state was reached; blank for never
-    follow_up: FiniteFloat | date | None = None  # the time up to which that is known for everyone
+    follow_up: FiniteFloat | date | Literal["last visit"] | None = None  # up to when that is known for everyone
+
+    @property
+    def known_until(self) -> float | date | None:
+        return None if isinstance(self.follow_up, str) else self.follow_up
 
 
 class Start(Section):

@@ -123,6 +123,7 @@ def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock
     visits["action"] = _actions(visits, spec)
     # The target's label is hindsight, so a recorded action stands. A gap after it lies outside the record.
     has_ended = is_labelled(spec.absorbing if spec.action.source == "interval" else spec.deaths) | shows(spec.absorbing)
+    visits["is_over"] = has_ended
     is_too_late = has_ended & (visits["action"] != MISSING)
     audit.note("actions in an absorbing state", visits.index[is_too_late], "kept, as no decision")
     visits.loc[is_too_late, "action"] = MISSING
@@ -134,14 +135,18 @@ def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock
 
 
 def one_visit_per_epoch(visits: pd.DataFrame, audit: Audit) -> pd.DataFrame:
-    """Visits within an epoch merge, but nothing merges into a first visit, and a death merges with nothing."""
+    """Visits within an epoch merge, but none into a first visit, and a death or other end merges with nothing."""
     people, nearest = visits["person"], visits["epoch"]
     epoch = np.maximum(nearest, nearest.groupby(people).transform("first") + people.duplicated())
     visits = visits.assign(epoch=epoch)
-    visits["epoch"] = np.fmax(visits["epoch"], (visits.groupby("person")["epoch"].shift() + 1).where(visits["dead"]))
+    visits["epoch"] = np.fmax(visits["epoch"], (visits.groupby("person")["epoch"].shift() + 1).where(visits["is_over"]))
     epochs = [people, visits["epoch"]]
     is_moved = (visits["epoch"] > nearest) & ~visits.duplicated(["person", "epoch"], keep=False)
-    audit.note("rows in the epoch of a first visit, or deaths in that of any", visits.index[is_moved], "put one later")
+    audit.note(
+        "rows that would overwrite a first visit, or end a record in a visit's epoch",
+        visits.index[is_moved],
+        "put one epoch later",
+    )
     latest = {
         column: visits[column].mask(visits[column] == unknown).groupby(epochs).transform("last")
         for column, unknown in _UNKNOWN.items()

@@ -38,7 +38,7 @@ def learning_report(learned: Learned | LearnedTerms, brief: bool = False) -> Doc
         [
             Paragraphs([*records.caveats, *learned.summary]),
             Facts([("Records", _counted(records)), *facts]),
-            Paragraphs(warnings, "Warnings"),
+            Paragraphs([*records.warnings, *warnings], "Warnings"),
             Table("audit", "What was found in the rows", audit),
             *sections,
         ],
@@ -77,7 +77,8 @@ def _of_all(learned: Learned, brief: bool) -> tuple[list[tuple[str, str]], list[
             learned.metrics[learned.metrics["epoch"] == "all"] if brief else learned.metrics,
             dict.fromkeys(_RATES, ".3f"),
             f"A positive is {spec.process.intervention}, and a case is {spec.process.target} at {when}. Kappa is the "
-            "agreement with the recorded decisions. A dash is a rate with nothing to count.",
+            "agreement with the recorded decisions. A dash is a rate with nothing to count."
+            + ("" if learned.metrics["cases"].any() else " No decision has a case: see visits.outcome in the spec."),
             blank="-",
         ),
         Table(

@@ -30,6 +30,7 @@ def summary(learned: Learned | LearnedTerms) -> dict[str, Any]:
         "name": records.spec.name,
         "simulated": records.simulated,
         "caveats": records.caveats,
+        "warnings": records.warnings,
         "rows": records.rows_read,
         "visits": int(records.cohort.visited.sum()),
         "people": len(records.cohort),

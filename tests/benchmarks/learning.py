@@ -16,8 +16,7 @@ from pomdp_inverse.learning.records import read_records
 from pomdp_inverse.learning.simulate import simulate
 from pomdp_inverse.learning.spec import read_spec
 
-from planted import bus_engines, bus_spec, coverage, informative_test  # isort: skip
-from support import surveillance  # isort: skip
+from planted import bus_engines, bus_spec, coverage, four_stages, informative_test  # isort: skip
 
 nlst = Path(os.environ["POMDP_INVERSE_CORPUS"]) / "records" / "nlst_ct_visits.csv"
 
@@ -52,7 +51,7 @@ with tempfile.TemporaryDirectory() as scratch:
 
     for name, pomdp, unknown, noise in (
         ("a test that only informs, 8 epochs", informative_test(8), ["illness", "test", "treatment"], 1),
-        ("four states, in dollars, 6 epochs", surveillance(0.1, 6), ["blood_test", "biopsy"], 1_000),
+        ("four hidden states, in dollars, 6 epochs", four_stages(horizon=6), ["blood_test", "surgery"], 1_000),
     ):
         covered, means = coverage(pomdp, unknown, noise, folder, samples=200, people=1_000)
         for term in unknown:

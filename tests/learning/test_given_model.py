@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from planted import SPEC, Chooser, bus_engines, bus_spec, coverage, informative_test
-from support import random_model, render_in_chromium, surveillance
+from planted import SPEC, Chooser, bus_engines, bus_spec, coverage, four_stages, informative_test
+from support import random_model, render_in_chromium
 
 import pomdp_inverse as pi
 from pomdp_inverse.learning.likelihood import Choices, Likelihood
 from pomdp_inverse.learning.soft_bellman import ChoiceModel, SoftValues
 
-DOLLARS = ["blood_test", "biopsy"]
+DOLLARS = ["blood_test", "surgery"]
 
 
 @pytest.fixture
@@ -60,7 +60,7 @@ def test_an_endless_horizon_equals_a_long_one_and_its_score_finite_differences()
 
 @pytest.mark.parametrize(
     ("pomdp", "unknown", "noise"),
-    [(informative_test(4), ["illness", "test", "treatment"], 1), (surveillance(0.1, 4), DOLLARS, 1_000)],
+    [(informative_test(4), ["illness", "test", "treatment"], 1), (four_stages(), DOLLARS, 1_000)],
     ids=["a test that only informs", "four states in dollars"],
 )
 def test_intervals_cover_the_planted_costs(tmp_path, pomdp, unknown, noise):
@@ -71,12 +71,16 @@ def test_intervals_cover_the_planted_costs(tmp_path, pomdp, unknown, noise):
 
 
 def test_known_terms_set_the_units_and_the_likelihood_is_true(learn):
-    pomdp = surveillance(0.1, 4)
+    pomdp = four_stages()
     table, planted = Chooser(pomdp, 1_000).records(3_000, 0)
     found = learn(table, pomdp, unknown=DOLLARS)
-    assert found.problems == {} and found.decisions == 12_000 and found.noise == pytest.approx(1_000, rel=0.1)
+    assert (
+        found.problems == {}
+        and found.decisions == (table["did"] != "").sum()
+        and found.noise == pytest.approx(1_000, rel=0.1)
+    )
     assert 0 < found.log_likelihood - planted < 6  # half a chi-square with three degrees of freedom
-    assert found.apply().term("biopsy").value[0] == found.terms.loc["biopsy", "value"]
+    assert found.apply().term("surgery").value[0] == found.terms.loc["surgery", "value"]
     cents = pomdp.with_values({"life": 1e6, "years_left": 1e6})
     assert learn(table, cents, unknown=DOLLARS).terms.to_numpy() == pytest.approx(
         100 * found.terms.to_numpy(), rel=1e-3
@@ -84,14 +88,14 @@ def test_known_terms_set_the_units_and_the_likelihood_is_true(learn):
 
 
 def test_groups_share_some_terms_and_keep_others(learn):
-    models = {"north": surveillance(0.1, 4), "south": surveillance(0.2, 4).with_values({"biopsy": 3_000})}
+    models = {"north": four_stages(), "south": four_stages(0.2).with_values({"surgery": 8_000})}
     tables = [Chooser(model, 1_000).records(3_000, 1)[0].assign(region=name) for name, model in models.items()]
     table = pd.concat(part.assign(id=part["region"] + part["id"].astype(str)) for part in tables)
     spec = SPEC.replace('time = "epoch"', 'time = "epoch", group = "region"')
-    found = learn(table, models, spec, unknown=DOLLARS, private="biopsy")
-    planted = pd.Series({"blood_test": 50, "biopsy@north": 1_000, "biopsy@south": 3_000})
+    found = learn(table, models, spec, unknown=DOLLARS, private="surgery")
+    planted = pd.Series({"blood_test": 300, "surgery@north": 5_000, "surgery@south": 8_000})
     assert ((found.terms["value"] - planted).abs() < 3 * found.terms["std_error"]).all() and len(found.terms) == 3
-    assert found.apply(models["south"], "south").term("biopsy").value[0] == found.terms.loc["biopsy@south", "value"]
+    assert found.apply(models["south"], "south").term("surgery").value[0] == found.terms.loc["surgery@south", "value"]
     assert learn(table, models, spec, unknown=DOLLARS).log_likelihood < found.log_likelihood - 100
     with pytest.raises(pi.InputError, match="person south0: Unknown group 'south'"):
         learn(table, {"north": models["north"]}, spec, unknown=DOLLARS)
@@ -130,7 +134,10 @@ def test_times_may_be_the_models_ages(learn):
     expected = pytest.approx(learn(table, pomdp).log_likelihood)
     assert learn(table.assign(epoch=50 + table["epoch"] / 2), aged).log_likelihood == expected
     assert learn(table, aged).log_likelihood == expected
-    with pytest.raises(pi.InputError, match=r"line \d+: this decision falls after the model's epochs 0-3"):
+    assert learn(table.assign(epoch=50.4 + table["epoch"] / 2), aged).log_likelihood == expected
+    with pytest.raises(pi.InputError, match=r"line \d+: this decision falls after the model's epochs 0-2"):
+        learn(table, pomdp.window(horizon=3))
+    with pytest.raises(pi.InputError, match="earliest is 1. Set visits.origin"):
         learn(table.assign(epoch=table["epoch"] + 1), pomdp)
     with pytest.raises(pi.InputError, match="earliest is 2015"):
         learn(table.assign(epoch=table["epoch"] + 2015), pomdp.window(horizon="endless"))
@@ -153,4 +160,28 @@ def test_the_command_takes_scenarios_as_groups(run):
     assert abs(found["terms"]["biopsy"]["value"] - 0.3) < 3 * found["terms"]["biopsy"]["std_error"] < 0.1
     assert pd.read_csv("out/terms.csv")["value"].tolist() == pytest.approx([found["terms"]["biopsy"]["value"]])
     assert "biopsy is estimated as" in render_in_chromium(Path("out/index.html"))
+    line = "learn v.csv --spec s.toml --model prostate_surveillance --horizon 4 --out out --json --set biopsy_finds=0.3"
+    assert run(line).json["log_likelihood"] != pytest.approx(found["log_likelihood"], abs=0.1)
     assert "needs --model" in run("learn v.csv --spec s.toml --unknown biopsy --out out").err
+
+
+def test_whoever_is_given_an_action_is_alive_and_a_late_result_is_the_tests(learn):
+    pomdp = four_stages()
+    table = Chooser(pomdp, 1_000).records(500, 0)[0].sort_values(["id", "epoch"])
+    blank = table.replace({"seen": {"nothing": ""}})
+    assert learn(blank, pomdp, unknown=DOLLARS).log_likelihood == pytest.approx(
+        learn(table, pomdp, unknown=DOLLARS).log_likelihood
+    )
+    prompt = [("x", 0, "", "test"), ("x", 1, "high", ""), ("x", 2, "", "operate")]
+    late = [("x", 0, "", "test"), ("x", 2, "high", "operate")]
+    both = [pd.concat([table, pd.DataFrame(rows, columns=table.columns)]) for rows in (prompt, late)]
+    assert np.ptp([learn(each, pomdp, unknown=DOLLARS).log_likelihood for each in both]) < 1e-9
+
+
+def test_terms_that_the_records_do_not_reach_leave_the_others_estimable(learn):
+    pomdp = pi.load("prostate_surveillance").window(horizon=6).with_values({"biopsy": 0.3})
+    table = Chooser(pomdp, 0.15).records(1_500, 0)[0]
+    deferred = table.query("epoch == 0 and did == 'defer'")["id"]
+    found = learn(table[table["id"].isin(deferred)], pomdp.with_per({"biopsy": "epoch"}))
+    assert found.terms["value"].isna().tolist() == [True] + [False] * 5 and "no finite optimum" in found.problems
+    assert ((found.terms["value"] - 0.3).abs() < 3 * found.terms["std_error"])[1:].all()

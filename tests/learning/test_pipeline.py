@@ -164,4 +164,6 @@ def test_aneur(corpus):
         records.cohort.visited.sum() + records.audit.query("treatment.str.match('left out|merged')")["rows"].sum()
         == 4337
     )
-    assert np.diff(learned.fit.rewards["causal"].rewards[1, :3]).min() > 0  # a wider aorta is recalled sooner
+    assert np.diff(learned.fit.causal.rewards[1, :3]).min() > 0  # a wider aorta is recalled sooner
+    assert not (records.cohort.decisions & (records.cohort.known_to_be(3) == 1)).any()
+    assert "logistic baseline predicts the held-out decisions better" in learned.summary[1]

@@ -50,7 +50,7 @@ def test_the_likelihood_and_its_slopes_equal_those_of_matrix_exponentials():
             total += np.log(mass.sum())
         return total
 
-    counts = Histories(cohort, 2, 2, deaths).counts(Chain(start, rates, signals, True))
+    counts = Histories(cohort, 2, 2, (deaths, deaths)).counts(Chain(start, rates, signals, True))
     assert counts.log_likelihood == pytest.approx(plainly(rates), rel=1e-12)
     for cell in map(tuple, np.argwhere(rates)):
         step = np.zeros(rates.shape)
@@ -114,3 +114,16 @@ def test_a_rate_of_death_is_the_deaths_over_the_time_lived(learn):
     expected = 20 / spans.sum() * np.exp(np.array([0, -1.96, 1.96]) / np.sqrt(20))
     assert found[["estimate", "low", "high"]].tolist() == pytest.approx(expected, rel=1e-4)
     assert learned.records.cohort.decisions.sum() == 140
+
+
+def test_a_diagnosis_between_visits_counts_at_its_exact_time(tmp_path):
+    spans = np.random.default_rng(0).uniform(0.1, 6, 80).round(3)
+    rows = {"id": range(80), "year": 0, "state": "well", "plan": ["wait", "treat"] * 40, "found": spans}
+    pd.DataFrame(rows).to_csv(tmp_path / "v.csv", index=False)
+    spec = (
+        SPEC.replace('absorbing = "dead"', 'absorbing = ["ill", "dead"]')
+        + 'rates = true\n[diagnosis]\ncolumn = "found"\nfollow_up = 4'
+    )
+    (tmp_path / "s.toml").write_text(spec)
+    learned = pi.learn(tmp_path / "v.csv", tmp_path / "s.toml", bootstrap=0, folds=2, iterations=1)
+    assert learned.fit.em.chain.transition[0, 0, 1] == pytest.approx((spans <= 4).sum() / spans.clip(0, 4).sum(), 1e-4)

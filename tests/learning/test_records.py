@@ -95,6 +95,9 @@ def with_dates(spelling, dates=DATES):
         "%d/%m/%Y",
         "%m/%d/%Y",
         "%d.%m.%y",
+        "%a %d/%m/%Y",
+        "%Y%m%d",
+        "%d%b%Y:%H:%M:%S",
         "%Y/%m/%d",
         "%d%b%Y",
         "%d-%b-%y",
@@ -106,6 +109,18 @@ def with_dates(spelling, dates=DATES):
 )
 def test_a_date_in_any_usual_spelling(read, spelling):
     assert read(with_dates(spelling)).times.tobytes() == read(with_dates("%Y-%m-%d")).times.tobytes()
+
+
+def test_a_year_of_two_digits_lies_in_the_past(read):
+    dates = ["1974-03-15", "1975-03-15", "1978-03-15", "1960-06-01", "1961-06-01"]
+    assert read(with_dates("%d/%m/%y", dates)).times.tobytes() == read(with_dates("%F", dates)).times.tobytes()
+
+
+def test_many_diagnoses_after_the_last_visit_need_a_follow_up(read):
+    late = CLEAN.replace(",,0.1", ",56,0.1")
+    with pytest.raises(pi.InputError, match="1 of the 2 diagnoses come after .* diagnosis.follow_up"):
+        read(late)
+    assert arrays(read(late, SPEC.replace('"found"', '"found", follow_up = "last visit"'))) == arrays(read(CLEAN))
 
 
 def test_only_a_table_that_leaves_day_and_month_open_is_refused(read):

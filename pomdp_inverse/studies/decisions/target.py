@@ -11,7 +11,7 @@ from pomdp_inverse.forward.evaluation import value_scale
 from pomdp_inverse.forward.search import MAX_WORK
 from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.program import InverseProgram
-from pomdp_inverse.inverse.rivals import Adaptive, All, RivalsLike, resolve_rivals
+from pomdp_inverse.inverse.rivals import All, RivalsLike, resolve_rivals
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.pomdp import POMDP
@@ -52,12 +52,13 @@ class Target:
         self._known = pomdp.with_values(imputed)
         self._known.require_values()
         self.rivals = All() if among is None else resolve_rivals(among, pomdp)
-        if isinstance(self.rivals, Adaptive):
+        idle = as_schedule(pomdp, np.full(pomdp.horizon, pomdp.idle))
+        decision = Decision("", Unknowns(self._known, imputed), self.belief, idle, EXACT)
+        if among is not None and (oracle := self.rivals.oracle(decision)).reacts and not oracle.can_list_all:
             raise InputError(
                 "A recommendation is among schedules, or among policies that you list: not all that react."
             )
-        idle = as_schedule(pomdp, np.full(pomdp.horizon, pomdp.idle))
-        self._among = self.rivals._for_frontier(Decision("", Unknowns(self._known, imputed), self.belief, idle, EXACT))
+        self._among = self.rivals._for_frontier(decision)
         self.listed: list[Policy] | None = None
         if not callable(self._among):
             listed = self._among if isinstance(self._among, list) else [as_schedule(pomdp, row) for row in self._among]
