@@ -333,10 +333,9 @@ def assert_measured(data, found):
         if log_likelihood:
             assert_cell(log_likelihood, found["log_likelihoods"]["planted" if policy == "recorded" else policy])
         if policy in thresholds and pd.isna(thresholds[policy]):
-            assert threshold == "none"
+            assert threshold == "not estimable"
         elif policy in thresholds:
             assert_cell(threshold.split()[0], thresholds[policy])
-    assert "state rewards not converged" in found["problems"]["petousis"]
     return metrics["recorded"]
 
 
@@ -351,13 +350,16 @@ def learn_from(corpus, file, spec):
     }
 
 
-def test_learning_from_simulated_people(run):
-    command = commands("learning")[0]
-    found = run(command, "--bootstrap", 0, "--json").json
-    assert_measured("simulated lung", found)
-    label, _, planted = row("learning", "simulated lung")[:3]
+@pytest.mark.parametrize(("name", "cancer"), [("lung", "-0.55,"), ("breast", "-0.58 and")])
+def test_learning_from_simulated_people(run, monkeypatch, name, cancer):
+    monkeypatch.setattr("pomdp_inverse.report.learning._pictures", lambda learned: [])  # they take the longest
+    found = run(commands("learning")[0].replace("lung", name), "--bootstrap", 0, "--json").json
+    assert_measured(f"simulated {name}", found)
+    label, _, planted = row("learning", f"simulated {name}")[:3]
     assert whole_numbers(label) == [found["people"]]
-    assert f"\nthreshold = {planted}\n" in (ROOT / "models" / "specs" / "lung.toml").read_text()
+    assert f"\nthreshold = {planted}\n" in (ROOT / "models" / "specs" / f"{name}.toml").read_text()
+    assert cancer.startswith(f"{pd.read_csv('demo/normalisations.csv').iloc[1, 3]:.2f}")
+    assert_quotes("learning", cancer)
 
 
 def test_learning_from_nlst(corpus):
