@@ -23,6 +23,7 @@ _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+))(?:[eE]([+-]?\d{1,3}))?(%?)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[+-]?\d{1,3}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+%?")  # as in 1,234.5
 _NUMBERED = re.compile(r"(.*\S)\s*#([1-9]\d{0,3})")
+_PLAIN_MARKS = str.maketrans("\u2212\uff0d\uff0e\uff0c\uff05", "--.,%")  # a true minus, and full-width marks
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 Row = tuple[int, list[str]]  # the line number, and the cells
@@ -43,7 +44,7 @@ def is_number(cell: str) -> bool:
 
 def _bare(cell: str) -> str:
     """A number without the marks between its thousands, where they can be nothing else."""
-    text = re.sub(r"(?<=\d)\s+(?=%|\d{3}\b)", "", cell).replace("\u2212", "-")
+    text = re.sub(r"(?<=\d)\s+(?=%|\d{3}\b)", "", cell.translate(_PLAIN_MARKS))
     grouped = _GROUPED.fullmatch(text)
     return text.replace(grouped[1], "") if grouped else text
 

@@ -68,7 +68,7 @@ def test_irregular_and_missed_visits_and_people_who_leave(read):
 def test_the_table_as_people_save_it_and_in_any_order(read):
     header, *rows = CLEAN.splitlines()
     messy = "\ufeffVisits\r\n\r\n" + "\r\n".join([header.upper(), *rows[::-1]]).replace(",", "; ").replace(".", ",")
-    assert arrays(read(messy)) == arrays(read(CLEAN))
+    assert arrays(read(messy)) == arrays(read(CLEAN)) == arrays(read(CLEAN.replace("2.5", "\uff12\uff0e\uff15")))
 
 
 def test_dates(read):
