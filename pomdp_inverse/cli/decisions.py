@@ -23,6 +23,8 @@ class Decision:
     population: Annotated[str | None, option("Whose private terms to use.", "LABEL")] = None
 
     def setting(self, evidence: Setting) -> Setting:
+        from pomdp_inverse.cli.setting import numbers_by_name
+
         own = Setting(self.for_model, ages=evidence.ages, horizon=evidence.horizon) if self.for_model else evidence
         if self.for_ages is not None:
             own = replace(own, ages=self.for_ages, horizon=self.for_horizon, belief=None)
@@ -32,7 +34,7 @@ class Decision:
                 ages=own.ages and _from_the_same_age(own, self.for_horizon),
                 horizon=None if own.ages else self.for_horizon,
             )
-        replaced = {item.partition("=")[0].strip() for text in self.for_set or () for item in text.split(",")}
+        replaced = numbers_by_name(self.for_set)
         kept = [
             item
             for text in own.values or ()
@@ -73,9 +75,9 @@ def recommend(
     question, there = load_question(setting, policy, options, populations), decision.setting(setting)
     if len(scenario_settings(there)) > 1:
         raise InputError("Say which scenario to decide in, with --for-scenario.")
-    for name in set(numbers_by_name(decision.for_set)) & set(question.recipe.building["unknown"]):
+    if imputed := [name for name in numbers_by_name(decision.for_set) if name in question.recipe.building["unknown"]]:
         raise InputError(
-            f"--for-set: {name} is imputed, so it takes every value that explains the policy. Leave it out."
+            f"--for-set: {imputed[0]} is imputed, so it takes every value that explains the policy. Leave it out."
         )
     pomdp = load_window(there)
     outputs = files.checked(RECOMMENDATION_TABLES)

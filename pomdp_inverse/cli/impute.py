@@ -1,6 +1,5 @@
 """The command `impute`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -96,8 +95,6 @@ def _profile(question: "Question", files: Files, ranges: str, points: int | None
         points=points,
         jobs=jobs,
         progress=counter("Points"),
-        recipe=replace(
-            recipe, building={**recipe.building, "unknown": terms}, solving={**recipe.solving, "ranges": ranges}
-        ),
+        recipe=recipe.with_options(unknown=terms, ranges=ranges),
     )
     show(as_json, found.to_dict(), lambda: profile_report(found), found.status == "optimal", outputs)

@@ -35,7 +35,7 @@ def load_question(setting: Setting, policy: str, options: Program, populations: 
     with located(setting.model):
         pomdp = shaped(pomdp, options)
         recipe = recipe_for(pomdp, setting, options)
-    recipe = replace(recipe, building={**recipe.building, "private": populations.private})
+    recipe = recipe.with_options(private=populations.private)
     has_draws = populations.draws is not None or populations.from_draws is not None
     if len(settings) == 1 and not populations.also and not has_draws:
         with located(setting.model):
@@ -54,9 +54,7 @@ def load_question(setting: Setting, policy: str, options: Program, populations: 
             evidence.append(Evidence(load_policy(text, process, own), setting.belief, process=process))
     if has_draws:
         evidence = _in_draws(evidence, populations)
-    return Question(
-        pomdp, _weighted(evidence, recipe), None, replace(recipe, building={**recipe.building, "weights": None})
-    )
+    return Question(pomdp, _weighted(evidence, recipe), None, recipe.with_options(weights=None))
 
 
 def scenario_settings(setting: Setting) -> list[Setting]:

@@ -1,7 +1,6 @@
 """The commands `validate`, `sensitivity` and `reproduce`."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -85,7 +84,7 @@ def sensitivity(
         pomdp = shaped(pomdp, options)
         designated, recipe = load_policy(policy, pomdp, setting), recipe_for(pomdp, setting, options)
     if no_ranges:
-        recipe = replace(recipe, solving={**recipe.solving, "ranges": "none"})
+        recipe = recipe.with_options(ranges="none")
     own_draws = load_draws(from_draws, pomdp)
     outputs = files.checked(SENSITIVITY_TABLES)
     with located(setting.model), dask_executor(scheduler) as executor:

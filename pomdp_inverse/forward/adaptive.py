@@ -13,7 +13,7 @@ from pomdp_inverse import activity
 from pomdp_inverse.forward.graphs import trimmed
 from pomdp_inverse.forward.search import MAX_WORK, visible_bounds
 from pomdp_inverse.forward.vectors import Vectors, backup_at, exact_backup
-from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows
 from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.solvers.hull import Budget, OverBudget
@@ -100,8 +100,7 @@ def _expand(kernel: Floats, beliefs: Floats) -> tuple[_Level, Floats]:
     joint = np.tensordot(beliefs, kernel, (1, 1))
     chances = joint.sum(axis=-1)
     reached = joint[chances > 0] / chances[chances > 0][:, None]
-    keys = np.ascontiguousarray(reached.round(13)).view(f"V{8 * reached.shape[1]}").ravel()
-    _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
+    first, merged = distinct_rows(reached.round(13))
     children = np.zeros(chances.shape, dtype=np.intp)
     children[chances > 0] = merged
     return _Level(beliefs, chances, children), reached[first]

@@ -22,11 +22,7 @@ def node_masses(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Iterator[tu
     mass = np.zeros((len(graph.choices[0]), len(belief)))
     mass[0] = belief
     for t, (choices, successors) in enumerate(zip(graph.choices, graph.successors, strict=True)):
-        kernel = pomdp.dynamics.kernel(t)
-        joint = np.empty((len(choices), *kernel.shape[2:]))
-        for action in set(choices.tolist()):
-            takes = choices == action
-            joint[takes] = (mass[takes] @ kernel[action].reshape(len(belief), -1)).reshape(-1, *kernel.shape[2:])
+        joint = pomdp.dynamics.joint(t, mass, choices)
         yield mass, joint
         mass = np.zeros((len(graph.choices[t + 1]) if t + 1 < len(graph) else 1, len(belief)))
         np.add.at(mass, successors, joint)

@@ -53,13 +53,13 @@ def read_clock(table: Table, spec: Spec, timeline: Timeline | None) -> Clock:
 def _in_the_model(clock: Clock, timeline: Timeline, is_dated: bool) -> Clock:
     """Times are dates, the model's ages, or a count of its epochs."""
     earliest, first_age = float(np.nanmin(clock.times, initial=np.inf)), timeline.first_age
-    in_years = replace(clock, step=1 / timeline.epochs_per_year)
+    yearly = replace(clock, step=1 / timeline.epochs_per_year)
     if is_dated and clock.origin is None and first_age is not None:
         raise InputError("The model has ages, and dates do not tell them. Name a column of ages as visits.time.")
     if is_dated or clock.origin is not None:
-        return in_years
+        return yearly
     if first_age is not None and not earliest <= 1 < first_age:
-        return replace(in_years, origin=float(timeline.ages[0]), are_ages=True)
+        return replace(yearly, origin=float(timeline.ages[0]), are_ages=True)
     # A model that never ends is not shifted by a count from 1.
     if timeline.offset + timeline.is_endless + 0.5 < earliest < np.inf:
         raise InputError(
@@ -142,9 +142,8 @@ def _read_dates(table: Table, column: str, day_first: bool) -> Floats:
             raise InputError(
                 f"{table.place(cells.index(cell), column)}: {cell!r} is not a date{order}. Write it as 2020-12-31."
             )
-        if (
-            found.year > date.today().year + 1 and str(found.year) not in cell
-        ):  # two digits, and records lie in the past
+        # A year of two digits lies in the past, as records do.
+        if found.year > date.today().year + 1 and str(found.year) not in cell:
             found = found.replace(year=found.year - 100)
         years[cell] = np.nan if found.year == date.max.year else in_years(found)  # a database's "never"
     return np.array([years[cell] for cell in cells])

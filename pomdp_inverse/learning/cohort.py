@@ -4,9 +4,14 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_rows
 
 MISSING = -1
+
+
+def lie_within(label_sets: Bools, states: Bools) -> Bools:
+    """[label]: whether it leaves only some of these states possible."""
+    return np.asarray(~label_sets[:, ~states].any(axis=1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +45,7 @@ class Cohort:
         rows = np.hstack([np.ascontiguousarray(part, dtype=np.int32) for part in parts])
         for numbers in (array for array in (self.starts, self.gaps) if array is not None):
             rows = np.hstack([rows, np.ascontiguousarray(numbers).view(np.int32)])
-        _, first, owner = np.unique(rows.view(f"V{4 * rows.shape[1]}").ravel(), return_index=True, return_inverse=True)
+        first, owner = distinct_rows(rows)
         order = np.argsort(-self.lengths[first], kind="stable")
         places = np.argsort(order)[owner]
         return replace(self.only(first[order]), weights=np.bincount(places, self.weights).astype(float)), places

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.learning.cohort import MISSING, Cohort
+from pomdp_inverse.learning.cohort import MISSING, Cohort, lie_within
 from pomdp_inverse.learning.moves import EpochMoves, Gaps, TimedMoves
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 
@@ -88,8 +88,8 @@ class Histories:
         self._allowed = [cohort.label_sets[cohort.labels[:n, t]].T * 1.0 for t, n in enumerate(present)]
         self._gaps, self.fastest_rate = None, np.inf
         if cohort.gaps is not None and exact is not None:
-            at_a_row, between = (~cohort.label_sets[:, ~states].any(axis=1) for states in exact)
-            is_exact = np.where(cohort.visited, np.take(at_a_row, cohort.labels), np.take(between, cohort.labels))
+            at_a_row, between = (lie_within(cohort.label_sets, states) for states in exact)
+            is_exact = np.where(cohort.visited, at_a_row[cohort.labels], between[cohort.labels])
             dies = [is_exact[:n, t] for t, n in enumerate(present)]
             gaps = [cohort.gaps[:n, t] for t, n in enumerate(present)]
             self._gaps = Gaps([previous[:n, t] for t, n in enumerate(present)], gaps, dies)

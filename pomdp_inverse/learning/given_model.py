@@ -1,6 +1,6 @@
 """Estimating a given model's unknown terms from records of the decisions that were made in it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,19 +13,19 @@ from pomdp_inverse.formats.catalog import load
 from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.model_schema import NOT_ESTIMABLE
 from pomdp_inverse.inverse.evidence import Evidence
-from pomdp_inverse.inverse.populations import with_common_terms
+from pomdp_inverse.inverse.populations import Names, with_common_terms
+from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.learning.filtering import recorded_choices
-from pomdp_inverse.learning.intervals import Z_95
 from pomdp_inverse.learning.likelihood import NO_OPTIMUM, NOT_CONVERGED, NOT_IDENTIFIED, Maximum, maximise
 from pomdp_inverse.learning.records import Records, read_records
 from pomdp_inverse.learning.soft_bellman import ChoiceModel
 from pomdp_inverse.learning.spec import read_spec
+from pomdp_inverse.process.parameters import Z_95
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
 from pomdp_inverse.process.wording import in_words
 
 Models = POMDP | PathLike | Mapping[str, POMDP | PathLike]
-Names = Iterable[str] | str | None
 MAX_UNKNOWNS = 100
 _VAGUE = 30  # a standard error, in units of the noise: it spans both never and always
 
@@ -97,7 +97,7 @@ class LearnedTerms(Displayed):
         """The findings as plain data, ready for JSON."""
         return {
             "terms": self.terms.astype(object).where(self.terms.notna(), None).to_dict("index"),
-            "noise": self.noise if self.noise is not None and np.isfinite(self.noise) else None,
+            "noise": finite(self.noise),
             **{key: getattr(self, key) for key in ("log_likelihood", "decisions", "problems", "summary")},
         }
 

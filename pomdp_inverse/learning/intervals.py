@@ -8,8 +8,8 @@ from scipy.special import expit, logit
 from pomdp_inverse import activity
 from pomdp_inverse.learning.em import Chain, Counts, Histories, Sharing
 from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.process.parameters import Z_95
 
-Z_95 = 1.959964
 _VAGUE = 0.3  # a standard error: that of a uniform guess is 0.29
 _HARDLY_SEEN = 0.01  # expected cases: with fewer, an estimate lies at 0
 _STEP, _FLOOR = 1e-4, 1e-12

@@ -8,7 +8,7 @@ import numpy as np
 
 from pomdp_inverse import activity
 from pomdp_inverse.learning.soft_bellman import ChoiceModel, SoftValues, log_chances
-from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_rows
 
 FIRST_BELIEFS, MOST_BELIEFS = 16, 512  # per epoch
 NOT_CONVERGED, NOT_IDENTIFIED, NO_OPTIMUM = "not converged", "not identified", "no finite optimum"
@@ -33,8 +33,7 @@ class Choices:
         epochs, n_actions, distinct, tallies = epochs * (not model.is_endless), len(model.pomdp.actions), {}, {}
         for epoch in np.unique(epochs).tolist():
             now = epochs == epoch
-            keys = np.ascontiguousarray(beliefs[now].round(13)).view(f"V{8 * beliefs.shape[1]}").ravel()
-            _, first, merged = np.unique(keys, return_index=True, return_inverse=True)
+            first, merged = distinct_rows(beliefs[now].round(13))
             tally = np.bincount(merged * n_actions + actions[now], weights[now], len(first) * n_actions)
             distinct[epoch], tallies[epoch] = beliefs[now][first], np.reshape(tally, (-1, n_actions)).astype(float)
         return cls(model, distinct, tallies)

@@ -9,10 +9,11 @@ import numpy as np
 
 from pomdp_inverse.errors import InputError, located, require_extra, unknown_name
 from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.inverse.populations import Names
 from pomdp_inverse.learning.causal import RIDGE
 from pomdp_inverse.learning.cohort import Cohort
 from pomdp_inverse.learning.fit import Fit, Learner
-from pomdp_inverse.learning.given_model import LearnedTerms, Models, Names, learn_terms
+from pomdp_inverse.learning.given_model import LearnedTerms, Models, learn_terms
 from pomdp_inverse.learning.learned import Learned, failures_of
 from pomdp_inverse.learning.petousis import Settings
 from pomdp_inverse.learning.process import Outline

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.learning.cohort import Cohort
+from pomdp_inverse.learning.cohort import Cohort, lie_within
 from pomdp_inverse.learning.em import Chain
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.process.arrays import Bools, Floats
@@ -31,10 +31,10 @@ class Outline:
 
     @classmethod
     def of(cls, spec: Spec, cohort: Cohort) -> "Outline":
-        shown = np.vstack([spec.allowed_signals.T, np.ones(len(spec.absorbing), dtype=bool)])
+        shown = spec.states_showing
         possible = cohort.label_sets[cohort.labels[cohort.decisions]] & shown[cohort.observations[cohort.decisions]]
         gone, labels = spec.absorbing & ~possible.any(axis=0), cohort.label_sets[np.unique(cohort.labels)]
-        is_found = labels[~labels[:, ~spec.absorbing].any(axis=1)].any(axis=0)
+        is_found = labels[lie_within(labels, spec.absorbing)].any(axis=0)
         longest = int(cohort.epochs(spec.visits.step).max()) + 1
         horizon = spec.process.horizon or longest
         if horizon != ENDLESS and horizon < longest:

@@ -17,6 +17,7 @@ from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.learning.visits import Audit, decoded, one_row_per_visit, one_visit_per_epoch, under_observation
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.limits import check_array, check_count
+from pomdp_inverse.process.rates import can_reach
 from pomdp_inverse.process.timeline import Timeline
 
 SIMULATED = "simulated"  # a "yes" in a column of this name marks the whole table as made up
@@ -206,9 +207,8 @@ def check_possible(records: Records) -> None:
     spec, cohort = records.spec, records.cohort
     moves, states = spec.allowed_moves, np.array(spec.process.states)
     if spec.process.rates:  # any number of moves fits into a gap
-        for _ in states:
-            moves = moves @ (spec.allowed_moves | np.eye(len(states), dtype=bool)) | np.eye(len(states), dtype=bool)
-    shown = np.vstack([spec.allowed_signals.T, np.ones(len(states), dtype=bool)])
+        moves = can_reach(moves)
+    shown = spec.states_showing
     reached = np.ones((len(cohort), len(states)), dtype=bool) if cohort.starts is None else cohort.starts > 0
     for entry in range(cohort.labels.shape[1]):
         stated = cohort.label_sets[cohort.labels[:, entry]] & shown[cohort.observations[:, entry]]

@@ -126,6 +126,11 @@ class Spec(Section):
         are_shown = self.allowed_signals[:, self.shown_only_in(self.absorbing)].any(axis=1) | (self.state is not None)
         return np.asarray(self.absorbing & are_shown & (np.array(process.states) != process.target))
 
+    @property
+    def states_showing(self) -> Bools:
+        """[observation, state]: which states can show it. A last row, which MISSING indexes, allows all."""
+        return np.vstack([self.allowed_signals.T, np.ones(len(self.process.states), dtype=bool)])
+
     def shown_only_in(self, states: Bools) -> Bools:
         """[observation]: whether no other state can show it."""
         return np.asarray(self.allowed_signals[states].any(axis=0) & ~self.allowed_signals[~states].any(axis=0))

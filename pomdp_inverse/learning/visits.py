@@ -7,7 +7,7 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.table import Table
 from pomdp_inverse.learning.clock import Clock
 from pomdp_inverse.learning.coding import binned, code_of, decode, spec_code
-from pomdp_inverse.learning.cohort import MISSING
+from pomdp_inverse.learning.cohort import MISSING, lie_within
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.process.arrays import Bools, Ints
 
@@ -115,7 +115,7 @@ def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock
         return np.asarray(np.append(spec.shown_only_in(states), False)[visits["observation"]])
 
     def is_labelled(states: Bools) -> Bools:
-        return np.asarray(~label_sets[visits["state"]][:, ~states].any(axis=1))
+        return lie_within(label_sets, states)[visits["state"].to_numpy(np.intp)]
 
     origin = visits.groupby("person")["time"].transform("min") if clock.origin is None else clock.origin
     visits = visits.assign(origin=origin, dead=is_labelled(spec.deaths) | shows(spec.deaths))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,12 @@ def frozen(values: ArrayLike, what: str) -> Floats:
         raise InputError(f"{what} must be numbers in a rectangular array.") from None
     array.flags.writeable = False
     return array
+
+
+def distinct_rows(rows: NDArray[Any]) -> tuple[Ints, Ints]:
+    """The first of each set of equal rows, and each row's set. Comparing bytes is far quicker than `axis=0`."""
+    whole = np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
+    return np.unique(whole, return_index=True, return_inverse=True)[1:]
 
 
 def distinct_names(names: Iterable[str], kind: str) -> tuple[str, ...]:

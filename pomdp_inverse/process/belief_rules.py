@@ -8,7 +8,7 @@ import numpy as np
 
 from pomdp_inverse import activity
 from pomdp_inverse.errors import InputError, LimitError, located
-from pomdp_inverse.process.arrays import Floats, Ints, position
+from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows, position
 from pomdp_inverse.process.controllers import Labels, PolicyGraph
 from pomdp_inverse.process.dynamics import Dynamics
 from pomdp_inverse.process.schedules import action_index
@@ -131,15 +131,6 @@ def _marked(names: str | Sequence[str], states: Sequence[str]) -> Floats:
     return marks
 
 
-def _joint(dynamics: Dynamics, epoch: int, masses: Floats, actions: Ints) -> Floats:
-    """[node, observation, next state], from each node's mass [node, state] and action."""
-    kernel = dynamics.kernel(epoch)
-    joint = np.empty((len(actions), *kernel.shape[2:]))
-    for action in np.unique(actions):
-        joint[actions == action] = np.tensordot(masses[actions == action], kernel[action], 1)
-    return joint
-
-
 def _grow(choose: Chooser, labels: Labels, dynamics: Dynamics, belief: Floats, resolution: float | None) -> PolicyGraph:
     """A node for each distinct belief. An observation that cannot occur leads where the likeliest one does."""
     horizon, beliefs = labels.timeline.horizon, belief[None]
@@ -157,10 +148,10 @@ def _grow(choose: Chooser, labels: Labels, dynamics: Dynamics, belief: Floats, r
         choices.append(choose(epoch, beliefs))
         if epoch == horizon - 1:
             break
-        joint = _joint(dynamics, epoch, beliefs, choices[-1])
+        joint = dynamics.joint(epoch, beliefs, choices[-1])
         seen = joint.sum(axis=2)
         updated, weights = joint[seen > 0] / seen[seen > 0][:, None], (chances[:, None] * seen)[seen > 0]
-        merged = _numbered(_keys(updated, resolution))
+        merged = distinct_rows(_keys(updated, resolution))[1]
         targets = np.zeros(seen.shape, dtype=np.intp)
         targets[seen > 0] = merged
         successors.append(np.where(seen > 0, targets, targets[np.arange(len(seen)), seen.argmax(axis=1)][:, None]))
@@ -179,19 +170,13 @@ def _keys(beliefs: Floats, resolution: float | None) -> Floats:
     return np.asarray(np.ldexp(np.round(fractions * 2**42), exponents))
 
 
-def _numbered(rows: Floats | Ints) -> Ints:
-    """A number for each row, the same for equal ones."""
-    whole = np.ascontiguousarray(rows).view(f"V{rows.itemsize * rows.shape[1]}").ravel()
-    return np.unique(whole, return_inverse=True)[1]
-
-
 def _smallest(graph: PolicyGraph) -> PolicyGraph:
     """The same policy, with the nodes that act alike from then on made one."""
     choices, successors, renumbered = [], [], np.zeros(1, dtype=np.intp)
     for actions, targets in zip(graph.choices[::-1], graph.successors[::-1], strict=True):
         rows = np.column_stack([actions, renumbered[targets]])
-        renumbered = _numbered(rows)
-        distinct = rows[np.unique(renumbered, return_index=True)[1]]
+        first, renumbered = distinct_rows(rows)
+        distinct = rows[first]
         choices.append(distinct[:, 0])
         successors.append(distinct[:, 1:])
     return replace(graph, choices=tuple(choices[::-1]), successors=tuple(successors[::-1]))
@@ -204,7 +189,7 @@ def _count_departures(graph: PolicyGraph, choose: Chooser, dynamics: Dynamics, b
     for epoch in range(len(graph)):
         actions = choose(epoch, beliefs)
         has_departed |= actions != graph.choices[epoch][nodes]
-        joint = _joint(dynamics, epoch, beliefs, actions)
+        joint = dynamics.joint(epoch, beliefs, actions)
         cumulative = joint.sum(axis=2).cumsum(axis=1)
         seen = (cumulative > rng.random((_HISTORIES, 1)) * cumulative[:, -1:]).argmax(axis=1)
         beliefs = joint[everyone, seen] / joint[everyone, seen].sum(axis=1, keepdims=True)

@@ -135,6 +135,15 @@ class Dynamics:
             return at_epoch(self._kernels, epoch)
         return self._kernel(epoch)
 
+    def joint(self, epoch: int, masses: Floats, actions: Ints) -> Floats:
+        """[node, observation, next state], from each node's mass [node, state] and action."""
+        kernel = self.kernel(epoch)
+        joint = np.empty((len(actions), *kernel.shape[2:]))
+        for action in set(actions.tolist()):
+            takes = actions == action
+            joint[takes] = (masses[takes] @ kernel[action].reshape(len(self.states), -1)).reshape(-1, *kernel.shape[2:])
+        return joint
+
     @cached_property
     def _kernels(self) -> Floats | None:
         """Every epoch's kernel, where they are few or small enough to keep."""

@@ -12,7 +12,8 @@ from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.process.arrays import Floats
 
 Distribution = Literal["normal", "lognormal", "gamma", "beta", "uniform"]
-_WIDTH_OF_95 = 2 * 1.959963984540054  # standard errors, in a normal distribution
+Z_95 = 1.959963984540054  # standard errors to either end of a normal 95% interval
+_WIDTH_OF_95 = 2 * Z_95
 
 
 @dataclass(frozen=True)

@@ -41,11 +41,11 @@ def moves_from_rates(rates: Floats, timeline: Timeline, states: Sequence[str]) -
     if not ((diagonal == 0) | np.isclose(diagonal, -totals, rtol=1e-4, atol=0)).all():
         raise InputError("A rate from a state to itself must be 0, or minus the sum of the state's other rates.")
     moves = np.maximum(expm((leaving - stays * totals[..., None]) / timeline.epochs_per_year), 0)
-    moves = np.where(_can_reach(leaving > 0), moves, 0.0)  # round-off must not revive the dead
+    moves = np.where(can_reach(leaving > 0), moves, 0.0)  # round-off must not revive the dead
     return np.asarray(moves / moves.sum(axis=-1, keepdims=True))
 
 
-def _can_reach(links: Bools) -> Bools:
+def can_reach(links: Bools) -> Bools:
     reached = links | np.eye(links.shape[-1], dtype=bool)
     while True:
         paths = reached.astype(np.float32)

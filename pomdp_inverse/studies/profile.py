@@ -321,7 +321,7 @@ def _question(
             f"A profile shows the least regret, so its objective is {MinRegret.name} or {MinMaxRegret.name} alone. "
             "For another, put the parameter in the Pyomo model, and solve that with SCIP."
         )
-    recipe = replace(recipe, building=building, solving={**recipe.solving, "objective": objective})
+    recipe = replace(recipe, building=building).with_options(objective=objective)
     return _Question(pomdp, evidence, names, recipe, objective.name == MinMaxRegret.name), given is not None
 
 

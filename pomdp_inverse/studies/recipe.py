@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pomdp_inverse.errors import InputError, unknown_name
@@ -51,6 +51,13 @@ class Recipe:
         if recipe is not None and options:
             raise InputError(f"Give either a recipe or options such as {next(iter(options))}, not both.")
         return recipe or cls.of(**options)
+
+    def with_options(self, **options: Any) -> "Recipe":
+        """A copy with these arguments of `InverseProgram` or of its `solve`."""
+        changes = Recipe.of(**options)
+        return replace(
+            self, building={**self.building, **changes.building}, solving={**self.solving, **changes.solving}
+        )
 
     def build(
         self, pomdp: POMDP, designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike, *, quickly: bool = False

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,7 @@ def sensitivity(
     original, outputs = _outputs(baseline, program.unknowns), list(term_spans(program.unknowns))
     has_ends = not np.isnan(original[1:]).all() or (baseline.status != "optimal" and len(outputs) == 1)
     has_ends &= recipe.solving.get("ranges") != "none"
-    recipe = replace(recipe, solving={**recipe.solving, "ranges": "exact", "diagnose": has_ends})
+    recipe = recipe.with_options(ranges="exact", diagnose=has_ends)
     factors = factors_of(pomdp, amount, program.unknowns.names, drawn.given) if tornado else []
     models = [*drawn.models, *(model for factor in factors for model in factor.models)]
     answers = []
