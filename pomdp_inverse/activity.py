@@ -1,6 +1,17 @@
-"""What the library is busy with, in a few words. The command line shows it once a command has run for a while."""
+"""What the library is busy with, and until when it may be. The command line shows the first after a while."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from pomdp_inverse.errors import InputError, LimitError
+
+_GRACE = 1.0  # seconds: work that has no partial answer is better finished than lost, if it is nearly done
 
 _current: tuple[str, tuple[object, ...]] = ("Working", ())
+_deadline = ContextVar("deadline", default=math.inf)
 
 
 def report(template: str, *values: object) -> None:
@@ -12,3 +23,26 @@ def report(template: str, *values: object) -> None:
 def current() -> str:
     template, values = _current
     return template.format(*values)
+
+
+def deadline_after(time_limit: float | None = None) -> float:
+    """When to stop, on the clock of `time.monotonic`: after so many seconds, or sooner within `limited_to`."""
+    if time_limit is not None and not time_limit > 0:
+        raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")
+    return min(time.monotonic() + (time_limit or math.inf), _deadline.get())
+
+
+@contextmanager
+def limited_to(time_limit: float | None) -> Iterator[None]:
+    """Make all the building, solving and searching within this share one time limit."""
+    token = _deadline.set(deadline_after(time_limit))
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+def require_time(doing: str) -> None:
+    """Stop work that has no partial answer to give, once the time limit has passed."""
+    if time.monotonic() > _deadline.get() + _GRACE:
+        raise LimitError(f"The time limit passed while {doing}, before there was any answer. Allow more time.")

@@ -12,7 +12,8 @@ _FLAGS = {
     r"`profile`": "impute --route profile",
     r"`Result\.apply`": "--rewards",
     r"`write_policy`": "optimize --save",
-    r"Add it to `unknown`": "Add it to --unknown",
+    r"(Add it to|list it in) `unknown`": r"\1 --unknown",
+    r"`overwrite=True`": "--overwrite",
 }
 
 

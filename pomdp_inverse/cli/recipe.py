@@ -11,7 +11,7 @@ from pomdp_inverse.inverse import blocks, objectives
 from pomdp_inverse.inverse.objectives import Objective, resolve_objectives
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
+from pomdp_inverse.process.unknowns import split_unknowns, unknown_terms
 from pomdp_inverse.solvers.solver import Solver
 from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.variant import VariantFile
@@ -27,7 +27,7 @@ def shaped(pomdp: POMDP, options: Program) -> POMDP:
 
 def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
     terms, parameters = split_unknowns(pomdp, options.unknown)
-    unknown = list(Unknowns(pomdp, terms, may_be_none=bool(parameters)).names)
+    unknown = unknown_terms(pomdp, terms, may_be_none=bool(parameters))
     if options.unknown is None:
         known = numbers_by_name(setting.values)
         unknown = [name for name in unknown if name not in known]
@@ -93,7 +93,7 @@ def _prior(items: list[str]) -> Result | Mapping[str, Any]:
         return numbers_by_name(items)
     if items[0].lower().endswith(".json"):
         return Result.load(items[0])
-    return {term.name: term.value for term in load(items[0]).terms}
+    return {term.name: term.value for term in load(items[0]).terms if term.valued}
 
 
 def _blocks(options: Program) -> Iterator[blocks.Block]:

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -135,6 +135,7 @@ class _Reader:
         identity = np.broadcast_to(np.eye(len(states)), moves.shape)
         signals = self._probabilities("O", "observation", start) if self.observed else identity
         dynamics = Dynamics.from_arrays(moves, signals, "move-then-observe", timeline, states, actions, observations)
+        dynamics = replace(dynamics, start_is_seen=not self.observed)
         terms, defaults = terms_for(dynamics, self._expected_rewards(moves, signals), {})
         sense: Any = senses[self.settings["values"][1]]
         return POMDP(dynamics, timeline, tuple(terms), start, sense, float(discount), name=name, defaults=defaults)

@@ -40,14 +40,16 @@ def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
     ]
     names, actions, signals = _legal(words), _legal(pomdp.actions), _legal(pomdp.observations)
     start = pomdp.belief()
+    # Only a file without observations says that the first state is seen.
+    is_mdp = pomdp.dynamics.start_is_seen and np.count_nonzero(start) > 1
+    if is_mdp and timed:
+        raise InputError("The format cannot hold an MDP whose rewards change with time, unless it starts in one state.")
+    declared = {"states": names, "actions": actions} | ({} if is_mdp else {"observations": signals})
     lines = [
         f"# {' '.join(pomdp.name.split())}, {pomdp.timeline.label}. Read it with a horizon of {pomdp.horizon}.",
         f"discount: {_number(pomdp.discount)}",
         f"values: {'cost' if pomdp.sense == 'minimize' else 'reward'}",
-        *(
-            f"{key}: {_declared(given)}"
-            for key, given in (("states", names), ("actions", actions), ("observations", signals))
-        ),
+        *(f"{key}: {_declared(given)}" for key, given in declared.items()),
         "start: " + " ".join(_number(start[s] if t == 0 and z is None else 0) for t, s, z in states),
     ]
     for state, name in zip(states, names, strict=True):
@@ -56,7 +58,7 @@ def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
                 f"T: {label} : {name} : {names[numbers[to]]} {_number(p)}"
                 for to, p in _moves(pomdp, state, action, timed)
             ]
-            seen = _signals(pomdp, state, action, timed)
+            seen = np.zeros(0) if is_mdp else _signals(pomdp, state, action, timed)
             lines += [f"O: {label} : {name} : {signals[z]} {_number(seen[z])}" for z in np.flatnonzero(seen)]
             if reward := _reward(pomdp, state, action, timed):
                 lines.append(f"R: {label} : {name} : * : * {_number(reward)}")

@@ -65,7 +65,7 @@ def vectors_show_convergence(pomdp: POMDP, graph: Graph, vectors: Floats, known:
     for rewards in known:
         if (np.abs(implied - rewards[graph.actions]) <= allowed).all():
             # A graph for a few epochs solves (*) too, if it never meets a reward after them.
-            return not _stops_earning(pomdp, graph, rewards) or _is_greedy(pomdp, graph, rewards, vectors, [belief])
+            return not _stops_earning(pomdp, graph, rewards) or _is_greedy(pomdp, graph, rewards, vectors, belief)
     taken, first, kinds = np.unique(graph.actions, return_index=True, return_inverse=True)
     # Agreement shows nothing where no two nodes share an action, or where undiscounted values can grow for ever.
     if len(taken) == len(graph.actions) or pomdp.discount == 1:
@@ -76,15 +76,7 @@ def vectors_show_convergence(pomdp: POMDP, graph: Graph, vectors: Floats, known:
         return False
     rewards = np.full((len(pomdp.actions), len(pomdp.states)), vectors.min() - np.abs(vectors).max())
     rewards[taken] = implied[first]  # and the other actions are too poor to be chosen
-    return _is_greedy(pomdp, graph, rewards, vectors, [belief])
-
-
-def converged_values(pomdp: POMDP, graph: Graph, rewards: Floats, belief: Floats) -> Floats | None:
-    """The solution V of (*), or None unless it leads to the graph's own choices."""
-    values = _own_values(pomdp, graph, rewards)
-    if values is None or not _is_greedy(pomdp, graph, rewards, values, [belief, *np.eye(len(belief))]):
-        return None
-    return values
+    return _is_greedy(pomdp, graph, rewards, vectors, belief)
 
 
 def _stops_earning(pomdp: POMDP, graph: Graph, rewards: Floats) -> bool:
@@ -102,7 +94,7 @@ def _is_value_to_come(moves: Floats, gap: Floats) -> bool:
     return bool(np.abs(unexplained).max() < np.abs(gap).max() / 4)
 
 
-def _own_values(pomdp: POMDP, graph: Graph, rewards: Floats) -> Floats | None:
+def own_values(pomdp: POMDP, graph: Graph, rewards: Floats) -> Floats | None:
     """The solution V of (*), or None where the values grow without end."""
     values = np.zeros((len(graph.actions), len(pomdp.states)))
     for _ in range(_MOST_SWEEPS):
@@ -112,14 +104,14 @@ def _own_values(pomdp: POMDP, graph: Graph, rewards: Floats) -> Floats | None:
     return None
 
 
-def _is_greedy(pomdp: POMDP, graph: Graph, rewards: Floats, values: Floats, starts: list[Floats]) -> bool:
+def _is_greedy(pomdp: POMDP, graph: Graph, rewards: Floats, values: Floats, start: Floats) -> bool:
     """Whether the graph's `values` lead to its own choices, as those of a converged graph do.
 
-    It is followed from its best node at each of `starts`, for a limited number of beliefs. At each, no
+    It is followed from its best node at `start`, for a limited number of beliefs. At each, no
     other action and next nodes may do better than the node that it is in.
     """
     kernel, seen = pomdp.dynamics.kernel(0), set[tuple[int, bytes]]()
-    reached = [(int((values @ start).argmax()), start) for start in starts]
+    reached = [(int((values @ start).argmax()), start)]
     for node, here in reached:  # which grows as the graph is followed
         joint = np.tensordot(here, kernel, (0, 1))  # [action, observation, next state]
         best = (rewards @ here + pomdp.discount * (joint @ values.T).max(axis=2).sum(axis=1)).max()

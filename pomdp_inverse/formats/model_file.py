@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
+from pomdp_inverse.formats.model_events import check_events
 from pomdp_inverse.formats.model_rules import Rules, name_of_rate
 from pomdp_inverse.formats.model_values import Values, Vocabulary
 from pomdp_inverse.formats.schema import check_format, read_toml, validate
@@ -20,11 +22,12 @@ from pomdp_inverse.process.controllers import Controller, Rule
 from pomdp_inverse.process.core import InverseDefaults, Presentation
 from pomdp_inverse.process.dynamics import Dynamics, Sources
 from pomdp_inverse.process.limits import check_count
-from pomdp_inverse.process.parameters import ModelFunction
+from pomdp_inverse.process.parameters import ModelFunction, Parameter
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rates import moves_from_rates
-from pomdp_inverse.process.symbols import SymbolicModel
+from pomdp_inverse.process.symbols import SymbolicModel, SymbolicTerm, Symbols, is_number
 from pomdp_inverse.process.timeline import ENDLESS, Timeline, end_of
+from pomdp_inverse.process.wording import in_words
 
 _AS_THEY_STAND = (
     "states",
@@ -69,6 +72,7 @@ class _Model:
         file, parameters = self.file, self.vocabulary.parameters()
         values = Values(self.vocabulary, {name: parameter.value for name, parameter in parameters.items()}, {})
         pomdp = self._pomdp(values)
+        check_events(file, Rules(self.labels, values))
         for name in file.beliefs:
             with located(f"beliefs.{name}"):
                 pomdp.beliefs(name)
@@ -89,9 +93,20 @@ class _Model:
         for name, changes in file.scenarios.items():
             with located(f"scenarios.{name}"):
                 scenarios[name] = {key: values.number(value) for key, value in changes.items()}
-        return pomdp._with_function(
-            ModelFunction(self, parameters, scenarios, tuple(self.vocabulary.derived), scalable)
-        )
+        restate = partial(self._restated, parameters) if self.vocabulary.has_dependent_limits else None
+        function = ModelFunction(self, parameters, scenarios, tuple(self.vocabulary.derived), scalable, restate=restate)
+        notes = [note for table in self.vocabulary.tables for note in table.notes]
+        if unused := [name for name in file.parameters if name not in self.vocabulary.mentioned]:
+            notes.append(f"Nothing in the model uses {in_words(unused)}, under [parameters].")
+        return replace(pomdp, presentation=replace(pomdp.presentation, notes=tuple(notes)))._with_function(function)
+
+    def _restated(self, declared: Mapping[str, Parameter], parameters: Mapping[str, float]) -> dict[str, Parameter]:
+        """The parameters, with the bounds and spreads that their expressions give at other values."""
+        values, restated = Values(self.vocabulary, parameters, {}), {}
+        for name, parameter in declared.items():
+            with located(f"parameters.{name}"):
+                restated[name] = parameter._restated(**values.limits(self.file.parameters[name]))
+        return restated
 
     def __call__(self, parameters: Mapping[str, float], factors: Mapping[str, float]) -> POMDP:
         return self._pomdp(Values(self.vocabulary, parameters, factors))
@@ -100,20 +115,25 @@ class _Model:
         """The same arrays, where some of the parameters are Pyomo's variables."""
         file, values, given = self.file, Values(self.vocabulary, parameters, factors), self.file.probabilities
         rules, moves, start = Rules(self.labels, values), None, values.belief(file.start)
+        at_once = rules.transitions(given.transition or [], others_stay=given.rates is not None)[0]
+        terms = [rules.term_arrays(name, entry) for name, entry in file.terms.items()]
         if given.rates is not None:
             if (rates := rules.rates(given.rates)).dtype == object:
                 raise InputError("A parameter inside `rates` can be imputed only by `profile`.")
             moves = moves_from_rates(rates, self.timeline, self.labels["state"])
+            known = {name: x if is_number(x) else x.value for name, x in parameters.items()}
+            dynamics = self(known, factors).dynamics
+            terms = [_by_start_and_end(term, dynamics, at_once) for term in terms]
         discount = 1.0 if file.discount is None else values.number(file.discount)
         if file.discount_rate is not None:
             discount = (1 + values.number(file.discount_rate)) ** -values.epoch_length
         return SymbolicModel(
-            rules.transitions(given.transition or [], others_stay=given.rates is not None)[0],
+            at_once,
             moves,
             rules.observations(given.observation)[0],
             [start.get(state, 0.0) for state in self.labels["state"]],
             discount,
-            [rules.term_arrays(name, entry) for name, entry in file.terms.items()],
+            terms,
         )
 
     def _pomdp(self, values: Values) -> POMDP:
@@ -131,11 +151,10 @@ class _Model:
         for name, members in file.beliefs.items():
             with located(f"beliefs.{name}"):
                 beliefs[name] = [values.belief(member) for member in members]
-        notes = tuple(note for table in self.vocabulary.tables for note in table.notes)
         pomdp = POMDP.from_arrays(
             moves,
             signals,
-            [rules.term(name, entry) for name, entry in file.terms.items()],
+            rules.terms(file.terms),
             rates=None if given.rates is None else rules.rates(given.rates),
             horizon=self.timeline,
             start=start,
@@ -144,7 +163,7 @@ class _Model:
             named_schedules=file.schedules,
             named_policies={name: _policy(name, entry, values) for name, entry in file.policies.items()},
             defaults=_defaults(file),
-            presentation=Presentation(**file.report.model_dump(), notes=notes),
+            presentation=Presentation(**file.report.model_dump()),
             **settings,
         )
         sources = self._sources(pomdp.dynamics, move_rules, signal_rules)
@@ -180,6 +199,17 @@ class _Model:
     def _unnamed_rates(self) -> dict[str, None]:
         rules = self.file.probabilities.rates or []
         return dict.fromkeys(name_of_rate(r) for r in rules if r.value and not self.vocabulary.names_an_input(r.value))
+
+
+def _by_start_and_end(term: SymbolicTerm, dynamics: Dynamics, at_once: Symbols) -> SymbolicTerm:
+    if term.on_move is None or (term.on_move.dtype != object and not dynamics.hides_moves(term.on_move)):
+        return term
+    if object in (term.on_move.dtype, at_once.dtype):
+        raise InputError(
+            "A term counts moves under `rates`, so a parameter in its `times` or in `transition` can be imputed only "
+            "by `profile`."
+        )
+    return replace(term, on_move=dynamics.by_start_and_end(term.on_move))
 
 
 def _check_what_belongs_together(file: schema.ModelFile) -> None:

@@ -1,6 +1,6 @@
 """From a model file's rules and events to arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ from pomdp_inverse.process.symbols import SymbolicTerm
 from pomdp_inverse.process.terms import Term
 
 _MOVE_AXES = ("action", "observation", "state", "next")
+_EVENT_AXES = ("action", "state", "observation", "next")
 Entries = tuple[Ints, ...]
 
 
@@ -56,33 +57,77 @@ class Rules:
                 filled.append((self._select(rule, _MOVE_AXES, shape), rate))
         return np.where(np.eye(shape[-1], dtype=bool), 0.0, _array("The rates", shape, filled))
 
-    def term(self, name: str, entry: schema.TermEntry) -> Term:
-        arrays = self.term_arrays(name, entry)
+    def terms(self, entries: Mapping[str, schema.TermEntry]) -> list[Term]:
+        terms, size = [], 0
+        for name, entry in entries.items():
+            arrays = self.term_arrays(name, entry)
+            size += sum(array.size for array in (arrays.pattern, arrays.on_move, arrays.at_end) if array is not None)
+            check_array(f"The counts of the terms up to {name}", [size], "Use fewer terms that change with age.")
+            terms.append(self._term(name, entry, arrays))
+        return terms
+
+    def _term(self, name: str, entry: schema.TermEntry, arrays: SymbolicTerm) -> Term:
         with located(f"terms.{name}"):
             bounds = self.values.interval(entry.bounds)
-        settings = {
-            key: getattr(entry, key) for key in schema.TermEntry.model_fields if key not in ("on", "value", "bounds")
-        }
+        settings = entry.model_dump(exclude={"on", "value", "bounds"})
+        settings["valued"] = entry.value is not None
         pattern = arrays.pattern if len(arrays.pattern) > 1 else arrays.pattern[0]
-        return Term(
-            name, pattern, arrays.value, bounds, valued=entry.value is not None, on_move=arrays.on_move, **settings
-        )
+        return Term(name, pattern, arrays.value, bounds, on_move=arrays.on_move, at_end=arrays.at_end, **settings)
 
     def term_arrays(self, name: str, entry: schema.TermEntry) -> SymbolicTerm:
         """The counts of states and those of moves add up."""
-        moves = [event for event in entry.on if event.next is not None]
+        on_two_states = [event for event in entry.on if event.next is not None or event.enters is not None]
         with located(f"terms.{name}"):
-            if entry.terminal and any(event.action or event.observation or event.next for event in entry.on):
+            if entry.terminal and (on_two_states or any(event.action or event.observation for event in entry.on)):
                 raise InputError("A terminal term depends on the state alone. Remove the action, observation and next.")
             axes = ("state",) if entry.terminal else ("action", "state", "observation")
-            pattern = self._counts([event for event in entry.on if event.next is None], axes, ("action", "state"))
-            on_move = self._counts(moves, ("action", "state", "observation", "next"), ()) if moves else None
-            return SymbolicTerm(pattern, on_move, self.values.by_epoch(0.0 if entry.value is None else entry.value))
+            events = [event for event in entry.on if event not in on_two_states]
+            shape = self._shape(axes, events, ("action", "state"))
+            filled = [(self._select(event, axes, shape), self.values.by_epoch(event.times)) for event in events]
+            return SymbolicTerm(
+                _array("The term's counts", shape, filled),
+                self._on_two_states(on_two_states, counts_a_move),
+                self._on_two_states(on_two_states, lambda event: not counts_a_move(event)),
+                self.values.by_epoch(0.0 if entry.value is None else entry.value),
+            )
 
-    def _counts(self, events: Sequence[schema.WeightedEvent], axes: Sequence[str], always: Sequence[str]) -> Floats:
-        shape = self._shape(axes, events, always)
-        filled = [(self._select(event, axes, shape), self.values.by_epoch(event.times)) for event in events]
+    def _on_two_states(
+        self, events: Sequence[schema.WeightedEvent], is_wanted: Callable[[schema.WeightedEvent], bool]
+    ) -> Floats | None:
+        """[epoch, action, state, observation, next]. An event that is not wanted still overrides those before it."""
+        if not any(map(is_wanted, events)):
+            return None
+        shape = self.shape_of_events(events)
+        filled = [
+            (self.entries_of(event, shape), self.values.by_epoch(event.times if is_wanted(event) else 0.0))
+            for event in events
+        ]
         return _array("The term's counts", shape, filled)
+
+    def shape_of_events(self, events: Sequence[schema.WeightedEvent]) -> list[int]:
+        has_enters = any(event.enters is not None for event in events)
+        shape = self._shape(_EVENT_AXES, events, ("state", "next") if has_enters else ())
+        check_array("The term's counts", shape)
+        return shape
+
+    def entries_of(self, event: schema.WeightedEvent, shape: Sequence[int]) -> Entries:
+        """The entries [action, state, observation, next] that an event names."""
+        if event.enters is None:
+            return self._select(event, _EVENT_AXES, shape)
+        if event.next is not None:
+            raise InputError("An event has both `next` and `enters`. Keep one.")
+        is_named = np.zeros(shape, dtype=bool)
+        is_named[self._select(event.model_copy(update={"next": event.enters}), _EVENT_AXES, shape)] = True
+        is_named[:, [self.labels["state"].index(state) for state in event.enters]] = False  # "from elsewhere"
+        return np.nonzero(is_named)
+
+    def possible(self, rules: Sequence[schema.ObservationRule], axes: Sequence[str]) -> tuple[Bools, Bools]:
+        """The entries that the rules may make positive at some values of the parameters, and those that they cover."""
+        shape = self._shape(axes, rules, always=("state", axes[-1]))
+        owners = np.full(shape, -1)
+        for number, rule in enumerate(rules):
+            owners[self._select(rule, axes, shape)] = number
+        return _marked(owners, [rule.value != 0 for rule in rules]), owners >= 0
 
     def _shape(self, axes: Sequence[str], events: Sequence[schema.Event], always: Sequence[str]) -> list[int]:
         """An axis that no event names has the length 1, unless it is `always` spelled out."""
@@ -129,6 +174,11 @@ class Rules:
                 f"{sums[tuple(place)]:.6g} at {self.values.vocabulary.timeline.when(place[0])}. They compete, so they "
                 "may sum to 1 at most."
             )
+
+
+def counts_a_move(event: schema.WeightedEvent) -> bool:
+    """The others name only `next`, and count being there at the epoch's end."""
+    return event.enters is not None or event.state is not None
 
 
 def name_of_rate(rule: schema.RateRule) -> str:

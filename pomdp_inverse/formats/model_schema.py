@@ -33,9 +33,12 @@ class Table(Section):
     age: str = "age"
     first_ages: bool | None = None
     width: str | None = None
-    where: dict[str, str | int | float] = Field(default_factory=dict)
+    across: bool = False
+    where: dict[str, Annotated[list[str | int | float], _one_or_many]] = Field(default_factory=dict)
     columns: dict[str, str] = Field(default_factory=dict)
+    per: dict[str, Annotated[FiniteFloat, Field(gt=0)]] = Field(default_factory=dict)
     yearly: Names = Field(default_factory=list)
+    over_band: Names = Field(default_factory=list)
 
 
 class ParameterEntry(Section):
@@ -77,6 +80,7 @@ class Probabilities(Section):
 
 class WeightedEvent(Event):
     next: Names | None = None
+    enters: Names | None = None
     times: Value = 1.0
 
 

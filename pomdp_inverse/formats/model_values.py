@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Vocabulary:
 
     Attributes:
         derived: Each derived parameter's text, after those that it depends on.
+        mentioned: The names in all the expressions that have been read so far.
     """
 
     def __init__(
@@ -37,7 +39,7 @@ class Vocabulary:
             raise LimitError(f"{len(parameters):,} parameters are past the limit of {MAX_PARAMETERS:,}.")
         self.entries, self.tables, self.timeline = parameters, tables, timeline
         self._homes: dict[str, AgeTable | None] = {}
-        texts = {}
+        self.mentioned, texts = set[str](), {}
         for name, entry in parameters.items():
             with located(f"parameters.{name}"):
                 if not re.fullmatch(NAME, name):
@@ -65,10 +67,14 @@ class Vocabulary:
         scope = Values(self, values, {})
         for name, entry in entries.items():
             with located(f"parameters.{name}"):
-                se = None if entry.se is None else scope.number(entry.se)
-                bounds, ci = scope.interval(entry.bounds), scope.interval(entry.ci)
-                declared[name] = Parameter(values[name], bounds, entry.distribution, se, ci)
+                declared[name] = Parameter(values[name], distribution=entry.distribution, **scope.limits(entry))
         return declared
+
+    @property
+    def has_dependent_limits(self) -> bool:
+        """Whether some parameter's bounds or spread follow from a parameter."""
+        limits = [(entry.se, *(entry.bounds or ()), *(entry.ci or ())) for entry in self.entries.values()]
+        return any(self.names_an_input(limit) for own in limits for limit in own if limit is not None)
 
     def table_with(self, name: str) -> AgeTable | None:
         if name not in self._homes:
@@ -100,10 +106,12 @@ class Vocabulary:
         if text == schema.NOT_ESTIMABLE:
             raise InputError(f"this is {text} from the records. Put a number of your own in its place.")
         try:
-            return parse(text)
+            expression = parse(text)
         except InputError as error:
             near = difflib.get_close_matches(text[:200], [name for table in self.tables for name in table.names], 1)
             raise type(error)(f"{error} Or did you mean the column {near[0]!r}?" if near else str(error)) from None
+        self.mentioned.update(expression.names)
+        return expression
 
     def columns_in(self, value: schema.Value) -> list[str]:
         if not isinstance(value, str) or value == REST:
@@ -189,6 +197,11 @@ class Values:
 
     def interval(self, ends: tuple[schema.Value, schema.Value] | None) -> tuple[float, float] | None:
         return None if ends is None else (self.number(ends[0]), self.number(ends[1]))
+
+    def limits(self, entry: schema.ParameterEntry) -> dict[str, Any]:
+        """A parameter's bounds and spread."""
+        se = None if entry.se is None else self.number(entry.se)
+        return {"bounds": self.interval(entry.bounds), "se": se, "ci": self.interval(entry.ci)}
 
     def belief(self, shares: Mapping[str, schema.Value]) -> dict[str, float]:
         """Each state's probability at the first epoch."""

@@ -19,7 +19,7 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 
 FORMAT = 1
-_POLICY_FILE = re.compile(r"(.*\.(?:pg\d*|json))(?::(\d+))?", re.IGNORECASE)
+_POLICY_FILE = re.compile(r"(.*\.(?:pg\d*|json))(:converged)?(?::(\d+))?", re.IGNORECASE)
 
 
 class _Node(Section):
@@ -36,6 +36,7 @@ class _PolicyFile(Section):
     format: int
     observations: list[str]
     epochs: list[list[_Node]]
+    starts: list[NonNegativeInt] | None = None  # in an MDP: the first node for each state
     controller: _Controller | None = None  # the same policy, for any horizon
 
 
@@ -52,7 +53,8 @@ def policy_to_dict(policy: Policy, pomdp: POMDP) -> dict[str, Any]:
         ]
         for choices, successors in zip(graph.choices, graph.successors, strict=True)
     ]
-    return {"format": FORMAT, "observations": list(graph.observation_names), "epochs": epochs}
+    starts = {} if graph.starts is None else {"starts": graph.starts.tolist()}
+    return {"format": FORMAT, "observations": list(graph.observation_names), "epochs": epochs, **starts}
 
 
 def write_policy(policy: PolicyLike, pomdp: POMDP, path: PathLike) -> None:
@@ -76,8 +78,8 @@ def read_policy(path: PathLike, pomdp: POMDP, belief: BeliefsLike = None, *, sol
     """Read a policy saved by `write_policy`, or a policy graph from pomdp-solve.
 
     Args:
-        path: FILE.json; or FILE.pg, either converged or with FILE.pg1 and its other epochs beside it; or FILE.pgK for a
-            horizon of K. Add :NODE to give a graph's start node.
+        path: FILE.json; or FILE.pg, either converged with FILE.alpha beside it, or with FILE.pg1 and its other epochs;
+            or FILE.pgK for a horizon of K. Add :converged to vouch for that yourself, and :NODE for the start node.
         pomdp: The model, which sets the policy's horizon.
         belief: The belief at which a graph's best start node is chosen, if `path` names none; the start belief by
             default. The nodes' values come from FILE.alpha if it exists, and otherwise from the known rewards.
@@ -95,11 +97,14 @@ def read_policy(path: PathLike, pomdp: POMDP, belief: BeliefsLike = None, *, sol
         raise InputError(f"{path} is not a policy file. Give one that ends in .pg or .json.")
     file = Path(match[1])
     if file.suffix.lower() == ".json":
+        if match[2] or match[3]:
+            raise InputError(f"{path}: only a .pg file takes :converged or a start node. Give {file} alone.")
         return _read_json(file, pomdp)
     if solved_for and (solved_for.states, solved_for.actions) != (pomdp.states, pomdp.actions):
         raise InputError("solved_for has other states or actions than the model. Only its rewards may differ.")
     mean_belief = np.mean(list(pomdp.beliefs(belief).values()), axis=0)
-    return pomdp.policy(read_graph(file, match[2], mean_belief, [pomdp, solved_for] if solved_for else [pomdp]))
+    models = [pomdp, solved_for] if solved_for else [pomdp]
+    return pomdp.policy(read_graph(file, match[3], bool(match[2]), mean_belief, models))
 
 
 def _read_json(path: Path, pomdp: POMDP) -> Policy:
@@ -119,4 +124,7 @@ def _read_json(path: Path, pomdp: POMDP) -> Policy:
                 raise InputError(f"Each node of epoch {epoch} must lead to a node of the next for every observation.")
         choices = tuple(np.array([position(n.action, pomdp.actions, "action") for n in layer]) for layer in file.epochs)
         successors = tuple(np.array([node.next for node in layer]) for layer in file.epochs)
-        return pomdp.policy(PolicyGraph(choices, successors, pomdp.actions, tuple(file.observations), path.name))
+        if file.starts is not None and (len(file.starts) != len(pomdp.states) or max(file.starts) >= sizes[0]):
+            raise InputError("`starts` must give a node of epoch 0 for each state.")
+        starts, seen = None if file.starts is None else np.array(file.starts), tuple(file.observations)
+        return pomdp.policy(PolicyGraph(choices, successors, pomdp.actions, seen, path.name, starts=starts))

@@ -34,10 +34,13 @@ class _Node:
 _Nodes = dict[str, _Node]
 
 
-def read_graph(file: Path, start: str | None, belief: Floats, models: Sequence[POMDP]) -> PolicyGraph:
+def read_graph(
+    file: Path, start: str | None, is_converged: bool, belief: Floats, models: Sequence[POMDP]
+) -> PolicyGraph:
     """The policy in FILE.pg or FILE.pgK, from the node `start` or else from the best one at `belief`.
 
     Args:
+        is_converged: Whether the user says that it is, so that nothing else need show it.
         models: The model to lay the policy out for, and then any copies with other rewards that pomdp-solve may
             have been given.
 
@@ -46,11 +49,11 @@ def read_graph(file: Path, start: str | None, belief: Floats, models: Sequence[P
     """
     pomdp, nodes = models[0], _read_nodes(file, models[0])
     epochs = _epochs_of(file)
-    if pomdp.horizon in epochs:
+    if pomdp.horizon in epochs and not is_converged:
         layers, values = _read_epochs(file, nodes, models)
         kind = f"a graph for {pomdp.horizon} epochs"
     else:
-        graph, values = _read_converged(file, nodes, belief, models, epochs)
+        graph, values = _read_converged(file, nodes, is_converged, belief, models, epochs)
         layers, kind = [graph] * pomdp.horizon, f"a controller of {len(nodes)} nodes"
     names = list(nodes)
     with located(file):
@@ -60,8 +63,8 @@ def read_graph(file: Path, start: str | None, belief: Floats, models: Sequence[P
             first = int((values @ belief).argmax())
         else:
             raise InputError(
-                f"the start node is unknown: the model has no known rewards, and {_values_file(file).name} is not "
-                f"beside it. Give the node, as in {file.name}:0."
+                f"the start node is unknown: {_values_file(file).name} is not beside it, and the model's known rewards "
+                f"do not give the nodes' values. Give the node, as in {file.name}{':converged' * is_converged}:0."
             )
 
     def step(epoch: int, node: object) -> tuple[int, list[int]]:
@@ -123,9 +126,9 @@ def _read_epochs(file: Path, nodes: _Nodes, models: Sequence[POMDP]) -> tuple[li
 
 
 def _read_converged(
-    file: Path, nodes: _Nodes, belief: Floats, models: Sequence[POMDP], epochs: Sequence[int]
-) -> tuple[Graph, Floats]:
-    """The graph and its nodes' values, where those show that it has converged."""
+    file: Path, nodes: _Nodes, is_converged: bool, belief: Floats, models: Sequence[POMDP], epochs: Sequence[int]
+) -> tuple[Graph, Floats | None]:
+    """The graph, where its values or the user say that it has converged; and those values, if they can be known."""
     pomdp, alpha = models[0], _values_file(file).name
 
     def refusal(reason: str) -> InputError:
@@ -143,23 +146,19 @@ def _read_converged(
         raise refusal(f"{dangling}, so this graph has not converged")
     graph, vectors = _numbered(nodes, nodes), _read_values(file, nodes, pomdp)
     known = [convergence.gains(model) for model in models if convergence.has_rewards(model)]
-    if vectors is not None:
-        if not convergence.vectors_show_convergence(pomdp, graph, vectors, known, belief):
-            raise refusal(
-                f"the values in {alpha} show that this graph has not converged, or was solved for a model with "
-                "other numbers"
-            )
-        return graph, vectors
-    if not known:
-        raise refusal(f"without {alpha} beside it, or known rewards, nothing shows that this graph has converged")
-    for rewards in reversed(known):
-        values = convergence.converged_values(pomdp, graph, rewards, belief)
-        if values is not None:
-            return graph, values
-    raise refusal(
-        "this graph's choices do not follow from its own values, so it has not converged, or was solved for other "
-        f"rewards and needs {alpha} beside it"
-    )
+    if is_converged:
+        return graph, convergence.own_values(pomdp, graph, known[-1]) if vectors is None and known else vectors
+    if vectors is None:
+        raise refusal(
+            f"without {alpha} beside it, nothing shows that this graph has converged. Put that file there, or if you "
+            f"know that it has, give {file.name}:converged"
+        )
+    if not convergence.vectors_show_convergence(pomdp, graph, vectors, known, belief):
+        raise refusal(
+            f"the values in {alpha} show that this graph has not converged, or was solved for a model with other "
+            "numbers"
+        )
+    return graph, vectors
 
 
 def _how_to_get_epochs(file: Path, pomdp: POMDP) -> str:

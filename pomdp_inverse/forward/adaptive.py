@@ -4,6 +4,7 @@ The tree of reachable beliefs, with equal ones merged, grows forwards from the s
 backwards from the horizon. Each epoch goes to whichever side is cheaper, until they meet.
 """
 
+import math
 import time
 from dataclasses import dataclass
 
@@ -24,6 +25,7 @@ _SECONDS_PER_ENTRY = 1e-7  # a level cannot be stopped, so none is begun that wo
 _WORK_PER_LEVEL = 3e5
 _SMALL_TREE = 20_000  # entries; finishing such a tree is quick, and loses nothing to a slack
 _SAMPLED_BELIEFS = 300
+_SHARE_FOR_FINISHING = 0.3  # of the time, kept back from the exact search
 _ENTRIES_AT_ONCE = 1_000_000
 
 
@@ -57,9 +59,12 @@ def best_policy(
     At a limit, the epochs between the two sides are backed up at sampled beliefs alone. The policy is then
     still a real one, and the bound still true.
     """
+    if pomdp.dynamics.start_is_seen:
+        return _by_backward_induction(pomdp, belief, costs)
     levels, tail = list[_Level](), list[Vectors]()
     frontier, later, error = belief[None], np.zeros((1, len(belief))), 0.0
     entries, work_left, expected_work = 0, max_work, 0.0  # the last is for the next backup
+    last_moment, deadline = deadline, deadline - _SHARE_FOR_FINISHING * np.clip(deadline - time.monotonic(), 0, 1e9)
     branches, budget = len(pomdp.actions) * len(pomdp.observations), Budget(0, deadline)
     while (epoch := pomdp.horizon - 1 - len(tail)) >= len(levels):
         activity.report("Solving the POMDP: {:,} of {:,} epochs", len(levels) + len(tail), pomdp.horizon)
@@ -86,14 +91,25 @@ def best_policy(
         levels.append(level)
         entries += growth
     met = len(levels) + len(tail) == pomdp.horizon
-    for epoch in reversed(range(len(levels), pomdp.horizon - len(tail))):
-        tail.append(backup_at(pomdp.dynamics.kernel(epoch), costs[epoch], later, _sample(frontier, epoch)))
-        later = tail[-1].costs
+    tail += _at_samples(pomdp, costs, later, frontier, range(len(levels), pomdp.horizon - len(tail)), last_moment)
     policy, cost = _join(pomdp, costs, levels, frontier, tail[::-1])
     if met:
         return FoundPolicy(trimmed(pomdp, belief, policy), cost, cost - error)
     optimistic = frontier @ visible_bounds(pomdp, costs)[0][len(levels)]
     return FoundPolicy(trimmed(pomdp, belief, policy), cost, min(cost, _roll_back(costs, levels, optimistic)[1]))
+
+
+def _by_backward_induction(pomdp: POMDP, belief: Floats, costs: Floats) -> FoundPolicy:
+    """In an MDP every state is seen, so each has a node in each epoch."""
+    states, to_go, choices = np.arange(len(belief)), np.zeros(len(belief)), []
+    for epoch in reversed(range(pomdp.horizon)):
+        by_action = costs[epoch] + pomdp.moves(epoch) @ to_go
+        choices.append(by_action.argmin(axis=0))
+        to_go = by_action.min(axis=0)
+    following = np.broadcast_to(states, (len(states), len(states)))
+    successors = (*[following] * (pomdp.horizon - 1), 0 * following)
+    graph = PolicyGraph(tuple(choices[::-1]), successors, pomdp.actions, pomdp.observations, starts=states)
+    return FoundPolicy(trimmed(pomdp, belief, graph), float(belief @ to_go), float(belief @ to_go))
 
 
 def _expand(kernel: Floats, beliefs: Floats) -> tuple[_Level, Floats]:
@@ -104,6 +120,22 @@ def _expand(kernel: Floats, beliefs: Floats) -> tuple[_Level, Floats]:
     children = np.zeros(chances.shape, dtype=np.intp)
     children[chances > 0] = merged
     return _Level(beliefs, chances, children), reached[first]
+
+
+def _at_samples(
+    pomdp: POMDP, costs: Floats, later: Floats, frontier: Floats, epochs: range, deadline: float
+) -> list[Vectors]:
+    """Back up these epochs, last first, at as many sampled beliefs as leave time for all and for using the policy."""
+    backups, share = list[Vectors](), 1.0
+    for epoch in reversed(epochs):
+        activity.report("Approximating the best policy: {:,} of {:,} epochs", len(backups), len(epochs))
+        started, beliefs = time.monotonic(), _sample(frontier, epoch)
+        kept = np.linspace(0, len(beliefs) - 1, math.ceil(share * len(beliefs)), dtype=np.intp)
+        backups.append(backup_at(pomdp.dynamics.kernel(epoch), costs[epoch], later, beliefs[kept]))
+        later, now = backups[-1].costs, time.monotonic()
+        allowed = (deadline - now) / (2 * (epoch - epochs.start + 1))
+        share = max(share / 2, 1 / len(beliefs)) if now - started > allowed else min(1.2 * share, 1.0)
+    return backups
 
 
 def _sample(frontier: Floats, epoch: int) -> Floats:

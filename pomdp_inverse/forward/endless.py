@@ -20,11 +20,22 @@ def tail(pomdp: POMDP, rewards: Floats) -> float:
     return float(pomdp.discount**pomdp.horizon * (np.ptp(running) / (1 - pomdp.discount) + np.ptp(terminal)))
 
 
+def tail_counts(pomdp: POMDP) -> Floats:
+    """[term, epoch]: the most by which two policies' counts can differ after the last epoch, entered at that epoch."""
+    counts = np.zeros(pomdp.rewards.shape)
+    if pomdp.timeline.is_endless:
+        running = np.ptp(pomdp.running_incidence(0), axis=(0, 1)) / (1 - pomdp.discount)
+        counts[:, -1] = pomdp.discount**pomdp.horizon * (running + np.ptp(pomdp.terminal_patterns, axis=0))
+    return counts
+
+
 def as_controller(pomdp: POMDP, graph: PolicyGraph) -> Controller | None:
     """Fold a graph up, by taking nodes of like action and value as one. None if that leaves too many.
 
     The result is some policy, and nearly always as good a one. Evaluate it to see.
     """
+    if graph.starts is not None:
+        return None  # a controller has one start node
     values, kernel = _node_values(pomdp, graph), pomdp.dynamics.kernel(0)
     tolerance = _ALIKE * max(float(np.abs(layer).max()) for layer in values)
     kept, waiting = [(0, 0)], deque([(0, 0)])

@@ -1,6 +1,5 @@
 """The forward questions: what is a policy worth, and which one is best?"""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.policy_files import policy_to_dict
 from pomdp_inverse.forward.adaptive import best_policy
@@ -22,7 +22,7 @@ from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
-from pomdp_inverse.process.wording import describe_policy
+from pomdp_inverse.process.wording import describe_policy, in_words
 from pomdp_inverse.solvers.hull import Budget
 
 ENUMERATE_UP_TO = 2**14  # past this many schedules the search is quicker
@@ -37,7 +37,7 @@ class Evaluation:
     Attributes:
         pomdp: The model.
         policy: The policy, as a `Schedule` or a `PolicyGraph`. For a rule on the belief, it is that from the first.
-        value: Its expected total discounted reward or cost, averaged over `beliefs`.
+        value: Its expected total discounted reward or cost, averaged over `beliefs`. NaN if a term has no known value.
         expected: Each term's expected discounted count, averaged over `beliefs`.
         beliefs: The start beliefs, by label.
         arithmetic: How the expectations were computed.
@@ -61,6 +61,15 @@ class Evaluation:
     def description(self) -> str:
         """The policy in words, such as "screen at 50, 52, 54"."""
         return describe_policy(self.pomdp, self.policy)
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know: what was set in the model, how its tables were read, and any missing value."""
+        unvalued = self.pomdp.unvalued
+        missing = (
+            f"There is no value, since {in_words(unvalued)} {'has' if len(unvalued) == 1 else 'have'} no known value."
+        )
+        return [*([missing] if unvalued else []), *self.pomdp.notes]
 
     @cached_property
     def undiscounted(self) -> "Evaluation":
@@ -89,9 +98,9 @@ class Evaluation:
             }
         return {
             **searched,
-            "value": self.value,
+            "value": None if self.pomdp.unvalued else self.value,
             "expected": dict(self.expected),
-            "value_undiscounted": None if is_endless else self.undiscounted.value,
+            "value_undiscounted": None if is_endless or self.pomdp.unvalued else self.undiscounted.value,
             "expected_undiscounted": None if is_endless else dict(self.undiscounted.expected),
             "schedule": None if isinstance(self.policy, PolicyGraph) else str(self.policy),
             **({"policy": policy_to_dict(self.policy, self.pomdp)} if isinstance(self.policy, PolicyGraph) else {}),
@@ -99,6 +108,7 @@ class Evaluation:
             "ages": self.pomdp.timeline.ages.tolist(),
             "trace": self.trace.to_dict("list"),
             **self._inputs(),
+            "notes": self.notes,
         }
 
     def _inputs(self) -> dict[str, Any]:
@@ -121,7 +131,7 @@ class Evaluation:
 def evaluate(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, arithmetic: str = EXACT) -> Evaluation:
     """Compute a policy's expected value under the model's known rewards.
 
-    A term with no known value is counted at its placeholder value, which is 0 by default.
+    Where a term has no known value, there are the counts alone, and the value is NaN.
 
     Args:
         pomdp: The model.
@@ -149,6 +159,7 @@ def _evaluated(pomdp: POMDP, policies: Sequence[Policy], beliefs: Mapping[str, F
     with np.errstate(over="ignore", invalid="ignore"):
         value = float((counts * pomdp.rewards).sum())
     _refuse_overflow([value, *expected.values()])
+    value = np.nan if pomdp.unvalued else value
     return Evaluation(pomdp, policies[0], value, expected, beliefs, arithmetic, _policies=policies)
 
 
@@ -225,13 +236,6 @@ def optimize(
         if pomdp.sign * (folded.value - result.value) <= 1e-9 * scale:
             result, shortfall = replace(folded, controller=controller), pomdp.sign * (folded.value - bound)
     return replace(result, status="optimal" if shortfall <= 1e-8 * scale else "unverified", bound=bound)
-
-
-def deadline_after(time_limit: float | None) -> float:
-    """On the clock of `time.monotonic`."""
-    if time_limit is not None and not time_limit > 0:
-        raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")
-    return time.monotonic() + (time_limit or np.inf)
 
 
 def best_of(pomdp: POMDP, schedules: Ints, values: Floats, scale: float) -> Ints:

@@ -19,8 +19,7 @@ Change = tuple[int, int, int]  # an epoch, a node, and the action that it takes 
 
 def node_masses(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Iterator[tuple[Floats, Floats]]:
     """For each epoch, P(node, state) and P(node, observation, next state)."""
-    mass = np.zeros((len(graph.choices[0]), len(belief)))
-    mass[0] = belief
+    mass = graph._first_masses(belief)
     for t, (choices, successors) in enumerate(zip(graph.choices, graph.successors, strict=True)):
         joint = pomdp.dynamics.joint(t, mass, choices)
         yield mass, joint
@@ -40,7 +39,7 @@ def graph_counts(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Floats:
 def graph_value(pomdp: POMDP, belief: Floats, graph: PolicyGraph, rewards: Floats) -> float:
     """The value under `rewards` [term, epoch]. It runs backwards, so it checks `graph_counts`."""
     (first,) = deque(_action_values(pomdp, graph, rewards), maxlen=1)
-    return float(first[0, graph.choices[0][0]] @ belief)
+    return float((first[np.arange(len(first)), graph.choices[0]] * graph._first_masses(belief)).sum())
 
 
 def _action_values(pomdp: POMDP, graph: PolicyGraph, rewards: Floats) -> Iterator[Floats]:
@@ -80,7 +79,7 @@ def trimmed(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> PolicyGraph:
         renumbered[live] = [distinct.setdefault(tuple(row), len(distinct)) for row in rows.tolist()]
         choices.append(np.array([row[0] for row in distinct]))
         successors.append(np.array([row[1:] for row in distinct]))
-    return replace(graph, choices=tuple(choices[::-1]), successors=tuple(successors[::-1]))
+    return graph._with_layers(choices[::-1], successors[::-1], renumbered)
 
 
 def likeliest_changes(pomdp: POMDP, belief: Floats, graph: PolicyGraph, most: int) -> list[Change]:

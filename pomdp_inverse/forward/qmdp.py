@@ -38,8 +38,9 @@ def qmdp(pomdp: POMDP, belief: BeliefLike | None = None, epoch: int = 0) -> dict
         By action, best first, its value under the known rewards from `epoch` to the end of the horizon.
 
     Raises:
-        InputError: The epoch or the belief does not fit the model.
+        InputError: The epoch or the belief does not fit the model, or a term has no known value.
     """
+    pomdp.require_values()
     if not 0 <= epoch < pomdp.horizon:
         raise InputError(f"Epoch {epoch} is outside the model. Choose one from 0 to {pomdp.horizon - 1}.")
     to_go = np.zeros(len(pomdp.states))

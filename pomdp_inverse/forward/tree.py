@@ -75,7 +75,8 @@ class BeliefTree:
     Attributes:
         root: The node of the start belief. A node has an `epoch`, a `belief`, a `probability`, an `action` and
             `branches`; a branch has an `observation`, a conditional `probability` and a `child`.
-        levels: `levels[t]` lists the nodes of epoch t. The last level holds the leaves.
+        levels: `levels[t]` lists the nodes of epoch t. The last level holds the leaves. In an MDP, a policy that sees
+            the first state has a node in `levels[0]` for each way that it starts, in place of `root`.
 
     Raises:
         InputError: The policy or the belief does not fit the model.
@@ -90,6 +91,9 @@ class BeliefTree:
         self._graph = as_graph(self.policy, pomdp.observations)
         self.root = Node(0, pomdp.belief(belief), 1.0)
         self.levels = [[self.root]]
+        if self._graph.starts is not None:
+            masses = enumerate(self._graph._first_masses(self.root.belief))
+            self.levels = [[Node(0, mass / mass.sum(), float(mass.sum()), node) for node, mass in masses if mass.any()]]
         for epoch in range(pomdp.horizon):
             self.levels.append(self._grow(epoch, merge))
 
@@ -146,7 +150,8 @@ class BeliefTree:
 
     @property
     def value(self) -> float:
-        """The policy's value under the known rewards."""
+        """The policy's value under the known rewards. It raises `InputError` if a term has none."""
+        self.pomdp.require_values()
         return float((self.counts() * self.pomdp.rewards).sum())
 
     def coefficients(self, unknown: Iterable[str] | None = None) -> Coefficients:

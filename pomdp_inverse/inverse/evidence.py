@@ -8,8 +8,10 @@ from functools import cached_property
 
 import numpy as np
 
+from pomdp_inverse.activity import require_time
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts
+from pomdp_inverse.forward.endless import tail_counts
 from pomdp_inverse.forward.enumeration import as_schedule
 from pomdp_inverse.forward.graphs import graph_value, likeliest_actions
 from pomdp_inverse.forward.product import schedule_values
@@ -21,6 +23,7 @@ from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
 
 _ENTRIES_AT_ONCE = 2_000_000
+_CLEAR_OF_THE_CUT_OFF = 100
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,7 @@ class Decision:
         self.label, self.belief, self.designated = label, belief, designated
         self.unknowns, self.pomdp, self.arithmetic = unknowns, unknowns.pomdp, arithmetic
         self.counts = self.counts_of([designated])[0]
+        self._cut_off = unknowns.magnitude(tail_counts(self.pomdp))  # how far cutting the horizon can move a gap form
         self._last_valued: tuple[Floats, float] | None = None  # one forward check asks for it several times
 
     def __repr__(self) -> str:
@@ -134,7 +138,11 @@ class Decision:
         """
         unknowns = self.unknowns
         magnitude = unknowns.magnitude(counts) + unknowns.magnitude(self.counts)
-        return self.pomdp.sign * unknowns.difference(unknowns.affine(counts), unknowns.affine(self.counts), magnitude)
+        form = self.pomdp.sign * unknowns.difference(unknowns.affine(counts), unknowns.affine(self.counts), magnitude)
+        if self.pomdp.timeline.is_endless:
+            # A rival that differs only near the cut-off has a form that is mostly error, and must not become a row.
+            form[(np.abs(form) <= _CLEAR_OF_THE_CUT_OFF * self._cut_off).all(axis=-1)] = 0.0
+        return form
 
     def gap_forms(self, rivals: Sequence[Policy]) -> Floats:
         """Find the `gap_form` of each of some rivals.
@@ -228,6 +236,7 @@ def resolve_evidence(
             for belief_label, vector in beliefs.items():
                 label = f"{item.label}: {belief_label}" if has_populations else belief_label
                 label = item.label if item.label and len(beliefs) == 1 else label
+                require_time("building the program")
                 while label in decisions:
                     label = f"{label} #{len(decisions) + 1}"
                 decisions[label] = Decision(label, own, vector, own.pomdp.policy(policy, vector), arithmetic, follows)

@@ -20,10 +20,11 @@ from pomdp_inverse.inverse.components import (
 from pomdp_inverse.inverse.evidence import Decision, Evidence, as_evidence, resolve_evidence
 from pomdp_inverse.inverse.model import in_rewards
 from pomdp_inverse.inverse.parameters import PROFILE_ADVICE, declare_parameters
-from pomdp_inverse.inverse.populations import Names, with_common_terms
+from pomdp_inverse.inverse.populations import Names, assumptions, with_common_terms
 from pomdp_inverse.inverse.reward_space import FromModel, RewardSpace, has_default_bounds, largest_unknowns
 from pomdp_inverse.inverse.rival_rows import RivalRows
 from pomdp_inverse.inverse.rivals import RivalsLike, default_rivals, resolve_rivals
+from pomdp_inverse.inverse.rivals.policies import listed_policies
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
@@ -51,7 +52,9 @@ class Formulation(RewardSpace):
         private: Names,
         allowed_regret: float,
     ) -> None:
-        populations = with_common_terms(pomdp, as_evidence(designated, belief, weights), unknown, private)
+        evidence = as_evidence(designated, belief, weights)
+        populations = with_common_terms(pomdp, evidence, unknown, private)
+        self._assumptions = assumptions(pomdp, evidence)
         self.has_populations = bool(private) or any(item.process is not None for item in populations.evidence)
         self._stated, (terms, self.parameter_names) = (
             populations.pomdp,
@@ -68,7 +71,7 @@ class Formulation(RewardSpace):
         self._oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
         if bounds and (
             not all(oracle.can_list_all for oracle in self._oracles.values())
-            or any(map(pomdp.follows_the_belief, getattr(self.rivals, "listed", ())))
+            or any(map(pomdp.follows_the_belief, listed_policies(self.rivals, pomdp)))
         ):
             raise InputError(
                 f"Unknown parameters need rivals that can be listed, and none on the belief. {PROFILE_ADVICE}"

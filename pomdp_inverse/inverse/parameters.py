@@ -60,8 +60,10 @@ def _symbolic(pomdp: POMDP, variables: Mapping[str, Any]) -> tuple[SymbolicModel
     function = pomdp.function
     own = {name: variable for name, variable in variables.items() if name in function.parameters}
     if not own:
-        terms = [SymbolicTerm(term._timed_pattern, term.on_move, term.value) for term in pomdp.terms]
-        dynamics = pomdp.dynamics
+        dynamics, terms = pomdp.dynamics, []
+        for term in pomdp.terms:
+            on_move = None if term.on_move is None else dynamics.by_start_and_end(term.on_move)
+            terms.append(SymbolicTerm(term._timed_pattern, on_move, term.at_end, term.value))
         return SymbolicModel(dynamics.transition, None, dynamics.observation, [], pomdp.discount, terms), 0
     if not hasattr(function.build, "symbolic"):
         raise InputError(
@@ -106,6 +108,8 @@ class _Process:
 
     def value(self, belief: str, start: list[Any], policy: Policy) -> PyomoExpression:
         graph, total, masses = as_graph(policy, self._pomdp.observations), 0.0, {0: start}
+        if graph.starts is not None:
+            masses = dict(enumerate(graph._first_masses(np.array(start)).tolist()))
         for epoch, choices in enumerate(graph.choices):
             inflows: dict[int, list[tuple[list[Any], Symbols]]] = {}
             for node, mass in masses.items():
@@ -176,8 +180,9 @@ class _Process:
                 pattern = _spread(pattern, action)  # [state, observation]
                 count = _mean(_spread(pattern, state)[:, None], kernel)
                 count = (count + _mean(pattern.T, kernel)) / 2 if term.half_cycle else count
-                if symbolic.on_move is not None:
-                    count = count + _mean(_spread(_spread(self._at(symbolic.on_move, epoch), action), state), kernel)
+                for counts in (symbolic.on_move, symbolic.at_end):
+                    if counts is not None:
+                        count = count + _mean(_spread(_spread(self._at(counts, epoch), action), state), kernel)
             total = total + dot([reward], [count])
         return total
 

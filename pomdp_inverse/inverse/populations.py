@@ -15,7 +15,7 @@ from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.terms import Term
-from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.unknowns import unknown_terms
 
 Names = Iterable[str] | str | None
 
@@ -44,7 +44,7 @@ def with_common_terms(pomdp: POMDP, evidence: Sequence[Evidence], unknown: Names
         return Populations(pomdp, labelled, unknown, {})
 
     joined = _joined(pomdp, processes)
-    wanted, apart = Unknowns(joined, unknown).names, Unknowns(joined, private).names if private else ()
+    wanted, apart = unknown_terms(joined, unknown), unknown_terms(joined, private) if private else []
     for name in apart:
         if name not in wanted:
             raise InputError(
@@ -67,7 +67,7 @@ def with_common_terms(pomdp: POMDP, evidence: Sequence[Evidence], unknown: Names
 
     defaults = replace(
         pomdp.defaults,
-        unknown=renamed(Unknowns(joined).names),
+        unknown=renamed(unknown_terms(joined)),
         implied_cost=None if pomdp.defaults.implied_cost in apart else pomdp.defaults.implied_cost,
         per_unstated=renamed(pomdp.defaults.per_unstated),
         blocks=tuple(block for entry in pomdp.defaults.blocks for block in _for_each(entry, owners)),
@@ -79,6 +79,15 @@ def with_common_terms(pomdp: POMDP, evidence: Sequence[Evidence], unknown: Names
         process = replace(process, terms=tuple(terms), defaults=own_defaults, function=ModelFunction())
         labelled[number] = replace(labelled[number], process=process)
     return Populations(main, labelled, renamed(wanted), copies)
+
+
+def assumptions(pomdp: POMDP, evidence: Sequence[Evidence]) -> list[str]:
+    """What was set, drawn or stretched in each population. What holds in them all is said once."""
+    if all(item.process is None for item in evidence):
+        return pomdp.notes
+    notes = {label: (item.process or pomdp).notes for label, item in zip(_labels(evidence), evidence, strict=True)}
+    common = [note for note in next(iter(notes.values())) if all(note in own for own in notes.values())]
+    return [*common, *(f"{label}: {note}" for label, own in notes.items() for note in own if note not in common)]
 
 
 def _labels(evidence: Sequence[Evidence]) -> list[str]:
@@ -118,7 +127,8 @@ def _over(pomdp: POMDP, term: Term) -> Term:
 
 
 def _uncounted(term: Term) -> Term:
-    return replace(term, pattern=np.zeros(1 if term.terminal else (1, 1, 1)), on_move=None, half_cycle=False)
+    pattern = np.zeros(1 if term.terminal else (1, 1, 1))
+    return replace(term, pattern=pattern, on_move=None, at_end=None, half_cycle=False)
 
 
 def _in_process(common: Term, process: POMDP, label: str, copies: Mapping[str, tuple[str, str]]) -> Term:

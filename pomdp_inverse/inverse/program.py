@@ -1,7 +1,6 @@
 """The inverse program as users meet it: state it, edit its Pyomo model, solve it, and ask why."""
 
 import math
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import pandas as pd
 
+from pomdp_inverse.activity import deadline_after, limited_to
 from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError, LimitError, unknown_name
 from pomdp_inverse.formats.files import PathLike, write_text
@@ -230,7 +230,7 @@ class InverseProgram(Formulation, Displayed):
             return Result(record_answer(self, self.stages, answer, diagnosis, names, settings.solver.name, combine))
 
         clear_suffixes(self.model)
-        with self.stages.replaced():
+        with self.stages.replaced(), limited_to(settings.solver.time_limit):
             return recompiling(solve_and_explain)
 
     def complete(
@@ -249,11 +249,12 @@ class InverseProgram(Formulation, Displayed):
         Raises:
             LimitError: If the rows that the optimum needs could not all be found.
         """
-        if objective is not None:
-            self.set_objective(objective)
-        if self.rival_rows.can_list_all:
-            self.rival_rows.list_all()
-        result = self.solve(solver=solver, time_limit=time_limit, diagnose=False)
+        with limited_to(time_limit):
+            if objective is not None:
+                self.set_objective(objective)
+            if self.rival_rows.can_list_all:
+                self.rival_rows.list_all()
+            result = self.solve(solver=solver, diagnose=False)
         if result.status == "unverified":
             raise LimitError(f"The model may still lack rivals that matter. {result.message}")
 
@@ -416,4 +417,4 @@ class InverseProgram(Formulation, Displayed):
 def _settings(solver: Solver, precision: float | None = None) -> Settings:
     if precision is not None and not 0 < precision < math.inf:
         raise InputError(f"The precision is {precision:g}. Give a positive number.")
-    return Settings(solver, precision, time.monotonic() + (solver.time_limit or math.inf))
+    return Settings(solver, precision, deadline_after(solver.time_limit))

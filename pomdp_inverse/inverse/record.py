@@ -126,7 +126,10 @@ class Record(Section):
     conflict: list[Member] = Field(default_factory=list)
     conflict_beliefs: list[str] = Field(default_factory=list)  # the beliefs or populations whose rivals are in it
     repairs: list[Repair] = Field(default_factory=list)
+    least_regret: float | None = None  # where no rewards fit: how near any come, at the worst-off belief
+    closest: list[RangeRecord] = Field(default_factory=list)  # those rewards, with both ends only where they are few
     notes: list[str] = Field(default_factory=list)
+    assumptions: list[str] = Field(default_factory=list)  # those of the notes that say what was set, drawn or stretched
     # The inputs.
     model: str
     time_unit: str

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.display import Displayed, View
-from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.formats.files import PathLike, read_json, write_text
 from pomdp_inverse.formats.schema import Section, check_format, validate
 from pomdp_inverse.inverse.record import (
@@ -179,6 +179,11 @@ class Result(Displayed):
         return tuple(self._record.repairs)
 
     @property
+    def closest(self) -> pd.DataFrame:
+        """Where no rewards fit, those of the least regret: each term's mean by age group, laid out as `ranges` is."""
+        return range_frame(self._record.closest)
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What the numbers mean, where they could mislead."""
         return tuple(self._record.notes)
@@ -227,10 +232,15 @@ class Result(Displayed):
         self._require_rewards()
         pomdp = pomdp.with_parameters({name: p.value for name, p in record.parameters.items() if p.value is not None})
         labels = list(dict.fromkeys(label for _, label in record.private.values()))
+        if labels and population is not None and population not in labels:
+            raise unknown_name("population", population, labels)
         if not record.has_populations or set(record.private) & set(pomdp.term_names):
             return pomdp.with_values(self.values_for(pomdp, record.unknown))
-        if labels and population not in labels:
-            raise InputError(f"The result has private terms, so say whose to use: {', '.join(labels)}.")
+        if labels and population is None:
+            raise InputError(
+                f'The result has private terms, so say whose to use, as in `population="{labels[0]}"`. There are: '
+                f"{', '.join(labels)}."
+            )
         values = {}
         for name in record.unknown:
             term, owner = record.private.get(name, (name, population))
@@ -321,6 +331,7 @@ class Result(Displayed):
                 : len(record.beliefs) * bool(record.has_populations and imputed)
             ],
             "Conflict: these cannot all hold, though any one fewer can": conflict,
+            "The rewards of the least regret": self.closest[["value"]],
         }
         return View([record.summary, repr(self)], tables, record.notes)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
+from pomdp_inverse.activity import require_time
 from pomdp_inverse.forward.enumeration import as_schedule, one_epoch_changes
 from pomdp_inverse.forward.mean import mean_counts
 from pomdp_inverse.inverse import model
@@ -46,6 +47,7 @@ class RivalRows:
             self._check_size()
         forms = AffineForms()
         for belief, oracle in oracles.items():
+            require_time("building the program")
             decision = oracle.decision
             rivals = self._indexed(belief, oracle.initial_rivals() if generate else oracle.all_rivals())
             forms.value[belief] = decision.unknowns.affine(decision.counts)

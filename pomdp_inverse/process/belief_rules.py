@@ -32,18 +32,18 @@ class OnTheBelief(ABC):
         """Check the rule against a model."""
 
     @abstractmethod
-    def _words(self) -> str: ...
+    def _words(self, states: Sequence[str]) -> str: ...
 
     def _unrolled(self, labels: Labels, dynamics: Dynamics, belief: Floats) -> PolicyGraph:
         if self.resolution is not None and not 0 < self.resolution < 1:
             raise InputError(f"The resolution is {self.resolution:g}. Give a number between 0 and 1, such as 0.0001.")
         choose = self._chooser(labels, dynamics.states)
         graph = _smallest(_grow(choose, labels, dynamics, belief, self.resolution))
-        if self.resolution is None:
-            return replace(graph, description=self._words())
+        if self.resolution is None or dynamics.start_is_seen:  # an MDP's beliefs are too far apart to be merged
+            return replace(graph, description=self._words(dynamics.states))
         departures = _count_departures(graph, choose, dynamics, belief)
         error = f"it departs from the rule in {departures:,} of {_HISTORIES:,} simulated histories"
-        words = f"{self._words()} (approximated to {self.resolution:g}: {error})"
+        words = f"{self._words(dynamics.states)} (approximated to {self.resolution:g}: {error})"
         return replace(graph, description=words, departure=departures / _HISTORIES)
 
 
@@ -56,7 +56,8 @@ class Threshold(OnTheBelief):
         above: By action, the risk above which it is taken. Of those that are passed, the highest counts.
         otherwise: The action below them all, and outside `ages`. By default, the idle one.
         ages: When the rule applies, as in "50-74". By default, always.
-        among: The states that the risk is conditional on, such as the living ones. By default, all.
+        among: The states that the risk is conditional on, such as the living ones. By default, all those in
+            which the choice of action can still change a move or a count.
         resolution: Beliefs that agree to within this are merged, where they would be too many to hold. Reports then
             say how often that changes an action. By default the policy is exact.
     """
@@ -85,6 +86,7 @@ class Threshold(OnTheBelief):
         first, last = parse_ages(self.ages) if isinstance(self.ages, str) else self.ages or (-np.inf, np.inf)
         if last < first:
             raise InputError(f"The ages {first:g}-{last:g} run backwards. Put the smaller first.")
+        labels.timeline._require_some_of([(first, end_of(last))], f"The threshold at {first:g}-{last:g}")
         applies = (ages >= first - AGE_ROUNDING) & (ages < end_of(last))
 
         def choose(epoch: int, beliefs: Floats) -> Ints:
@@ -93,11 +95,13 @@ class Threshold(OnTheBelief):
 
         return choose
 
-    def _words(self) -> str:
+    def _words(self, states: Sequence[str]) -> str:
         steps = ", ".join(f"{action} above {100 * level:g}%" for action, level in self.above.items())
         ages = self.ages if isinstance(self.ages, str | None) else "{:g}-{:g}".format(*self.ages)
         risk = self.risk if isinstance(self.risk, str) else " or ".join(self.risk)
-        return f"{steps} risk of {risk}" + (f", at {ages}" if ages else "")
+        left_out = " or ".join(state for state in states if state not in (self.among or states))
+        details = {" among those not in {}": left_out, ", at {}": ages, ", otherwise {}": self.otherwise}
+        return f"{steps} risk of {risk}" + "".join(words.format(what) for words, what in details.items() if what)
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,7 @@ class BeliefRule(OnTheBelief):
 
         return choose
 
-    def _words(self) -> str:
+    def _words(self, states: Sequence[str]) -> str:
         name = getattr(self.function, "__name__", "")
         return f"the rule {name} on the belief" if name.isidentifier() else "a rule on the belief"
 
@@ -133,11 +137,15 @@ def _marked(names: str | Sequence[str], states: Sequence[str]) -> Floats:
 
 def _grow(choose: Chooser, labels: Labels, dynamics: Dynamics, belief: Floats, resolution: float | None) -> PolicyGraph:
     """A node for each distinct belief. An observation that cannot occur leads where the likeliest one does."""
-    horizon, beliefs = labels.timeline.horizon, belief[None]
+    horizon, beliefs, starts = labels.timeline.horizon, belief[None], None
     chances: Floats = np.ones(1)
+    if dynamics.start_is_seen:
+        beliefs, chances = np.eye(len(belief))[belief > 0], belief[belief > 0]
+        starts = np.asarray(beliefs.argmax(axis=0))
     choices, successors, total = [], [], 0
     for epoch in range(horizon):
         activity.report("Following the policy: epoch {:,} of {:,}", epoch + 1, horizon)
+        activity.require_time("following the policy")
         total += len(beliefs)
         if total > MAX_BELIEFS or beliefs.size * len(labels.observations) > _MOST_ENTRIES:
             advice = "`resolution`, such as 0.0001, to approximate it" if resolution is None else "coarser `resolution`"
@@ -159,7 +167,7 @@ def _grow(choose: Chooser, labels: Labels, dynamics: Dynamics, belief: Floats, r
         chances = np.asarray(np.bincount(merged, weights), dtype=float)
         beliefs = np.column_stack([np.bincount(merged, weights * column) for column in updated.T]) / chances[:, None]
     successors.append(np.zeros((len(choices[-1]), len(labels.observations)), dtype=np.intp))
-    return PolicyGraph(tuple(choices), tuple(successors), labels.actions, labels.observations)
+    return PolicyGraph(tuple(choices), tuple(successors), labels.actions, labels.observations, starts=starts)
 
 
 def _keys(beliefs: Floats, resolution: float | None) -> Floats:
@@ -179,7 +187,7 @@ def _smallest(graph: PolicyGraph) -> PolicyGraph:
         distinct = rows[first]
         choices.append(distinct[:, 0])
         successors.append(distinct[:, 1:])
-    return replace(graph, choices=tuple(choices[::-1]), successors=tuple(successors[::-1]))
+    return graph._with_layers(choices[::-1], successors[::-1], renumbered)
 
 
 def _count_departures(graph: PolicyGraph, choose: Chooser, dynamics: Dynamics, belief: Floats) -> int:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.process.arrays import Ints, position
+from pomdp_inverse.process.arrays import Floats, Ints, position
 from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.schedules import Schedule, from_age_rules, last_epoch_of, whole_epochs
 from pomdp_inverse.process.timeline import Timeline
@@ -30,7 +30,7 @@ class Labels:
 class PolicyGraph:
     """A policy that depends on the observations, as a graph with one layer of nodes per epoch.
 
-    It starts in node 0 of epoch 0. `POMDP.policy`, `read_policy` and `optimize` make them.
+    It starts in node 0 of epoch 0, unless it has `starts`. `POMDP.policy`, `read_policy` and `optimize` make them.
 
     Args:
         choices: `choices[t][n]` is the index of the action that node n of epoch t takes.
@@ -40,6 +40,7 @@ class PolicyGraph:
         name: A name for reports.
         description: The policy in words.
         departure: If it approximates a rule on the belief: the share of simulated histories in which it ever differs.
+        starts: In an MDP, where the first state is seen: the node in which it starts, for each state.
     """
 
     choices: tuple[Ints, ...]
@@ -49,6 +50,7 @@ class PolicyGraph:
     name: str | None = None
     description: str | None = None
     departure: float | None = None
+    starts: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.choices)
@@ -58,9 +60,21 @@ class PolicyGraph:
         """The number of nodes over all epochs."""
         return sum(map(len, self.choices))
 
+    def _first_masses(self, belief: Floats) -> Floats:
+        """P(node, state) at epoch 0."""
+        masses = np.zeros((len(self.choices[0]), len(belief)))
+        masses[0 if self.starts is None else self.starts, np.arange(len(belief))] = belief
+        return masses
+
+    def _with_layers(self, choices: Sequence[Ints], successors: Sequence[Ints], renumbered: Ints) -> "PolicyGraph":
+        """The same policy with other nodes. `renumbered` gives the new number of each node of epoch 0."""
+        starts = None if self.starts is None or len(choices[0]) == 1 else renumbered[self.starts]
+        return replace(self, choices=tuple(choices), successors=tuple(successors), starts=starts)
+
     @cached_property
     def _label(self) -> str:
-        parts = np.concatenate([layer.ravel() for layer in (*self.choices, *self.successors)])
+        layers = [*self.choices, *self.successors, *([] if self.starts is None else [self.starts])]
+        parts = np.concatenate([layer.ravel() for layer in layers])
         return f"policy-{hashlib.sha256(parts.astype('<i8').tobytes()).hexdigest()[:16]}"
 
     def __str__(self) -> str:
@@ -79,6 +93,9 @@ class PolicyGraph:
         table = table.astype("Int64")
         table.iloc[self.size - len(self.choices[-1]) :] = pd.NA
         table.insert(0, "action", [self.action_names[action] for action in np.concatenate(self.choices)])
+        if self.starts is not None:  # an MDP's observations are its states
+            names = np.array(self.observation_names)
+            table["starts in"] = [", ".join(names[self.starts == node]) if t == 0 else "" for t, node in index]
         return table
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_names, distributions, frozen
 from pomdp_inverse.process.limits import check_array, check_count
-from pomdp_inverse.process.rates import moves_from_rates, with_all_axes
+from pomdp_inverse.process.rates import counts_within_an_epoch, epoch_generator, moves_in_an_epoch, with_all_axes
 from pomdp_inverse.process.timeline import Timeline
 
 Order = Literal["observe-then-move", "move-then-observe"]
@@ -41,6 +41,10 @@ class Dynamics:
     transition: Floats  # [epoch, action, observation, state, next state]
     observation: Floats  # [epoch, action, state, observation]; the state entered, in move-then-observe
     sources: Sources | None = None
+    # A model with rates keeps the two steps that make up `transition`, which have its axes.
+    at_once: Floats | None = None
+    generator: Floats | None = None
+    start_is_seen: bool = False  # as in an MDP, where even the first action may depend on the state
 
     @classmethod
     def from_arrays(
@@ -114,8 +118,35 @@ class Dynamics:
         lengths = {"epoch": {1, timeline.horizon}, "action": {1, n_actions}, "observation": branches}
         _check_axes("rates", rates, {**lengths, "state": {n_states}, "next state": {n_states}})
         check_array("The transition probabilities", np.broadcast_shapes(rates.shape, self.transition.shape))
-        moves = self.transition @ moves_from_rates(rates, timeline, self.states)
-        return replace(self, transition=frozen(moves, "transition"))
+        generator = epoch_generator(rates, timeline, self.states)
+        moves = frozen(self.transition @ moves_in_an_epoch(generator), "transition")
+        return replace(self, transition=moves, at_once=self.transition, generator=generator)
+
+    def hides_moves(self, counts: Floats) -> bool:
+        """Whether an epoch's start and end are too little to count moves [epoch, action, state, observation, next].
+
+        They are enough without rates, and for arrivals in an absorbing state that count alike from everywhere.
+        """
+        if self.generator is None or counts.shape[2] == 1:
+            return False
+        is_move = ~np.eye(len(self.states), dtype=bool)[:, None]
+        most = np.where(is_move, counts, -np.inf).max(axis=2)
+        least = np.where(is_move, counts, np.inf).min(axis=2)
+        return bool(((most != least) | ((most != 0) & ~self.absorbing)).any())
+
+    def by_start_and_end(self, counts: Floats) -> Floats:
+        """Turn counts of moves into their expectation in an epoch, given its first and last state. The axes stay."""
+        if not self.hides_moves(counts):
+            return counts
+        assert self.at_once is not None and self.generator is not None
+        stays, counts = np.eye(len(self.states), dtype=bool), counts.swapaxes(2, 3)
+        shape = np.broadcast_shapes(counts.shape, self.transition.shape)
+        check_array("Counting the moves within an epoch", (4, *shape))
+        on_moves, later = np.where(stays, 0.0, counts), moves_in_an_epoch(self.generator)
+        total = (self.at_once * on_moves) @ later + self.at_once @ counts_within_an_epoch(self.generator, on_moves)
+        chances = self.at_once @ later
+        given_the_end = np.divide(total, chances, out=np.zeros(shape), where=chances > 0)
+        return np.asarray(given_the_end + np.where(stays, counts, 0.0)).swapaxes(2, 3)
 
     @property
     def stationary(self) -> bool:
@@ -127,7 +158,9 @@ class Dynamics:
                 owner, transition=during(owner.transition, epochs), observation=during(owner.observation, epochs)
             )
 
-        return replace(cast(Dynamics, cut(self)), sources=self.sources and cut(self.sources))
+        at_once, generator = (None if step is None else during(step, epochs) for step in (self.at_once, self.generator))
+        sources = self.sources and cut(self.sources)
+        return replace(cast(Dynamics, cut(self)), sources=sources, at_once=at_once, generator=generator)
 
     def kernel(self, epoch: int) -> Floats:
         """P(observation, next state | state, action) as [action, state, observation, next state]."""

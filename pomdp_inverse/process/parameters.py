@@ -1,5 +1,6 @@
 """A model as a function of named parameters. That gives scenarios, uncertainty and changing one number by name."""
 
+import copy
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -95,14 +96,21 @@ class Parameter:
             InputError: The distribution cannot have that mean.
         """
         mean = self.value if mean is None else mean
-        deviation = self._deviation(mean)
-        if not deviation or self._is_at_an_end(mean):
+        if self._is_at_an_end(mean) or not (deviation := self._deviation(mean)):
             return np.full(len(shares), mean)
         self._check_beta(mean)
         low, high = self.bounds or (-math.inf, math.inf)
         if mean < 0 and self.distribution in ("gamma", "lognormal"):
             return -self._within(-mean, deviation, 1 - np.asarray(shares), -high, -low)
         return self._within(mean, deviation, np.asarray(shares), low, high)
+
+    def _restated(self, **fields: Any) -> "Parameter":
+        """With other bounds or another spread. They are for the value that has been set, and need not suit its own."""
+        if (fields.get("se") or 0) < 0:
+            raise InputError(f"`se` is {fields['se']:g}. Give a number of at least 0.")
+        restated = copy.copy(self)
+        vars(restated).update(fields)
+        return restated
 
     def _within(self, mean: float, deviation: float, shares: Floats, low: float, high: float) -> Floats:
         from scipy import stats  # slow to import
@@ -160,6 +168,8 @@ class ModelFunction:
     term_settings: Mapping[str, float] = field(default_factory=dict)  # for reports
     factors: Mapping[str, float] = field(default_factory=dict)
     searched: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # bounds that were set for imputing
+    restate: Callable[[Mapping[str, float]], Mapping[str, Parameter]] | None = None  # where bounds or spreads follow
+    drawn: tuple[str, ...] = ()  # for a random draw of a model: what to say in place of all its values
     discount_rate: float | None = None  # where it has been set, in place of the model's own
     held_terms: frozenset[str] = frozenset()  # whose values were set directly, and so follow no parameter
 
@@ -188,16 +198,24 @@ class ModelFunction:
         settings = dict(self.settings)
         for name, value in values.items():
             with located(f"Parameter {name}"):
-                settings[name] = self.parameters.get(name, Parameter(0)).check(value)
-        return replace(self, settings=settings, held_terms=self.held_terms - values.keys())
+                settings[name] = Parameter(0).check(value)
+        parameters = self.restate({**self.values, **settings}) if self.restate and values else self.parameters
+        for name, value in {**self.values, **settings}.items():
+            if name in parameters and (name in values or self.restate):
+                with located(f"Parameter {name}"):
+                    parameters[name].check(value)
+        return replace(self, parameters=parameters, settings=settings, held_terms=self.held_terms - values.keys())
 
     def describe_settings(self) -> list[str]:
         """A sentence on how the model differs from the one that was loaded, if it does."""
+        if self.drawn:
+            return list(self.drawn)
         own = {name: parameter.value for name, parameter in self.parameters.items()}
         own |= {} if self.scenario is None else self.scenarios[self.scenario]
         settings = {**self.settings, **self.term_settings}
         changes = [f"{name} = {value:g}" for name, value in settings.items() if value != own.get(name)]
         changes += [f"{name} x {factor:g}" for name, factor in self.factors.items()]
+        changes += [f"bounds of {name} = {low:g} to {high:g}" for name, (low, high) in self.searched.items()]
         changes += [] if self.discount_rate is None else [f"discount_rate = {self.discount_rate:g}"]
         if self.scenario is None:
             return [f"The model has been changed to {', '.join(changes)}."] if changes else []

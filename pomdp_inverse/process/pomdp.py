@@ -189,11 +189,7 @@ class POMDP(ProcessReader, Displayed):
     @property
     def notes(self) -> list[str]:
         """What a reader of any result should know: the scenario, how tables were read, and what a window cuts off."""
-        return [*self.function.describe_settings(), *self._notes_on_time]
-
-    @property
-    def _notes_on_time(self) -> list[str]:
-        notes, timeline = list(self.presentation.notes), self.timeline
+        notes, timeline = [*self.function.describe_settings(), *self.presentation.notes], self.timeline
         if timeline.cut_off:
             end = "has no end"
             if timeline.cut_off < np.inf:
@@ -242,7 +238,7 @@ class POMDP(ProcessReader, Displayed):
         given = {**({} if scenario is None else self.function.scenario_values(scenario)), **(values or {}), **named}
         rate = None if DISCOUNT_RATE in (*self.function.names, *self.term_names) else given.pop(DISCOUNT_RATE, None)
         settings = self._parameters_among(given)
-        function = replace(self.function.with_settings(settings), scenario=scenario or self.function.scenario)
+        function = replace(self.function.with_settings(settings), scenario=scenario or self.function.scenario, drawn=())
         pomdp = self._rebuilt(function) if settings else replace(self, function=function)
         if rate is not None:
             pomdp = replace(pomdp, function=replace(pomdp.function, discount_rate=rate))._discounted(pomdp.discount)
@@ -352,7 +348,8 @@ class POMDP(ProcessReader, Displayed):
         terms = []
         for old, new in zip(self.terms, built.terms, strict=True):
             known = old if old.name in function.held_terms else new
-            terms.append(replace(new, value=known.value, valued=known.valued, bounds=old.bounds, per=old.per))
+            bounds = old.bounds if old.name in function.searched else new.bounds
+            terms.append(replace(new, value=known.value, valued=known.valued, bounds=bounds, per=old.per))
         changes = {name: getattr(built, name) for name in ("dynamics", "start", "named_beliefs", "named_policies")}
         return replace(self, terms=tuple(terms), function=function, **changes)._discounted(built.discount)
 
@@ -368,11 +365,9 @@ class POMDP(ProcessReader, Displayed):
         Raises:
             InputError: A term does not exist, or no number lies within its bounds.
         """
-        searched = {name: ends for name, ends in bounds.items() if self.is_parameter(name)}
-        terms = self._terms_with("bounds", {name: ends for name, ends in bounds.items() if name not in searched})
-        return replace(
-            self, terms=terms, function=replace(self.function, searched={**self.function.searched, **searched})
-        )
+        terms = self._terms_with("bounds", {name: ends for name, ends in bounds.items() if not self.is_parameter(name)})
+        function = replace(self.function, searched={**self.function.searched, **bounds})
+        return replace(self, terms=terms, function=function)
 
     def with_per(self, per: Mapping[str, str]) -> "POMDP":
         """Copy the model, changing how many values some terms have when they are unknown.

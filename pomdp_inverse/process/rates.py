@@ -23,10 +23,8 @@ def with_all_axes(rates: ArrayLike) -> Floats:
     return np.expand_dims(array, {2: (0, 1, 2), 3: (0, 2), 4: (2,), 5: ()}[array.ndim])
 
 
-def moves_from_rates(rates: Floats, timeline: Timeline, states: Sequence[str]) -> Floats:
-    """Where yearly `rates` [epoch, ..., state, next state] lead within one epoch, through any number of moves."""
-    from scipy.linalg import expm  # slow to import, and only models with rates need it
-
+def epoch_generator(rates: Floats, timeline: Timeline, states: Sequence[str]) -> Floats:
+    """Check yearly `rates` [epoch, ..., state, next state], and give those of one epoch, with rows that sum to 0."""
     stays = np.eye(len(states))
     leaving = np.where(stays, 0.0, rates)
     invalid = np.argwhere(~((leaving >= 0) & (leaving <= _MOST_MOVES_PER_EPOCH * timeline.epochs_per_year)))
@@ -40,9 +38,38 @@ def moves_from_rates(rates: Floats, timeline: Timeline, states: Sequence[str]) -
     totals, diagonal = leaving.sum(axis=-1), np.diagonal(rates, axis1=-2, axis2=-1)
     if not ((diagonal == 0) | np.isclose(diagonal, -totals, rtol=1e-4, atol=0)).all():
         raise InputError("A rate from a state to itself must be 0, or minus the sum of the state's other rates.")
-    moves = np.maximum(expm((leaving - stays * totals[..., None]) / timeline.epochs_per_year), 0)
-    moves = np.where(can_reach(leaving > 0), moves, 0.0)  # round-off must not revive the dead
+    return np.asarray((leaving - stays * totals[..., None]) / timeline.epochs_per_year)
+
+
+def moves_from_rates(rates: Floats, timeline: Timeline, states: Sequence[str]) -> Floats:
+    """Where yearly `rates` [epoch, ..., state, next state] lead within one epoch."""
+    return moves_in_an_epoch(epoch_generator(rates, timeline, states))
+
+
+def moves_in_an_epoch(generator: Floats) -> Floats:
+    """Where a `generator` [..., state, next state] leads within its epoch, through any number of moves."""
+    moves = np.maximum(_exponential(generator), 0)
     return np.asarray(moves / moves.sum(axis=-1, keepdims=True))
+
+
+def counts_within_an_epoch(generator: Floats, counts: Floats) -> Floats:
+    """Sum `counts` [..., state, next state] over the moves that the rates make in one epoch.
+
+    Entry [i, j] is the expectation of that sum from state i, over the paths that end in j. It is a corner of the
+    exponential of a block matrix (Van Loan 1978).
+    """
+    n_states = generator.shape[-1]
+    flows = np.maximum(generator, 0) * counts
+    unit = np.abs(counts).max() or 1.0  # large counts would cost the exponential its accuracy
+    generator = np.broadcast_to(generator, flows.shape)
+    blocks = np.block([[generator, flows / unit], [np.zeros(flows.shape), generator]])
+    return np.asarray(unit * _exponential(blocks)[..., :n_states, n_states:])
+
+
+def _exponential(matrices: Floats) -> Floats:
+    from scipy.linalg import expm  # slow to import, and only models with rates need it
+
+    return np.where(can_reach(matrices != 0), expm(matrices), 0.0)  # round-off must not revive the dead
 
 
 def can_reach(links: Bools) -> Bools:

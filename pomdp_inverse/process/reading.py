@@ -6,12 +6,15 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.belief_rules import BeliefRule, OnTheBelief
+from pomdp_inverse.process.belief_rules import BeliefRule, OnTheBelief, Threshold
 from pomdp_inverse.process.beliefs import BeliefLike, belief_label, parse_belief
 from pomdp_inverse.process.controllers import Controller, Labels, Policy, PolicyGraph, Rule
 from pomdp_inverse.process.core import ProcessCore
+from pomdp_inverse.process.rates import can_reach
 from pomdp_inverse.process.schedules import Schedule, from_actions, from_age_rules, is_age_rule
 
 ScheduleLike = Schedule | str | Sequence[str] | Sequence[int]
@@ -151,6 +154,8 @@ class ProcessReader(ProcessCore):
         if isinstance(policy, str) and policy.strip() in self.named_policies:
             return replace(self.policy(self.named_policies[policy.strip()], belief), name=policy.strip())
         policy = self._looked_up(policy)
+        if isinstance(policy, Threshold) and policy.among is None:
+            policy = replace(policy, among=self._among_by_default(policy))
         if isinstance(policy, OnTheBelief):
             policy = policy._unrolled(self._labels, self.dynamics, self.belief(belief))
         elif isinstance(policy, Controller | Rule):
@@ -166,9 +171,27 @@ class ProcessReader(ProcessCore):
                 f"The policy has {len(policy)} epochs and the observations {policy.observation_names}, and the model "
                 f"{self.horizon} and {self.observations}. Use the model and horizon that it was made for."
             )
+        if policy.starts is not None and not self.dynamics.start_is_seen:
+            raise InputError("The policy sees the first state, and this model hides it. Use the MDP it was made for.")
         if policy.size == len(policy) and not policy.departure:  # it never reacts
             return Schedule(tuple(int(layer[0]) for layer in policy.choices), self.actions, policy.name)
         return policy
+
+    def _among_by_default(self, threshold: Threshold) -> list[str]:
+        """The states of the risk, and those from which an action can still change a move or a count."""
+        counts = np.array([self.undiscounted_incidence(epoch) for epoch in range(self.horizon)])
+        matters = np.zeros(len(self.states), dtype=bool)
+        for array in (counts, self.dynamics.moves):  # [epoch, action, state, ...]
+            matters |= (np.ptp(array, axis=1) > 1e-12 * np.abs(array).max(axis=1)).any(axis=(0, 2))
+        matters = can_reach(self.dynamics.moves.max(axis=(0, 1)) > 0) @ matters
+        risk = [threshold.risk] if isinstance(threshold.risk, str) else threshold.risk
+        among = [state for state, flag in zip(self.states, matters, strict=True) if flag or state in risk]
+        if set(among) <= set(risk) and len(among) < len(self.states):
+            raise InputError(
+                "The action matters in no state but those of `risk`, so among those the risk is always 100%. Say which "
+                "states it is `among`."
+            )
+        return among
 
     def schedule(self, schedule: ScheduleLike) -> Schedule:
         """Read a schedule, which fixes one action per epoch in advance.

@@ -11,7 +11,7 @@ from pomdp_inverse.process.arrays import position
 from pomdp_inverse.process.timeline import AGE_ROUNDING, Timeline, end_of
 
 _NUMBER = r"\s*(\d+(?:\.\d+)?|\.\d+)\s*"
-_AGE_RULE = re.compile(rf"{_NUMBER}(?:[-\u2013]{_NUMBER}/{_NUMBER})?(?::(.+))?")
+_AGE_RULE = re.compile(rf"{_NUMBER}(?:[-\u2013]{_NUMBER}/{_NUMBER})?(?::([^+]+))?")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def from_age_rules(text: str, actions: tuple[str, ...], idle: str | None, timeli
     if idle is None:
         raise InputError(f"The rule {text!r} needs to know the action between tests. Set the model's idle_action.")
     indices = np.full(timeline.horizon, actions.index(idle))
-    active = [action for action in actions if action != idle]
+    active, spans = [action for action in actions if action != idle], []
     for rule in text.split("+"):
         match = _AGE_RULE.fullmatch(rule)
         if not match:
@@ -95,6 +95,8 @@ def from_age_rules(text: str, actions: tuple[str, ...], idle: str | None, timeli
         due = [t for t in range(timeline.horizon) if t >= start and (t - start) % every == 0]
         action = position(match[4].strip(), actions, "action") if match[4] else actions.index(active[0])
         indices[[t for t in due if timeline.ages[t] < end]] = action
+        spans.append((first, end))
+    timeline._require_some_of(spans, f"The rule {text!r}")
     return tuple(indices.tolist())
 
 
@@ -102,7 +104,10 @@ def last_epoch_of(rule: str, timeline: Timeline) -> tuple[int, int]:
     """The last epoch that one rule FROM-TO/EVERY covers, and its interval in epochs."""
     match = _AGE_RULE.fullmatch(rule)
     if not match or not match[3]:
-        raise InputError(f"Give one rule of the form FROM-TO/EVERY, such as 50-74/2, in place of {rule!r}.")
+        raise InputError(
+            f"A rule that reacts has one age band, of the form FROM-TO/EVERY, such as 50-74/2. {rule!r} is not that. "
+            "For several bands, write a schedule or a controller."
+        )
     last = int((timeline.ages < end_of(float(match[2]))).sum()) - 1
     return last, whole_epochs(float(match[3]) * timeline.epochs_per_year, rule, timeline)
 

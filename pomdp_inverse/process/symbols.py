@@ -15,6 +15,7 @@ class SymbolicTerm:
 
     pattern: Symbols
     on_move: Symbols | None
+    at_end: Symbols | None
     value: Symbols
 
 

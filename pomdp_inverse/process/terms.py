@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,7 +29,7 @@ class Term:
             state, observation], where an axis of length 1 stands for all. A terminal term's pattern is [state] or
             [epoch, state]. It may be 0 for a term that counts only moves.
         value: The known value, one number or one per epoch. For a terminal term, the value at an epoch is what it is
-            worth if the horizon ends with that epoch.
+            worth if the horizon ends with that epoch. A term without one must be imputed, or given one later.
         bounds: The least and greatest value, for when the term is unknown. They may be left out, and are then 0 to 1,
             only in a model whose known rewards are all of that size.
         per: How many values the term has when it is unknown: "one", one per age "group" or one per "epoch".
@@ -38,7 +38,10 @@ class Term:
         unit: What the value is measured in, for tables and plots.
         valued: False if the term has no known value, so that `value` is only a placeholder.
         on_move: How many more times it is counted on a move: [state, next state], [action, state, next state], [epoch,
-            action, state, next state] or [epoch, action, state, observation, next state].
+            action, state, next state] or [epoch, action, state, observation, next state]. Under rates every move within
+            the epoch counts, and an entry from a state to itself counts being there at its start and its end.
+        at_end: How many more times it is counted by the states at an epoch's start and end, whatever lies between.
+            The axes are those of `on_move`, and so is the meaning in a model without rates.
         half_cycle: Whether `pattern` counts the mean of the states at an epoch's start and end, and not the start's.
         label: What it counts, in the plural, for reports: "QALYs". By default, the name.
         singular: One of those. By default, `label` without its last s.
@@ -58,6 +61,7 @@ class Term:
     unit: str
     valued: bool
     on_move: Floats | None
+    at_end: Floats | None
     half_cycle: bool
     label: str
     singular: str
@@ -66,7 +70,7 @@ class Term:
         self,
         name: str,
         pattern: ArrayLike,
-        value: ArrayLike = 0.0,
+        value: ArrayLike | None = None,
         bounds: tuple[float, float] | None = None,
         per: Per = "one",
         terminal: bool = False,
@@ -75,6 +79,7 @@ class Term:
         valued: bool = True,
         *,
         on_move: ArrayLike | None = None,
+        at_end: ArrayLike | None = None,
         half_cycle: bool = False,
         label: str = "",
         singular: str = "",
@@ -83,12 +88,14 @@ class Term:
             bounds = DefaultBounds((0.0, 1.0))
         else:
             bounds = (float(bounds[0]), float(bounds[1]))
+        value, valued = (0.0, False) if value is None else (value, valued)
         with located(f"Term {name!r}"):
             events, values = _with_axes(pattern, terminal), np.atleast_1d(frozen(value, "The value"))
-            moves = None if on_move is None else _with_axes_of_a_move(on_move)
-            if values.ndim != 1 or not all(np.isfinite(a).all() for a in (events, values, moves) if a is not None):
+            moves, ends = _with_axes_of_a_move(on_move, "on_move"), _with_axes_of_a_move(at_end, "at_end")
+            arrays = [array for array in (events, values, moves, ends) if array is not None]
+            if values.ndim != 1 or not all(np.isfinite(array).all() for array in arrays):
                 raise InputError("the pattern and the value (one, or one per epoch) must be finite numbers.")
-            if terminal and (half_cycle or moves is not None):
+            if terminal and (half_cycle or moves is not None or ends is not None):
                 raise InputError("a terminal term counts the last state alone, so it has no moves and no half cycle.")
             if not (bounds[0] <= bounds[1] and bounds[0] < math.inf and bounds[1] > -math.inf):
                 raise InputError(f"the bounds {bounds[0]:g} to {bounds[1]:g} are empty. Put the smaller first.")
@@ -108,6 +115,7 @@ class Term:
             unit=unit,
             valued=valued,
             on_move=moves,
+            at_end=ends,
             half_cycle=half_cycle,
             label=label or name,
             singular=singular or label.removesuffix("s") or name,
@@ -121,7 +129,11 @@ class Term:
     @property
     def varies(self) -> bool:
         """Whether the value or the count changes from epoch to epoch."""
-        return any(len(array) > 1 for array in (self.value, self._timed_pattern, self.on_move) if array is not None)
+        return any(len(array) > 1 for array in (self.value, self._timed_pattern, *self._on_two_states.values()))
+
+    @property
+    def _on_two_states(self) -> dict[str, Floats]:
+        return {key: array for key in ("on_move", "at_end") if (array := getattr(self, key)) is not None}
 
     @property
     def _timed_pattern(self) -> Floats:
@@ -130,15 +142,14 @@ class Term:
 
     @property
     def _largest_reward(self) -> float:
-        count = np.abs(self.pattern).max() + (0.0 if self.on_move is None else np.abs(self.on_move).max())
+        count = np.abs(self.pattern).max() + max((np.abs(a).max() for a in self._on_two_states.values()), default=0.0)
         return float(np.abs(self.value).max() * count)
 
     def _check_shapes(self, dynamics: Dynamics, horizon: int) -> None:
         sizes = (horizon, len(dynamics.actions), len(dynamics.states), len(dynamics.observations))
         expected: dict[str, tuple[Floats, tuple[int, ...]]]
         expected = {"the pattern": (self.pattern, (horizon, sizes[2]) if self.terminal else sizes)}
-        if self.on_move is not None:
-            expected["on_move"] = (self.on_move, (*sizes, sizes[2]))
+        expected |= {key: (array, (*sizes, sizes[2])) for key, array in self._on_two_states.items()}
         for what, (array, shape) in expected.items():
             shape = shape[-array.ndim :]
             if any(length not in (1, size) for length, size in zip(array.shape, shape, strict=True)):
@@ -150,8 +161,8 @@ class Term:
 
     def _during(self, epochs: range) -> "Term":
         pattern = during(self.pattern, epochs) if self.pattern is self._timed_pattern else self.pattern
-        on_move = None if self.on_move is None else during(self.on_move, epochs)
-        return replace(self, pattern=pattern, value=during(self.value, epochs), on_move=on_move)
+        others: dict[str, Any] = {key: during(array, epochs) for key, array in self._on_two_states.items()}
+        return replace(self, pattern=pattern, value=during(self.value, epochs), **others)
 
     def _expected_counts(self, dynamics: Dynamics) -> Floats:
         """A running term's expected count in one epoch, as [epoch, action, state]. An axis may have length 1."""
@@ -159,7 +170,9 @@ class Term:
         counts = pattern[..., 0] if pattern.shape[3] == 1 else (dynamics.signals * pattern).sum(axis=-1)
         if self.half_cycle:
             counts = (counts + _expected_on_moves(pattern.swapaxes(2, 3)[:, :, None], dynamics)) / 2
-        return counts if self.on_move is None else counts + _expected_on_moves(self.on_move, dynamics)
+        if self.on_move is not None:
+            counts = counts + _expected_on_moves(dynamics.by_start_and_end(self.on_move), dynamics)
+        return counts if self.at_end is None else counts + _expected_on_moves(self.at_end, dynamics)
 
     def __repr__(self) -> str:
         return f"<Term {self.name}: {'terminal' if self.terminal else f'per {self.per}'}, bounds {self.bounds}>"
@@ -175,10 +188,12 @@ def _with_axes(pattern: ArrayLike, terminal: bool) -> Floats:
     return events
 
 
-def _with_axes_of_a_move(on_move: ArrayLike) -> Floats:
-    moves = frozen(on_move, "on_move")
+def _with_axes_of_a_move(counts: ArrayLike | None, name: str) -> Floats | None:
+    if counts is None:
+        return None
+    moves = frozen(counts, name)
     if moves.ndim not in (2, 3, 4, 5):
-        raise InputError(f"on_move has the shape {moves.shape}. Give it the axes [state, next state], say.")
+        raise InputError(f"{name} has the shape {moves.shape}. Give it the axes [state, next state], say.")
     return np.expand_dims(moves, {2: (0, 1, 3), 3: (0, 3), 4: (3,), 5: ()}[moves.ndim])
 
 

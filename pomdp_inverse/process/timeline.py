@@ -160,6 +160,15 @@ class Timeline:
         horizon = max(math.ceil(math.log(_TAIL) / math.log(discount)), 2) if discount else 2
         return replace(self, horizon=min(horizon, LIMITS["epochs"]), cut_off=0, group_length=None, is_endless=True)
 
+    def _require_some_of(self, spans: list[tuple[float, float]], what: str) -> None:
+        """Refuse (first, end) spans of ages that all miss the model. They may miss a window of it."""
+        step = 1 if self.first_age is None else 1 / self.epochs_per_year
+        youngest, oldest = self.ages[0] - self.offset * step, self.ages[-1] + self.cut_off * step
+        if not any(first <= oldest + AGE_ROUNDING and end > youngest for first, end in spans):
+            raise InputError(
+                f"{what} lies outside the model's {self.unit}s, {youngest:g} to {oldest:g}, so it would do nothing."
+            )
+
     def _require_no_tail(self, discount: float) -> None:
         """For whatever sums over the epochs. Only learning solves an endless horizon without cutting it."""
         if self.is_endless and discount ** LIMITS["epochs"] > _TAIL:

@@ -28,6 +28,18 @@ def split_unknowns(pomdp: POMDP, unknown: Iterable[str] | str | None) -> tuple[l
     return list(dict.fromkeys([*terms, *pomdp.unvalued])) if parameters else terms, parameters
 
 
+def unknown_terms(pomdp: POMDP, names: Iterable[str] | str | None = None, may_be_none: bool = False) -> list[str]:
+    """The terms that names or patterns stand for, in the model's order. By default, the model's own unknowns."""
+    if isinstance(names, str):
+        names = [name.strip() for name in names.split(",")]
+    if names is None:
+        names = pomdp.defaults.unknown or [term.name for term in pomdp.terms if not (term.terminal and term.valued)]
+    names = list(names)
+    names = names if may_be_none and not names else distinct_names(names, "unknown term")
+    chosen = {name for given in names for name in pomdp.terms_matching(given)}
+    return [name for name in pomdp.term_names if name in chosen]
+
+
 class Unknowns:
     """The unknown rewards in a fixed order. Each has the key (term, first epoch that it covers).
 
@@ -35,13 +47,12 @@ class Unknowns:
     """
 
     def __init__(self, pomdp: POMDP, names: Iterable[str] | str | None = None, *, may_be_none: bool = False) -> None:
-        if isinstance(names, str):
-            names = [name.strip() for name in names.split(",")]
-        if names is None:
-            names = pomdp.defaults.unknown or [term.name for term in pomdp.terms if not term.terminal]
-        names = list(names)
-        names = names if may_be_none and not names else distinct_names(names, "unknown term")
-        chosen = {name for given in names for name in pomdp.terms_matching(given)}
+        chosen = unknown_terms(pomdp, names, may_be_none)
+        for name in (name for name in pomdp.unvalued if name not in chosen):
+            raise InputError(
+                f'{name} has no known value, and is not imputed. Give one with `with_values({{"{name}": X}})`. '
+                "Or list it in `unknown`."
+            )
         self.pomdp = pomdp
         self.terms = tuple(term for term in pomdp.terms if term.name in chosen)
         self.spans: dict[Key, range] = {

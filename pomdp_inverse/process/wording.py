@@ -1,6 +1,7 @@
 """Schedules and lists in the words that people use for them."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -41,6 +42,23 @@ def in_words(names: Sequence[str]) -> str:
     if len(names) > _MOST_NAMES_LISTED:
         names = [*names[: _MOST_NAMES_LISTED - 1], f"{len(names) - _MOST_NAMES_LISTED + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def rounded(number: float) -> str:
+    """A number for a sentence: three digits, or all of its whole part."""
+    return f"{number:,.0f}" if 100 <= abs(number) < 1e15 else f"{number + 0.0:.3g}"
+
+
+def describe_interval(low: float, high: float) -> str:
+    """Such as "100 to 200", or "at least 200" where it has no end."""
+    if math.isfinite(low):
+        return f"{rounded(low)} to {rounded(high)}" if math.isfinite(high) else f"at least {rounded(low)}"
+    return f"at most {rounded(high)}" if math.isfinite(high) else "any"
+
+
+def beyond_a_bound(value: float, bounds: tuple[float, float]) -> str:
+    """Such as "above the bound of 140", for a value that is held at the nearer of its bounds."""
+    return f"{'above' if bounds[1] - value < value - bounds[0] else 'below'} the bound of {rounded(value)}"
 
 
 def per_cohort(pomdp: POMDP, what: str) -> str:
@@ -95,6 +113,9 @@ def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
     # Each pair of nodes keeps the last observations of the first history that reaches it, and the states it allows.
     mine, theirs = np.zeros((2, 1), dtype=np.intp)
     histories, states = np.zeros((1, 0), dtype=np.intp), np.ones((1, len(pomdp.states)), dtype=bool)
+    if own.starts is not None or other.starts is not None:  # in an MDP, whose first state is the first observation
+        histories, states = np.arange(len(pomdp.states))[:, None], np.eye(len(pomdp.states), dtype=bool)
+        mine, theirs = (graph._first_masses(np.ones(len(states))).argmax(axis=0) for graph in (own, other))
     for t in range(pomdp.horizon):
         old, new = own.choices[t][mine], other.choices[t][theirs]
         if (old != new).any():

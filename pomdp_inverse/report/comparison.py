@@ -7,7 +7,14 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.process.schedules import Schedule
-from pomdp_inverse.process.wording import describe_discount, describe_rival, per_cohort
+from pomdp_inverse.process.wording import (
+    beyond_a_bound,
+    describe_discount,
+    describe_interval,
+    describe_rival,
+    per_cohort,
+    rounded,
+)
 from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Section, Table, digits_for, draw
 from pomdp_inverse.report.forward import belief_words
 from pomdp_inverse.studies.comparison.prices import Implication
@@ -27,7 +34,8 @@ def comparison_report(comparison: Comparison) -> Document:
     inputs = next(iter(comparison.implications.values())).evaluation._inputs()
     status = "optimal: every search is exact"
     if comparison.status != "optimal":
-        status = f"unverified: a search reached its limit, so regrets may be up to {comparison.shortfall:.3g} greater"
+        status = "unverified: a search or the draws reached a limit"
+        status += f", so regrets may be up to {comparison.shortfall:.3g} greater" * bool(comparison.shortfall)
     facts = [
         ("Belief", belief_words(inputs["beliefs"], pomdp.timeline.unit)),
         ("Discounting", describe_discount(pomdp)),
@@ -120,13 +128,15 @@ def _prices(comparison: Comparison) -> list[Table]:
     tradeoff, words = comparison._tradeoff, comparison.pomdp.presentation
     dominance, label = comparison.incremental["dominance"], tradeoff.term.label
     heads = [f"at equal {label}", f"at equal {tradeoff.rest_name}" + " " * (label == tradeoff.rest_name)]
-    rows, accepted = [], []
+    rows, accepted, bounds = [], [], tradeoff.term.bounds
     for name, found in comparison.implications.items():
         remark = "far from the frontier" if comparison._why_far(name) else "" if found.regret else "no regret"
         remark = "dominated" if dominance[name] else remark
-        band = _interval(found.low, found.high) if found.regret else ""
-        rows.append((name, remark, *_ends(found), words.cohort * found.regret, band))
-        accepted.append((name, remark, *_ends(found, inverted=True)))
+        band = (
+            describe_interval(found.low, found.high) if found.regret and not found.is_beyond(found.cost, bounds) else ""
+        )
+        rows.append((name, remark, *_ends(found, bounds), words.cohort * found.regret, band))
+        accepted.append((name, remark, *_ends(found, bounds, inverted=True)))
     implied = pd.DataFrame(rows, columns=["schedule", "remark", *heads, "regret", "prices that fit almost as well"])
     footnote = (
         f"A policy with no regret is the best throughout its interval. Any other gets two prices: the frontier's slope "
@@ -142,35 +152,28 @@ def _prices(comparison: Comparison) -> list[Table]:
     return tables
 
 
-def _ends(found: Implication, inverted: bool = False) -> tuple[str, str]:
+def _ends(found: Implication, bounds: tuple[float, float], inverted: bool = False) -> tuple[str, str]:
     if not found.regret:
-        return (_interval(*_inverse(found.low, found.high)) if inverted else _interval(found.low, found.high)), ""
-    first, second = (_price(price, inverted) for price in (found.cost, found.cost_at_equal_value))
+        return describe_interval(*(_inverse(found.low, found.high) if inverted else (found.low, found.high))), ""
+    first, second = (_price(found, price, bounds, inverted) for price in (found.cost, found.cost_at_equal_value))
     return ("any" if math.isnan(found.cost) else first), second
 
 
-def _price(price: float, inverted: bool) -> str:
+def _price(found: Implication, price: float, bounds: tuple[float, float], inverted: bool) -> str:
     if math.isnan(price):
         return "not found"
-    if inverted:
-        return _number(1 / abs(price)) if price else "any number"
-    return _number(price)
+    if not inverted:
+        return beyond_a_bound(price, bounds) if found.is_beyond(price, bounds) else rounded(price)
+    if not price:
+        return "any number"
+    side = "under " if abs(price) == max(map(abs, bounds)) else "over "
+    return side * found.is_beyond(price, bounds) + rounded(1 / abs(price))
 
 
 def _inverse(low: float, high: float) -> tuple[float, float]:
     """How many one accepts for a unit of value, where the price keeps one sign."""
     low, high = (low, high) if high >= 0 else (-high, -low)
     return 1 / high if 0 < high < math.inf else -math.inf, 1 / low if low > 0 else math.inf
-
-
-def _number(number: float) -> str:
-    return f"{number:,.0f}" if 100 <= abs(number) < 1e15 else f"{number + 0.0:.3g}"
-
-
-def _interval(low: float, high: float) -> str:
-    if math.isfinite(low):
-        return f"{_number(low)} to {_number(high)}" if math.isfinite(high) else f"at least {_number(low)}"
-    return f"at most {_number(high)}" if math.isfinite(high) else "any"
 
 
 def _frontier(comparison: Comparison) -> list[Table]:
@@ -180,7 +183,7 @@ def _frontier(comparison: Comparison) -> list[Table]:
         {
             _priced_label(comparison): cohort * sample["count"],
             tradeoff.rest_with_unit: cohort * tradeoff.rest_sign * sample["value"],
-            "best at the prices": list(map(_interval, sample["cost_from"], sample["cost_to"])),
+            "best at the prices": list(map(describe_interval, sample["cost_from"], sample["cost_to"])),
         }
     )
     title = _titled(comparison, "The frontier")
@@ -200,9 +203,9 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
         )
     else:
         frame["chance of being best"] = list(found.best_share.values())
-        information = f"{_number(cohort * found.evpi)} {tradeoff.term.unit or tradeoff.rest_name}"
+        information = f"{rounded(cohort * found.evpi)} {tradeoff.term.unit or tradeoff.rest_name}"
         facts += [
-            ("Price", f"{_number(found.price)} {tradeoff.price_unit}"),
+            ("Price", f"{rounded(found.price)} {tradeoff.price_unit}"),
             ("Best on average", found.value_of_information([found.price])["best"].iloc[0]),
             ("EVPI", f"{per_cohort(pomdp, information)}: the expected value of perfect information, at that price"),
         ]

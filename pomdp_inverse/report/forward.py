@@ -42,13 +42,12 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
             belief_words(data["beliefs"], pomdp.timeline.unit) + (", averaged" if len(evaluation.beliefs) > 1 else ""),
         ),
         ("Arithmetic", evaluation.arithmetic),
-        ("Value", f"{evaluation.value:.10g} ({best} is better)"),
+        ("Value", "none" if pomdp.unvalued else f"{evaluation.value:.10g} ({best} is better)"),
     ]
     has_both = pomdp.discount < 1 and not pomdp.timeline.is_endless
     if has_both:
-        facts.append(
-            ("Discounting", f"{describe_discount(pomdp)}; without it the value is {evaluation.undiscounted.value:.10g}")
-        )
+        without = "" if pomdp.unvalued else f"; without it the value is {evaluation.undiscounted.value:.10g}"
+        facts.append(("Discounting", describe_discount(pomdp) + without))
     if evaluation.status == "unverified":
         facts.append(("Status", f"unverified: the search reached its limit; no policy beats {evaluation.bound:.10g}"))
     elif evaluation.status:
@@ -61,7 +60,8 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
     sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation)]
     panels: list[Panel] = [partial(draw, "trace", evaluation), lambda ax: _draw_tree(evaluation, ax)]
     if isinstance(graph := evaluation.policy, PolicyGraph):
-        footnote = 'It starts in node 0. Each "after" column gives the next epoch\'s node after that observation.'
+        footnote = 'Each "after" column gives the next epoch\'s node after that observation.'
+        footnote = f"It starts in node 0. {footnote}" if graph.starts is None else footnote
         if evaluation.controller is not None:
             footnote = 'It starts in node 0. Each "after" column gives the next node after that observation.'
         nodes = (evaluation.controller or graph).to_frame().reset_index()
@@ -69,7 +69,7 @@ def evaluation_report(evaluation: Evaluation, notes: Sequence[str] = ()) -> Docu
         panels.insert(0, lambda ax: plots().policy_graph(pomdp, graph, _mean_belief(evaluation), ax))
     title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
     sections += [
-        Paragraphs([*notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),
+        Paragraphs([*notes, *evaluation.notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),
         Picture("policy", "Pictures", panels),
     ]
     return Document(f"{title}: {pomdp.name}, {pomdp.timeline.label}", sections)

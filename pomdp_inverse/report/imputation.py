@@ -28,6 +28,7 @@ IMPUTATION_TABLES = (
     "duals",
     "reduced_costs",
     "conflict",
+    "closest",
 )
 _TERMS_SIDE_BY_SIDE = 3
 _MOST_RANGES = 60
@@ -74,6 +75,9 @@ def imputation_report(result: Result, program: InverseProgram) -> Document:
 
 def failure_sections(record: Record) -> list[Section]:
     conflict = pd.DataFrame([(m.kind, m.description) for m in record.conflict], columns=["kind", "constraint"])
+    closest = pd.DataFrame(
+        [(row.term, row.ages, row.value) for row in record.closest], columns=["term", f"{record.time_unit}s", "mean"]
+    )
     repairs = [repair.description for repair in record.repairs]
     if record.conflict and not repairs:
         repairs = ["Relaxing one family of constraints is not enough. Remove a member of the conflict."]
@@ -86,6 +90,7 @@ def failure_sections(record: Record) -> list[Section]:
             shown=40,
         ),
         Paragraphs(repairs, "Smallest repairs: any one is enough"),
+        Table("closest", "The rewards of the least regret: each term's mean", closest, shown=40),
     ]
 
 

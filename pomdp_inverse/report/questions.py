@@ -57,7 +57,7 @@ def samples_report(found: Samples, pomdp: POMDP) -> Document:
             _samples(found),
             Table("statistics", "Over the samples", found.statistics.reset_index(), shown=40),
             Picture("samples", "The samples", [partial(draw, "samples", found)]),
-            _notes(pomdp, pomdp.notes),
+            _notes(pomdp, found.result.record.assumptions),
         ],
     )
 
@@ -81,7 +81,7 @@ def recommendation_report(found: Recommendation) -> Document:
             Picture(
                 "recommendation", "Pictures", panels + [partial(draw, "samples", found.samples)] * found.is_sampled
             ),
-            _notes(pomdp, pomdp.notes),
+            _notes(pomdp, found.notes),
         ],
     )
 

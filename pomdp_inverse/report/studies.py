@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.unknowns import unknown_terms
 from pomdp_inverse.report.document import (
     Document,
     Facts,
@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # it loads SciPy, which the other reports can do without
     from pomdp_inverse.studies.sensitivity.result import Sensitivity
 
 VALIDATION_TABLES = ("schedules", "map")
-SENSITIVITY_TABLES = ("summary", "ends", "tornado", "draws", "conflict")
+SENSITIVITY_TABLES = ("summary", "ends", "tornado", "draws", "conflict", "closest")
 _SIDE_BY_SIDE = 3
 _MOST_FACTORS = 12
 _MOST_WINDOWS = 15
@@ -58,6 +58,7 @@ def validation_report(found: PolicyMap, trip: RoundTrip | None) -> Document:
         if trip.best is not None:
             facts += [("Best under it", trip.best.description), ("Its gain", f"{trip.difference:.3g}")]
         sections.append(Facts(facts, "The round trip"))
+    sections.append(Paragraphs([*found.pomdp.notes, *filter(None, [found.pomdp.presentation.caveat])], "Notes"))
     return Document(f"Validation: {found.pomdp.name}, {found.pomdp.timeline.label}", sections)
 
 
@@ -83,7 +84,7 @@ def sensitivity_report(found: "Sensitivity") -> Document:
     names = [f"{term} {ages}" for term, ages in found.original.index]
     parts = {"": found.draws, **({" low": found.lows, " high": found.highs} if found.has_ends else {})}
     draws = [part.set_axis([name + end for name in names], axis=1) for end, part in parts.items()]
-    notes = ["Every statistic leaves out the draws that were not solved."] * bool(found.draws.isna().any(axis=None))
+    notes = found.notes
     tornado = _tornado_table(found)
     if len(tornado.frame) and not tornado.shown:
         notes.append(f"None of the {len(tornado.frame)} factors changes the answer when it is moved alone.")
@@ -105,7 +106,7 @@ def sensitivity_report(found: "Sensitivity") -> Document:
             ),
             Picture("tornado", "Pictures", _sensitivity_panels(found)),
             *failure_sections(record),
-            Paragraphs([*notes, *pomdp.notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),
+            Paragraphs([*notes, *filter(None, [pomdp.presentation.caveat])], "Notes"),
         ],
     )
 
@@ -166,7 +167,7 @@ def _sensitivity_panels(found: "Sensitivity") -> list[Panel]:
 
 def sweep_panels(pomdp: POMDP, results: pd.DataFrame) -> list[Panel]:
     """For each window with an answer: the rewards, and the value, against the expected count of tests."""
-    tests = pomdp.defaults.implied_cost or Unknowns(pomdp).names[0]
+    tests = pomdp.defaults.implied_cost or unknown_terms(pomdp)[0]
     means = [str(column) for column in results if str(column).startswith("mean_")][:8]
 
     def panel(ages: str, columns: list[str], ax: object) -> None:

@@ -2,22 +2,23 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import EXACT
-from pomdp_inverse.forward.evaluation import deadline_after, value_scale
+from pomdp_inverse.forward.evaluation import value_scale
 from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence
 from pomdp_inverse.inverse.objectives import MinMaxRegret, MinRegret, resolve_objectives
+from pomdp_inverse.inverse.populations import assumptions
 from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.inverse.rivals import Query, default_rivals, resolve_rivals
@@ -33,7 +34,7 @@ from pomdp_inverse.workers import Progress, in_order, workers
 
 MAX_POINTS = 10_201
 _DEFAULT_POINTS = {1: 41, 2: 21}  # per side, by the number of parameters
-_ACCURACY = {1: 1e-8, 2: 1e-4}  # of a change of verdict, relative to the parameter's value
+_FINE, _COARSE = 1e-8, 1e-4  # how closely a change of verdict is found: on the model's own line, and on others
 _SMALLEST = 1e-6  # of its range: a smaller value counts as so much
 _MOST_DIPS = 3
 _ROUND_OFF = 1e-11  # of the largest value: a regret that a forward solve cannot tell from none
@@ -47,8 +48,8 @@ class Profile(Displayed):
 
     Attributes:
         pomdp: The model.
-        status: "optimal"; "infeasible" if the policy is the best at no point, and no regret was asked for; or
-            "unverified" if the verdict at some point is not proven.
+        status: "optimal"; or "unverified" if the verdict at some point is not proven, or if the policy is the best at
+            none of the points, which leaves open what lies between them.
         values: For each parameter, the value nearest to its own at which the policy can be the best. If there is none,
             the value of least regret.
         intervals: For each parameter, the (low, high) ranges in which the policy can be the best. Of two, each is for
@@ -78,7 +79,7 @@ class Profile(Displayed):
         claim = "the best" if self.result is None else f"the best for some {in_words(self.result.record.unknown)}"
         if self.intervals[names[0]]:
             spans = [
-                f"{name} lies {' or '.join(f'from {low:.6g} to {high:.6g}' for low, high in self.intervals[name])}"
+                f"{name} is {' or '.join(self._in_words(name, *ends) for ends in self.intervals[name])}"
                 for name in names
             ]
             found = f"Against {self.rivals}, the policy is {claim} where {spans[0]}."
@@ -89,10 +90,19 @@ class Profile(Displayed):
                 )
             found += f" Of the points that were solved there, the nearest to the model's own is {at}."
         else:
-            found = f"At no point is the policy {claim}, against {self.rivals}."
+            found = f"The search found no point at which the policy is {claim}, against {self.rivals}."
             found += f" It comes closest at {at}, with a regret of {self.regret:.4g}." * math.isfinite(self.regret)
         doubts = int((self.table["verdict"] == UNVERIFIED).sum())
         return f"{found} " + (f"At {doubts:,} points a search reached its limit." if doubts else BETWEEN_POINTS)
+
+    def _in_words(self, name: str, low: float, high: float) -> str:
+        """An end that is only the parameter's bound is no finding."""
+        lower, upper = self.pomdp.bounds_of(name)
+        if low <= lower and high >= upper:
+            return "anywhere within its bounds"
+        if low <= lower or high >= upper:
+            return f"at most {high:.6g}" if low <= lower else f"at least {low:.6g}"
+        return f"from {low:.6g} to {high:.6g}"
 
     def to_dict(self) -> dict[str, Any]:
         """The findings and every point as plain data, ready for JSON."""
@@ -142,9 +152,9 @@ class _Question:
             pomdp, evidence = self.moved(point)
         except InputError:
             return _Point(point, np.nan, INVALID)
-        regret, bound, precision = (self._by_program if self.recipe.building["unknown"] else self._forward)(
-            pomdp, evidence
-        )
+        solve = self._by_program if self.recipe.building["unknown"] else self._forward
+        with self.recipe.time_limit():
+            regret, bound, precision = solve(pomdp, evidence)
         if bound <= precision:
             return _Point(point, 0.0, BEST)
         is_proven = regret > precision or bound - regret <= precision
@@ -171,7 +181,7 @@ class _Question:
         """The same where every reward is known, and so there is nothing to solve for."""
         building, rows, weights = self.recipe.building, [], []
         required = building.get("margin", 0.0) - building.get("allowed_regret", 0.0)
-        deadline, limits = deadline_after(self.recipe.solver.time_limit), building.get("value_bounds", "model")
+        deadline, limits = deadline_after(), building.get("value_bounds", "model")
         limits = pomdp.defaults.value_bounds if limits == "model" else limits
         for item in (item for item in evidence if item.weight):
             process = item.process or pomdp
@@ -196,30 +206,53 @@ class _Question:
         regret, bound, precision = np.max(rows, axis=0) if self.is_worst_case else np.average(rows, 0, weights)
         return float(regret), float(bound), float(precision)
 
-    def boundary(self, ends: tuple[_Point, _Point], widths: Floats) -> list[_Point]:
+    def explore(self, line: "_Line") -> list[_Point]:
+        """Search a line's dips of the regret, and narrow down each change of verdict. Gives the new points."""
+        found = [self.at(values) for values in line.further]
+        for bracket in _dips(line.in_order(found), line.most_dips):
+            found += self._dip(bracket, line)
+        for ends in _changes(line.in_order(found)):
+            found += self._boundary(ends, line)
+        return found
+
+    def _boundary(self, ends: tuple[_Point, _Point], line: "_Line") -> list[_Point]:
         """Bisect between a point at which the policy is the best and one at which it is not."""
         (inside, outside), found = ends, []
-        while (
-            np.abs(np.subtract(inside.values, outside.values))
-            > _ACCURACY[len(widths)] * np.clip(np.abs(inside.values), _SMALLEST * widths, widths)
-        ).any():
+        while abs(inside.values[line.axis] - outside.values[line.axis]) > line.accuracy * np.clip(
+            abs(inside.values[line.axis]), _SMALLEST * line.width, line.width
+        ):
             found.append(self.at(np.add(inside.values, outside.values) / 2))
             inside, outside = (found[-1], outside) if found[-1].verdict == BEST else (inside, found[-1])
         return found
 
-    def dip(self, bracket: tuple[float, float], accuracy: float) -> list[_Point]:
+    def _dip(self, bracket: tuple[_Point, _Point], line: "_Line") -> list[_Point]:
         """Golden-section search for the least regret, which stops where there is none."""
-        (low, high), golden = bracket, (math.sqrt(5) - 1) / 2
-        found = [self.at([high - golden * (high - low)]), self.at([low + golden * (high - low)])]
+        (low, high), golden = (np.array(end.values) for end in bracket), (math.sqrt(5) - 1) / 2
+        found = [self.at(high - golden * (high - low)), self.at(low + golden * (high - low))]
         left, right = found
-        while high - low > accuracy and BEST not in (left.verdict, right.verdict):
+        while (high - low)[line.axis] > line.accuracy * line.width and BEST not in (left.verdict, right.verdict):
             if left.regret < right.regret or math.isnan(right.regret):
-                high, right = right.values[0], left
-                found.append(left := self.at([high - golden * (high - low)]))
+                high, right = np.array(right.values), left
+                found.append(left := self.at(high - golden * (high - low)))
             else:
-                low, left = left.values[0], right
-                found.append(right := self.at([low + golden * (high - low)]))
+                low, left = np.array(left.values), right
+                found.append(right := self.at(low + golden * (high - low)))
         return found
+
+
+@dataclass(frozen=True)
+class _Line:
+    """The grid's points that differ only in one parameter, and how closely to look between them."""
+
+    axis: int
+    points: list[_Point]
+    width: float  # of that parameter's bounds
+    accuracy: float  # of a change of verdict, relative to the parameter's value
+    most_dips: int
+    further: Sequence[tuple[float, ...]] = ()  # more values to solve at
+
+    def in_order(self, more: list[_Point]) -> list[_Point]:
+        return sorted([*self.points, *more], key=lambda point: point.values[self.axis])
 
 
 def profile(
@@ -238,7 +271,7 @@ def profile(
     """Find the values of one or two parameters at which a policy can be the best.
 
     The program is solved on a grid between the parameters' bounds, and each change of verdict is then narrowed down.
-    With one parameter, the dips of the regret are searched too.
+    The dips of the regret along the grid's lines are searched too. A map holds each parameter's own profile.
 
     Args:
         pomdp: The model.
@@ -263,11 +296,10 @@ def profile(
     if len(names) not in _DEFAULT_POINTS or len(set(names)) < len(names):
         raise InputError(f"A profile takes one parameter or two different ones, not {len(names)}.")
     bounds = np.array([pomdp.bounds_of(name) for name in names])
-    points = _DEFAULT_POINTS[len(names)] if points is None else points
+    own_points, points = (_DEFAULT_POINTS[count] if points is None else points for count in (1, len(names)))
     if not isinstance(points, Integral) or points < 3 or points ** len(names) > MAX_POINTS:
         raise InputError(f"Give a whole number of at least 3 points per parameter, and at most {MAX_POINTS:,} in all.")
-    question, wants_a_fit = _question(pomdp, designated, belief, names, Recipe.given(recipe, options))
-    widths = np.ptp(bounds, axis=1)
+    question = _question(pomdp, designated, belief, names, Recipe.given(recipe, options))
     axes = [_axis(*ends, points, pomdp.value_of(name)) for name, ends in zip(names, bounds, strict=True)]
     with workers(jobs, executor) as pool:
         grid = []
@@ -277,13 +309,25 @@ def profile(
                 progress(len(grid), math.prod(map(len, axes)))
         if all(point.verdict == INVALID for point in grid):
             question.moved(grid[len(grid) // 2].values)  # which raises the cause
-        dips = _dips(grid) if len(names) == 1 else []
-        more = [*itertools.chain(*in_order(partial(question.dip, accuracy=_ACCURACY[1] * widths[0]), dips, pool))]
-        changes = [
-            pair for axis in range(len(names)) for line in _lines([*grid, *more], axis) for pair in _changes(line)
-        ]
-        more += itertools.chain(*in_order(partial(question.boundary, widths=widths), changes, pool))
-    return _profile(question, grid, more, widths, wants_a_fit)
+        own = np.array([pomdp.value_of(name) for name in names])
+        lines = [line for axis in range(len(names)) for line in _to_explore(grid, axis, bounds, own, own_points)]
+        more = list(itertools.chain(*in_order(question.explore, lines, pool)))
+    return _profile(question, grid, more, np.ptp(bounds, axis=1))
+
+
+def _to_explore(grid: list[_Point], axis: int, bounds: Floats, own: Floats, own_points: int) -> Iterator[_Line]:
+    """The line through the model's own values is searched as that parameter alone would be, and the others less."""
+    low, high = bounds[axis]
+    steps = _axis(low, high, own_points, own[axis])
+    for points in _lines(grid, axis):
+        values = points[0].values
+        if np.array_equal(np.delete(values, axis), np.delete(own, axis)):
+            known = [point.values[axis] for point in points]
+            new = steps[~np.isclose(steps[:, None], known, rtol=1e-12, atol=0).any(axis=1)]
+            further = [(*values[:axis], step, *values[axis + 1 :]) for step in new.tolist()]
+            yield _Line(axis, points, high - low, _FINE, _MOST_DIPS, further)
+        else:
+            yield _Line(axis, points, high - low, _COARSE, 1)
 
 
 def _axis(low: float, high: float, points: int, own: float) -> Floats:
@@ -294,8 +338,7 @@ def _axis(low: float, high: float, points: int, own: float) -> Floats:
 
 def _question(
     pomdp: POMDP, designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike, names: list[str], recipe: Recipe
-) -> tuple[_Question, bool]:
-    """Also whether the user's objective is a regret, so that a policy that is never the best still has an answer."""
+) -> _Question:
     building, given = dict(recipe.building), recipe.solving.get("objective")
     evidence = as_evidence(designated, belief, weights := building.pop("weights", None))
     if weights is not None:
@@ -322,15 +365,15 @@ def _question(
             "For another, put the parameter in the Pyomo model, and solve that with SCIP."
         )
     recipe = replace(recipe, building=building).with_options(objective=objective)
-    return _Question(pomdp, evidence, names, recipe, objective.name == MinMaxRegret.name), given is not None
+    return _Question(pomdp, evidence, names, recipe, objective.name == MinMaxRegret.name)
 
 
-def _dips(line: list[_Point]) -> list[tuple[float, float]]:
-    """Around the lowest local minima of the regret. A narrow interval could hide there."""
+def _dips(line: list[_Point], most: int) -> list[tuple[_Point, _Point]]:
+    """The points around the lowest local minima of the regret. A narrow interval could hide there."""
     regrets = np.nan_to_num([np.inf, *(point.regret for point in line), np.inf], nan=np.inf, posinf=np.inf)
     is_dip = (regrets[1:-1] < regrets[:-2]) & (regrets[1:-1] <= regrets[2:]) & (regrets[1:-1] > 0)
-    lowest = sorted(np.flatnonzero(is_dip).tolist(), key=lambda i: line[i].regret)[:_MOST_DIPS]
-    return [(line[max(i - 1, 0)].values[0], line[min(i + 1, len(line) - 1)].values[0]) for i in lowest]
+    lowest = sorted(np.flatnonzero(is_dip).tolist(), key=lambda i: line[i].regret)[:most]
+    return [(line[max(i - 1, 0)], line[min(i + 1, len(line) - 1)]) for i in lowest]
 
 
 def _lines(points: Iterable[_Point], axis: int) -> list[list[_Point]]:
@@ -362,7 +405,7 @@ def _intervals(grid: list[_Point], more: list[_Point], axis: int) -> list[tuple[
     return merged
 
 
-def _profile(question: _Question, grid: list[_Point], more: list[_Point], widths: Floats, wants_a_fit: bool) -> Profile:
+def _profile(question: _Question, grid: list[_Point], more: list[_Point], widths: Floats) -> Profile:
     pomdp, names, recipe = question.pomdp, question.names, question.recipe
     intervals = {name: _intervals(grid, more, axis) for axis, name in enumerate(names)}
     own = [pomdp.value_of(name) for name in names]
@@ -376,13 +419,12 @@ def _profile(question: _Question, grid: list[_Point], more: list[_Point], widths
     table = table.assign(on_the_grid=table.index < len(grid)).sort_values(list(names), ignore_index=True)
     there, evidence = question.moved(chosen.values)
     result = recipe.solve(recipe.build(there, evidence, None)) if recipe.building["unknown"] else None
-    status = "optimal" if chosen.verdict == BEST or (wants_a_fit and math.isfinite(chosen.regret)) else "infeasible"
-    status = UNVERIFIED if (table["verdict"] == UNVERIFIED).any() else status
+    status = "optimal" if chosen.verdict == BEST and not (table["verdict"] == UNVERIFIED).any() else UNVERIFIED
     given = recipe.building.get("rivals")
     reacts = pomdp.timeline.is_endless or any((item.process or pomdp).reacts(item.policy) for item in evidence)
     rivals = resolve_rivals(given or ("adaptive" if reacts else "all"), pomdp).description
-    notes = pomdp.notes
+    notes = assumptions(pomdp, question.evidence)
     if any(item.process is not None for item in evidence):
-        notes = [f"The policy is held against its rivals in {len(evidence):,} populations at once."]
+        notes.insert(0, f"The policy is held against its rivals in {len(evidence):,} populations at once.")
     values = dict(zip(names, chosen.values, strict=True))
     return Profile(pomdp, status, values, intervals, table, chosen.regret, rivals, result, notes)

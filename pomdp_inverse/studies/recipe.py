@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from pomdp_inverse.activity import limited_to
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.inverse.blocks import BlockLike
 from pomdp_inverse.inverse.evidence import Evidence
@@ -94,6 +96,10 @@ class Recipe:
         return resolve_solver(
             given.get("solver", "highs"), given.get("options"), given.get("time_limit"), given.get("tee", False)
         )
+
+    def time_limit(self) -> AbstractContextManager[None]:
+        """Within this, building a program and solving it share the solver's time limit."""
+        return limited_to(self.solver.time_limit)
 
     def solve(self, program: InverseProgram, **defaults: Any) -> Result:
         return program.solve(**{**defaults, **self.solving})

@@ -17,7 +17,7 @@ from pomdp_inverse.process.beliefs import BeliefLike
 from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import PolicyLike
-from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.unknowns import unknown_terms
 from pomdp_inverse.process.wording import describe_policy
 from pomdp_inverse.studies.recipe import Recipe
 
@@ -85,7 +85,7 @@ def policy_map(
         InputError: There are not exactly two terms, one lacks suitable finite bounds, or another argument does not fit.
         LimitError: There are too many schedules to enumerate, or too many points.
     """
-    names = terms.replace(" ", "").split(",") if isinstance(terms, str) else terms or Unknowns(pomdp).names
+    names = terms.replace(" ", "").split(",") if isinstance(terms, str) else terms or unknown_terms(pomdp)
     if len(set(names)) != 2 or len(names) != 2:
         raise InputError(f'A map needs two terms, not {len(set(names))}. Name two, as in `terms="A,B"`.')
     for name in names:
@@ -97,7 +97,9 @@ def policy_map(
     check_array("The map", (points, max(points, len(schedules))), "Use fewer points or ages.")
     counts = counter(arithmetic)(pomdp, pomdp.belief(belief), schedules)
     along_x, along_y = (counts[:, pomdp.term_names.index(name)].sum(axis=1) for name in names)
-    constants = np.tensordot(counts, pomdp.with_values(dict.fromkeys(names, 0)).rewards)
+    others = pomdp.with_values(dict.fromkeys(names, 0))
+    others.require_values()
+    constants = np.tensordot(counts, others.rewards)
     x, y = (np.linspace(low, high, points) for low, high in bounds)
     scale = float(np.abs([np.abs(x).max() * along_x, np.abs(y).max() * along_y, constants]).max()) or 1.0
     best = np.array(
@@ -149,17 +151,12 @@ def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None =
         SolverError: The solver is missing, or cannot solve the program.
     """
     recipe = Recipe.of(**options)
-    program = recipe.build(pomdp, designated, pomdp.belief(belief))
-    result = recipe.solve(program, diagnose=False)
-    if result.regret is None:
-        return RoundTrip(result, None, None)
-    imputed = result.apply(pomdp)
-    best = optimize(
-        imputed,
-        belief,
-        adaptive=program.rival_rows.some_react,
-        arithmetic=program.arithmetic,
-        time_limit=recipe.solver.time_limit,
-    )
+    with recipe.time_limit():
+        program = recipe.build(pomdp, designated, pomdp.belief(belief))
+        result = recipe.solve(program, diagnose=False)
+        if result.regret is None:
+            return RoundTrip(result, None, None)
+        imputed = result.apply(pomdp)
+        best = optimize(imputed, belief, adaptive=program.rival_rows.some_react, arithmetic=program.arithmetic)
     own = evaluate(imputed, designated, belief, arithmetic=program.arithmetic)
     return RoundTrip(result, best, max(0.0, pomdp.sign * (own.value - best.value)))

@@ -15,7 +15,7 @@ from pomdp_inverse.inverse.blocks.shape import MaxChange, Monotone, Ordered, Smo
 from pomdp_inverse.inverse.components import PyomoBlock
 from pomdp_inverse.inverse.part import Part
 from pomdp_inverse.inverse.reward_space import RewardSpace
-from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.unknowns import Unknowns, unknown_terms
 
 __all__ = ["Anchored", "Block", "Fixed", "MaxChange", "Monotone", "Normalized", "Ordered", "Smoothed", "TiedTerminal"]
 
@@ -71,7 +71,7 @@ def declared_blocks(unknowns: Unknowns, without: Sequence[str] = ()) -> list[Blo
     A normalisation is for the model's own unknowns. With others, the terms left known set the scale.
     """
     left_out = {_kind(name) for name in without}
-    if unknowns.names != Unknowns(unknowns.pomdp).names:
+    if list(unknowns.names) != unknown_terms(unknowns.pomdp):
         left_out |= {Anchored, Normalized}
     blocks = []
     for entry in unknowns.pomdp.defaults.blocks:

@@ -13,7 +13,7 @@ from pomdp_inverse.inverse.diagnostics.ranges import (
     room_without_the_policy,
     term_means,
 )
-from pomdp_inverse.inverse.diagnostics.repairs import find_repairs
+from pomdp_inverse.inverse.diagnostics.repairs import find_closest, find_repairs
 from pomdp_inverse.inverse.record import ConstraintRecord, Member, RangeRecord, Repair, VariableRecord
 from pomdp_inverse.inverse.solve.answer import Answer
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram
@@ -47,6 +47,8 @@ class Diagnosis:
     conflict: list[Member] = field(default_factory=list)
     conflict_beliefs: list[str] = field(default_factory=list)
     repairs: list[Repair] = field(default_factory=list)
+    least_regret: float | None = None
+    closest: list[RangeRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -78,6 +80,8 @@ def _add_conflict(found: Diagnosis, restricted: RestrictedProgram) -> None:
         )
         return
     found.repairs = find_repairs(restricted, found.conflict)
+    if any(repair.kind == "regret" for repair in found.repairs):
+        found.least_regret, found.closest = find_closest(restricted)
 
 
 def _add_ranges(

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 import numpy as np
 import pyomo.environ as pyo
 
 from pomdp_inverse.inverse.components import belief_weights, is_within, tolerances
+from pomdp_inverse.inverse.diagnostics.ranges import term_means
 from pomdp_inverse.inverse.formulation import gap_unit
 from pomdp_inverse.inverse.objectives import MinRegret
-from pomdp_inverse.inverse.record import Member, Repair
+from pomdp_inverse.inverse.record import Member, RangeRecord, Repair
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram
 from pomdp_inverse.process.arrays import Bools
 from pomdp_inverse.solvers.compiler import LARGEST_COEFFICIENT
@@ -21,6 +22,7 @@ from pomdp_inverse.solvers.rows import Rows
 # Repairs are rounded to the side on which they work.
 _DIGITS_UP, _DIGITS_DOWN = Context(6, ROUND_CEILING), Context(6, ROUND_FLOOR)
 _CLEAN = 1e-13  # relative
+_FEW_UNKNOWNS = 3
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,26 @@ def find_repairs(restricted: RestrictedProgram, conflict: list[Member]) -> list[
         elif kind != "objective" and (kind != "value bound" or restricted.program.rival_rows.is_complete):
             repairs.append(_repair_family(restricted, kind, family))
     return [repair for repair in repairs if repair is not None]
+
+
+def find_closest(restricted: RestrictedProgram) -> tuple[float | None, list[RangeRecord]]:
+    """The least regret that the constraints allow, and each term's mean there. A few means get their ranges too."""
+    program, means = restricted.program, term_means(restricted.program)
+    with _gaps_loosened(restricted) as (loosened, slack):
+        answer = loosened.optimise(slack)
+        if answer.status != "optimal" or answer.x is None or answer.objective is None:
+            return None, []
+        loosened.cap(slack.linear, answer.objective, loosened.objective_error(answer))
+        closest = []
+        for (term, ages), mean in means.items():
+            cost = loosened.compiler.cost(mean)
+            value, ends = cost.at(answer.x), list[float | None]([None, None])
+            if len(program.unknowns) <= _FEW_UNKNOWNS:
+                found = [loosened.optimise(replace(cost, maximize=side)) for side in (False, True)]
+                ends = [end.objective if end.status == "optimal" else None for end in found]
+            exact = None not in ends
+            closest.append(RangeRecord(term=term, ages=ages, value=value, low=ends[0], high=ends[1], exact=exact))
+    return max(check.regret for check in answer.checks.values()), closest
 
 
 def _repair_gaps(restricted: RestrictedProgram) -> Repair | None:

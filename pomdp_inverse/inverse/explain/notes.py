@@ -25,7 +25,7 @@ def general_notes(program: Formulation, record: Record, answer: Answer, diagnosi
             "HiGHS."
         )
     yield from diagnosis.notes
-    yield from program._stated._notes_on_time if program.has_populations else program._stated.notes
+    yield from record.assumptions
     for term in program.unknowns.terms:
         yield from on_a_dropped_value(program.pomdp, term) if term.per == "one" else ()
     if record.regret is None:

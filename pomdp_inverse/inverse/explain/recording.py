@@ -7,7 +7,13 @@ import numpy as np
 from pomdp_inverse.inverse.components import added_components, belief_weights, tolerances, value_limits
 from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis
 from pomdp_inverse.inverse.explain.notes import general_notes, notes_of_the_parts, stages_that_fit
-from pomdp_inverse.inverse.explain.summary import on_dominance, on_the_parameters, on_the_ranges, on_the_status
+from pomdp_inverse.inverse.explain.summary import (
+    on_dominance,
+    on_the_closest,
+    on_the_parameters,
+    on_the_ranges,
+    on_the_status,
+)
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.record import BeliefRecord, ParameterRecord, Record, finite
 from pomdp_inverse.inverse.solve.answer import Answer
@@ -65,6 +71,9 @@ def record_answer(
         conflict=diagnosis.conflict,
         conflict_beliefs=diagnosis.conflict_beliefs,
         repairs=diagnosis.repairs,
+        least_regret=diagnosis.least_regret,
+        closest=diagnosis.closest,
+        assumptions=program._assumptions,
         model=pomdp.name,
         time_unit=pomdp.timeline.unit,
         ages=pomdp.timeline.ages.tolist(),
@@ -86,15 +95,28 @@ def record_answer(
         variables=diagnosis.variables,
     )
     summary = [*(on_dominance(program) if diagnosis.is_wanted else ()), on_the_status(record)]
+    summary += on_the_closest(program, record)
     summary += on_the_parameters(record)
     if diagnosis.ranges:
         is_a_fit = bool(stages_that_fit(stages, answer))
-        summary.append(on_the_ranges(program, diagnosis.ranges, diagnosis.rooms, is_a_fit))
+        held = _held_by_a_bound(program, record) if is_a_fit and len(stages) == 1 else set()
+        summary.append(on_the_ranges(program, diagnosis.ranges, diagnosis.rooms, is_a_fit, held))
     notes = [
         *general_notes(program, record, answer, diagnosis),
         *notes_of_the_parts(program, stages, answer, diagnosis),
     ]
     return record.model_copy(update={"summary": " ".join(summary), "notes": notes})
+
+
+def _held_by_a_bound(program: Formulation, record: Record) -> set[str]:
+    """The terms of one number that lie at a bound, and would fit the policy better beyond it."""
+    rows, held = {row.name: row for row in record.variables}, set()
+    for term in program.unknowns.terms:
+        row = rows.get(program.reward(term.name).name)
+        if term.per == "one" and row and row.value in (row.lower, row.upper) and row.lower != row.upper:
+            size = max(abs(row.lower or 0.0), abs(row.upper or 0.0)) or 1.0
+            held |= {term.name} if abs(row.reduced_cost or 0.0) * size > record.precision else set()
+    return held
 
 
 def _parameter_records(program: Formulation, diagnosis: Diagnosis) -> dict[str, ParameterRecord]:

@@ -1,7 +1,7 @@
 """The few plain sentences that a result starts with."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from pomdp_inverse.inverse.describe import NOT_STATED
 from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives import MinRegret
 from pomdp_inverse.inverse.record import RangeRecord, Record
-from pomdp_inverse.process.wording import in_words
+from pomdp_inverse.process.terms import Term
+from pomdp_inverse.process.wording import beyond_a_bound, in_words, rounded
 
 _MOST_NAMED = 3
 _WIDE = 0.9  # of the room that the constraints alone leave
@@ -77,7 +78,7 @@ def _on_the_fit(record: Record) -> str:
     )
     return (
         f"Under the imputed rewards the policy is not quite the best against {record.rivals}: "
-        f"the best rival gains {_number(record.regret)}{where}, beside a value of {_number(value or 0.0)}."
+        f"the best rival gains {rounded(record.regret)}{where}, beside a value of {rounded(value or 0.0)}."
     )
 
 
@@ -92,21 +93,26 @@ def on_the_parameters(record: Record) -> list[str]:
 
 
 def on_the_ranges(
-    program: Formulation, ranges: Sequence[RangeRecord], rooms: Sequence[tuple[float, float]], is_a_fit: bool
+    program: Formulation,
+    ranges: Sequence[RangeRecord],
+    rooms: Sequence[tuple[float, float]],
+    is_a_fit: bool,
+    held: Set[str],
 ) -> str:
     """How much the policy determines.
 
     Args:
         rooms: For each range, the one that the constraints alone allow. The policy gets credit only for the rest.
         is_a_fit: Whether the ranges hold the rewards near the least loss, rather than those with none.
+        held: The terms that would fit better beyond one of their bounds.
     """
     few = len(ranges) <= _MOST_NAMED
     wide = sum(_says_little(found, *room, few) for found, room in zip(ranges, rooms, strict=True))
-    if wide >= _MOSTLY * len(ranges):
+    if wide >= _MOSTLY * len(ranges) and not (few and held):
         return f"{_next_to_nothing(ranges, len(program.unknowns), wide)} {_better_question(program)}"
     if few:
-        fitting = "the values that fit almost as well" if is_a_fit else "the values that fit as well"
-        sentences = [_on_one_range(program, found, *room, fitting) for found, room in zip(ranges, rooms, strict=True)]
+        pairs = zip(ranges, rooms, strict=True)
+        sentences = [_on_one_range(program, found, room, is_a_fit, found.term in held) for found, room in pairs]
     else:
         sentences = [f"It narrows {len(ranges) - wide} of the {len(ranges)} ranges that the constraints alone allow."]
     if len(program.unknowns) > len(ranges) or not few:
@@ -157,28 +163,62 @@ def _better_question(program: Formulation) -> str:
     )
 
 
-def _on_one_range(program: Formulation, found: RangeRecord, lower: float, upper: float, fitting: str) -> str:
-    (low, high), term = _ends(found), program.pomdp.term(found.term)
-    name = f"The reward {term.name}" if term.per == "one" else f"The mean of {term.name} over {found.ages}"
+def _on_one_range(
+    program: Formulation, found: RangeRecord, room: tuple[float, float], is_a_fit: bool, is_held: bool
+) -> str:
+    (low, high), (lower, upper), term = _ends(found), room, program.pomdp.term(found.term)
+    name, unit = _name_and_unit(term, found)
     if found.value is None:
-        return f"{name} is not determined."
+        return f"The policy does not determine {name}."
+    if rounded(lower) == rounded(upper):
+        return f"The constraints fix {name} at {rounded(found.value)}{unit}."
+    if is_held:
+        beyond = beyond_a_bound(found.value, room)
+        return f"The policy implies that {name} is {beyond}{unit}: the fit is best at that bound, so widen it."
+    if rounded(low) == rounded(high):
+        limit = ", the limit of its bounds or constraints" if _touches(low, lower) or _touches(high, upper) else ""
+        return f"The policy implies that {name} is {rounded(found.value)}{unit}{limit}, and no other value fits."
+    if found.exact and _touches(low, lower) and _touches(high, upper):
+        return f"The policy does not narrow {name} at all."
+    extent = _extent(low, high, room) if found.exact else f"somewhere within {rounded(low)} to {rounded(high)}"
+    if not is_a_fit:
+        return f"The policy implies that {name} is {extent}{unit}."
+    if _touches(found.value, lower) or _touches(found.value, upper):
+        return f"The values of {name} that fit best, or almost as well, are {extent}{unit}."
+    return (
+        f"The best fit of {name} is {rounded(found.value)}{unit}, and the values that fit almost as well are {extent}."
+    )
+
+
+def on_the_closest(program: Formulation, record: Record) -> list[str]:
+    """Where no rewards fit: the least regret, and the rewards that give it if they are few."""
+    if record.least_regret is None:
+        return []
+    least = f"The least regret that any rewards leave is {rounded(record.least_regret)}"
+    if not all(found.exact for found in record.closest):
+        return [f"{least}. A table gives one set of rewards with that regret."]
+    parts = []
+    for found in record.closest:
+        (low, high), term = _ends(found), program.pomdp.term(found.term)
+        name, unit = _name_and_unit(term, found)
+        if rounded(low) != rounded(high):
+            parts.append(f"{name} is {_extent(low, high, term.bounds)}{unit}")
+        elif any(_touches(low, bound) for bound in term.bounds) and term.bounds[0] < term.bounds[1]:
+            parts.append(f"{name} is held at a bound, so the policy implies {beyond_a_bound(low, term.bounds)}{unit}")
+        else:
+            parts.append(f"{name} is {rounded(low)}{unit}")
+    return [f"{least}, where {in_words(parts)}."]
+
+
+def _name_and_unit(term: Term, found: RangeRecord) -> tuple[str, str]:
     unit = f"{term.unit} per {term.singular}" if term.unit and term.label != term.name else term.unit
-    point = f"{name} is imputed as {_number(found.value)} {unit}".rstrip()
-    if _number(lower) == _number(upper):
-        return f"{point}, as the constraints demand."
-    if _number(low) == _number(high):
-        at_limit = _touches(low, lower) or _touches(high, upper)
-        return f"{point}, {'at the limit of its bounds or constraints' if at_limit else 'and no other value fits'}."
-    if not found.exact:
-        return f"{point}, and {fitting} lie somewhere within {_number(low)} to {_number(high)}."
-    if _touches(low, lower) and _touches(high, upper):
-        return f"{point}, but the policy does not narrow it at all."
-    if _touches(high, upper):
-        return f"{point}, and {fitting} run from {_number(low)} up to the most that is allowed."
-    if _touches(low, lower):
-        return f"{point}, and {fitting} run from the least that is allowed up to {_number(high)}."
-    return f"{point}, and {fitting} run from {_number(low)} to {_number(high)}."
+    return term.name if term.per == "one" else f"the mean of {term.name} over {found.ages}", unit and f" {unit}"
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value + 0.0:.3g}"
+def _extent(low: float, high: float, room: tuple[float, float]) -> str:
+    """An end that only the bounds and constraints set is no finding, and is left open."""
+    if _touches(low, room[0]) and _touches(high, room[1]):
+        return "anything within its bounds"
+    if _touches(low, room[0]) or _touches(high, room[1]):
+        return f"at most {rounded(high)}" if _touches(low, room[0]) else f"at least {rounded(low)}"
+    return f"from {rounded(low)} to {rounded(high)}"

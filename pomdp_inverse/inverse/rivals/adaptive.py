@@ -73,7 +73,9 @@ class AdaptiveOracle(SeparationOracle):
 
     def initial_rivals(self) -> list[Policy]:
         most = max(_LEAST_INITIAL_RIVALS, _INITIAL_RIVALS_PER_UNKNOWN * len(self.decision.unknowns))
-        return [self.decision.pomdp.policy(changed(self._graph, change)) for change in self._changes[:most]]
+        pomdp = self.decision.pomdp
+        last = pomdp.horizon // 4 if pomdp.timeline.is_endless else pomdp.horizon  # later rows feel the cut-off
+        return [pomdp.policy(changed(self._graph, change)) for change in self._changes[:most] if change[0] <= last]
 
     def sample_gaps(self, rewards: Floats) -> Floats:
         pomdp = self.decision.pomdp

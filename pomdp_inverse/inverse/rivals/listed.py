@@ -7,11 +7,14 @@ from typing import Self
 import numpy as np
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.rivals.base import Listed, Rivals, require_idle
+from pomdp_inverse.inverse.rivals.oracle import SeparationOracle
+from pomdp_inverse.inverse.rivals.policies import Policies
 from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.reading import ScheduleLike
+from pomdp_inverse.process.reading import PolicyLike, ScheduleLike
 
 
 @dataclass(frozen=True)
@@ -30,14 +33,32 @@ class Given(Rivals):
 
 
 class Named(Rivals):
-    """The schedules that the model names."""
+    """The schedules and the policies that the model names."""
 
     name = "named"
-    help = "The schedules that the model names."
+    help = "The schedules and the policies that the model names."
     description = "the given schedules"
+    depends_on_policy = False
+
+    def oracle(self, decision: Decision) -> SeparationOracle:
+        return _NamedWithPolicies().oracle(decision) if decision.pomdp.named_policies else super().oracle(decision)
 
     def schedules(self, pomdp: POMDP) -> Listed:
         return Given(list(pomdp.named_schedules)).schedules(pomdp)
+
+
+class _NamedWithPolicies(Policies):
+    """`Named` where some are no schedules, so that a sweep cannot compile its program. Each process names its own."""
+
+    def __init__(self) -> None:
+        super().__init__(())
+
+    def policies(self, pomdp: POMDP) -> Sequence[PolicyLike]:
+        return [*pomdp.named_schedules, *pomdp.named_policies]
+
+
+def for_the_model(rivals: Rivals, pomdp: POMDP) -> Rivals:
+    return _NamedWithPolicies() if type(rivals) is Named and pomdp.named_policies else rivals
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ import math
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.forward.enumeration import as_schedule
 from pomdp_inverse.inverse.evidence import Decision
@@ -40,7 +41,7 @@ class Query:
     required_gap: float = 0.0
     excluded: Sequence[Policy] = ()
     tolerance: float = 0.0
-    deadline: float = np.inf
+    deadline: float = field(default_factory=deadline_after)
     enough_gap: float = -np.inf
 
     @property

@@ -11,6 +11,7 @@ from pomdp_inverse.inverse.rivals.base import Rivals
 from pomdp_inverse.inverse.rivals.oracle import RIVALS_PER_ROUND, Query, Separation, SeparationOracle
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import PolicyLike
 
 
@@ -26,12 +27,28 @@ class Policies(Rivals):
     description = "the given policies"
     depends_on_policy = True  # on its belief, so a sweep builds each program afresh
 
+    def policies(self, pomdp: POMDP) -> Sequence[PolicyLike]:
+        """List the set.
+
+        Args:
+            pomdp: The process.
+
+        Returns:
+            The policies, as they were given.
+        """
+        return self.listed
+
     def oracle(self, decision: Decision) -> SeparationOracle:
         return _ListOracle(decision, self._for_frontier(decision))
 
     def _for_frontier(self, decision: Decision) -> list[Policy]:
-        policies = (decision.pomdp.policy(item, decision.belief) for item in self.listed)
+        policies = (decision.pomdp.policy(item, decision.belief) for item in self.policies(decision.pomdp))
         return list({str(policy): policy for policy in policies}.values())
+
+
+def listed_policies(rivals: Rivals, pomdp: POMDP) -> Sequence[PolicyLike]:
+    """Those of a set that may hold other policies than schedules; and none of any other set."""
+    return rivals.policies(pomdp) if isinstance(rivals, Policies) else ()
 
 
 class _ListOracle(SeparationOracle):

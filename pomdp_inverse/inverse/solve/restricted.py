@@ -316,7 +316,9 @@ class _Run:
 
     def _worth_a_row(self, worst_row: float, tolerances: Tolerances) -> float:
         """How far a rival must win to get a row: by more than noise, and than rivals that have rows already do."""
-        least = 5 * tolerances.search if len(self._program.unknowns) > _FEW_UNKNOWNS else tolerances.round_off
+        is_cut_off = any(decision.pomdp.timeline.is_endless for decision in self._program.decisions.values())
+        is_fine = len(self._program.unknowns) <= _FEW_UNKNOWNS and not is_cut_off
+        least = tolerances.round_off if is_fine else 5 * tolerances.search
         return min(9 * tolerances.search, max(least, 2 * worst_row))  # the search may miss the tenth
 
     def _stopped(self, solution: Solution) -> Answer:

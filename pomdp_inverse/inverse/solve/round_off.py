@@ -47,12 +47,13 @@ def with_all_errors(
 
 
 def _count_errors(program: Formulation, constraints: Sequence[PyomoConstraint]) -> Floats:
-    """[row, unknown + 1]: the error that the designated policy's counts bring to a rival's row, and 0 in others."""
+    """[row, unknown + 1]: the error that round-off and the cut-off of a horizon bring to a rival's row; 0 in others."""
     errors = np.zeros((len(constraints), len(program.unknowns) + 1))
     beliefs = np.array([belief_of_gap(program.model, constraint) for constraint in constraints], dtype=object)
+    share = 2 * ROUND_OFF * _longest_horizon(program)
     for label, decision in program.decisions.items():
-        errors[beliefs == label] = decision.unknowns.magnitude(decision.counts)
-    return 2 * ROUND_OFF * _longest_horizon(program) * errors
+        errors[beliefs == label] = share * decision.unknowns.magnitude(decision.counts) + decision._cut_off
+    return errors
 
 
 def _longest_horizon(program: Formulation) -> int:

@@ -35,7 +35,7 @@ def profile(found: "Profile", ax: Axes | None = None) -> Axes:
         ax.plot(table[names[0]], table["regret"], color=colour(0), linewidth=1)
         ax.plot(grid[names[0]], grid["regret"], ".", color=colour(0), label="certified points")
         for number, (low, high) in enumerate(found.intervals[names[0]]):
-            ax.axvspan(low, high, color=colour(2), alpha=0.25, label="_" * number + "it can be the best")
+            ax.axvspan(low, high, color=colour(2), alpha=0.25, label="" if number else "it can be the best")
         ax.axvline(own[0], color=GREY, linestyle=":", label="the model's value")
     else:
         ax = axes(ax, names[0], names[1], f"The policy against {found.rivals}")

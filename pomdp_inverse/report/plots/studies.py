@@ -149,7 +149,7 @@ def spread(found: "Sensitivity", term: str | None = None, ages: str | None = Non
     edges = np.linspace(low - room, high + room, int(np.clip(2 * len(found.draws) ** 0.5, 10, 40)) + 1).tolist()
     for number, (label, draws) in enumerate(solved.items()):
         ax.hist(draws, edges, color=colour(number), alpha=0.75, edgecolor="white", linewidth=0.5, label=label)
-        ax.axvline(series[label][1], color=GREY, linestyle=":", label="_" * number + "with nothing varied")
+        ax.axvline(series[label][1], color=GREY, linestyle=":", label="" if number else "with nothing varied")
     ax.locator_params(axis="x", nbins=6)
     ax.locator_params(axis="y", integer=True)
     legend_below(ax, columns=3)

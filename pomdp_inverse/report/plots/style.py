@@ -1,10 +1,14 @@
 """What the plots share: colours, labels and axes."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import Collection
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import Formatter
 
 from pomdp_inverse.process.pomdp import POMDP
@@ -13,8 +17,9 @@ from pomdp_inverse.process.wording import per_cohort
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999", "#F0E442")
 MARKERS = ("o", "s", "D", "^", "v", "P", "X", "*")
-DASHES = ("-", "--", "-.")
+DASHES = ("-", "--", "-.", ":")  # with nine colours, 36 lines differ
 GREY = "#666666"
+_UNLABELLED = re.compile(r"|_child\d+|_container\d+|_nolegend_")
 
 
 class PlainNumbers(Formatter):
@@ -73,7 +78,10 @@ def axes(ax: Axes | None, x: str, y: str, title: str = "") -> Axes:
 
 def legend_below(ax: Axes, handles: Iterable[Any] | None = None, columns: int = 2) -> None:
     """Under the axis label, where it covers no data."""
-    shown = list(handles) if handles is not None else ax.get_legend_handles_labels()[0]
+    if handles is None:  # matplotlib's own choice would drop a name that starts with _
+        drawn = [child for child in ax.get_children() if isinstance(child, Line2D | Patch | Collection)]
+        handles = [item for item in (*drawn, *ax.containers) if not _UNLABELLED.fullmatch(str(item.get_label() or ""))]
+    shown = list(handles)
     labels = [literal(handle.get_label()) for handle in shown]
     ax.legend(
         shown,

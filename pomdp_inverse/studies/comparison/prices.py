@@ -16,6 +16,7 @@ from pomdp_inverse.process.controllers import Policy
 from pomdp_inverse.process.core import InverseDefaults
 
 _MOST_SEARCHES = 100
+_SAME = 1e-6  # of the term's range: a narrower interval is one price
 
 
 @dataclass(frozen=True)
@@ -41,14 +42,30 @@ class Implication:
     best: Policy
     cost_at_equal_value: float
 
+    def is_beyond(self, price: float, bounds: tuple[float, float]) -> bool:
+        """Tell whether one of the two prices is only a bound of the term, beyond which the regret would be less.
+
+        Args:
+            price: `cost` or `cost_at_equal_value`.
+            bounds: The term's.
+
+        Returns:
+            False for a policy with no regret.
+        """
+        return bool(self.regret) and price in bounds
+
 
 def against_frontier(
-    evaluation: Evaluation, term: str, curve: Frontier, direction: float, leeway: float, round_off: float
+    evaluation: Evaluation, term: str, curve: Frontier, direction: float, leeway: float, round_off: Floats
 ) -> Implication:
-    """A policy that is not among the rivals can lie beyond their frontier. It has no regret there."""
+    """A policy that is not among the rivals can lie beyond their frontier. It has no regret there.
+
+    Args:
+        round_off: How little regret counts as none, at each of the frontier's prices.
+    """
     prices, sign = curve.prices, evaluation.pomdp.sign
     distances = sign * (evaluation.value + prices * evaluation.expected[term] - curve.best_values())
-    distances = np.where(np.abs(distances) > round_off * (1 + np.abs(prices)), distances, 0.0)
+    distances = np.where(np.abs(distances) > round_off, distances, 0.0)
     least, bounds = max(float(distances.min()), 0.0), (prices[0], prices[-1])
     near = np.flatnonzero(distances <= least * (1 + leeway))
     low, high = (
@@ -108,7 +125,14 @@ def against_reacting(
     if result.objective is not None:
         low, high = result.ranges.iloc[0][["low", "high"]] if len(result.ranges) else bounds
         regret, cost = result.objective if result.objective > result.precision else 0.0, program.reward(term).value
-        cost = cost if regret or result.status != "optimal" else _middle(np.array([low, high]), bounds)
+        if cost is None:  # no rival's gap depends on it
+            cost = np.nan
+        elif is_proven and not regret:
+            cost = _middle(np.array([low, high]), bounds)
+        elif is_proven and cost in bounds:  # the regret may be as small at other prices
+            ends = program.solve(MinRegret(0), ranges="exact", time_limit=_seconds_until(deadline)).ranges
+            if len(ends) and ends["exact"].all() and np.ptp(ends[["low", "high"]].to_numpy()) > _SAME * np.ptp(bounds):
+                cost = _middle(ends[["low", "high"]].to_numpy()[0], bounds)
         low, high = -np.inf if low <= bounds[0] else float(low), np.inf if high >= bounds[1] else float(high)
         implied = replace(implied, cost=cost, low=low, high=high, regret=regret)
     priced = pomdp.with_values({term: bounds[1] if np.isnan(implied.cost) else implied.cost})
@@ -118,7 +142,7 @@ def against_reacting(
         regret_bound = pomdp.sign * (evaluate(priced, evaluation.policy, belief).value - best.bound)
         return replace(implied, best=best.policy), max(regret_bound - implied.regret, 0.0)
     at_equal_value = implied.cost
-    if implied.regret:
+    if implied.regret and not np.isnan(implied.cost):
         (oracle,) = program.rival_rows.oracles.values()
         far = bounds[1] if (np.sign(implied.cost) or direction) > 0 else bounds[0]
         at_equal_value = _slope_at_equal_value(oracle, implied.cost, far, result.precision, deadline)

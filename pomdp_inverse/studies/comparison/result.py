@@ -16,7 +16,15 @@ from pomdp_inverse.forward.frontier import Frontier
 from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY
 from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.wording import describe_policy, describe_rival, in_words, on_a_dropped_value
+from pomdp_inverse.process.wording import (
+    beyond_a_bound,
+    describe_interval,
+    describe_policy,
+    describe_rival,
+    in_words,
+    on_a_dropped_value,
+    rounded,
+)
 from pomdp_inverse.studies.comparison.prices import Implication
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 
@@ -103,7 +111,10 @@ class Comparison(Displayed):
             sentences[-1] += " A dominated policy is the best at no price, so do not quote one for it."
         far: dict[str, list[str]] = {}
         for name in table.index[table["dominance"].isna()]:
-            if reason := self._why_far(name):
+            found = self.implications[name]
+            if found.is_beyond(found.cost, self._tradeoff.term.bounds):
+                sentences.append(f"{name} implies a price {self._finding(found)}, so widen the bounds of {self.term}.")
+            elif reason := self._why_far(name):
                 far.setdefault(reason, []).append(name)
         for reason, names in far.items():
             lies, implies = ("lies", "it implies") if len(names) == 1 else ("lie", "they imply")
@@ -117,7 +128,7 @@ class Comparison(Displayed):
         """What else a reader should know, such as a search's limit, or a window that cuts off benefits."""
         doubt = f"A search reached its limit, so a regret may be understated by up to {self.shortfall:.3g}."
         dropped = on_a_dropped_value(self.pomdp, self.pomdp.term(self.term))
-        return [*([] if self.status == "optimal" else [doubt]), *dropped, *self.pomdp.notes]
+        return [*([] if self.status == "optimal" or not self.shortfall else [doubt]), *dropped, *self.pomdp.notes]
 
     def _point(self, name: str) -> tuple[float, float]:
         evaluation = self.implications[name].evaluation
@@ -134,7 +145,7 @@ class Comparison(Displayed):
 
     def _why_far(self, name: str) -> str | None:
         found = self.implications[name]
-        if not found.regret:
+        if not found.regret or found.is_beyond(found.cost, self._tradeoff.term.bounds):
             return None
         if math.isnan(found.cost):
             return "the regret is the same at every price"
@@ -146,16 +157,29 @@ class Comparison(Displayed):
             return f"one of the two prices is over {_FAR_RATIO} times the other"
         return None
 
+    def _within_bounds(self, found: Implication, price: float) -> float:
+        return math.nan if found.is_beyond(price, self._tradeoff.term.bounds) else price
+
+    def _finding(self, found: Implication) -> str:
+        """The implied price in words, such as "10,436", "at least 200" or "above the bound of 140"."""
+        bounds = self._tradeoff.term.bounds
+        if not found.regret:
+            return describe_interval(found.low, found.high)
+        if found.is_beyond(found.cost, bounds):
+            return beyond_a_bound(found.cost, bounds)
+        return "any" if math.isnan(found.cost) else rounded(found.cost)
+
     def _rows(self) -> dict[str, dict[str, Any]]:
         steps = self.incremental.to_dict("index")
         return {
             name: {
                 "value": implied.evaluation.value,
-                "implied_cost": implied.cost,
-                "cost_at_equal_value": implied.cost_at_equal_value,
+                "finding": self._finding(implied),
+                "implied_cost": self._within_bounds(implied, implied.cost),
+                "cost_at_equal_value": self._within_bounds(implied, implied.cost_at_equal_value),
                 "cost_low": implied.low,
                 "cost_high": implied.high,
-                "accepted": 1 / abs(implied.cost) if implied.cost else np.inf,
+                "accepted": 1 / abs(cost) if (cost := self._within_bounds(implied, implied.cost)) else np.inf,
                 "regret": implied.regret,
                 "is_far": self._why_far(name) is not None,
                 **{str(key): cell for key, cell in steps[name].items()},
@@ -201,7 +225,7 @@ class Comparison(Displayed):
             f"regret is within {100 * self.leeway:g}% of its least; that is no confidence interval."
         )
         sentences = [*self.warnings, heading]
-        shown = table[["value", "icer", "implied_cost", "cost_at_equal_value", "cost_low", "cost_high", "regret"]]
+        shown = table[["value", "icer", "finding", "cost_at_equal_value", "cost_low", "cost_high", "regret"]]
         if self.uncertainty is not None and self.uncertainty.best_share is not None:
             shown = shown.assign(best_share=pd.Series(self.uncertainty.best_share))
             sentences.append(

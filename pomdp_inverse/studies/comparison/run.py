@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 
 import numpy as np
 
+from pomdp_inverse.activity import deadline_after, limited_to
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.draws_file import DrawsLike
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.economics import Tradeoff
-from pomdp_inverse.forward.evaluation import deadline_after, evaluate, value_scale
+from pomdp_inverse.forward.evaluation import evaluate, value_scale
 from pomdp_inverse.forward.frontier import find_frontier
 from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, check_leeway
@@ -23,6 +25,9 @@ from pomdp_inverse.studies.comparison.result import Comparison
 from pomdp_inverse.studies.comparison.uncertainty import under_draws
 from pomdp_inverse.studies.sensitivity.draws import make_draws
 from pomdp_inverse.workers import Progress, workers
+
+_ROUND_OFF = 1e-12  # of the values compared
+_SECONDS_UNASKED = 20
 
 
 def compare(
@@ -50,12 +55,13 @@ def compare(
 
     Args:
         pomdp: The process.
-        schedules: The policies, in a list or by name. By default, the model's named schedules.
+        schedules: The policies, in a list or by name. By default, all the schedules and policies that the model names.
         belief: The start belief. Of several, the mean is taken.
         term: The priced term, such as QALYs. By default, the model's `implied_cost`, or its one unknown.
         rivals: What each policy is held against, as in `InverseProgram`. By default all schedules for a schedule, and
             all policies that react for one that reacts. The frontier is that of the rivals, or else of all schedules.
-        time_limit: In seconds, for the searches. The result is "unverified" if that cuts one short.
+        time_limit: In seconds, for all of this call. The result is "unverified" if that cuts a search or the draws
+            short. With no `schedules`, `rivals` or limit, the search among policies that react gets 20 seconds.
         arithmetic: "exact", or the dissertation's "buch-recursion" or "buch-example".
         leeway: The share by which the regret may exceed its least, at the prices that fit almost as well.
         draws: How many draws of the parameters to add a probabilistic analysis with, from 2 to 100,000.
@@ -76,47 +82,85 @@ def compare(
     term = tradeoff.term.name
     pomdp.require_per(term)
     check_leeway(leeway)
-    deadline_after(time_limit)  # a bad one is refused before the draws are made
-    if not isinstance(schedules, Mapping):
-        given = pomdp.named_schedules if schedules is None else [schedules] if isinstance(schedules, str) else schedules
-        schedules = {_name_of(pomdp, item, belief): item for item in given}
-    if not schedules:
-        raise InputError("There are no schedules to compare. Give some, or name some in the model file.")
-    free, beliefs = pomdp.with_values({term: 0}), np.array(list(pomdp.beliefs(belief).values()))
-    free.require_values()
+    has_draws = draws is not None or from_draws is not None
+    if not has_draws and (amount is not None or seed or jobs != 1 or executor is not None):
+        raise InputError("An amount, a seed and workers are for a probabilistic analysis. Ask for one: `draws=1000`.")
     if pomdp.timeline.is_endless:
         raise InputError("compare is for finite horizons. Give one, or impute the price over the endless one.")
-    if len(beliefs) > 1 and any(map(pomdp.follows_the_belief, schedules.values())):
+    pomdp.with_values({term: 0}).require_values()
+    with limited_to(time_limit):
+        policies = _by_name(pomdp, schedules, belief)
+        drawn = make_draws(pomdp, draws, from_draws, amount, seed, imputed=[term]) if has_draws else None
+        # Nobody named these policies or a limit, and their search need not end in a useful time.
+        patience = _SECONDS_UNASKED if schedules is None and rivals is None and time_limit is None else None
+        found = _implied(tradeoff, policies, belief, rivals, arithmetic, leeway, patience, 2 if has_draws else 1)
+        if drawn is None:
+            return found
+        laid_out = {
+            name: given if pomdp.follows_the_belief(given) else found.implications[name].evaluation.policy
+            for name, given in policies.items()
+        }
+        with workers(jobs, executor) as pool:
+            uncertainty = under_draws(drawn, tradeoff, laid_out, belief, arithmetic, pool, progress)
+    status = found.status if len(uncertainty.values) == len(drawn.models) else "unverified"
+    return replace(found, uncertainty=uncertainty, status=status)
+
+
+def _by_name(
+    pomdp: POMDP, given: Iterable[PolicyLike] | Mapping[str, PolicyLike] | None, belief: BeliefsLike
+) -> Mapping[str, PolicyLike]:
+    if given is None:
+        given = [*pomdp.named_schedules, *pomdp.named_policies]
+    named: dict[str, PolicyLike] = {}
+    if isinstance(given, Mapping):
+        named.update(given)
+    else:
+        for item in [given] if isinstance(given, str) else given:
+            name = _name_of(pomdp, item, belief)
+            is_another = name in named and not isinstance(item, str) and named[name] is not item
+            named[f"{name} #{len(named) + 1}" if is_another else name] = item
+    if not named:
+        raise InputError("There are no schedules to compare. Give some, or name some in the model file.")
+    return named
+
+
+def _implied(
+    tradeoff: Tradeoff,
+    policies: Mapping[str, PolicyLike],
+    belief: BeliefsLike,
+    rivals: RivalsLike | None,
+    arithmetic: str,
+    leeway: float,
+    patience: float | None,
+    parts: int,
+) -> Comparison:
+    """The study without draws. It gets one of so many `parts` of the time, and closed-loop searches `patience`."""
+    pomdp, term, direction = tradeoff.pomdp, tradeoff.term.name, tradeoff.direction
+    free, beliefs = pomdp.with_values({term: 0}), np.array(list(pomdp.beliefs(belief).values()))
+    if len(beliefs) > 1 and any(map(pomdp.follows_the_belief, policies.values())):
         raise InputError("A policy that acts on the belief is compared from one start belief at a time.")
-    evaluations = {name: evaluate(free, policy, belief, arithmetic=arithmetic) for name, policy in schedules.items()}
+    evaluations = {name: evaluate(free, policy, belief, arithmetic=arithmetic) for name, policy in policies.items()}
     mean_belief, chosen = beliefs.mean(axis=0), None if rivals is None else resolve_rivals(rivals, pomdp)
     unknowns = Unknowns(free, [term])
     decisions = {
-        name: Decision(name, unknowns, mean_belief, found.policy, arithmetic, pomdp.follows_the_belief(schedules[name]))
+        name: Decision(name, unknowns, mean_belief, found.policy, arithmetic, pomdp.follows_the_belief(policies[name]))
         for name, found in evaluations.items()
     }
     reacting = [name for name, decision in decisions.items() if _meets_reacting_rivals(decision, chosen)]
     among = (chosen or All())._for_frontier(next(iter(decisions.values())))
 
-    uncertainty = None
-    if draws is not None or from_draws is not None:
-        drawn = make_draws(pomdp, draws, from_draws, amount, seed)
-        policies = {
-            name: given if pomdp.follows_the_belief(given) else evaluations[name].policy
-            for name, given in schedules.items()
-        }
-        with workers(jobs, executor) as pool:
-            uncertainty = under_draws(drawn, tradeoff, policies, belief, arithmetic, pool, progress)
-    elif amount is not None:
-        raise InputError("An amount is for a probabilistic analysis. Ask for one, as in `draws=1000`.")
-
-    deadline, direction = deadline_after(time_limit), tradeoff.direction
+    deadline = share_of_time(deadline_after(), parts)
     curve = find_frontier(pomdp, term, beliefs, among, arithmetic, share_of_time(deadline, 2 if reacting else 1))
-    scale = value_scale(free, beliefs, free.rewards) or 1.0
+    # The size of a value at each price. It is in the model's unit throughout, whatever that unit is.
+    unit_price = np.zeros(free.rewards.shape)
+    unit_price[free.term_names.index(term)] = 1
+    sizes = value_scale(free, beliefs, free.rewards) + np.abs(curve.prices) * value_scale(free, beliefs, unit_price)
     implied = {
-        name: against_frontier(e, term, curve, direction, leeway, 1e-12 * scale) for name, e in evaluations.items()
+        name: against_frontier(found, term, curve, direction, leeway, _ROUND_OFF * sizes)
+        for name, found in evaluations.items()
     }
-    shortfall, is_proven = curve.shortfall, curve.shortfall <= RELATIVE_PRECISION * scale
+    shortfall, is_proven = curve.shortfall, curve.shortfall <= RELATIVE_PRECISION * (sizes.min() or sizes.max())
+    deadline = min(deadline, deadline_after(patience))
     for done, name in enumerate(reacting):
         until = share_of_time(deadline, len(reacting) - done)
         implied[name], missed = against_reacting(
@@ -125,7 +169,7 @@ def compare(
         shortfall, is_proven = max(shortfall, missed or 0.0), is_proven and missed is None
     description = (chosen or default_rivals(decisions.values())).description
     status = "optimal" if is_proven else "unverified"
-    return Comparison(pomdp, term, status, implied, curve, description, shortfall, uncertainty, leeway)
+    return Comparison(pomdp, term, status, implied, curve, description, shortfall, None, leeway)
 
 
 def _name_of(pomdp: POMDP, given: PolicyLike, belief: BeliefsLike) -> str:

@@ -1,7 +1,9 @@
 """Probabilistic analysis of a comparison: acceptability curves and the expected value of perfect information."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.arithmetic import policy_counts
 from pomdp_inverse.forward.economics import Tradeoff, incremental_table
@@ -146,14 +149,20 @@ def under_draws(
     models, outcomes = draws.models, list[Floats]()
     shared = (tradeoff.term.name, list(policies.values()), belief, arithmetic)
     tasks = ((models[first : first + _DRAWS_PER_TASK], *shared) for first in range(0, len(models), _DRAWS_PER_TASK))
-    for answers in in_order(_outcomes, tasks, pool):
-        outcomes += answers
-        if progress:
-            progress(len(outcomes), len(models))
+    description, deadline = draws.description, deadline_after()
+    with closing(in_order(_outcomes, tasks, pool)) as batches:
+        for answers in batches:
+            outcomes += answers
+            if progress:
+                progress(len(outcomes), len(models))
+            if len(outcomes) < len(models) and time.monotonic() > deadline:
+                description += f" The time limit stopped them after the first {len(outcomes):,}."
+                break
     if not np.isfinite(outcomes).all():
         raise InputError("The values overflow in some draws. Give the parameters bounds, or use larger units.")
-    values, counts = (pd.DataFrame(part, draws.inputs.index, list(policies)) for part in np.swapaxes(outcomes, 0, 1))
-    return Uncertainty(values, counts, draws.inputs, draws.description, tradeoff)
+    inputs = draws.inputs.iloc[: len(outcomes)]
+    values, counts = (pd.DataFrame(part, inputs.index, list(policies)) for part in np.swapaxes(outcomes, 0, 1))
+    return Uncertainty(values, counts, inputs, description, tradeoff)
 
 
 def _outcomes(task: tuple[Sequence[Callable[[], POMDP]], str, list[PolicyLike], BeliefsLike, str]) -> list[Floats]:

@@ -1,5 +1,6 @@
 """What all the rewards that explain one policy recommend for another decision."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ from pomdp_inverse.process.wording import describe_rival
 from pomdp_inverse.studies.decisions.sampling import Samples, check_sampling, sample_shape
 from pomdp_inverse.studies.decisions.shape import Shape, corners, find_shape, find_vertices, split, volume
 from pomdp_inverse.studies.decisions.target import Target
+from pomdp_inverse.studies.recipe import Recipe
 
 EXACT_UP_TO = 3  # dimensions of the set
 DEFAULT_SAMPLES = 1_000
@@ -117,6 +119,14 @@ class Recommendation(Displayed):
             sentences.append("A search reached its limit, so some schedules may be missing.")
         return " ".join(sentences)
 
+    @property
+    def notes(self) -> list[str]:
+        """What was set, drawn or stretched: in the evidence, and in the process that the schedules are for."""
+        evidence, own = self.result.record.assumptions, self.pomdp.notes
+        if evidence == own:
+            return own
+        return [*(f"For the evidence: {note}" for note in evidence), *(f"For the decision: {note}" for note in own)]
+
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain data, ready for JSON."""
         by_age, facts = self.by_age, ["share", "worst_regret", "description", "schedule"]
@@ -138,7 +148,7 @@ class Recommendation(Displayed):
                 "worst_regret": self.safest_regret,
                 "bound": self.safest_bound,
             },
-            "notes": self.pomdp.notes,
+            "notes": self.notes,
             "model": self.pomdp.name,
         }
 
@@ -146,7 +156,7 @@ class Recommendation(Displayed):
         return f"<Recommendation: {len(self.policies):,} schedules, {'sampled' if self.is_sampled else 'exact'}>"
 
     def _view(self) -> View:
-        return View([self.summary], {"": self.table.iloc[:, :3]}, self.pomdp.notes)
+        return View([self.summary], {"": self.table.iloc[:, :3]}, self.notes)
 
 
 @dataclass(eq=False)
@@ -183,7 +193,7 @@ def recommend(
         population: The label of the evidence whose private terms to use, where there are any.
         samples: Sample the set so many times, whatever its dimension. That needs hopsy. By default it is 1,000.
         seed: The random seed.
-        **solve: Other arguments of `solve`.
+        **solve: Other arguments of `solve`. A time limit is for all of this call.
 
     Returns:
         The schedules with their shares, where they agree, and the one of least worst-case regret.
@@ -197,7 +207,13 @@ def recommend(
     target = Target(program, pomdp or program.pomdp, belief, among, population)
     if samples is not None:
         check_sampling(samples, seed)
-    shape = find_shape(program, objective, solve)
+    with Recipe.of(**solve).time_limit():
+        return _recommendation(program, find_shape(program, objective, solve), target, samples, seed, among is None)
+
+
+def _recommendation(
+    program: InverseProgram, shape: Shape, target: Target, samples: int | None, seed: int, among_all: bool
+) -> Recommendation:
     round_off, drawn, is_complete = target.round_off(shape.extremes), None, True
     if samples is None and shape.dimension <= EXACT_UP_TO:
         vertices = find_vertices(shape)
@@ -218,7 +234,7 @@ def recommend(
     for at in range(len(hardest) - len(shape.extremes), len(hardest)) if drawn else ():
         least[at] = target.best_at(hardest[at], round_off)[1] @ points[:, at]
     regrets = np.maximum(costs - least, 0)
-    safest, worst, bound = _safest(target, cells, regrets, points, least, among is None, drawn is None and is_complete)
+    safest, worst, bound = _safest(target, cells, regrets, points, least, among_all, drawn is None and is_complete)
 
     order, pomdp = np.argsort(np.negative(sizes), kind="stable"), target.pomdp
     facts = {
@@ -241,8 +257,8 @@ def _partition(shape: Shape, vertices: Floats, target: Target, round_off: float)
     and one that beats it at a vertex takes a part of it.
     """
     cells = [_Cell(*target.best_at(shape.origin, round_off), vertices)]
-    waiting, checked = list(vertices), set[bytes]()
-    while waiting and shape.dimension and len(checked) < _MOST_SEARCHES:
+    waiting, checked, deadline = list(vertices), set[bytes](), activity.deadline_after()
+    while waiting and shape.dimension and len(checked) < _MOST_SEARCHES and time.monotonic() < deadline:
         activity.report("Dividing the set of rewards: {:,} schedules so far", len(cells))
         if (key := (vertex := waiting.pop()).round(12).tobytes()) in checked:
             continue
@@ -269,6 +285,7 @@ def _grouped(points: Floats, target: Target, round_off: float) -> list[_Cell]:
     cells: list[_Cell] = []
     for done, point in enumerate(points):
         activity.report("Deciding under each sample: {:,} of {:,}", done, len(points))
+        activity.require_time("deciding under each sample")
         policy, form = target.best_at(point, round_off)
         ties = [cell for cell in cells if (cell.form - form) @ np.append(point, 1) <= round_off]
         if ties:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.forward.arithmetic import EXACT, policy_counts
 from pomdp_inverse.forward.enumeration import as_schedule
@@ -92,7 +93,7 @@ class Target:
             best = int((costs <= costs.min() + round_off / 10).argmax())
             return self.listed[best], self.listed_forms[best]
         assert callable(self._among)
-        found = self._among(self.rewards(values), round_off / 10, Budget(MAX_WORK), None)
+        found = self._among(self.rewards(values), round_off / 10, Budget(MAX_WORK, deadline_after()), None)
         assert found.schedule is not None  # nothing is excluded
         self.doubt = max(self.doubt, found.cost - found.bound)
         schedule = as_schedule(self.pomdp, found.schedule)
@@ -120,6 +121,8 @@ def _columns(program: InverseProgram, pomdp: POMDP, population: str | None) -> I
 def _imputed_terms(program: InverseProgram, pomdp: POMDP, population: str | None) -> Mapping[str, str]:
     """By the program's name for it, each term of `pomdp` that is imputed."""
     labels = list(dict.fromkeys(label for _, label in program.private.values()))
+    if population is not None and not labels:
+        raise InputError("No term is private, so there is no population to choose. Leave it out.")
     if labels and population not in labels:
         if population is None:
             raise InputError(f'Some terms are private, so say whose to use, as in `population="{labels[0]}"`.')

@@ -1,25 +1,35 @@
 """Draws of a whole model. One draw sets each parameter once, and scales each column by one factor for all ages."""
 
 import zlib
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.activity import require_time
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.formats.draws_file import DrawsLike, read_draws
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.wording import in_words
 from pomdp_inverse.studies.sensitivity.box import Box, check_amount
-from pomdp_inverse.studies.sensitivity.inputs import Input, is_built_from_inputs, named_inputs, reach, varied
+from pomdp_inverse.studies.sensitivity.inputs import (
+    Input,
+    is_built_from_inputs,
+    is_valid,
+    named_inputs,
+    overridden,
+    reach,
+    varied,
+)
 from pomdp_inverse.studies.sensitivity.samplers import SAMPLERS
 
 MAX_DRAWS = 100_000
 DEFAULT_AMOUNT = 0.1
+_MOST_TRIES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,47 +65,98 @@ def draw_models(
     Raises:
         InputError: An argument is out of range, a draw is invalid, or there is nothing to vary.
     """
-    return [model() for model in make_draws(pomdp, draws, from_draws, amount, seed).models]
+    drawn = make_draws(pomdp, draws, from_draws, amount, seed)
+    words = (*pomdp.function.describe_settings(), f"The models are {drawn.description} The seed is {seed}.")
+    models = []
+    for make in drawn.models:
+        require_time("drawing the models")
+        model = make()
+        models.append(replace(model, function=replace(model.function, drawn=words)))
+    return models
 
 
 def make_draws(
-    pomdp: POMDP, count: int | None, source: DrawsLike | None, amount: float | None, seed: int, sampler: str = "uniform"
+    pomdp: POMDP,
+    count: int | None,
+    source: DrawsLike | None,
+    amount: float | None,
+    seed: int,
+    sampler: str = "uniform",
+    imputed: Sequence[str] = (),
 ) -> Draws:
-    """From the user's `source`, from the parameters' distributions, or else within a relative `amount`."""
+    """From the user's `source`, from the parameters' distributions, or else within a relative `amount`.
+
+    Args:
+        imputed: The terms whose known values play no part, so that what only gives those is not drawn.
+    """
     if sampler not in SAMPLERS:
         raise unknown_name("sampler", sampler, SAMPLERS)
     if sampler != "uniform" and source is not None:
         raise InputError(f"The sampler {sampler} makes its own draws, so it takes no table of them.")
-    table = None if source is None else read_draws(source, pomdp)
+    table, left_out = (None, []) if source is None else read_draws(source, pomdp)
     total = len(table) if count is None and table is not None else count or 0
     if not (isinstance(total, Integral) and isinstance(seed, Integral) and 2 <= total <= MAX_DRAWS and seed >= 0):
         raise InputError(f"Give from 2 to {MAX_DRAWS:,} draws, and a seed of at least 0, as whole numbers.")
-    for name in () if table is None else table.columns:
-        if name in pomdp.function.changes:
-            raise InputError(f"{name} is set, or in the scenario, and the table of draws would replace that. Drop one.")
     if amount is not None:
         check_amount(amount)
     index = pd.RangeIndex(1, total + 1, name="draw")
     if sampler != "uniform" or (table is None and not is_built_from_inputs(pomdp)):
         return _of_probabilities(Box(pomdp, amount or DEFAULT_AMOUNT), index, sampler, seed)
 
+    idle = overridden(pomdp, imputed)
     given = {} if table is None else {Input(str(name), "set"): column.to_numpy() for name, column in table.items()}
+    for name in (moved.name for moved in given):
+        if name in pomdp.function.changes:
+            raise InputError(f"{name} is set, or in the scenario, and the table of draws would replace that. Drop one.")
+        if name in imputed or Input(name, "set") in idle:
+            raise InputError(f"The draws of {name} would change nothing: what it gives is set or imputed. Drop one.")
     values = {moved: column[np.arange(total) * len(column) // total] for moved, column in given.items()}
-    parts = [f"{_names(given)} from the given table"] if given else []
-    if count is not None and (drawn := _from_distributions(pomdp, total, seed, given)):
+    parts = [] if table is None else [f"{_names(given)} from the given table{_on_its_rows(len(table), total)}"]
+    if count is not None and (drawn := _from_distributions(pomdp, total, seed, [*given, *idle])):
         values |= drawn
         parts.append(f"{_names(drawn)} from {'its distribution' if len(drawn) == 1 else 'their distributions'}")
-    others = {moved: value for moved, value in named_inputs(pomdp).items() if moved not in values}
-    if amount is not None or not values:
+    others = {moved: value for moved, value in named_inputs(pomdp).items() if moved not in (*values, *idle)}
+    if others and (amount is not None or not values):
         share = amount or DEFAULT_AMOUNT
-        for moved, value in others.items():
-            values[moved] = _stream(seed, moved).uniform(*reach(pomdp, moved, value, share), total)
-        parts += [f"{_names(others)}, with no distribution, uniformly within {100 * share:g}%"] if others else []
-    held = [moved for moved in others if moved not in values and moved.kind == "set"]
-    description = f"{total:,} draws: {'; '.join(parts)}." + (f" Held fixed: {_names(held)}." if held else "")
+        values |= _uniformly(pomdp, others, share, values, total, seed)
+        parts.append(f"{_names(others)}, with no distribution, uniformly within {100 * share:g}%")
+    if not values:
+        raise InputError("There is nothing to draw: whatever the parameters give has been set.")
+    asides = {
+        "Held fixed": _names(moved for moved in others if moved not in values),
+        "Not drawn, since what they give is set or imputed": _names(idle),
+        "Columns of the table that name no parameter, and are left out": in_words(left_out),
+    }
+    description = f"{total:,} draws: {'; '.join(parts)}."
+    description += "".join(f" {title}: {names}." for title, names in asides.items() if names)
     rows = (dict(zip(values, row, strict=True)) for row in np.column_stack(list(values.values())).tolist())
     models: list[Callable[[], POMDP]] = [partial(varied, pomdp, row, f"Draw {n}") for n, row in enumerate(rows, 1)]
     return Draws(models, pd.DataFrame({i.label: column for i, column in values.items()}, index), description, given)
+
+
+def _on_its_rows(rows: int, total: int) -> str:
+    if rows == total:
+        return ""
+    return f" ({total:,} of its {rows:,} rows, evenly spaced)" if total < rows else f" (its {rows:,} rows, repeated)"
+
+
+def _uniformly(
+    pomdp: POMDP, inputs: Mapping[Input, float], share: float, beside: Mapping[Input, Floats], count: int, seed: int
+) -> dict[Input, Floats]:
+    """Uniform on the models that are valid: a draw in which several inputs together go too far is made again."""
+    ends = {moved: reach(pomdp, moved, value, share) for moved, value in inputs.items()}
+    streams = {moved: _stream(seed, moved) for moved in inputs}
+    drawn = {moved: streams[moved].uniform(*ends[moved], count) for moved in inputs}
+    for number in range(count):
+        require_time("drawing the models")
+        for _ in range(_MOST_TRIES):
+            if is_valid(pomdp, {moved: float(column[number]) for moved, column in {**beside, **drawn}.items()}):
+                break
+            for moved in inputs:
+                drawn[moved][number] = streams[moved].uniform(*ends[moved])
+        else:
+            break  # the other inputs are at fault, and building this draw will say how
+    return drawn
 
 
 def _of_probabilities(box: Box, index: pd.RangeIndex, sampler: str, seed: int) -> Draws:

@@ -94,6 +94,16 @@ class Sensitivity:
         """The numbers, from 1, of the draws whose inverse program is infeasible."""
         return [int(number) for number in self.statuses.index[self.statuses == "infeasible"]]
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know: draws that are left out or held at a bound, and what was set in the model."""
+        notes = ["Every statistic leaves out the draws that were not solved."] * bool(self.draws.isna().any(axis=None))
+        for term in self.draws.columns.unique("term"):
+            held = int((self.draws[[term]].isin(self.pomdp.term(term).bounds).any(axis=1) & self.has_regret).sum())
+            if held:
+                notes.append(f"In {held:,} draws {term} is held at a bound, so its statistics understate the spread.")
+        return [*notes, *self.pomdp.notes]
+
     def to_dict(self) -> dict[str, Any]:
         """The settings, the summary and the tornado table as plain data that can be written as JSON."""
 
@@ -110,13 +120,14 @@ class Sensitivity:
             "statuses": self.statuses.value_counts().to_dict(),
             "summary": records(self.summary),
             "tornado": records(self.tornado),
+            "notes": self.notes,
         }
 
     def __repr__(self) -> str:
         return repr(self.summary)
 
     def _repr_html_(self) -> str:
-        return View([], {"": self.summary}).html()
+        return View([self.description], {"": self.summary}, self.notes).html()
 
 
 def summarise(draws: pd.DataFrame) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
-from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.unknowns import Unknowns, unknown_terms
 from pomdp_inverse.studies.recipe import Recipe
 from pomdp_inverse.studies.sensitivity.draws import DEFAULT_AMOUNT, make_draws
 from pomdp_inverse.studies.sensitivity.result import Sensitivity
@@ -78,13 +78,14 @@ def sensitivity(
     """
     recipe = Recipe.given(recipe, options)
     count = DEFAULT_DRAWS if draws is None and from_draws is None else draws
-    drawn, amount = make_draws(pomdp, count, from_draws, amount, seed, sampler), amount or DEFAULT_AMOUNT
-    program = recipe.build(pomdp, designated, belief)
+    recipe.require_no_parameters(pomdp)
+    imputed = unknown_terms(pomdp, recipe.building.get("unknown"))
+    drawn, amount = make_draws(pomdp, count, from_draws, amount, seed, sampler, imputed), amount or DEFAULT_AMOUNT
     if any(item.process is not None for item in as_evidence(designated, belief, None)):
         raise InputError("sensitivity varies one process, and this evidence has others of its own.")
-    if program.parameter_names:
-        raise InputError("This study is for unknown rewards. To impute a parameter, use `profile`.")
-    baseline = recipe.solve(program)
+    with recipe.time_limit():
+        program = recipe.build(pomdp, designated, belief)
+        baseline = recipe.solve(program)
     original, outputs = _outputs(baseline, program.unknowns), list(term_spans(program.unknowns))
     has_ends = not np.isnan(original[1:]).all() or (baseline.status != "optimal" and len(outputs) == 1)
     has_ends &= recipe.solving.get("ranges") != "none"
@@ -121,8 +122,9 @@ def sensitivity(
 
 def _solve_draw(task: tuple[Callable[[], POMDP], PolicyLike, BeliefsLike, Recipe]) -> tuple[str, Floats, bool]:
     model, designated, belief, recipe = task
-    program = recipe.build(model(), designated, belief, quickly=True)
-    result = recipe.solve(program)
+    with recipe.time_limit():
+        program = recipe.build(model(), designated, belief, quickly=True)
+        result = recipe.solve(program)
     return result.status, _outputs(result, program.unknowns), (result.regret or 0.0) > result.precision
 
 

@@ -15,6 +15,7 @@ from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.inverse.part import Part
 from pomdp_inverse.inverse.rivals import resolve_rivals
 from pomdp_inverse.inverse.rivals.base import listed_indices
+from pomdp_inverse.inverse.rivals.policies import listed_policies
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
@@ -50,7 +51,7 @@ def study_identity(
 
 def _reacting_rivals(given: Any, pomdp: POMDP) -> list[str]:
     """What defines each rival in a list that has some that react. They have no action indices."""
-    listed = getattr(resolve_rivals(given or "all", pomdp), "listed", ())
+    listed = listed_policies(resolve_rivals(given or "all", pomdp), pomdp)
     if not any(map(pomdp.reacts, listed)):
         return []
     rules = [pomdp._looked_up(item) for item in listed]
@@ -86,7 +87,10 @@ def _source_of(code: object) -> str:
 
 def _model_digest(pomdp: POMDP) -> str:
     dynamics, patterns = pomdp.dynamics, [term.pattern for term in pomdp.terms]
-    patterns += [np.append(k, term.on_move) for k, term in enumerate(pomdp.terms) if term.on_move is not None]
+    for k, term in enumerate(pomdp.terms):
+        on_move = None if term.on_move is None else dynamics.by_start_and_end(term.on_move)
+        if counts := [array for array in (on_move, term.at_end) if array is not None]:
+            patterns.append(np.append(k, sum(counts)))
     patterns += [np.array([k]) for k, term in enumerate(pomdp.terms) if term.half_cycle]
     arrays = [dynamics.transition, dynamics.observation, pomdp.rewards, pomdp.discount, *patterns]
     return _digest(arrays, [pomdp.sense, dynamics.order, *pomdp.states, *pomdp.actions, *pomdp.term_names])

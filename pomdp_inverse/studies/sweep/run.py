@@ -243,8 +243,9 @@ def solve_schedules(
     schedules = all_schedules(pomdp)[numbers]
     for row in [row for row, status in enumerate(answers.status) if status == ERROR]:
         try:
-            program = recipe.build(pomdp, as_schedule(pomdp, schedules[row]), beliefs, quickly=True)
-            answers.fill(row, recipe.solve(program, diagnose=False), unknowns)
+            with recipe.time_limit():
+                program = recipe.build(pomdp, as_schedule(pomdp, schedules[row]), beliefs, quickly=True)
+                answers.fill(row, recipe.solve(program, diagnose=False), unknowns)
         except Exception as error:  # one failed solve is a row, not the end of the study
             answers.message[row] = " ".join(f"{type(error).__name__}: {error}".split())
     return answers
