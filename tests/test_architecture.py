@@ -17,6 +17,8 @@ LAYERS = {
     "errors": 0,
     "display": 0,
     "activity": 0,
+    "imports": 0,
+    "stopping": 0,
     "process": 1,
     "workers": 1,
     "formats": 2,

@@ -1,6 +1,7 @@
 """The `pomdp-inverse` program."""
 
 import gc
+import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Annotated
@@ -59,11 +60,18 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exits with 0 when solved, 1 when infeasible, unbounded or unverified, and 2 on bad input or output."""
+    """Exits with 0 when solved, 1 when infeasible, unbounded or unverified, 2 on an error, and 130 on Ctrl-C."""
     gc.set_threshold(100_000)  # imports and Pyomo models make many objects, and little garbage
+    for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):  # BLAS reads them as NumPy and SciPy load
+        os.environ.setdefault(name, "1")
     try:
         require_stdout()
-        app(arguments, prog_name="pomdp-inverse")
+        app(arguments, prog_name="pomdp-inverse", windows_expand_args=False)  # a * stands for names in a model
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except MemoryError:
+        tell("Error: Out of memory. Use a shorter horizon, or fewer rivals, draws or jobs.")
+        sys.exit(2)
     except (InputError, Interrupted) as error:
         from pomdp_inverse.report.text import plain
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.solvers.backend import gap_is_closed
 from pomdp_inverse.solvers.duality import gain_within_bounds
-from pomdp_inverse.solvers.highs import allow_seconds, load_highs, run
+from pomdp_inverse.solvers.highs import allow_seconds, load_highs, run, search
 from pomdp_inverse.solvers.linear import MAGNIFICATION
 from pomdp_inverse.solvers.matrix import MatrixProgram, Solution
 from pomdp_inverse.solvers.rows import NEGLIGIBLE, row_scales
@@ -42,7 +41,7 @@ class BatchSolver:
         units, rows, scales = program.units, program.rows, program.row_scales
         self._units, self._is_integer = units, bool(program.integer.any())
         self._columns = replace(program, lower=program.lower / units, upper=program.upper / units)
-        self._highs = load_highs(program, solver.options)
+        self._highs, self._options = load_highs(program, solver.options), solver.options
         self._time_limit = min(solver.time_limit or np.inf, self._highs.getOptionValue("time_limit")[1])
         self._shared = DenseRows(rows.dense(len(units)) * units / scales[:, None], rows.lower / scales, 0 * scales)
         self._shared_upper = rows.upper / scales
@@ -72,7 +71,7 @@ class BatchSolver:
         self._own = []
         self._highs.changeColsCost(len(cost), self._counting, cost)
         if self._time_limit < np.inf:
-            allow_seconds(self._highs, self._time_limit, self._is_integer)
+            allow_seconds(self._highs, self._time_limit)
         self.add(rows)
 
     def add(self, rows: DenseRows) -> None:
@@ -86,6 +85,9 @@ class BatchSolver:
 
     def solve(self) -> Solution:
         """HiGHS's own word, which `are_optimal` or `is_surely_infeasible` must then confirm."""
+        if self._is_integer:
+            self._last_solution = found = search(self._highs, self._options, self._time_limit)
+            return found if found.x is None else Solution("optimal", found.x * self._units)
         termination = run(self._highs)
         if termination != "optimal":
             return Solution(termination, message=f"HiGHS: {termination}")
@@ -99,8 +101,7 @@ class BatchSolver:
     def proof(self) -> Floats:
         """After an optimal solve, what `are_optimal` needs: the rows' sum by their duals, and last its bound."""
         if self._is_integer:
-            info = self._highs.getInfo()
-            is_closed = gap_is_closed(info.objective_function_value, info.mip_dual_bound)
+            is_closed = self._last_solution.termination == "optimal"
             return np.full(len(self._units) + 1, 0.0 if is_closed and not self._drops_what_matters() else np.nan)
         weights, matrix, bounds = self._weighted_rows(np.array(self._last_solution.row_dual))
         return np.append(weights @ matrix, weights @ bounds)

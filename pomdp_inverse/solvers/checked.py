@@ -8,7 +8,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -67,7 +66,7 @@ class CheckedProgram:
         if cost.is_linear:
             checked = confirmed(program, cost, found, deadline)
         else:
-            checked = finish_quadratic(program, cost, found, partial(solve_linear, deadline=deadline))
+            checked = finish_quadratic(program, cost, found, solve_linear, deadline)
         if self._linear or _agree(program, cost, found, checked):
             return checked
         return replace(checked, correction=found.message or "a point that is not the optimum")
@@ -101,7 +100,7 @@ def _with_integers_fixed(program: MatrixProgram, cost: Cost, found: Solution, de
     if cost.is_linear:
         rest = solve_linear(fixed, cost, deadline)
     else:
-        rest = finish_quadratic(fixed, cost, replace(found, x=x), partial(solve_linear, deadline=deadline))
+        rest = finish_quadratic(fixed, cost, replace(found, x=x), solve_linear, deadline)
     if rest.termination == "infeasible":
         return Solution("failed", message="the solver's integers leave no feasible point once they are rounded")
     if rest.termination != "optimal":

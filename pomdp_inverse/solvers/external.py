@@ -22,7 +22,6 @@ from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution, Terminat
 from pomdp_inverse.solvers.mirror import add_rows, mirror
 from pomdp_inverse.solvers.rows import Rows
 
-_GRACE = 0.5  # seconds past the time limit, for a solver to stop by itself
 _TERMINATIONS: dict[str, Termination] = {
     "optimal": "optimal",
     "globallyOptimal": "optimal",
@@ -106,7 +105,9 @@ class ExternalBackend(Backend):
         scale = cost.scale(units) * cost.sign
         model, run = mirror(program, units, cost, scale), self._run(cost, deadline - time.monotonic())
         try:
-            found = isolation.call(_solve, run, model, program.scaled_rows, deadline=deadline + _GRACE, echo=self._tee)
+            found = isolation.call(
+                _solve, run, model, program.scaled_rows, deadline=deadline + isolation.GRACE, echo=self._tee
+            )
         except TimeoutError:
             return Solution("limit", message=f"{self._name} was stopped at the time limit")
         except isolation.Stopped as error:

@@ -1,7 +1,13 @@
-"""HiGHS, driven directly through highspy."""
+"""HiGHS, driven directly through highspy.
 
+Linear and quadratic programs are solved here, where HiGHS keeps its basis. Integer programs go to a process of their
+own, since that search can run for many seconds without a look at the clock or at Ctrl-C.
+"""
+
+import signal
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import highspy
@@ -9,11 +15,13 @@ import numpy as np
 
 from pomdp_inverse.errors import SolverError
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.solvers import isolation
 from pomdp_inverse.solvers.backend import Backend, gap_is_closed
 from pomdp_inverse.solvers.catalog import HIGHS_TOLERANCES
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution, Termination
 from pomdp_inverse.solvers.quadratic import solve_by_interior_point
 from pomdp_inverse.solvers.rows import Rows
+from pomdp_inverse.stopping import on_ctrl_c
 
 _DEFAULTS = {
     **HIGHS_TOLERANCES,
@@ -21,6 +29,9 @@ _DEFAULTS = {
     "presolve": "off",  # it costs more than it saves on programs this narrow, and hides the dual ray
 }
 _ACTIVE_SET_UP_TO = 100  # columns; past this HiGHS's quadratic method is slow, and often fails
+_ACTIVE_SET_COEFFICIENTS = 200_000  # with more, its first phase keeps Ctrl-C waiting
+_QUICK_UP_TO = 10_000  # coefficients; so small a run ends too soon for Ctrl-C to be worth its callbacks
+_INTERRUPTS = [int(kind) for name, kind in highspy.cb.HighsCallbackType.__members__.items() if "Interrupt" in name]
 _Status = highspy.HighsModelStatus
 _TERMINATIONS: dict[Any, Termination] = {
     _Status.kOptimal: "optimal",
@@ -58,15 +69,18 @@ def _add_rows(highs: Any, scaled: Rows) -> None:
         raise SolverError("HiGHS refused a constraint. Look for numbers of wildly different sizes in one row.")
 
 
-def allow_seconds(highs: Any, seconds: float, integer: bool) -> None:
-    """Limit the next run. HiGHS times each MIP afresh, but adds up its other runs over the life of the object."""
-    highs.setOptionValue("time_limit", seconds + (0.0 if integer else highs.getRunTime()))
+def allow_seconds(highs: Any, seconds: float) -> None:
+    """Limit the next run. HiGHS adds up its runs over the life of the object."""
+    highs.setOptionValue("time_limit", seconds + highs.getRunTime())
 
 
 def run(highs: Any) -> Termination:
     """Solve, and try once more from scratch if a warm start ran into numerical trouble."""
     for _ in range(2):
-        highs.run()
+        if highs.getNumNz() <= _QUICK_UP_TO:
+            highs.run()
+        else:
+            _run_until_ctrl_c(highs)
         status = highs.getModelStatus()
         if status in _TERMINATIONS:
             return _TERMINATIONS[status]
@@ -76,12 +90,62 @@ def run(highs: Any) -> Termination:
     return "failed"
 
 
+def _run_until_ctrl_c(highs: Any) -> None:
+    """Python sees a signal only within a callback. Raising it there would unwind HiGHS, so it is raised afterwards."""
+    pressed: list[int] = []
+
+    def look(event: Any) -> None:
+        event.interrupt(bool(pressed))
+
+    for kind in _INTERRUPTS:
+        highs.callbacks[kind].subscribe(look)
+    with on_ctrl_c(lambda number, _: pressed.append(number)):
+        highs.run()
+    for kind in _INTERRUPTS:
+        highs.callbacks[kind].unsubscribe(look)
+    if pressed:
+        signal.raise_signal(signal.SIGINT)
+
+
+def search(highs: Any, options: Mapping[str, object], seconds: float, tee: bool = False) -> Solution:
+    """The scaled answer to the integer program that `highs` holds."""
+    deadline, lp = time.monotonic() + seconds + isolation.GRACE, highs.getLp()
+    matrix = lp.a_matrix_
+    sizes = (lp.num_col_, lp.num_row_, highs.getNumNz(), int(matrix.format_), int(lp.sense_), lp.offset_)
+    bounds = (lp.col_lower_, lp.col_upper_, lp.row_lower_, lp.row_upper_)
+    model = (*sizes, lp.col_cost_, *bounds, matrix.start_, matrix.index_, matrix.value_, [*map(int, lp.integrality_)])
+    options = {**options, "time_limit": seconds, **({"output_flag": True} if tee else {})}
+    try:
+        return isolation.call(_search, model, options, deadline=deadline, echo=tee)
+    except TimeoutError:
+        return Solution("limit", message="HiGHS: Time limit reached")
+    except isolation.Stopped as error:
+        raise SolverError(f"HiGHS crashed. {error}".strip()) from None
+
+
+def _search(model: tuple[Any, ...], options: Mapping[str, object]) -> Solution:
+    highs = new_highs(options)
+    highs.passModel(*model)
+    termination = run(highs)
+    if termination != "optimal":
+        return Solution(termination, message=_status_of(highs))
+    x, info = np.array(highs.getSolution().col_value), highs.getInfo()
+    if not gap_is_closed(info.objective_function_value, info.mip_dual_bound):
+        return Solution("unproven", x, message="HiGHS stopped with a MIP gap")
+    return Solution("optimal", x)
+
+
+def _status_of(highs: Any) -> str:
+    return f"HiGHS: {highs.modelStatusToString(highs.getModelStatus())}"
+
+
 class HighsBackend(Backend):
     """Keeps the scaled program and its basis in HiGHS between solves."""
 
     def __init__(self, program: MatrixProgram, options: Mapping[str, object], tee: bool = False) -> None:
         super().__init__(program)
         self._highs, self._row_scales = load_highs(program, options), program.row_scales
+        self._options, self._tee = options, tee
         if tee:  # through Python's own stdout, which is the one that a notebook shows
             self._highs.setOptionValue("log_to_console", False)
             self._highs.setOptionValue("output_flag", True)
@@ -105,27 +169,28 @@ class HighsBackend(Backend):
         if cost.hessian is not None or self._curved:
             self._pass_hessian(cost.hessian)
         seconds = min(self._own_time_limit, max(deadline - time.monotonic(), 0.0))
-        allow_seconds(highs, seconds, bool(self.program.integer.any()))
+        deadline = time.monotonic() + seconds
+        if self.program.integer.any():
+            found = search(highs, self._options, seconds, self._tee)
+            return found if found.x is None else replace(found, x=found.x * units)
+        allow_seconds(highs, seconds)
         if cost.hessian is None:
             return self._read(run(highs))
-        if len(self._columns) <= _ACTIVE_SET_UP_TO:
+        if len(self._columns) <= _ACTIVE_SET_UP_TO and highs.getNumNz() <= _ACTIVE_SET_COEFFICIENTS:
             found = self._read(run(highs))
             if found.x is not None or highs.getModelStatus() in (_Status.kTimeLimit, _Status.kUnbounded):
                 return found
-        return solve_by_interior_point(self.program, cost)
+        return solve_by_interior_point(self.program, cost, deadline)
 
     def _read(self, termination: Termination) -> Solution:
-        highs, integer = self._highs, self.program.integer.any()
-        message = f"HiGHS: {highs.modelStatusToString(highs.getModelStatus())}"
-        if termination == "infeasible" and not integer and not self._curved:
+        highs, message = self._highs, _status_of(self._highs)
+        if termination == "infeasible" and not self._curved:
             _, exists, ray = highs.getDualRay()
             return Solution(termination, message=message, ray=np.asarray(ray) / self._row_scales if exists else None)
         if termination != "optimal":
             return Solution(termination, message=message)
         found = highs.getSolution()
         x = np.array(found.col_value) * self.program.units
-        if integer and not gap_is_closed(highs.getInfo().objective_function_value, highs.getInfo().mip_dual_bound):
-            return Solution("unproven", x, message="HiGHS stopped with a MIP gap")
         duals = np.array(found.row_dual) * self._cost_scale / self._row_scales if found.dual_valid else None
         return Solution("optimal", x, duals)
 

@@ -4,14 +4,9 @@ Both exact searches rest on this. A function is dropped only when a mixture of k
 everywhere, to within a slack, and the most that this can lose is returned.
 """
 
-import functools
-import logging
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -22,8 +17,8 @@ Region = Literal["box", "simplex"]
 FEW = 100  # vectors: so few are compared in pairs, which spares small searches the second that Numba takes to load
 MANY = 500  # vectors: for more, it pays to look whether they lie in a plane
 _WORK_AT_ONCE = 2e8  # between looks at the clock
+_INTERPRETED_WORK_AT_ONCE = 2e5
 _WORK_PER_CALL = 5e4  # what NumPy's calls around the kernel cost
-_log = logging.getLogger(__name__)
 
 
 class OverBudget(Exception):
@@ -41,10 +36,14 @@ class Budget:
     work: float
     deadline: float = np.inf
     is_small: bool = True  # until the search first has more than a few vectors, and needs the kernel
+    is_overdue: bool = False  # once its time has run out, even if the deadline is then lifted for it to finish
 
     def spend(self, work: float) -> None:
         self.work -= work
-        if self.work < 0 or time.monotonic() > self.deadline:
+        if time.monotonic() > self.deadline:
+            self.is_overdue = True
+            raise OverBudget
+        if self.work < 0:
             raise OverBudget
 
 
@@ -81,11 +80,16 @@ def lower_hull(
         if len(kept) <= room:
             return np.sort(kept), loss
     budget.is_small = False
-    kernel, vectors = _kernel(), np.ascontiguousarray(vectors)
+    from pomdp_inverse.solvers.compilation import IS_INTERPRETED, kernel_by  # which loads Numba
+
+    kernel, vectors = kernel_by(-np.inf if budget.is_overdue else budget.deadline), np.ascontiguousarray(vectors)
+    if kernel is None:
+        return _one_by_one(vectors, region, slack, budget, room, settled)
+    most_at_once = _INTERPRETED_WORK_AT_ONCE if IS_INTERPRETED else _WORK_AT_ONCE
     status, loss = np.zeros(len(vectors), dtype=np.intp), 0.0
     status[:settled] = 1
     while True:
-        at_once = max(min(budget.work, _WORK_AT_ONCE), 20.0 * vectors.size)
+        at_once = max(min(budget.work, most_at_once), 20.0 * vectors.size)
         lost, work, n_kept = kernel(vectors, region == "simplex", slack, status, room, at_once)
         loss = max(loss, lost)
         budget.spend(work)
@@ -98,12 +102,7 @@ def lower_hull(
 def _by_pairs(vectors: Floats, region: Region, slack: float, settled: int) -> tuple[Ints, float]:
     """Drop the vectors that one other beats alone, which is a mixture too."""
     columns = vectors.T.copy()
-    differences = columns[:, :, None] - columns[:, None, :]
-    if region == "simplex":
-        excess, middle = differences.max(axis=0), columns.sum(axis=0)
-    else:
-        excess = np.maximum(differences[:-1], 0).sum(axis=0) + differences[-1]
-        middle = columns[:-1].sum(axis=0) / 2 + columns[-1]
+    excess, middle = _greatest(columns[:, :, None] - columns[:, None, :], region), _middle(columns, region)
     middle[:settled] = -np.inf
     ranks = middle.argsort(kind="stable").argsort()
     excess[ranks[:, None] >= ranks] = np.inf  # [i, j]: only a better vector i may drop j
@@ -115,40 +114,30 @@ def _by_pairs(vectors: Floats, region: Region, slack: float, settled: int) -> tu
     return is_kept.nonzero()[0], float(losses[~is_kept].max(initial=0.0))
 
 
-@contextmanager
-def _without_pyomos_import_hook() -> Iterator[None]:
-    """Numba imports SciPy, and Pyomo answers that by loading most of it, for a second. It still will, on first use."""
-    hooks = [finder for finder in sys.meta_path if type(finder).__module__ == "pyomo.common.dependencies"]
-    for hook in hooks:
-        sys.meta_path.remove(hook)
-    try:
-        yield
-    finally:
-        sys.meta_path[:0] = hooks
+def _one_by_one(
+    vectors: Floats, region: Region, slack: float, budget: Budget, room: int, settled: int
+) -> tuple[Ints, float]:
+    """As `_by_pairs`, for many vectors and little room: a late search ends so if the kernel is not yet compiled."""
+    columns, kept = vectors.T.copy(), list[int]()
+    middle, losses = _middle(columns, region), np.full(len(vectors), np.inf)
+    middle[:settled] = -np.inf
+    for i in middle.argsort(kind="stable").tolist():
+        if i < settled or losses[i] > slack:
+            budget.spend(vectors.size)
+            if len(kept) == room:
+                raise TooMany
+            kept.append(i)
+            losses = np.minimum(losses, _greatest(columns[:, [i]] - columns, region))
+    return np.sort(kept), float(losses.max(initial=0.0))
 
 
-@functools.cache
-def _kernel() -> Any:
-    """Lark's filter as machine code: from Numba's cache, or else compiled now."""
-    with _without_pyomos_import_hook():
-        import numba
-        from numba.core import event
+def _greatest(columns: Floats, region: Region) -> Floats:
+    """Each function's greatest value in the region. The first axis is the column."""
+    return np.asarray(
+        columns.max(axis=0) if region == "simplex" else np.maximum(columns[:-1], 0).sum(axis=0) + columns[-1]
+    )
 
-        from pomdp_inverse.solvers.hull_kernel import lark_filter
 
-    class Announcer(event.Listener):  # type: ignore[misc]
-        def on_start(self, started: Any) -> None:
-            if started.data["dispatcher"].py_func is lark_filter:
-                _log.warning("Compiling the search's kernel, which takes some seconds. %s", afterwards)
-
-        def on_end(self, ended: Any) -> None:
-            pass
-
-    try:
-        kernel, afterwards = numba.njit(cache=True, nogil=True)(lark_filter), "It is kept for later runs."
-    except RuntimeError:  # Numba can write neither beside the source nor in the user's cache
-        kernel, afterwards = numba.njit(nogil=True)(lark_filter), "Set NUMBA_CACHE_DIR to a writable folder to keep it."
-    with event.install_listener("numba:compile", Announcer()):
-        kernel.compile("(float64[:, ::1], boolean, float64, intp[::1], intp, float64)")
-    kernel.disable_compile()
-    return kernel
+def _middle(columns: Floats, region: Region) -> Floats:
+    """What orders the functions by their values in the middle of the region."""
+    return np.asarray(columns.sum(axis=0) if region == "simplex" else columns[:-1].sum(axis=0) / 2 + columns[-1])

@@ -1,7 +1,7 @@
 """Calling a function in a process of its own, which can be stopped whatever the function is doing.
 
-Solvers print banners, ignore time limits, crash, and deadlock in threads. In another process none of that reaches
-the caller. A process is kept for the next call, and each thread that is calling has its own.
+Solvers print banners, ignore time limits and Ctrl-C, crash, and deadlock in threads. In another process none of that
+reaches the caller. A process is kept for the next call, and each thread that is calling has its own.
 """
 
 import atexit
@@ -14,15 +14,18 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import chdir, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
+import psutil
+
+from pomdp_inverse.stopping import SECONDS_BETWEEN_LOOKS, kill_tree
 
 Answer = TypeVar("Answer")
-_SECONDS_BETWEEN_ECHOES = 0.1
+GRACE = 0.5  # seconds past a time limit, for a solver to stop by itself and so keep its process
 _idle: list["_Process"] = []
 _lock = threading.Lock()
 
@@ -47,9 +50,7 @@ def call(
             _idle.remove(process)
     process = process or _Process()
     try:
-        process.clear_log()
-        with process.echoing() if echo else nullcontext():
-            answer: Answer = process.ask(request, deadline)
+        answer: Answer = process.ask(request, deadline, echo)
     except BaseException:
         process.close()
         raise
@@ -58,78 +59,73 @@ def call(
     return answer
 
 
+def start_module(name: str, *arguments: str, **streams: Any) -> subprocess.Popen[bytes]:
+    """Run one of our modules as a program.
+
+    It starts in another folder, since Windows cannot remove one that a process is in. In a session of its own it
+    misses the terminal's Ctrl-C, which is for the caller to act on. On Windows it must ignore that itself.
+    """
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", name, *arguments],
+        cwd=tempfile.gettempdir(),
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        start_new_session=True,
+        **{"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **streams},
+    )
+
+
 class _Process:
     def __init__(self) -> None:
         self._owner, self._path = os.getpid(), os.environ.get("PATH")
         self._folder = tempfile.mkdtemp(prefix="pomdp-inverse-")
-        self._log = Path(self._folder) / "output.txt"
-        with self._log.open("ab") as log:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, self._folder],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # so that the programs that it starts can be killed with it
-            )
+        self._log_path = Path(self._folder) / "output.txt"
+        self._log = self._log_path.open("wb", buffering=0)  # the child shares its position
+        self._child = start_module(__name__, self._folder, stdout=subprocess.PIPE, stderr=self._log)
+        self._tree = psutil.Process(self._child.pid)
+        self._guard = start_module(f"{__package__}.guard", str(self._child.pid), self._folder)
 
     @property
     def is_usable(self) -> bool:
         """Pyomo remembers where it found each program, so a new PATH needs a new process. So does a fork."""
         return (self._owner, self._path) == (os.getpid(), os.environ.get("PATH")) and self._child.poll() is None
 
-    def clear_log(self) -> None:
-        os.truncate(self._log, 0)
-
-    @contextmanager
-    def echoing(self) -> Iterator[None]:
-        """Print the log as it grows."""
-        finished = threading.Event()
-
-        def follow() -> None:
-            with self._log.open(errors="replace") as log:
-                while not finished.wait(_SECONDS_BETWEEN_ECHOES):
+    def ask(self, request: bytes, deadline: float, echo: bool) -> Any:
+        self._log.seek(0)
+        self._log.truncate()
+        answers: list[Any] = []
+        # On Windows, Ctrl-C does not end a wait for a pipe. So another thread does that waiting.
+        exchange = threading.Thread(target=self._exchange, args=(request, answers), daemon=True)
+        exchange.start()
+        with self._log_path.open(errors="replace") as log:
+            while True:
+                exchange.join(SECONDS_BETWEEN_LOOKS)
+                is_over = not exchange.is_alive()
+                if echo:
                     print(log.read(), end="", flush=True)
-                print(log.read(), end="", flush=True)
+                if is_over:
+                    break
+                if time.monotonic() >= deadline:
+                    raise TimeoutError
+        if not answers:
+            raise Stopped(" ".join(self._log_path.read_text(errors="replace").split())[-300:])
+        return answers[0]
 
-        follower = threading.Thread(target=follow, daemon=True)
-        follower.start()
-        try:
-            yield
-        finally:
-            finished.set()
-            follower.join()
-
-    def ask(self, request: bytes, deadline: float) -> Any:
+    def _exchange(self, request: bytes, answers: list[Any]) -> None:
         assert self._child.stdin is not None and self._child.stdout is not None
-        timer = threading.Timer(min(deadline - time.monotonic(), threading.TIMEOUT_MAX), self._kill)
-        timer.daemon = True
-        timer.start()
-        try:
+        with suppress(OSError, ValueError, EOFError, pickle.UnpicklingError):  # the process has gone
             self._child.stdin.write(request)
             self._child.stdin.flush()
-            return pickle.load(self._child.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            if time.monotonic() >= deadline:
-                raise TimeoutError from None
-            raise Stopped(" ".join(self._log.read_text(errors="replace").split())[-300:]) from None
-        finally:
-            timer.cancel()
-
-    def _kill(self) -> None:
-        with suppress(ProcessLookupError):
-            if sys.platform == "win32":
-                self._child.kill()
-            else:
-                os.killpg(self._child.pid, signal.SIGKILL)
+            answers.append(pickle.load(self._child.stdout))
 
     def close(self) -> None:
         if self._owner != os.getpid():
             return
-        if self._child.poll() is None:
-            self._kill()
-        with suppress(OSError):
-            self._child.communicate()
+        kill_tree(self._tree)
+        self._log.close()
+        with suppress(OSError), self._child:  # which closes its pipes, and waits for it
+            pass
+        self._guard.kill()
+        self._guard.communicate()
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
@@ -145,25 +141,16 @@ def _serve(folder: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     tempfile.tempdir = folder
-    threading.Thread(target=_end_with, args=(os.getppid(), folder), daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     while requests.peek(1):
         environment, working_folder, function, arguments = pickle.load(requests)
         os.environ.clear()
         os.environ.update(environment)
-        os.chdir(working_folder)
-        answer = function(*arguments)
+        with chdir(working_folder):
+            answer = function(*arguments)
         sys.stdout.flush()
         pickle.dump(answer, answers)
         answers.flush()
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _end_with(caller: int, folder: str) -> None:
-    """Do not leave a solver running if the caller is killed."""
-    while os.getppid() == caller:
-        time.sleep(1)
-    shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
 
 
 if __name__ == "__main__":

@@ -5,17 +5,19 @@ interior-point method is not troubled by that. But a distance is flat at its lea
 right to 1e-10 can leave the point wrong by 1e-5. `finish_quadratic` takes it the rest of the way.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.solvers import isolation
 from pomdp_inverse.solvers.duality import is_feasible, tidied
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
 from pomdp_inverse.solvers.rows import ROUND_OFF, Rows
 
-LinearSolver = Callable[[MatrixProgram, Cost], Solution]
+LinearSolver = Callable[[MatrixProgram, Cost, float], Solution]
 _MOST_STEPS = 50
 _MOST_FACES = 30
 _TIGHT = 1e-8  # relative to a row's size
@@ -23,37 +25,43 @@ _NOT_FINISHED = "the quadratic program's optimum could not be proven"
 _GAP = 1e-8  # relative to what the gradient could gain with no rows at all
 
 
-def solve_by_interior_point(program: MatrixProgram, cost: Cost) -> Solution:
-    # Both are slow to import beside Pyomo, and seldom needed.
+def solve_by_interior_point(program: MatrixProgram, cost: Cost, deadline: float) -> Solution:
+    """PIQP has no time limit and does not notice Ctrl-C, so it runs in a process of its own."""
+    assert cost.hessian is not None
+    units = program.units
+    scale = cost.scale(units) * cost.sign
+    objective = cost.hessian * np.outer(units, units) / scale, cost.linear * units / scale
+    bounds = program.lower / units, program.upper / units
+    try:
+        found = isolation.call(_by_piqp, *objective, program.scaled_rows, *bounds, deadline=deadline)
+    except TimeoutError:
+        return Solution("limit", message="PIQP was stopped at the time limit")
+    except isolation.Stopped as error:
+        return Solution("failed", message=f"PIQP crashed. {error}".strip())
+    if found.x is None or found.duals is None:
+        return found
+    return Solution("optimal", found.x * units, found.duals * scale / program.row_scales)
+
+
+def _by_piqp(hessian: Floats, linear: Floats, rows: Rows, lower: Floats, upper: Floats) -> Solution:
+    # Only PIQP's process needs these.
     import piqp
     from scipy import sparse
 
-    assert cost.hessian is not None
-    units = program.units
-    rows, row_scales = program.scaled_rows, program.row_scales
-    scale = cost.scale(units) * cost.sign
     solver = piqp.SparseSolver()
     solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = solver.settings.eps_duality_gap_rel = 1e-10
     solver.settings.eps_rel = 1e-11
-    solver.setup(
-        sparse.csc_matrix(cost.hessian * np.outer(units, units) / scale),
-        cost.linear * units / scale,
-        None,
-        None,
-        sparse.csr_matrix((rows.values, rows.columns, rows.starts), shape=(len(rows), len(units))).tocsc(),
-        rows.lower,
-        rows.upper,
-        program.lower / units,
-        program.upper / units,
-    )
+    matrix = sparse.csr_matrix((rows.values, rows.columns, rows.starts), shape=(len(rows), len(linear))).tocsc()
+    solver.setup(sparse.csc_matrix(hessian), linear, None, None, matrix, rows.lower, rows.upper, lower, upper)
     status = solver.solve()
     if status != piqp.PIQP_SOLVED:
         return Solution("failed", message=f"the quadratic program was not solved ({status.name})")
-    duals = (solver.result.z_l - solver.result.z_u) * scale / row_scales
-    return Solution("optimal", solver.result.x * units, duals)
+    return Solution("optimal", np.array(solver.result.x), solver.result.z_l - solver.result.z_u)
 
 
-def finish_quadratic(program: MatrixProgram, cost: Cost, rough: Solution, solve_linear: LinearSolver) -> Solution:
+def finish_quadratic(
+    program: MatrixProgram, cost: Cost, rough: Solution, solve_linear: LinearSolver, deadline: float
+) -> Solution:
     """The optimum and its duals, from a solver's rough answer, or from none.
 
     A point is optimal when no feasible direction descends, which one linear program settles. Where one does descend,
@@ -61,14 +69,14 @@ def finish_quadratic(program: MatrixProgram, cost: Cost, rough: Solution, solve_
     """
     assert cost.hessian is not None
     if rough.x is None:
-        point = solve_linear(program, Cost(0 * cost.linear))
+        point = solve_linear(program, Cost(0 * cost.linear), deadline)
         if point.x is None:
             return point
         x = point.x
     else:
-        x = _best_on_face(program, cost, tidied(program, rough.x))
+        x = _best_on_face(program, cost, tidied(program, rough.x), deadline)
         if not is_feasible(program, x):
-            point = _nearest_feasible(program, x, solve_linear)
+            point = _nearest_feasible(program, x, solve_linear, deadline)
             if point.x is None:
                 return point
             x = point.x[: len(x)]
@@ -81,7 +89,7 @@ def finish_quadratic(program: MatrixProgram, cost: Cost, rough: Solution, solve_
         # Further out than this, the curvature outweighs the whole gradient.
         with np.errstate(divide="ignore", invalid="ignore"):
             radius = np.where(curvature > 0, 4 * np.linalg.norm(gradient) / curvature, np.inf)
-        vertex = solve_linear(program.within(x - radius, x + radius), Cost(gradient, maximize=cost.maximize))
+        vertex = solve_linear(program.within(x - radius, x + radius), Cost(gradient, maximize=cost.maximize), deadline)
         if vertex.x is None:
             return vertex if vertex.termination != "infeasible" else Solution("failed", message=_NOT_FINISHED)
         step = vertex.x - x
@@ -91,13 +99,13 @@ def finish_quadratic(program: MatrixProgram, cost: Cost, rough: Solution, solve_
             return Solution("optimal", x, vertex.duals, gap=max(descent, 0.0) + vertex.gap, error=vertex.error)
         bend = cost.sign * step @ cost.hessian @ step
         x = vertex.x if bend <= descent else x + descent / bend * step
-        better = _best_on_face(program, cost, x)
+        better = _best_on_face(program, cost, x, deadline)
         if is_feasible(program, better) and cost.sign * cost.gradient((x + better) / 2) @ (better - x) < 0:
             x = better
     return Solution("unproven", x, message=_NOT_FINISHED)
 
 
-def _best_on_face(program: MatrixProgram, cost: Cost, x: Floats) -> Floats:
+def _best_on_face(program: MatrixProgram, cost: Cost, x: Floats, deadline: float) -> Floats:
     """The best point at which the rows and bounds that are tight at x stay tight, with any that get in the way."""
     assert cost.hessian is not None
     rows, n_columns = program.rows, len(x)
@@ -106,6 +114,8 @@ def _best_on_face(program: MatrixProgram, cost: Cost, x: Floats) -> Floats:
     near = _TIGHT * (np.abs(normals) @ np.maximum(np.abs(x), np.minimum(program.units, np.abs(x).max())))
     at_lower, at_upper = normals @ x - lower <= near, upper - normals @ x <= near
     for _ in range(_MOST_FACES):
+        if time.monotonic() > deadline:
+            break
         held = (at_lower | at_upper)[len(rows) :]
         x = np.where(held, np.where(at_lower[len(rows) :], program.lower, program.upper), x)
         tight = np.flatnonzero((at_lower | at_upper)[: len(rows)] & normals[: len(rows), ~held].any(axis=1))
@@ -132,11 +142,11 @@ def _best_on_face(program: MatrixProgram, cost: Cost, x: Floats) -> Floats:
     return tidied(program, x)
 
 
-def _nearest_feasible(program: MatrixProgram, x: Floats, solve_linear: LinearSolver) -> Solution:
+def _nearest_feasible(program: MatrixProgram, x: Floats, solve_linear: LinearSolver, deadline: float) -> Solution:
     """A feasible point that differs least from x in any one variable. That difference is its last entry."""
     n_columns = len(x)
     distances = np.column_stack([np.vstack([np.eye(n_columns), -np.eye(n_columns)]), np.ones(2 * n_columns)])
     rows = Rows.from_dense(distances, np.concatenate([x, -x]), np.full(2 * n_columns, np.inf))
     measured = program.with_column(program.units.min()).with_rows([None] * len(rows), rows)
-    found = solve_linear(measured, Cost(np.eye(n_columns + 1)[-1]))
+    found = solve_linear(measured, Cost(np.eye(n_columns + 1)[-1]), deadline)
     return replace(found, ray=None)

@@ -104,7 +104,7 @@ def _interface(solver: Solver) -> Interface:
 
 
 def is_highs(solver: Solver) -> bool:
-    """Whether it is the HiGHS that we drive ourselves, in this process."""
+    """Whether it is the HiGHS that we drive ourselves."""
     return _pyomo_name(solver) == "highs" and solver.interface is None
 
 

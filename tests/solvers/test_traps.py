@@ -88,13 +88,12 @@ def test_a_time_limit_gives_unverified(short):
     assert "time limit" in result.message
 
 
-@pytest.mark.parametrize("within", [pyo.Reals, pyo.Integers])
-def test_the_time_limit_counts_from_each_solve(program, within):
-    """HiGHS's clock runs on from one LP to the next, and starts afresh for each MIP."""
-    program.model.n = pyo.Var(within=within, bounds=(0, 3))
+def test_the_time_limit_counts_from_each_solve(program):
+    """HiGHS's clock runs on from one LP to the next."""
+    program.model.n = pyo.Var(bounds=(0, 3))
     backend = HighsBackend(Compiler(program.model).program(), {"time_limit": 5})
     backend.solve(Cost(np.ones(3)), math.inf)
-    used = backend._highs.getRunTime() if within is pyo.Reals else 0
+    used = backend._highs.getRunTime()
     backend.solve(Cost(-np.ones(3)), math.inf)
     assert backend._highs.getOptionValue("time_limit")[1] == pytest.approx(used + 5, abs=1e-12)
 

@@ -233,10 +233,11 @@ class _Walk:
 
     def __init__(self, shape: Shape, rng: np.random.Generator) -> None:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # from a package that it imports
+            warnings.simplefilter("ignore", FutureWarning)  # ArviZ announces its next version
+            import arviz
             import hopsy
 
-        self._hopsy, self._shape, self._rng = hopsy, shape, rng
+        self._arviz, self._hopsy, self._shape, self._rng = arviz, hopsy, shape, rng
         self._axes = np.eye(shape.dimension)
 
     def sample(self, rows: Floats, count: int) -> Floats:
@@ -264,4 +265,5 @@ class _Walk:
         return np.asarray(states[0, burn_in:] @ self._axes)
 
     def effective_size(self, samples: Floats) -> float:
-        return float(min(len(samples), self._hopsy.ess(samples[None]).min() if samples.size else np.inf))
+        # hopsy's own `ess` wraps this one in a way that fails from ArviZ 1 on.
+        return float(min([len(samples), *(self._arviz.ess(chain[None]) for chain in samples.T)]))

@@ -1,0 +1,54 @@
+"""Run each command once, as installed beside this Python, in an empty folder."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from pomdp_inverse.cli.main import app
+
+PROGRAM = Path(sys.executable).with_name("pomdp-inverse")
+SCREENING = "breast_cancer --ages 50-51 --schedule uspstf-2009"
+LINES = [
+    "models",
+    "new machine mine",
+    "check mine/model.toml",
+    "convert tiger --out tiger.pomdp",
+    "evaluate colorectal --schedule fit-yearly --out trace.xlsx",
+    "optimize tiger.pomdp --horizon 5 --adaptive",
+    f"impute {SCREENING} --objective nearest-l2 --html impute.html",
+    f"sample {SCREENING} --samples 10",
+    "recommend prostate_surveillance --schedule biennial --allowed-regret 0.02 --for-scenario PRIAS",
+    "compare colorectal --draws 2",
+    f"sensitivity {SCREENING} --draws 2",
+    "validate machine --horizon 4 --over breakdown,left_worn --points 3",
+    "sweep breast_cancer --ages 50-51 --jobs 2 --out sweep",
+    "learn --demo lung --people 300 --folds 2 --bootstrap 0 --out learned",
+    "reproduce --quick --jobs 1 --out reproduced",
+]
+
+
+def succeeds(line: str, folder: str) -> bool:
+    started = time.monotonic()
+    done = subprocess.run([PROGRAM, *line.split()], cwd=folder, capture_output=True, text=True, timeout=600)
+    print(f"exit {done.returncode} after {time.monotonic() - started:.0f} s: {line}", flush=True)
+    is_clean = done.returncode == 0 and "Traceback" not in done.stderr and "Warning:" not in done.stderr
+    if not is_clean:
+        print(done.stdout, done.stderr, flush=True)
+    return is_clean
+
+
+def main() -> None:
+    commands = {command.callback.__name__ for command in app.registered_commands}
+    if untried := commands - {line.split()[0] for line in LINES}:
+        sys.exit(f"Add a line for: {', '.join(sorted(untried))}")
+    print("Python", sys.version.split()[0])
+    with tempfile.TemporaryDirectory() as folder:
+        failures = [line for line in LINES if not succeeds(line, folder)]
+    if failures:
+        sys.exit(f"{len(failures)} of {len(LINES)} commands failed.")
+
+
+if __name__ == "__main__":
+    main()
