@@ -1,5 +1,6 @@
 """Run each command once, as installed beside this Python, in an empty folder."""
 
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,16 +18,17 @@ LINES = [
     "convert tiger --out tiger.pomdp",
     "evaluate colorectal --schedule fit-yearly --out trace.xlsx",
     "optimize tiger.pomdp --horizon 5 --adaptive",
-    f"impute {SCREENING} --objective nearest-l2 --html impute.html",
+    f"impute {SCREENING} --objective nearest-l2 --report impute.html",
     f"sample {SCREENING} --samples 10",
     "recommend prostate_surveillance --schedule biennial --allowed-regret 0.02 --for-scenario PRIAS",
-    "compare colorectal --draws 2",
+    "compare colorectal --draws 2 --rivals named",
     f"sensitivity {SCREENING} --draws 2",
-    "validate machine --horizon 4 --over breakdown,left_worn --points 3",
+    "validate machine --horizon 4 --unknown breakdown,left_worn --points 3",
     "sweep breast_cancer --ages 50-51 --jobs 2 --out sweep",
     "learn --demo lung --people 300 --folds 2 --bootstrap 0 --out learned",
-    "reproduce --quick --jobs 1 --out reproduced",
 ]
+# Even its quick run is too long for this, so it is stopped with Ctrl-C once it has kept an answer.
+REPRODUCE = "reproduce --quick --jobs 2 --out reproduced"
 
 
 def succeeds(line: str, folder: str) -> bool:
@@ -39,15 +41,29 @@ def succeeds(line: str, folder: str) -> bool:
     return is_clean
 
 
+def starts_and_stops(line: str, folder: str) -> bool:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits that it is ignored
+    with subprocess.Popen([PROGRAM, *line.split()], cwd=folder, stderr=subprocess.PIPE, text=True) as command:
+        while command.poll() is None and not any(Path(folder).glob("reproduced/work/*.json")):
+            time.sleep(0.1)
+        command.send_signal(signal.SIGINT)
+        errors = command.communicate(timeout=600)[1]
+    print(f"exit {command.returncode} after Ctrl-C: {line}", flush=True)
+    is_clean = "again to resume" in errors and "Traceback" not in errors
+    if not is_clean:
+        print(errors, flush=True)
+    return is_clean
+
+
 def main() -> None:
     commands = {command.callback.__name__ for command in app.registered_commands}
-    if untried := commands - {line.split()[0] for line in LINES}:
+    if untried := commands - {line.split()[0] for line in [*LINES, REPRODUCE]}:
         sys.exit(f"Add a line for: {', '.join(sorted(untried))}")
     print("Python", sys.version.split()[0])
     with tempfile.TemporaryDirectory() as folder:
-        failures = [line for line in LINES if not succeeds(line, folder)]
-    if failures:
-        sys.exit(f"{len(failures)} of {len(LINES)} commands failed.")
+        outcomes = [*(succeeds(line, folder) for line in LINES), starts_and_stops(REPRODUCE, folder)]
+    if not all(outcomes):
+        sys.exit(f"{outcomes.count(False)} of {len(outcomes)} commands failed.")
 
 
 if __name__ == "__main__":

@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from support import without_progress
 
 import pomdp_inverse as pi
+from pomdp_inverse.cli.main import main
 
 HUGE = "machine --set breakdown=1.7e308 --set left_worn=1.7e308"
 
@@ -36,6 +38,28 @@ def test_a_closed_stdout():
     os.close(reader)
     with os.fdopen(writer, "w") as pipe:
         assert exit_and_errors("--version", stdout=pipe) == (1, "")
+
+
+def test_running_out_of_memory(run, monkeypatch):
+    monkeypatch.setattr("pomdp_inverse.cli.models.show", lambda *_: bytearray(2**62))
+    done = run("models")
+    assert (done.code, done.err.count("\n"), done.err.startswith("Error: Out of memory.")) == (2, 1, True)
+
+
+def test_a_missing_option(run):
+    done = run("evaluate tiger")
+    assert (done.code, "Missing option '--schedule'" in done.err) == (2, True)
+
+
+def test_windows_does_not_take_a_star_for_files(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("mortality.csv").touch()
+    monkeypatch.setattr("typer.core.os", SimpleNamespace(**vars(os) | {"name": "nt"}))
+    line = "pomdp-inverse impute breast_cancer --schedule uspstf-2009 --ages 50 --ranges none --unknown mortality*"
+    monkeypatch.setattr(sys, "argv", line.split())
+    with pytest.raises(SystemExit) as stop:
+        main()
+    assert (stop.value.code, "mortality_clinical" in capsys.readouterr().out) == (0, True)
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp1252"])

@@ -4,14 +4,12 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-import pomdp_inverse as pi
-from pomdp_inverse.solvers import hull
+from pomdp_inverse.solvers import compilation, hull
 from pomdp_inverse.solvers.hull import Budget, OverBudget, TooMany, lower_hull
 
 REGIONS = ["box", "simplex"]
@@ -126,19 +124,83 @@ print(pi.optimize(pi.load("breast_cancer").with_values({"mammogram": 0.0005})).s
     assert run_python(code).stdout.endswith("optimal False\n")
 
 
-def test_a_read_only_install_says_that_it_compiles_and_does_so_once(tmp_path):
-    """A file where Numba wants its folder stops even root from writing beside the source."""
-    installed = tmp_path / "site" / "pomdp_inverse"
-    shutil.copytree(Path(pi.__file__).parent, installed, ignore=shutil.ignore_patterns("__pycache__"))
-    (installed / "solvers" / "__pycache__").touch()
-    environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
-    environment |= {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path / "cache")}
-    code = """
+SEARCH = """
+import time
 import numpy as np
-from pomdp_inverse.solvers.hull import Budget, lower_hull
-print(lower_hull(np.array([[0, 4], [3, 3], [4, 0]], float), "simplex", 0, Budget(1e9, is_small=False))[0])
+from pomdp_inverse.solvers.hull import Budget, OverBudget, lower_hull
+def search(deadline=np.inf):
+    vectors = np.array([[0, 4], [3, 3], [4, 0]], float)
+    print(lower_hull(vectors, "simplex", 0, Budget(1e9, deadline, is_small=False))[0])
 """
-    first, second = (run_python(code, cwd=installed.parent, env=environment) for _ in range(2))
-    assert first.stdout == second.stdout == "[0 2]\n"
-    assert "Compiling" in first.stderr and second.stderr == ""
-    assert list(tmp_path.rglob("*.nbc")) and not list(installed.rglob("*.nbc"))
+
+
+def test_a_damaged_cache_is_mended_and_a_time_limit_does_not_wait_for_that(tmp_path):
+    lower_hull(np.eye(3), "simplex", 0, with_the_kernel())
+    cache = shutil.copytree(compilation._cache_folder(), tmp_path / "cache")
+    for index in cache.rglob("*.nbi"):
+        index.write_bytes(b"")
+    late = """
+import pomdp_inverse as pi
+from pomdp_inverse.solvers import compilation, hull
+hull.FEW = 0
+try:
+    search(time.monotonic() + 0.2)
+except OverBudget:
+    pi.optimize(pi.load("breast_cancer").with_values({"mammogram": 0.0005}), time_limit=0.1)
+    print("still compiling:", compilation._compiler().poll() is None)
+search()
+"""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
+    first, second = (run_python(SEARCH + code, env=environment) for code in (late, "search()"))
+    assert first.stdout == "still compiling: True\n[0 2]\n"
+    assert first.stderr.count("Compiling") == 1 and (second.stdout, second.stderr) == ("[0 2]\n", "")
+
+
+@pytest.mark.parametrize("damage", [b"", b"\0" * 100, b"\x80\x05 cut short"])
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_file_counts_as_no_cache(tmp_path, monkeypatch, suffix, damage):
+    lower_hull(np.eye(3), "simplex", 0, with_the_kernel())
+    cache = shutil.copytree(compilation._cache_folder(), tmp_path / "cache")
+    monkeypatch.setattr(compilation, "_cache_folder", lambda: cache)
+    assert compilation._from_cache.__wrapped__() is not None
+    for path in cache.rglob(f"*.{suffix}"):
+        path.write_bytes(damage)
+    assert compilation._from_cache.__wrapped__() is None
+
+
+def test_numba_never_tries_a_folder_that_takes_no_files(tmp_path):
+    """On Windows its try would never end. A file in the folder's place stops even root."""
+    (tmp_path / "cache").touch()
+    tries = """
+import sys
+sys.addaudithook(lambda event, _: print("tried a temporary file") if event == "tempfile.mkstemp" else None)
+search()
+"""
+    done = run_python(SEARCH + tries, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")})
+    assert done.stdout == "[0 2]\n" and "Set NUMBA_CACHE_DIR" in done.stderr
+
+
+def test_with_numbas_compiler_switched_off_a_search_works_and_stops():
+    large = """
+search()
+try:
+    lower_hull(np.random.default_rng(0).random((5000, 20)), "simplex", 0, Budget(np.inf, time.monotonic() + 0.1))
+except OverBudget:
+    print("stopped")
+"""
+    done = run_python(SEARCH + large, env=os.environ | {"NUMBA_DISABLE_JIT": "1"})
+    assert done.stdout == "[0 2]\nstopped\n" and "NUMBA_DISABLE_JIT" in done.stderr
+
+
+@pytest.mark.parametrize("region", REGIONS)
+def test_a_late_search_without_the_kernel_loses_no_more_than_it_says(monkeypatch, region):
+    monkeypatch.setattr(compilation, "kernel_by", lambda deadline: None)
+    rng = np.random.default_rng(0)
+    vectors = rng.random((400, 4))
+    kept, loss = lower_hull(vectors, region, 0.2, with_the_kernel(), settled=2)
+    points = rng.dirichlet(np.full(4, 0.3), 2000) if region == "simplex" else np.c_[rng.random((2000, 3)), [1] * 2000]
+    values = vectors @ points.T
+    assert 0 < (values[kept].min(axis=0) - values.min(axis=0)).max() <= loss <= 0.2
+    assert kept[:2].tolist() == [0, 1] and len(kept) < 40
+    with pytest.raises(TooMany):
+        lower_hull(vectors, region, 0.2, with_the_kernel(), room=len(kept) - 1, settled=2)
