@@ -14,6 +14,7 @@ import uuid
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from platformdirs import user_cache_path
 
 from pomdp_inverse.imports import without_pyomos_import_hook
@@ -109,9 +110,11 @@ def _from_cache() -> Any | None:
 
 def _fill_cache() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    kernel = _with_cache()
-    kernel.recompile()  # which empties the cache's index, in case that is damaged
-    kernel.compile(_SIGNATURE)
+    with FileLock(f"{_cache_folder()}/hull_kernel.lock"):  # of several workers' compilers, only the first works
+        if _from_cache() is None:
+            kernel = _with_cache()
+            kernel.recompile()  # which empties the cache's index, in case that is damaged
+            kernel.compile(_SIGNATURE)
 
 
 if __name__ == "__main__":

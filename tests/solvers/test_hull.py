@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -134,9 +135,15 @@ def search(deadline=np.inf):
 """
 
 
-def test_a_damaged_cache_is_mended_and_a_time_limit_does_not_wait_for_that(tmp_path):
-    lower_hull(np.eye(3), "simplex", 0, with_the_kernel())
-    cache = shutil.copytree(compilation._cache_folder(), tmp_path / "cache")
+@pytest.fixture
+def cache(tmp_path):
+    """A cache folder with a copy of the compiled kernel."""
+    filled = Path(compilation.kernel_by(np.inf).stats.cache_path)
+    shutil.copytree(filled, tmp_path / filled.name)
+    return tmp_path
+
+
+def test_a_damaged_cache_is_mended_and_a_time_limit_does_not_wait_for_that(cache):
     for index in cache.rglob("*.nbi"):
         index.write_bytes(b"")
     late = """
@@ -158,9 +165,7 @@ search()
 
 @pytest.mark.parametrize("damage", [b"", b"\0" * 100, b"\x80\x05 cut short"])
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_file_counts_as_no_cache(tmp_path, monkeypatch, suffix, damage):
-    lower_hull(np.eye(3), "simplex", 0, with_the_kernel())
-    cache = shutil.copytree(compilation._cache_folder(), tmp_path / "cache")
+def test_a_damaged_file_counts_as_no_cache(cache, monkeypatch, suffix, damage):
     monkeypatch.setattr(compilation, "_cache_folder", lambda: cache)
     assert compilation._from_cache.__wrapped__() is not None
     for path in cache.rglob(f"*.{suffix}"):
