@@ -1,13 +1,13 @@
 """The command `learn`."""
 
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from pomdp_inverse.cli.options import Horizon, Jobs, Json, Setting, option
+from pomdp_inverse.cli.options import Horizon, Json, Setting, option
 from pomdp_inverse.cli.output import show
 from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.errors import InputError, located, require_extra
@@ -32,19 +32,51 @@ class GivenModel:
 
     def arguments(self) -> dict[str, Any]:
         """Those of `learn_terms`."""
-        from pomdp_inverse.cli.setting import load_window, numbers_by_name, pairs
-        from pomdp_inverse.process.unknowns import Unknowns
+        from pomdp_inverse.cli.setting import load_window, numbers_by_name
+        from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
 
         assert self.model
         if len(self.model) > 1 and not all("=" in text for text in self.model):
             raise InputError("Give one --model, or GROUP=MODEL for each group.")
-        paths, models = dict(pairs(self.model)) if len(self.model) > 1 else {"": self.model[0]}, {}
+        paths = _each_once("--model", self.model) if len(self.model) > 1 else {"": self.model[0]}
+        models, per = {}, _each_once("--per", self.per)
         for group, path in paths.items():
             pomdp = load_window(Setting(path, self.ages, self.horizon, values=self.values, scenario=self.scenario))
             with located("--per"):
-                models[group] = pomdp.with_per(dict(pairs(self.per)))
-        unknown = self.unknown or [name for name in Unknowns(pomdp).names if name not in numbers_by_name(self.values)]
+                models[group] = pomdp.with_per(per)
+        first, known = next(iter(models.values())), numbers_by_name(self.values)
+        unknown: str | list[str] | None = self.unknown
+        if unknown is None:
+            unknown = [name for name in Unknowns(first).names if name not in known]
+            if not unknown:
+                raise InputError("--set leaves no term to estimate. Name one with --unknown, or set fewer.")
+        estimated = Unknowns(first, split_unknowns(first, unknown)[0], may_be_none=True).names
+        if both := [name for name in known if name in estimated]:
+            raise InputError(f"{both[0]} is given a value by --set, and is --unknown too. Keep one of the two.")
+        if fixed := [name for name in per if name not in estimated]:
+            raise InputError(f"--per: {fixed[0]} is not estimated. Add it to --unknown, or leave it out here.")
         return {"models": models, "unknown": unknown, "private": self.private}
+
+
+def _each_once(flag: str, items: list[str] | None) -> dict[str, str]:
+    from pomdp_inverse.cli.setting import pairs
+
+    found: dict[str, str] = {}
+    with located(flag):
+        for name, text in pairs(items):
+            if name in found:
+                raise InputError(f"{name!r} is given twice. Keep one.")
+            found[name] = text
+    return found
+
+
+def _stated(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _refuse(options: dict[str, Any], fault: str) -> None:
+    if stated := list(_stated(options)):
+        raise InputError(f"--{'set' if stated[0] == 'values' else stated[0]} {fault}")
 
 
 def learn(
@@ -55,18 +87,20 @@ def learn(
     ] = None,
     spec: Annotated[str | None, option("How to read it: a file, or nlst, aneur or cav.", "FILE")] = None,
     demo: Annotated[str | None, option("Simulate the records: lung or breast.", "NAME")] = None,
-    people: Annotated[int, option("How many to simulate; 5,000 by default.", "N")] = 5_000,
-    method: Annotated[str, option("Whose rewards go in model.toml: causal (default) or petousis.", "NAME")] = "causal",
-    folds: Annotated[int, option("5 by default.", "N")] = 5,
-    bootstrap: Annotated[int, option("Refits for the intervals; 100 by default, 0 for none.", "N")] = 100,
-    ridge: Annotated[float, option("The causal method's penalty; 0.001 by default.", "X")] = 1e-3,
-    normalisation: Annotated[str, option("For petousis: -1..1 (default), 0..1, range or none.", "NAME")] = "-1..1",
-    step: Annotated[str, option("For petousis: adaptive (default) or fixed.", "RULE")] = "adaptive",
+    people: Annotated[int | None, option("With --demo: how many to simulate; 5,000 by default.", "N")] = None,
+    method: Annotated[
+        str | None, option("Whose rewards go in model.toml: causal (default) or petousis.", "NAME")
+    ] = None,
+    folds: Annotated[int | None, option("5 by default.", "N")] = None,
+    bootstrap: Annotated[int | None, option("Refits for the intervals; 100 by default, 0 for none.", "N")] = None,
+    ridge: Annotated[float | None, option("The causal method's penalty; 0.001 by default.", "X")] = None,
+    normalisation: Annotated[str | None, option("For petousis: -1..1 (default), 0..1, range or none.", "NAME")] = None,
+    step: Annotated[str | None, option("For petousis: adaptive (default) or fixed.", "RULE")] = None,
     recommendations: Annotated[
         Path | None, option("Also write each person's visits, beliefs and advice.", "FILE.csv")
     ] = None,
-    seed: Annotated[int, option("0 by default.", "N")] = 0,
-    jobs: Jobs = 1,
+    seed: Annotated[int | None, option("0 by default.", "N")] = None,
+    jobs: Annotated[int | None, option("How many processes to use.", "N")] = None,
     as_json: Json = False,
 ) -> None:
     """A process and its rewards, or a given model's unknown terms, from records of visits."""
@@ -86,14 +120,27 @@ def learn(
 
     if (records is None, spec is None) != (demo is not None,) * 2:
         raise InputError("Give either RECORDS with --spec, or --demo lung or --demo breast.")
-    if given != GivenModel():
-        if not given.model or records is None or spec is None or recommendations or method != "causal":
-            raise InputError(
-                "A given model needs --model, RECORDS and --spec, and takes no --recommendations or --method."
-            )
+    if demo is None:
+        _refuse({"people": people}, "needs --demo.")
+    settings = _stated(
+        {
+            "folds": folds,
+            "bootstrap": bootstrap,
+            "ridge": ridge,
+            "seed": seed,
+            "jobs": jobs,
+            "normalisation": normalisation,
+            "step": step,
+        }
+    )
+    if given.model:
+        others = {"demo": demo, "method": method, "recommendations": recommendations}
+        _refuse(others | settings, "is for learning a whole process, and has no effect with --model.")
+        assert records is not None and spec is not None
         _learn_terms(records, spec, given, out, as_json)
         return
-    known_method(method)
+    _refuse(asdict(given), "needs --model.")
+    method = known_method("causal" if method is None else method)
     layout = read_spec(demo or spec or "")
     if records:
         note_input(records)
@@ -111,22 +158,12 @@ def learn(
             tables_output(recommendations, ["recommendations"]), suffixes=(".csv", ".xlsx"), private=True
         )
     check_outputs(folder, per_person)
+    size_and_seed = _stated({"people": people, "seed": seed})
     with tempfile.TemporaryDirectory() as scratch:
-        made_up = simulate(layout, people, seed).to_csv(index=False, lineterminator="\n") if demo else ""
+        made_up = simulate(layout, **size_and_seed).to_csv(index=False, lineterminator="\n") if demo else ""
         if records is None:
             write_text(records := Path(scratch) / DEMO_RECORDS, made_up)
-        learned = pipeline.learn(
-            records,
-            layout,
-            folds=folds,
-            bootstrap=bootstrap,
-            ridge=ridge,
-            seed=seed,
-            jobs=jobs,
-            progress=counter("Fits"),
-            normalisation=normalisation,
-            step=step,
-        )
+        learned = pipeline.learn(records, layout, model=None, progress=counter("Fits"), **settings)
 
     def write() -> None:
         files = learning_files(learned, out, method)

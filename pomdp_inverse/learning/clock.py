@@ -1,24 +1,19 @@
-"""The times in a table of visits: numbers, or dates in their usual spellings, which count in years."""
+"""The times in a table of visits: numbers, or dates, which count in years."""
 
-import re
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date
 
 import numpy as np
-from dateutil import parser
+import pandas as pd
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.formats.table import Table, is_number
+from pomdp_inverse.formats.table import Table
+from pomdp_inverse.learning.dates import may_be_a_date, read_dates
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.timeline import Timeline
 
-_YEAR_LAST = re.compile(
-    r"(?i)(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[., ]+)?(\d{1,2})[-/. ]+(\d{1,2})[-/. ]+(?:\d{4}|\d{2})\b"
-)
-_COMPACT = re.compile(r"(?:19|20)\d\d[01]\d[0-3]\d")  # 20201231
-_NO_DATE = datetime(1, 1, 1)  # what the parser fills in for the parts that a cell lacks
-_LONGEST_USUAL_GAP = 100  # epochs
+_USUAL_GAPS = (0.01, 100)  # the shortest and the longest, in epochs
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +33,9 @@ def read_clock(table: Table, spec: Spec, timeline: Timeline | None) -> Clock:
     """`timeline` is that of a given model, which then says what the spec leaves out."""
     columns = [spec.visits.time, *([spec.diagnosis.column] if spec.diagnosis else [])]
     if is_dated := _holds_dates(table, spec, columns):
-        day_first = _is_day_first(table, columns) if spec.visits.day_first is None else spec.visits.day_first
-        read = [_read_dates(table, column, day_first) for column in columns]
+        dates = read_dates(table, columns, spec.visits)
+        years = {cell: in_years(day) for cell, day in dates.items() if day.year < date.max.year}  # 9999 means never
+        read = [np.array([years.get(cell, np.nan) for cell in table.texts(column)]) for column in columns]
     else:
         read = [table.numbers(column, allow_blank=True) for column in columns]
     origin, step = None if spec.visits.origin is None else in_years(spec.visits.origin), spec.visits.step
@@ -64,19 +60,28 @@ def _in_the_model(clock: Clock, timeline: Timeline, is_dated: bool) -> Clock:
     if timeline.offset + timeline.is_endless + 0.5 < earliest < np.inf:
         raise InputError(
             f"Times count the model's epochs from {timeline.offset}, and the earliest is {earliest:g}. "
-            "Set visits.origin to the time of its first epoch."
+            "Set visits.origin to the time of its first epoch, or visits.date_format if they are dates."
         )
     return replace(clock, origin=float(timeline.offset))
 
 
-def check_gaps(table: Table, spec: Spec, gaps: Floats, clock: Clock) -> None:
-    """Times in days would silently make a model of thousands of epochs."""
-    usual = float(np.median(gaps)) if len(gaps) else 0.0
-    if usual > _LONGEST_USUAL_GAP * clock.step and "step" not in spec.visits.model_fields_set:
+def check_gaps(table: Table, spec: Spec, visits: pd.DataFrame, clock: Clock) -> None:
+    """Times in the wrong unit would silently make a model of thousands of epochs, or merge nearly all visits."""
+    gaps = visits.groupby("person")["time"].diff().dropna().sort_values(kind="stable") / clock.step
+    if gaps.empty or "step" in spec.visits.model_fields_set:
+        return
+    row, usual, column = gaps.index[len(gaps) // 2], gaps.median(), spec.visits.time
+    example = f"{table.place(row, column)}: at {table.texts(column)[row]!r} and elsewhere, visits are usually"
+    if usual > _USUAL_GAPS[1]:
         raise InputError(
-            f"{table.path}: by the column {spec.visits.time}, visits are usually {usual / clock.step:,.0f} epochs "
-            "apart. If it holds a spreadsheet's day numbers, format them as dates. Otherwise set visits.step to an "
-            "epoch's length, such as 365.25 for days."
+            f"{example} {usual:,.0f} epochs apart. If these are a spreadsheet's day numbers, format them as dates; for "
+            "other dates, set visits.date_format. Otherwise set visits.step to an epoch's length, such as 365.25 for "
+            "days."
+        )
+    if usual < _USUAL_GAPS[0] and not spec.process.rates:
+        raise InputError(
+            f"{example} {usual:.2g} of an epoch apart, so most would merge. If these are dates that are read in the "
+            "wrong order, set visits.date_format. Otherwise set visits.step to an epoch's length."
         )
 
 
@@ -88,7 +93,7 @@ def _holds_dates(table: Table, spec: Spec, columns: list[str]) -> bool:
     """Dates and numbers cannot be compared, so every time must be of one kind."""
     firsts = {column: next(filter(None, table.texts(column)), "") for column in columns}
     kinds = {
-        f"the column {column}": _is_no_number(cell) and any(map(str.isdigit, cell))
+        f"the column {column}": spec.visits.date_format is not None or may_be_a_date(cell)
         for column, cell in firsts.items()
         if cell
     }
@@ -100,50 +105,9 @@ def _holds_dates(table: Table, spec: Spec, columns: list[str]) -> bool:
     dated, numbered = ([name for name, kind in kinds.items() if kind is wanted] for wanted in (True, False))
     if dated and numbered:
         raise InputError(f"{table.path}: {dated[0]} is in dates, but {numbered[0]} in numbers. Use one kind for both.")
-    return bool(dated)
-
-
-def _is_no_number(cell: str) -> bool:
-    return not is_number(cell) or bool(_COMPACT.fullmatch(cell))
-
-
-def _is_day_first(table: Table, columns: list[str]) -> bool:
-    """Settled for the whole table, by any date that can be read only one way."""
-    examples: dict[str, str] = {}
-    for column in columns:
-        cells = table.texts(column)
-        for match in filter(None, map(_YEAR_LAST.match, dict.fromkeys(cells))):
-            first, second = int(match[1]), int(match[2])
-            order = "day" if first > 12 else "month" if second > 12 else "open"
-            if first != second and order not in examples:
-                examples[order] = f"{table.place(cells.index(match.string), column)}: {match.string!r}"
-    if "day" in examples and "month" in examples:
-        raise InputError(f"{examples['day']} has the day first, but {examples['month']} the month. Write all one way.")
-    if list(examples) == ["open"]:
+    if numbered and spec.visits.day_first is not None:
         raise InputError(
-            f"{examples['open']} could have the day or the month first, and no other date shows which. "
-            "Set visits.day_first to true or false."
+            f"{table.path}: visits.day_first is for dates, but {numbered[0]} is in numbers. Remove it, or give "
+            "visits.date_format in its place."
         )
-    return "day" in examples
-
-
-def _read_dates(table: Table, column: str, day_first: bool) -> Floats:
-    cells, years = table.texts(column), {"": np.nan}
-    for cell in (cell for cell in dict.fromkeys(cells) if cell):
-        year_last = _YEAR_LAST.match(cell)
-        spaced = re.sub(r"(?<=\d{4}):", " ", cell)  # SAS puts a colon before the time
-        try:
-            found = parser.parse(spaced, default=_NO_DATE, dayfirst=day_first and bool(year_last), ignoretz=True)
-        except (ValueError, OverflowError):
-            found = _NO_DATE
-        # The parser would swap a day and a month that do not fit, and take a number for a date.
-        if found.year == 1 or not _is_no_number(cell) or (year_last and found.month != int(year_last[1 + day_first])):
-            order = f" with the {'day' if day_first else 'month'} first" if year_last else ""
-            raise InputError(
-                f"{table.place(cells.index(cell), column)}: {cell!r} is not a date{order}. Write it as 2020-12-31."
-            )
-        # A year of two digits lies in the past, as records do.
-        if found.year > date.today().year + 1 and str(found.year) not in cell:
-            found = found.replace(year=found.year - 100)
-        years[cell] = np.nan if found.year == date.max.year else in_years(found)  # a database's "never"
-    return np.array([years[cell] for cell in cells])
+    return bool(dated)

@@ -1,7 +1,7 @@
 """Estimating a given model's unknown terms from records of the decisions that were made in it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from pomdp_inverse.formats.model_schema import NOT_ESTIMABLE
 from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.inverse.populations import Names, with_common_terms
 from pomdp_inverse.inverse.record import finite
+from pomdp_inverse.learning.coding import label_key
 from pomdp_inverse.learning.filtering import recorded_choices
 from pomdp_inverse.learning.likelihood import NO_OPTIMUM, NOT_CONVERGED, NOT_IDENTIFIED, Maximum, maximise
-from pomdp_inverse.learning.records import Records, read_records
+from pomdp_inverse.learning.records import Records, Source, read_records
 from pomdp_inverse.learning.soft_bellman import ChoiceModel
-from pomdp_inverse.learning.spec import read_spec
+from pomdp_inverse.learning.spec import check_agreement, read_spec
 from pomdp_inverse.process.parameters import Z_95
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
@@ -36,6 +37,7 @@ class LearnedTerms(Displayed):
 
     Attributes:
         records: The records as they were read. `records.audit` counts the rows that were left out or changed.
+        models: The model of each group. Without groups there is one, under the name "".
         unknowns: Which rewards were estimated, in which model.
         terms: Each one's `value`, its `std_error`, and the `low` and `high` ends of its 95% interval. All are NaN for
             one that is not estimable.
@@ -47,6 +49,7 @@ class LearnedTerms(Displayed):
     """
 
     records: Records
+    models: Mapping[str, POMDP]
     unknowns: Unknowns
     terms: pd.DataFrame
     noise: float | None
@@ -67,6 +70,21 @@ class LearnedTerms(Displayed):
             return [*sentences, "No known term bears on the choices, so the values are in units of their noise."]
         noise = f" The choices' noise has the scale {self.noise:.4g} in them." * bool(np.isfinite(self.noise))
         return [*sentences, f"The known terms set the units.{noise}"]
+
+    @property
+    def notes(self) -> list[str]:
+        """Each model's notes and caveat, under its group unless all share them; and which terms were held fixed."""
+        by_group = {group: [*model.notes, model.presentation.caveat] for group, model in self.models.items()}
+        notes = [
+            note if all(note in others for others in by_group.values()) else f"Group {group}: {note}"
+            for group, own in by_group.items()
+            for note in filter(None, own)
+        ]
+        if len(self.models) > 1 and len({id(model) for model in self.models.values()}) == 1:
+            notes.append("All groups have the same probabilities.")
+        if known := [name for name in self.unknowns.pomdp.term_names if name not in self.unknowns.names]:
+            notes.append(f"Held at the known values: {in_words(known)}.")
+        return list(dict.fromkeys(notes))
 
     def apply(self, pomdp: POMDP | None = None, group: str | None = None) -> POMDP:
         """Copy a model with the estimates as its known values.
@@ -98,7 +116,8 @@ class LearnedTerms(Displayed):
         return {
             "terms": self.terms.astype(object).where(self.terms.notna(), None).to_dict("index"),
             "noise": finite(self.noise),
-            **{key: getattr(self, key) for key in ("log_likelihood", "decisions", "problems", "summary")},
+            **{key: getattr(self, key) for key in ("log_likelihood", "decisions", "problems", "summary", "notes")},
+            "models": {group: model.name for group, model in self.models.items()},
         }
 
     def __repr__(self) -> str:
@@ -106,10 +125,12 @@ class LearnedTerms(Displayed):
 
     def _view(self) -> View:
         notes = [f"{name}: {meaning}" for name, meaning in self.problems.items()]
-        return View([*self.records.caveats, *self.summary], {"": self.terms}, [*self.records.warnings, *notes])
+        return View(
+            [*self.records.caveats, *self.summary], {"": self.terms}, [*self.records.warnings, *notes, *self.notes]
+        )
 
 
-def learn_terms(path: PathLike, spec: PathLike, models: Models, unknown: Names, private: Names) -> LearnedTerms:
+def learn_terms(source: Source, spec: PathLike, models: Models, unknown: Names, private: Names) -> LearnedTerms:
     given = models if isinstance(models, Mapping) else {"": models}
     loaded = {name: model if isinstance(model, POMDP) else load(model) for name, model in given.items()}
     if len({(m.states, m.actions, m.observations, m.sense, m.timeline) for m in loaded.values()}) != 1:
@@ -117,14 +138,20 @@ def learn_terms(path: PathLike, spec: PathLike, models: Models, unknown: Names, 
     first = next(iter(loaded.values()))
     if parameters := split_unknowns(first, unknown)[1]:
         raise InputError(f"{parameters[0]} is a parameter, and only reward terms are learned from the decisions.")
-    records = read_records(path, read_spec(spec, first), first.timeline)
-    groups = np.array(records.groups, dtype=object)
-    processes = _processes(records, loaded)
-    if private and len(processes) < 2:
-        raise InputError("Private terms need several groups. Name their column as visits.group in the spec.")
-    wanted = [*Unknowns(first, unknown).names, *first.unvalued]
+    records = read_records(source, read_spec(spec, first), first.timeline)
+    records, processes = _with_a_model_each(records, loaded, bool(private))
+    groups, wanted = np.array(records.groups, dtype=object), Unknowns(first, unknown).names
+    for name, process in processes.items():
+        with located(f"{spec}, group {name}" if name else spec):
+            check_agreement(records.spec, process)
+        if unvalued := [term for term in process.unvalued if term not in wanted]:
+            where = f" in the group {name}" if name else ""
+            raise InputError(
+                f"{unvalued[0]} has no known value{where}. Add it to `unknown`, or give one with "
+                f'`with_values({{"{unvalued[0]}": X}})`.'
+            )
     evidence = [Evidence("", label=name or None, process=process) for name, process in processes.items()]
-    common = with_common_terms(first, evidence, list(dict.fromkeys(wanted)), private)
+    common = with_common_terms(first, evidence, wanted, private)
     unknowns = Unknowns(common.pomdp, common.unknown)
     if len(unknowns) > MAX_UNKNOWNS:
         raise LimitError(
@@ -137,41 +164,75 @@ def learn_terms(path: PathLike, spec: PathLike, models: Models, unknown: Names, 
     ]
     count = round(sum(tally.sum() for group in choices for tally in group.tallies.values()))
     if not count:
-        raise InputError(f"{path}: no visit has an action that matters. Check the spec's [action].")
-    return _estimates(records, unknowns, maximise(choices, np.zeros(len(unknowns) + 1)), count)
+        raise InputError(f"{records.path}: no visit has an action that matters. Check the spec's [action].")
+    return _estimates(records, processes, unknowns, maximise(choices, np.zeros(len(unknowns) + 1)), count)
 
 
-def _processes(records: Records, loaded: Mapping[str, POMDP]) -> dict[str, POMDP]:
+def _with_a_model_each(
+    records: Records, loaded: Mapping[str, POMDP], has_private: bool
+) -> tuple[Records, dict[str, POMDP]]:
     """Each group's model: its own, or else the scenario of its name, or else the one model."""
-    if "" not in loaded and records.spec.visits.group is None:
-        raise InputError("There is a model for each group, so name the column of groups as visits.group in the spec.")
-    processes = {}
+    if records.spec.visits.group is None:
+        if list(loaded) != [""]:
+            raise InputError("There is a model for each group, so name their column as visits.group in the spec.")
+        if has_private:
+            raise InputError("Private terms need several groups. Name their column as visits.group in the spec.")
+        return records, dict(loaded)
+    shared = loaded.get("")
+    scenarios = shared.scenarios if shared and shared.function.scenario is None else {}
+    spelt = {name: _spelt_as(name, [*loaded, *scenarios]) for name in set(records.groups)}
+    records, processes = replace(records, groups=[spelt[name] for name in records.groups]), {}
+    are_scenarios = any(name in scenarios for name in spelt.values())
     for name in dict.fromkeys(records.groups):
         with located(f"{records.path}, person {records.people[records.groups.index(name)]}"):
-            if not name and records.spec.visits.group is not None:
+            if not name:
                 raise InputError("the group is missing. Fill it in.")
-            if "" not in loaded and name not in loaded:
+            if name in loaded:
+                processes[name] = loaded[name]
+            elif shared is None:
                 raise unknown_name("group", name, loaded)
-            model = loaded[name if name in loaded else ""]
-            own = model.function
-            if name not in loaded and own.scenario is None and set(records.groups) & set(model.scenarios):
-                model = model.with_parameters({**own.settings, **own.term_settings}, scenario=name)  # those are kept
-            processes[name] = model
-    return processes
+            else:
+                processes[name] = _in_scenario(shared, name) if are_scenarios else shared
+    if unused := [name for name in loaded if name and name not in processes]:
+        raise InputError(f"{records.path}: nobody is in the group {unused[0]}, which has a model. Remove that model.")
+    if has_private and len(processes) < 2:
+        raise InputError(f"{records.path}: private terms need several groups, and all are in {records.groups[0]}.")
+    if list(loaded) == [""] and not are_scenarios and not has_private:
+        named = f"name the groups after the scenarios ({', '.join(scenarios)}), " if scenarios else ""
+        raise InputError(
+            f"{records.path}: visits.group would change nothing, as one model would serve {in_words(list(processes))}. "
+            f"Give each group a model, {named}list `private` terms, or remove visits.group."
+        )
+    return records, processes
+
+
+def _spelt_as(group: str, names: Iterable[str]) -> str:
+    alike = [name for name in dict.fromkeys(names) if label_key(name) == label_key(group)]
+    if len(alike) > 1:
+        raise InputError(f"The group {group} could be {alike[0]} or {alike[1]}. Rename one of those.")
+    return alike[0] if alike else group
+
+
+def _in_scenario(model: POMDP, scenario: str) -> POMDP:
+    """What was set in the model is kept."""
+    own = model.function
+    held = {name: model.term(name).value for name in own.held_terms if name not in own.term_settings}
+    return model.with_parameters({**own.settings, **own.term_settings}, scenario=scenario).with_values(held)
 
 
 def _choice_model(pomdp: POMDP, unknowns: Unknowns) -> ChoiceModel:
     """There is a coefficient for each unknown, and a last one for all the known terms together."""
     for name in unknowns.names:
         pomdp.require_per(name)
-    pomdp.with_values(dict.fromkeys(unknowns.names, 0.0)).require_values()
     epochs = slice(1 if pomdp.timeline.is_endless else None)
     column, known = unknowns.column[:, epochs, None], pomdp.rewards[:, epochs, None]
     loadings = np.concatenate([column == np.arange(len(unknowns)), np.where(column < 0, known, 0.0)], axis=2)
     return ChoiceModel(pomdp, -pomdp.sign * loadings)
 
 
-def _estimates(records: Records, unknowns: Unknowns, found: Maximum, count: int) -> LearnedTerms:
+def _estimates(
+    records: Records, models: Mapping[str, POMDP], unknowns: Unknowns, found: Maximum, count: int
+) -> LearnedTerms:
     """The fit is in units of the noise. Dividing by the known terms' coefficient gives the model's units."""
     (*coefficients, scale), size = found.point.coefficients, len(unknowns)
     has_units, problems = found.point.information[-1, -1] > 0, found.problems()
@@ -190,8 +251,9 @@ def _estimates(records: Records, unknowns: Unknowns, found: Maximum, count: int)
         is_estimable[:] = False
     elif not is_estimable.all():
         vague = [name for name, known in zip(names, is_estimable, strict=True) if not known]
-        listed = in_words(vague if len(vague) <= 6 else [*vague[:5], f"{len(vague) - 5} more"])
-        problems[NOT_IDENTIFIED] = f"Quite other values of {listed} fit the choices as well. Estimate fewer terms."
+        problems[NOT_IDENTIFIED] = (
+            f"Quite other values of {in_words(vague)} fit the choices as well. Estimate fewer terms."
+        )
     columns = {"value": values, "std_error": errors, "low": values - Z_95 * errors, "high": values + Z_95 * errors}
     table = pd.DataFrame(columns, pd.Index(names, name="term"))
     table.loc[~is_estimable] = np.nan
@@ -203,4 +265,4 @@ def _estimates(records: Records, unknowns: Unknowns, found: Maximum, count: int)
         )
     has_noise = is_estimable.any() and not has_failed and found.is_estimable(np.eye(size + 1)[-1:])[0]
     noise = (float(1 / scale) if has_noise else np.nan) if has_units else None
-    return LearnedTerms(records, unknowns, table, noise, found.point.log_likelihood, count, problems)
+    return LearnedTerms(records, models, unknowns, table, noise, found.point.log_likelihood, count, problems)

@@ -1,6 +1,6 @@
 """What `learn` found in records alone: a process, its rewards, and how far the records determine them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -36,6 +36,7 @@ class Learned:
         metrics: Cross-validated error rates, precision, recall and Cohen's kappa, by epoch and policy.
         log_likelihoods: By policy, the cross-validated log-likelihood per decision.
         folds: The number of cross-validation folds.
+        seed: The random seed of the folds and the bootstrap.
     """
 
     records: Records
@@ -46,6 +47,13 @@ class Learned:
     metrics: pd.DataFrame
     log_likelihoods: dict[str, float]
     folds: int
+    seed: int
+
+    @property
+    def settings(self) -> dict[str, float | str]:
+        """The arguments of `learn` that bear on the numbers, with the defaults filled in."""
+        own = {"folds": self.folds, "bootstrap": len(self.resampled), "ridge": self.learner.ridge, "seed": self.seed}
+        return own | asdict(self.learner.settings)
 
     @property
     def estimates(self) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from pomdp_inverse.learning.given_model import LearnedTerms, Models, learn_terms
 from pomdp_inverse.learning.learned import Learned, failures_of
 from pomdp_inverse.learning.petousis import Settings
 from pomdp_inverse.learning.process import Outline
-from pomdp_inverse.learning.records import check_possible, read_records
+from pomdp_inverse.learning.records import Source, check_possible, read_records
 from pomdp_inverse.learning.simulate import planted
 from pomdp_inverse.learning.soft_bellman import log_chances
 from pomdp_inverse.learning.spec import Spec, read_spec
@@ -25,42 +25,45 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.workers import Progress, in_order, workers
 
 MAX_BOOTSTRAP = 10_000
+DEFAULTS: dict[str, Any] = {"folds": 5, "bootstrap": 100, "ridge": RIDGE, "seed": 0, "jobs": 1}
 
 
 @overload
-def learn(records: PathLike, spec: Spec | PathLike, *, model: None = None, **settings: Any) -> Learned: ...
+def learn(records: Source, spec: Spec | PathLike, *, model: None = None, **settings: Any) -> Learned: ...
 @overload
-def learn(records: PathLike, spec: PathLike, *, model: Models, **settings: Any) -> LearnedTerms: ...
+def learn(records: Source, spec: PathLike, *, model: Models, **settings: Any) -> LearnedTerms: ...
 def learn(
-    records: PathLike,
+    records: Source,
     spec: Spec | PathLike,
     *,
     model: Models | None = None,
     unknown: Names = None,
     private: Names = None,
-    folds: int = 5,
-    bootstrap: int = 100,
-    ridge: float = RIDGE,
-    seed: int = 0,
-    jobs: int = 1,
+    folds: int | None = None,
+    bootstrap: int | None = None,
+    ridge: float | None = None,
+    seed: int | None = None,
+    jobs: int | None = None,
     progress: Progress | None = None,
     **petousis: Any,
 ) -> Learned | LearnedTerms:
     """Estimate a process and its rewards from a table of visits; or, in a given model, its unknown terms alone.
 
-    The arguments from `folds` on are for the first case. In the second, one fit gives the standard errors.
+    The arguments from `folds` on are for the first case. In the second they are refused, as one fit gives the
+    standard errors.
 
     Args:
-        records: The path of a CSV or xlsx table with one row per visit.
+        records: A table with one row per visit: the path of a CSV or xlsx file, or a DataFrame.
         spec: The path of a spec file, which describes the process and the table's columns; or a bundled spec's name.
         model: A POMDP or a model file, whose probabilities and horizon are kept; or one for each group, by its name.
-        unknown: That model's terms to estimate; its own unknowns by default. A term with no known value always is.
+        unknown: That model's terms to estimate; its own unknowns by default. Every other needs a known value.
         private: Those of which each group has its own, named TERM@GROUP. The others are shared.
-        folds: The number of cross-validation folds, at least 2. Each person is in one fold.
-        bootstrap: How many times to refit everything on people drawn with replacement; 0 for no intervals.
-        ridge: The weight of the L2 penalty on the causal method's rewards.
-        seed: The random seed of the folds and the bootstrap.
-        jobs: How many processes to use.
+        folds: The number of cross-validation folds, at least 2; 5 by default. Each person is in one fold.
+        bootstrap: How many times to refit everything on people drawn with replacement; 100 by default, and 0 for no
+            intervals.
+        ridge: The weight of the L2 penalty on the causal method's rewards; 0.001 by default.
+        seed: The random seed of the folds and the bootstrap; 0 by default.
+        jobs: How many processes to use; 1 by default.
         progress: A function called with (fits done, fits in all).
         **petousis: Settings of the petousis method: `normalisation` ("-1..1", "0..1", "range" or "none"), `step`
             ("adaptive" or "fixed"), `first_step`, `iterations`, and the step rule's constants `alpha`, `offset`,
@@ -70,15 +73,35 @@ def learn(
         The estimates, their intervals and their cross-validation; or with a `model`, its terms and their errors.
 
     Raises:
-        InputError: scikit-learn is not installed, the spec or the records are invalid, or a setting is out of range.
+        InputError: scikit-learn is not installed, the spec or the records are invalid, or a setting is out of range or
+            would have no effect.
     """
     settings = _petousis_settings(petousis)
+    options = {"folds": folds, "bootstrap": bootstrap, "ridge": ridge, "seed": seed, "jobs": jobs, "progress": progress}
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     if model is not None:
+        if unused := [*given, *petousis]:
+            raise InputError(f"`{unused[0]}` is for learning a whole process, and has no effect with a `model`.")
         if isinstance(spec, Spec):
             raise InputError("With a `model`, give the spec as a file.")
         return learn_terms(records, spec, model, unknown, private)
     if unknown is not None or private is not None:
         raise InputError("`unknown` and `private` name the terms of a given `model`, and there is none.")
+    return _learn_process(records, spec, settings, **(DEFAULTS | given))
+
+
+def _learn_process(
+    records: Source,
+    spec: Spec | PathLike,
+    settings: Settings,
+    *,
+    folds: int,
+    bootstrap: int,
+    ridge: float,
+    seed: int,
+    jobs: int,
+    progress: Progress | None = None,
+) -> Learned:
     require_extra("sklearn", "learn")
     from pomdp_inverse.learning.evaluation import assign_folds, hold_out, metrics
 
@@ -89,7 +112,7 @@ def learn(
     cohort, steps = read.cohort, iter(range(1, 2 + folds + bootstrap))
     if not cohort.decisions.any():
         raise InputError(
-            f"{records}: no visit has an action, so there are no rewards to learn. Check the spec's [action]."
+            f"{read.path}: no visit has an action, so there are no rewards to learn. Check the spec's [action]."
         )
 
     def counted(answer: Any) -> Any:
@@ -97,7 +120,7 @@ def learn(
             progress(next(steps), 1 + folds + bootstrap)
         return answer
 
-    with located(records), workers(jobs) as pool:
+    with located(read.path), workers(jobs) as pool:
         learner, fold = (
             Learner(Outline.of(read.spec, cohort), ridge, settings),
             assign_folds(cohort, read.spec, folds, seed),
@@ -125,14 +148,14 @@ def learn(
         logs = log_chances(learner.beliefs(chain, cohort)[cohort.decisions] @ values.T)
         scores["planted"] = float(logs[np.arange(len(logs)), cohort.actions[cohort.decisions]].mean())
     intervals, table = learner.intervals(fit.em.chain, cohort), metrics(cohort, read.spec, decisions)
-    return Learned(read, learner, fit, intervals, np.array(resampled), table, scores, folds)
+    return Learned(read, learner, fit, intervals, np.array(resampled), table, scores, folds, seed)
 
 
 def _petousis_settings(given: dict[str, Any]) -> Settings:
     known = [item.name for item in fields(Settings)]
     for name in given:
         if name not in known:
-            raise unknown_name("argument", name, [*known, "model", "unknown", "folds", "bootstrap", "ridge", "seed"])
+            raise unknown_name("argument", name, [*known, "model", "unknown", "private", *DEFAULTS, "progress"])
     return Settings(**given)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.learning.cohort import Cohort, lie_within
 from pomdp_inverse.learning.em import Chain
-from pomdp_inverse.learning.spec import Spec
+from pomdp_inverse.learning.spec import ENDED, Spec
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.pomdp import POMDP, Horizon
 from pomdp_inverse.process.rates import moves_from_rates
@@ -93,7 +93,7 @@ class Outline:
 
 
 def _ended(taken: Sequence[str]) -> str:
-    name = "ended"
+    name = ENDED
     while name in taken:
         name += "_"
     return name

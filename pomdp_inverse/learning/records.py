@@ -9,18 +9,27 @@ import pandas as pd
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.files import PathLike
-from pomdp_inverse.formats.table import heading, read_table
+from pomdp_inverse.formats.table import Table, heading, read_table
 from pomdp_inverse.learning.clock import Clock, check_gaps, in_years, read_clock
 from pomdp_inverse.learning.coding import start_beliefs
 from pomdp_inverse.learning.cohort import MISSING, Cohort
 from pomdp_inverse.learning.spec import Spec
-from pomdp_inverse.learning.visits import Audit, decoded, one_row_per_visit, one_visit_per_epoch, under_observation
+from pomdp_inverse.learning.visits import (
+    SKIPPED,
+    Audit,
+    decoded,
+    one_row_per_visit,
+    one_visit_per_epoch,
+    under_observation,
+)
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.limits import check_array, check_count
 from pomdp_inverse.process.rates import can_reach
 from pomdp_inverse.process.timeline import Timeline
 
+Source = PathLike | pd.DataFrame
 SIMULATED = "simulated"  # a "yes" in a column of this name marks the whole table as made up
+_FRAME = Path("the DataFrame")  # what errors call one
 _LATE = "people diagnosed after their follow-up"
 _FEW_CASES = 0.1  # of all
 _LABELS = {
@@ -61,6 +70,11 @@ class Records:
             for finding, count in found.items()
             if count and finding.startswith("unknown")
         ]
+        warnings += [
+            f"visits.skip leaves out no row by {column}. Check its values."
+            for column in self.spec.visits.skip
+            if not found[f"{SKIPPED} {column}"]
+        ]
         if self.spec.diagnosis and self.spec.diagnosis.follow_up is None and (late := found[_LATE]):
             warnings.append(f"{late:,} diagnoses come after the last visit, and do not count. Set diagnosis.follow_up.")
         return warnings
@@ -72,15 +86,36 @@ class Records:
         return InputError(f"{self.path}{place}: the record of person {self.people[person]} is impossible. {cause}")
 
 
-def read_records(path: PathLike, spec: Spec, timeline: Timeline | None = None) -> Records:
+def _table(source: Source, spec: Spec) -> Table:
+    if isinstance(source, pd.DataFrame):
+        table = _as_text(source)
+    else:
+        table = read_table(Path(source), [spec.visits.person], spec.visits.sheet)
+    if spec.visits.sheet is not None and (table.path is _FRAME or table.separator):
+        raise InputError(f"visits.sheet is for a workbook, and {table.path} is not one. Remove it.")
+    return table
+
+
+def _as_text(frame: pd.DataFrame) -> Table:
+    """Its rows count from 1, and the named levels of its index are columns too."""
+    if frame.empty:
+        raise InputError("The DataFrame is empty. Give it a row for each visit.")
+    frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame])
+    cells = frame.astype(object).where(frame.notna(), "").to_numpy()
+    rows = [[str(cell).strip() for cell in row] for row in cells]
+    return Table(_FRAME, [str(name) for name in frame.columns], rows, list(range(1, len(rows) + 1)), None, {"."})
+
+
+def read_records(source: Source, spec: Spec, timeline: Timeline | None = None) -> Records:
     """`timeline` is that of a given model."""
-    table = read_table(Path(path), [spec.visits.person], spec.visits.sheet)
+    table = _table(source, spec)
+    path = table.path
     table.check_widths()
     clock, audit = read_clock(table, spec, timeline), Audit(table)
     visits, label_sets = decoded(table, spec, clock, audit)
     visits = one_row_per_visit(visits, audit)
     n_cases = visits.loc[visits["diagnosis"].notna(), "person"].nunique()
-    check_gaps(table, spec, visits.groupby("person")["time"].diff().dropna().to_numpy(), clock)
+    check_gaps(table, spec, visits, clock)
     visits = under_observation(visits, spec, label_sets, clock, audit)
     if visits.empty:
         raise InputError(f"{path}: no row is left to learn from. Check the spec's person, time, origin and skip.")
@@ -128,7 +163,7 @@ def read_records(path: PathLike, spec: Spec, timeline: Timeline | None = None) -
     )
     marks = table.texts(SIMULATED) if SIMULATED in map(heading, table.headings) else []
     return Records(
-        table.path.absolute(),
+        path if path is _FRAME else path.absolute(),
         spec,
         cohort,
         firsts["person"].tolist(),

@@ -29,7 +29,9 @@ def planted(spec: Spec) -> tuple[Chain, Floats]:
 def simulate(spec: Spec, people: int = 5_000, seed: int = 0) -> pd.DataFrame:
     """A table of visits that `spec` reads. Clinicians act on their belief, and people miss visits and leave."""
     chain, values = planted(spec)
-    assert spec.simulation and spec.start and spec.diagnosis
+    assert spec.simulation and spec.start
+    if spec.diagnosis is None:
+        raise InputError(f"The spec {spec.name} needs a [diagnosis] to be simulated.")
     if not 1 <= people <= MAX_PEOPLE or seed < 0:
         raise InputError(f"Simulate from 1 to {MAX_PEOPLE:,} people, with a seed of at least 0.")
     truth, rng = spec.simulation, np.random.default_rng(seed)

@@ -1,10 +1,13 @@
 """The spec file, which says how a table of visits maps onto a process. docs/learning.md explains its keys."""
 
+import math
+import re
 from collections.abc import Iterable
-from datetime import date
+from contextlib import suppress
+from datetime import UTC, date, datetime
 from importlib import resources
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, FiniteFloat, PositiveInt
@@ -17,8 +20,10 @@ from pomdp_inverse.process.arrays import Bools, distinct_names, position
 from pomdp_inverse.process.beliefs import parse_belief
 from pomdp_inverse.process.limits import check_count
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.timeline import ENDLESS
 
 FORMAT = 1
+ENDED = "ended"  # the state and the observation that a learned model may add
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 
 
@@ -44,6 +49,8 @@ class Visits(Section):
     time: str
     group: str | None = None
     sheet: str | None = None
+    alike_ids: Literal["same person", "different people"] | None = None  # such as p7 and P7
+    date_format: str | None = None  # for strptime
     day_first: bool | None = None
     step: Positive = 1.0
     origin: FiniteFloat | date | None = None  # the time of epoch 0; each person's first visit by default
@@ -162,22 +169,68 @@ def read_spec(spec: PathLike, model: POMDP | None = None) -> Spec:
     with located(path):
         check_format(document, FORMAT)
         if model is not None and isinstance(process := document.get("process", {}), dict):
-            names = {key: list(getattr(model, key)) for key in ("states", "actions", "observations")}
-            document["process"] = {key: process[key] for key in ("target", "absorbing") if key in process} | names
+            document["process"] = _with_the_models_names(process, model)
         found = validate(Spec, document)
-        _check_process(found, model is not None)
+        _check_process(found)
+        if model is None:
+            _check_for_learning_a_process(found)
+        else:
+            _check_for_a_given_model(found)
+        _check_dates(found.visits)
         _check_names(found)
+        _check_codings(found)
     return found
 
 
-def _check_process(spec: Spec, has_a_model: bool) -> None:
+def _with_the_models_names(process: dict[str, Any], model: POMDP) -> dict[str, Any]:
+    """The spec may repeat them, and so serve with a model and without one."""
+    names = {key: list(getattr(model, key)) for key in ("states", "actions", "observations")}
+    for key, own in names.items():
+        stated = process.get(key, own)
+        if not isinstance(stated, list) or {*map(str, stated), ENDED} != {*own, ENDED}:
+            raise InputError(f"process.{key} differs from the model's: {', '.join(own)}. Remove it.")
+    if "actions" in process and process["actions"][0] != model.actions[model.idle]:
+        raise InputError(
+            f"process.actions begins with the routine action, and the model's is {model.actions[model.idle]}. "
+            "Remove the key."
+        )
+    return process | names
+
+
+def check_agreement(spec: Spec, model: POMDP) -> None:
+    """What the spec says of a given model must be true of it."""
+    process, horizon = spec.process, ENDLESS if model.timeline.is_endless else model.horizon
+    if "discount" in process.model_fields_set and not math.isclose(process.discount, model.discount):
+        raise InputError(
+            f"process.discount is {process.discount:g}, and the model's is {model.discount:g}. Remove it, or change "
+            "the model's discount_rate."
+        )
+    if process.horizon not in (None, horizon):
+        raise InputError(
+            f"process.horizon is {process.horizon}, and the model's is {horizon}. Remove it, or change the model's."
+        )
+    if spec.state is None and spec.diagnosis is None and (spec.absorbing & ~model.dynamics.absorbing).any():
+        raise InputError(
+            "process.absorbing names a state that can be left in the model, and no [state] or [diagnosis] says who is "
+            "in it. Add one of those, or remove the key."
+        )
+
+
+def _check_process(spec: Spec) -> None:
     process = spec.process
-    if process.target is None and (spec.diagnosis or spec.start or not has_a_model):
+    if process.target is None and (spec.diagnosis or spec.start):
         raise InputError("process: `target` is missing.")
-    if has_a_model:
-        return
-    if process.intervention is None:
-        raise InputError("process: `intervention` is missing.")
+    if process.first_state is not None and spec.start is not None:
+        raise InputError("Give either process.first_state or [start].")
+    if alive := [name for name in process.deaths or () if name not in process.absorbing]:
+        raise InputError(f"process.deaths: {alive[0]} must be absorbing. Add it to process.absorbing.")
+
+
+def _check_for_learning_a_process(spec: Spec) -> None:
+    process = spec.process
+    for key in ("target", "intervention"):
+        if not getattr(process, key):
+            raise InputError(f"process: `{key}` is missing.")
     lists = [*process.moves.values(), *process.shows.values()]
     if process.actions[:1] == [process.intervention] or len(process.states) < 2 or not all(lists):
         raise InputError(
@@ -185,10 +238,49 @@ def _check_process(spec: Spec, has_a_model: bool) -> None:
         )
     if spec.visits.group is not None:
         raise InputError("visits.group is for a given model. Without one, learn from each group apart, with `skip`.")
-    if process.first_state is not None and spec.start is not None:
-        raise InputError("Give either process.first_state or [start].")
-    if alive := [name for name in process.deaths or () if name not in process.absorbing]:
-        raise InputError(f"process.deaths: {alive[0]} must be absorbing. Add it to process.absorbing.")
+    for state in process.absorbing:
+        if set(process.moves.get(state, ())) - {state}:
+            raise InputError(f"process.moves: {state} is absorbing, so it leads nowhere else. Remove one of the two.")
+
+
+def _check_for_a_given_model(spec: Spec) -> None:
+    for key in ("moves", "shows", "action_changes", "rates"):
+        if key in spec.process.model_fields_set:
+            raise InputError(f"process.{key} shapes learned probabilities, and a given model keeps its own. Remove it.")
+    if "outcome" in spec.visits.model_fields_set:
+        raise InputError("visits.outcome is for held-out decisions, and a given model has none. Remove it.")
+    if spec.state is not None and not spec.process.absorbing:
+        raise InputError(
+            "With a given model, [state] only ends a record. Name the states that do so as process.absorbing, or "
+            "remove it."
+        )
+
+
+def _check_dates(visits: Visits) -> None:
+    if visits.date_format is None:
+        return
+    if visits.day_first is not None:
+        raise InputError("Give either visits.date_format or visits.day_first.")
+    # strptime fills in what a format lacks, so %M for %m would put every visit in January.
+    sample = datetime(2019, 11, 1, tzinfo=UTC)
+    with suppress(ValueError, re.error):
+        if datetime.strptime(sample.strftime(visits.date_format), visits.date_format).date() == sample.date():
+            return
+    raise InputError(
+        f"visits.date_format: {visits.date_format!r} must give the year (%Y or %y) and the month (%m, %b or %B) once "
+        'each, as "%d/%m/%y" does for 31/12/20.'
+    )
+
+
+def _check_codings(spec: Spec) -> None:
+    unread = {"column": (), "observation": ("bins", "blank"), "interval": ("codes", "blank")}
+    for key in unread[spec.action.source]:
+        if getattr(spec.action, key):
+            raise InputError(f'action.{key} has no meaning with source = "{spec.action.source}". Remove it.')
+    for kind, coding in (("observation", spec.observation), ("action", spec.action), ("state", spec.state)):
+        lows = list(coding.bins.values()) if coding else []
+        if len({low for low in lows if low < math.inf}) < len(lows):
+            raise InputError(f"{kind}.bins: give each name a lowest value of its own, or no value can fall in its bin.")
 
 
 def _check_names(spec: Spec) -> None:

@@ -3,14 +3,15 @@
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.table import Table
 from pomdp_inverse.learning.clock import Clock
-from pomdp_inverse.learning.coding import binned, code_of, decode, spec_code
+from pomdp_inverse.learning.coding import binned, code_of, decode, one_spelling_each, people, spec_code
 from pomdp_inverse.learning.cohort import MISSING, lie_within
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.process.arrays import Bools, Ints
 
+SKIPPED = "rows that the spec skips by"
 _LINES_LISTED = 5
 _UNKNOWN = {"observation": MISSING, "action": MISSING, "state": 0}
 
@@ -41,9 +42,10 @@ class Audit:
 def decoded(table: Table, spec: Spec, clock: Clock, audit: Audit) -> tuple[pd.DataFrame, Bools]:
     """The rows in numbers, indexed by their place in the table; and what each state label allows."""
     process = spec.process
-    visits = pd.DataFrame({"person": table.texts(spec.visits.person), "time": clock.times})
+    visits = pd.DataFrame({"person": people(table, spec.visits), "time": clock.times})
     visits["diagnosis"] = clock.diagnoses
     visits["group"] = table.texts(spec.visits.group) if spec.visits.group else ""
+    visits["group"] = visits["group"].map(one_spelling_each(visits["group"].unique()))
     for kind, coding, names in (
         ("observation", spec.observation, process.observations),
         ("action", spec.action, process.actions),
@@ -72,9 +74,11 @@ def decoded(table: Table, spec: Spec, clock: Clock, audit: Audit) -> tuple[pd.Da
     visits["risk inputs"] = pd.factorize(pd.Series(list(zip(*inputs, strict=True))))[0] if inputs else 0
     visits = audit.leave_out(visits, (visits["person"] == "") | visits["time"].isna(), "rows with no person or time")
     for column, values in spec.visits.skip.items():
-        cells, codes = pd.Series(table.texts(column)), {spec_code(value) for value in values}
-        skipped = cells.isin([cell for cell in cells.unique() if code_of(table, cell) in codes])
-        visits = audit.leave_out(visits, skipped[visits.index], f"rows that the spec skips by {column}")
+        codes = {spec_code(value) for value in values}
+        cells = pd.Series(table.texts(column, codes))
+        with located(f"{table.path}, column {column}"):
+            skipped = cells.isin([cell for cell in cells.unique() if cell in values or code_of(table, cell) in codes])
+        visits = audit.leave_out(visits, skipped[visits.index], f"{SKIPPED} {column}")
     return visits, label_sets
 
 

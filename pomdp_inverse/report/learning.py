@@ -52,21 +52,24 @@ def _counted(records: Records) -> str:
 
 
 def _of_terms(learned: LearnedTerms) -> tuple[list[tuple[str, str]], list[str], list[Section]]:
-    pomdp = learned.unknowns.pomdp
     facts = [
-        ("Model", f"{pomdp.name}, {pomdp.timeline.label}"),
+        *(
+            (f"Model of {group}" if group else "Model", f"{model.name}, {model.timeline.label}")
+            for group, model in learned.models.items()
+        ),
         ("Log-likelihood", f"{learned.log_likelihood:,.3f}, over {learned.decisions:,} decisions"),
     ]
     footnote = "Low and high are the ends of a 95% interval. The model's probabilities are taken as exact."
     table = Table("terms", "Terms", learned.terms.reset_index(), footnote=footnote, blank=NOT_ESTIMABLE)
     warnings = [f"{problem.capitalize()}: {meaning}" for problem, meaning in learned.problems.items()]
-    return facts, warnings, [table, Paragraphs(list(filter(None, [pomdp.presentation.caveat])), "Notes")]
+    return facts, warnings, [table, Paragraphs(learned.notes, "Notes")]
 
 
 def _of_all(learned: Learned, brief: bool) -> tuple[list[tuple[str, str]], list[str], list[Section]]:
     spec, detail = learned.records.spec, 0 if brief else None
     problems = {name: found for name, found in learned.problems.items() if name not in learned.failures}
     facts = [(name, "; ".join(found) or "converged") for name, found in problems.items()]
+    facts.append(("Settings", ", ".join(f"{name} = {value}" for name, value in learned.settings.items())))
     warnings = [f"{name}, {key}: {meaning}" for name, found in problems.items() for key, meaning in found.items()]
     when = spec.visits.outcome.replace("next", "the next")
     sections = [

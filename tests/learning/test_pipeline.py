@@ -97,6 +97,7 @@ def test_the_exported_model_reproduces_the_fitted_decisions(tmp_path):
         assert as_graph(best, pomdp.observations).choices[0][0] == pomdp.actions.index(row.recommended)
     fitted = learned.fit.causal.log_chances(advice["epoch"].to_numpy(), advice.filter(like="belief_").to_numpy())
     chosen = fitted[np.arange(len(advice)), advice["recorded"].map(pomdp.actions.index)].sum()
+    (tmp_path / "spec.toml").write_text(SPEC + process.partition("action_changes")[0])
     again = pi.learn(tmp_path / "visits.csv", tmp_path / "spec.toml", model=pomdp, unknown="test@*")
     assert again.log_likelihood == pytest.approx(chosen, abs=0.01)
 
@@ -127,6 +128,8 @@ def test_the_demo_writes_a_labelled_report_with_nobody_in_it_and_a_model_that_wo
     line = "learn --demo breast --people 600 --bootstrap 2 --folds 2 --out out"
     done = run(line, "--recommendations", "each.csv")
     assert (done.code, "SIMULATED" in done.out) == (0, True)
+    assert "folds = 2, bootstrap = 2, ridge = 0.001, seed = 0" in done.out
+    assert pd.read_csv("out/simulated.csv")["person"].nunique() == 600
     for path in Path("out").iterdir():
         assert "simulated" in path.read_text().lower(), path
         assert ("simulated-1" in path.read_text()) == (path.name == "simulated.csv"), path
@@ -136,6 +139,14 @@ def test_the_demo_writes_a_labelled_report_with_nobody_in_it_and_a_model_that_wo
     best = run("optimize out/model.toml --json").json["schedule"]
     nearest = run("impute out/model.toml --objective nearest-l1 --prior out/model.toml --json --schedule", best).json
     assert (nearest["status"], nearest["objective"]) == ("optimal", pytest.approx(0, abs=1e-7))
+
+
+def test_a_data_frame_gives_what_its_file_does_and_the_settings_are_kept(small):
+    table, from_file = small
+    learned = pi.learn(table, "lung", bootstrap=0, folds=2, seed=3, normalisation="range")
+    pd.testing.assert_frame_equal(learned.estimates.loc["causal"], from_file.estimates.loc["causal"])
+    assert learned.log_likelihoods["causal"] != from_file.log_likelihoods["causal"]
+    assert learned.settings == from_file.settings | {"seed": 3, "normalisation": "range"}
 
 
 def test_learn_refuses_a_folder_of_other_files(run):

@@ -1,7 +1,9 @@
+import io
 import re
 from datetime import date
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import pomdp_inverse as pi
@@ -94,13 +96,21 @@ def with_dates(spelling, dates=DATES):
     [
         "%d/%m/%Y",
         "%m/%d/%Y",
-        "%d.%m.%y",
+        "%d.%m.%Y",
+        "%m/%d/%y",
+        "%d/%m/%YT10:30",
+        "10:30 %d/%m/%Y",
+        "%m/%d/%Y 1:05 PM",
+        "%Y%m%dT103000",
+        "%Y-%m-%d 10:30:00.25+02:00",
+        "%A, %dth of %B %Y",
+        "%a %b %d 10:30:00 UTC %Y",
         "%a %d/%m/%Y",
         "%Y%m%d",
         "%d%b%Y:%H:%M:%S",
         "%Y/%m/%d",
         "%d%b%Y",
-        "%d-%b-%y",
+        "%b %d, %y",
         "%B %d, %Y",
         "%d %B %Y",
         "%m-%d-%Y %H:%M",
@@ -109,6 +119,102 @@ def with_dates(spelling, dates=DATES):
 )
 def test_a_date_in_any_usual_spelling(read, spelling):
     assert read(with_dates(spelling)).times.tobytes() == read(with_dates("%Y-%m-%d")).times.tobytes()
+
+
+def with_keys(keys):
+    return SPEC.replace('time = "when"', f'time = "when", {keys}')
+
+
+@pytest.mark.parametrize("spelling", ["%y-%m-%d", "%y/%m/%d", "%d.%m.%y", "%d-%b-%y", "%y-%b-%d"])
+def test_a_short_year_that_could_be_at_either_end_needs_the_format(read, spelling):
+    text, first = with_dates(spelling), date(2010, 3, 1).strftime(spelling)
+    for spec in (SPEC, with_keys("day_first = false")):
+        with pytest.raises(pi.InputError, match=f"line 2, column when: '{first}' could have the year .*date_format"):
+            read(text, spec)
+    expected = read(with_dates("%F")).times.tobytes()
+    assert read(text, with_keys(f'date_format = "{spelling}"')).times.tobytes() == expected
+    if spelling.startswith("%d"):
+        assert read(text, with_keys("day_first = true")).times.tobytes() == expected
+
+
+def test_the_format_holds_for_every_date(read):
+    spec, dates = with_keys('date_format = "%y%m%d"'), ["2001-01-01", *DATES[1:]]
+    assert read(with_dates("%y%m%d", dates), spec).times.tobytes() == read(with_dates("%F", dates)).times.tobytes()
+    for cell in ("10101", "2001-01-01"):
+        with pytest.raises(pi.InputError, match=f"line 2, column when: '{cell}' is not a date in visits.date_format"):
+            read(with_dates("%y%m%d", dates).replace("010101", cell), spec)
+
+
+def test_visits_that_would_nearly_all_merge_need_a_step(read):
+    text = with_dates("%y-%m-%d", ["2013-01-01", "2014-01-01", "2015-01-01", "2016-02-02", "2017-02-02"])
+    with pytest.raises(pi.InputError, match=r"line \d, column when: at '1.-0.-0.' .* most would merge.*date_format"):
+        read(text, with_keys("day_first = true"))
+    assert read(text, with_keys("day_first = true, step = 0.00274")).cohort.lengths.tolist() == [3, 2]
+
+
+def test_a_workbook_with_date_cells_and_dates_as_text(read, tmp_path):
+    def read_workbook(as_text):
+        table = pd.read_csv(io.StringIO(with_dates("%F")), parse_dates=["when", "found"]).astype({"when": object})
+        table.loc[as_text, "when"] = table.loc[as_text, "when"].strftime("%d/%m/%Y")
+        table.to_excel(tmp_path / "visits.xlsx", index=False)
+        return read_records(tmp_path / "visits.xlsx", read_spec(tmp_path / "spec.toml"))
+
+    expected = read(with_dates("%d/%m/%Y"), with_keys('date_format = "%d/%m/%Y"'))
+    assert read_workbook(0).times.tobytes() == expected.times.tobytes()
+    with pytest.raises(pi.InputError, match="row 4, column when: '30/01/2014' is text.* swapped"):
+        read_workbook(2)
+
+
+def test_a_data_frame_is_read_as_its_file(read):
+    expected = read(with_dates("%F"))
+    frame = pd.read_csv(io.StringIO(with_dates("%F")), parse_dates=["when", "found"]).convert_dtypes()
+    for each in (frame, frame.set_index(["id", "when"]), frame.astype({"plan": "category"}).iloc[::-1]):
+        found = read_records(each, expected.spec)
+        assert (arrays(found), found.times.tobytes()) == (arrays(expected), expected.times.tobytes())
+    with pytest.raises(pi.InputError, match="^the DataFrame, row 1, column risk: 'low' is not a number"):
+        read_records(frame.assign(risk="low"), expected.spec)
+    with pytest.raises(pi.InputError, match="DataFrame is empty"):
+        read_records(frame[:0], expected.spec)
+
+
+def with_ids(*ids):
+    header, *rows = CLEAN.splitlines()
+    return "\n".join([header, *(name + row[1:] for name, row in zip(ids, rows, strict=True))])
+
+
+@pytest.mark.parametrize(("one", "other"), [("8", "9"), ("1.1", "1.10"), ("90071992547409930", "90071992547409931")])
+def test_ids_that_differ_stay_apart(read, one, other):
+    assert arrays(read(with_ids(one, one, one, other, other))) == arrays(read(CLEAN))
+
+
+def test_a_whole_number_is_one_person_with_or_without_decimals(read):
+    records = read(with_ids("7.0", "7", "7.0", "8", "8.0"))
+    assert (arrays(records), records.people) == (arrays(read(CLEAN)), ["7", "8"])
+
+
+@pytest.mark.parametrize(("one", "other"), [("P7", "p7"), ("007", "7")])
+def test_the_spec_says_whether_alike_ids_are_one_person(read, one, other):
+    mixed, apart = with_ids(one, other, one, "z", "z"), with_ids(one, one, one, other, other)
+    with pytest.raises(pi.InputError, match=f"line 3, column id: '{other}' .* '{one}' on line 2. Set visits.alike_ids"):
+        read(mixed)
+    assert arrays(read(mixed, with_keys('alike_ids = "same person"'))) == arrays(read(CLEAN))
+    assert arrays(read(apart, with_keys('alike_ids = "different people"'))) == arrays(read(CLEAN))
+
+
+def test_codes_that_differ_only_in_case_keep_their_meanings(read):
+    spec, text = SPEC.replace('2 = "treat"', 'w = "treat"'), CLEAN.replace("2.0", "w")
+    assert read(text, spec).cohort.actions[0].tolist() == [0, 1, -1, -1, 1]
+    with pytest.raises(pi.InputError, match="line 4, column plan: '2.00' could be '2' or '2.0'"):
+        read(CLEAN.replace("2.0", "2.00"), SPEC.replace('2 = "treat"', '2 = "treat", "2.0" = "wait"'))
+
+
+def test_a_mark_for_missing_can_be_a_code_or_be_skipped(read):
+    coded = read(CLEAN.replace(",w,", ",NaN,"), SPEC.replace("W =", 'nan = "wait", W ='))
+    assert arrays(coded) == arrays(read(CLEAN))
+    spec = with_keys('skip = { plan = "NA" }')
+    skipping = read(CLEAN + "a,52,1,NA,,0.1", spec)
+    assert (arrays(skipping), skipping.warnings) == (arrays(read(CLEAN)), [])
+    assert read(CLEAN, spec).warnings == ["visits.skip leaves out no row by plan. Check its values."]
 
 
 def test_a_year_of_two_digits_lies_in_the_past(read):
@@ -212,6 +318,22 @@ def test_actions_from_real_intervals(read):
             "put everyone there",
         ),
         ('model = "column"', 'model = "gail"', "Unknown input 'risk'"),
+        ("b,60", "1.23457E+15,60", "line 5, column id: .* has lost its last digits"),
+        ('"when"', '"when", sheet = "2020"', "visits.sheet is for a workbook"),
+        ('"when"', '"when", day_first = true', "visits.day_first is for dates, but the column when is in numbers"),
+        ('"when"', '"when", date_format = "%d/%M/%Y"', "must give the year .* and the month"),
+        ('"when"', '"when", date_format = "DD/MM/YYYY"', "must give the year .* and the month"),
+        ('"when"', '"when", date_format = "%Y%m%m"', "must give the year .* and the month"),
+        ('"when"', '"when", date_format = "%Y-%m", day_first = true', "either visits.date_format or"),
+        ("large = 10", "large = 0", "observation.bins: give each name a lowest value of its own"),
+        ("large = 10", "large = nan", "observation.bins: give each name a lowest value of its own"),
+        ('column = "plan"', 'source = "interval", bins = { wait = 0 }', "action.codes has no meaning"),
+        (
+            'column = "plan", codes = { W = "wait", 2 =',
+            'source = "observation", blank = "wait", codes = { small = "wait", large =',
+            "action.blank has no meaning",
+        ),
+        ('absorbing = "ill"', 'absorbing = "ill"\nmoves = { ill = "well" }', "ill is absorbing, so it leads nowhere"),
     ],
 )
 def test_bad_records_and_specs(read, old, new, message):
