@@ -91,12 +91,12 @@ def in_years(time: float | date) -> float:
 
 def _holds_dates(table: Table, spec: Spec, columns: list[str]) -> bool:
     """Dates and numbers cannot be compared, so every time must be of one kind."""
-    firsts = {column: next(filter(None, table.texts(column)), "") for column in columns}
-    kinds = {
-        f"the column {column}": spec.visits.date_format is not None or may_be_a_date(cell)
-        for column, cell in firsts.items()
-        if cell
-    }
+    kinds = {}
+    for column in columns:
+        cells = table.texts(column)
+        if first := next(filter(None, cells), None):
+            name = f"the column {column} ({first!r} on line {table.lines[cells.index(first)]})"
+            kinds[name] = spec.visits.date_format is not None or may_be_a_date(first)
     settings = {
         "visits.origin": spec.visits.origin,
         "diagnosis.follow_up": spec.diagnosis and spec.diagnosis.known_until,

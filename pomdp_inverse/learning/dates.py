@@ -12,8 +12,11 @@ from pomdp_inverse.learning.spec import Visits
 _COMPACT = re.compile(r"\b(19\d\d|20\d\d|9999)([01]\d)([0-3]\d)\b")
 _BESIDE_THE_DATE = re.compile(
     r"""(?x)
-      (?:(?:(?<=\d)t|\bat\s+|(?<!\d))\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? | (?<=\d)t\d{4,6})  # the time of day
-      \s*(?:[ap]\.?m\b)?\s*(?:z|utc|gmt|[a-z]{1,2}[sd]t|[cew]et)?\s*(?:[+-]\d\d(?::?\d\d)?$)?  # and its zone
+      (?:  # the time of day
+          (?:(?<=\d)t|\bat\s+|(?<!\d))\d\d?(?:[:h]\d\d(?::\d\d(?:[.,]\d+)?)?|(?=\s*[ap]\.?m\b))
+        | (?:(?<=\d)t|(?<=\d{8})\s)(?:\d\d){1,3}(?![\d:])
+      )
+      \s*(?:[ap]\.?m\b)?\s*(?:z|utc|gmt|[a-z]{1,2}[sd]t|[cew]et)?\s*(?:[+-]\d\d?(?::?\d\d)?$)?  # and its zone
     | \b(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b
     | (?<=\d)(?:st|nd|rd|th)\b(?:\s+of)?
     | (?<=\bsep)t\b
