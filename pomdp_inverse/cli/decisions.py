@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pomdp_inverse.cli.files import Files
-from pomdp_inverse.cli.options import Json, Policy, Populations, Program, Setting, option
+from pomdp_inverse.cli.options import Json, Policy, Population, Populations, Program, Setting, option
 from pomdp_inverse.cli.output import show
 from pomdp_inverse.errors import located
 
@@ -20,7 +20,7 @@ class Decision:
     for_horizon: Annotated[int | None, option("The epochs to decide for.", "N")] = None
     for_belief: Annotated[str | None, option("The belief to decide at.", "B")] = None
     among: Annotated[str | None, option("The schedules to choose from, as in --rivals; all by default.", "SET")] = None
-    population: Annotated[str | None, option("Whose private terms to use.", "LABEL")] = None
+    population: Population = None
 
     def setting(self, evidence: Setting) -> Setting:
         from pomdp_inverse.cli.setting import numbers_by_name
@@ -81,7 +81,7 @@ def recommend(
         )
     pomdp = load_window(there)
     outputs = files.checked(RECOMMENDATION_TABLES)
-    with located(setting.model):
+    with located(setting.model), question.recipe.time_limit():
         found = study.recommend(
             question.program(),
             pomdp,
@@ -111,7 +111,7 @@ def sample(
 
     question = load_question(setting, policy, options, populations)
     outputs = files.checked(SAMPLE_TABLES)
-    with located(setting.model):
+    with located(setting.model), question.recipe.time_limit():
         program = question.program()
         found = sample_rewards(program, samples, seed=populations.seed, **question.recipe.solving)
     show(as_json, found.to_dict(), lambda: samples_report(found, program.pomdp), outputs=outputs)

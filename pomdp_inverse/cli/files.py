@@ -3,11 +3,11 @@
 import shlex
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from pomdp_inverse.cli.options import option
+from pomdp_inverse.cli.options import Overwrite, option
 from pomdp_inverse.cli.streams import tell
 from pomdp_inverse.errors import require_extra
 
@@ -25,6 +25,7 @@ class Files:
     plot: Plot = None
     report: Annotated[Path | None, option("Write one self-contained page.", "FILE.html")] = None
     out: Annotated[Path | None, option("Write the tables: a .csv, .xlsx or .tex file, or a folder.", "PATH")] = None
+    overwrite: Overwrite = False
 
     def checked(self, table_keys: Sequence[str], *others: "Output | None") -> "ReportOutputs":
         """Refuse what may not be written. Call this once the inputs are read, and before the work starts.
@@ -37,13 +38,14 @@ class Files:
         from pomdp_inverse.report.export import tables_output
         from pomdp_inverse.report.pictures import SUFFIXES
 
-        picture = Output(self.plot, suffixes=SUFFIXES, has_receipt=True) if self.plot else None
+        picture = Output(self.plot, suffixes=SUFFIXES) if self.plot else None
         page = Output(self.report, suffixes=(".html", ".htm")) if self.report else None
         tables = tables_output(self.out, table_keys) if self.out else None
-        check_outputs(tables, page, picture, *others)
+        wanted = [output and replace(output, overwrite=self.overwrite) for output in (picture, page, tables, *others)]
+        check_outputs(*wanted)
         if picture or page:
             require_extra("matplotlib", "plot")
-        return ReportOutputs(picture, page, tables)
+        return ReportOutputs(*wanted[:3])
 
 
 @dataclass(frozen=True)

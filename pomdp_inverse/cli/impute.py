@@ -32,7 +32,6 @@ def impute(
 ) -> None:
     """The rewards or parameters that make a policy the best one."""
     from pomdp_inverse.cli.populations import load_question
-    from pomdp_inverse.formats.contents import RESULT
     from pomdp_inverse.formats.outputs import Output
     from pomdp_inverse.inverse.formulation import without_policy_rows
     from pomdp_inverse.report.imputation import IMPUTATION_TABLES, imputation_report
@@ -41,9 +40,15 @@ def impute(
     recipe = question.recipe
     if route not in ("profile", "pyomo"):
         raise unknown_name("route", route, ["profile", "pyomo"])
-    is_profile = route == "profile" and any(map(question.pomdp.is_parameter, recipe.building["unknown"]))
-    if points is not None and not is_profile:
-        raise InputError("--points is for a profile. Name a parameter with --unknown, and leave out --route.")
+    has_parameters = any(map(question.pomdp.is_parameter, recipe.building["unknown"]))
+    is_profile = route == "profile" and has_parameters
+    if route != "profile" and not has_parameters:
+        raise InputError("--route is for unknown parameters. Name one with --unknown, or leave it out.")
+    if (points is not None or jobs != 1) and not is_profile:
+        flag = "--jobs" if points is None else "--points"
+        raise InputError(f"{flag} is for a profile. Name a parameter with --unknown, and leave out --route.")
+    if populations.seed and not populations.are_drawn:
+        raise InputError("--seed is for draws. Add --draws, or leave it out.")
     if is_profile:
         if save or export:
             raise InputError("A profile is many programs, so there is no one to save or export. Use --out or --json.")
@@ -52,10 +57,10 @@ def impute(
         return
     outputs = files.checked(
         IMPUTATION_TABLES,
-        Output(save, kind=RESULT, suffixes=(".json",)) if save else None,
+        Output(save, suffixes=(".json",)) if save else None,
         Output(export, suffixes=(".lp", ".mps", ".tex")) if export else None,
     )
-    with located(setting.model):
+    with located(setting.model), recipe.time_limit():
         program = question.program()
         if export and export.suffix.lower() != ".tex" and without_policy_rows(program).nonlinear:
             raise InputError(f"Cannot write {export}: LP and MPS files cannot hold this nonlinear program.")
@@ -63,10 +68,10 @@ def impute(
 
     def write_others() -> None:
         if save:
-            result.save(save)
+            result.save(save, overwrite=files.overwrite)
         if export:
             try:
-                program.export(export, solver=recipe.solver)
+                program.export(export, solver=recipe.solver, overwrite=files.overwrite)
             except LimitError as error:  # the result is still worth having
                 tell(str(error))
 

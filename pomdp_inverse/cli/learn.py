@@ -3,14 +3,17 @@
 import tempfile
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pomdp_inverse.cli.options import Horizon, Json, Setting, option
+from pomdp_inverse.cli.options import Horizon, Json, Overwrite, Setting, option
 from pomdp_inverse.cli.output import show
 from pomdp_inverse.cli.progress import counter
 from pomdp_inverse.errors import InputError, located, require_extra
+
+if TYPE_CHECKING:
+    from pomdp_inverse.formats.outputs import Output
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,16 @@ class GivenModel:
 
     def arguments(self) -> dict[str, Any]:
         """Those of `learn_terms`."""
-        from pomdp_inverse.cli.setting import load_window, numbers_by_name
-        from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
+        from pomdp_inverse.cli.setting import load_window, numbers_by_name, texts_by_name
+        from pomdp_inverse.process.unknowns import split_unknowns, unknown_terms
 
         assert self.model
         if len(self.model) > 1 and not all("=" in text for text in self.model):
             raise InputError("Give one --model, or GROUP=MODEL for each group.")
-        paths = _each_once("--model", self.model) if len(self.model) > 1 else {"": self.model[0]}
-        models, per = {}, _each_once("--per", self.per)
+        with located("--model"):
+            paths = texts_by_name(self.model) if len(self.model) > 1 else {"": self.model[0]}
+        with located("--per"):
+            models, per = {}, texts_by_name(self.per)
         for group, path in paths.items():
             pomdp = load_window(Setting(path, self.ages, self.horizon, values=self.values, scenario=self.scenario))
             with located("--per"):
@@ -47,27 +52,15 @@ class GivenModel:
         first, known = next(iter(models.values())), numbers_by_name(self.values)
         unknown: str | list[str] | None = self.unknown
         if unknown is None:
-            unknown = [name for name in Unknowns(first).names if name not in known]
+            unknown = [name for name in unknown_terms(first, None) if name not in known]
             if not unknown:
                 raise InputError("--set leaves no term to estimate. Name one with --unknown, or set fewer.")
-        estimated = Unknowns(first, split_unknowns(first, unknown)[0], may_be_none=True).names
+        estimated = unknown_terms(first, split_unknowns(first, unknown)[0], may_be_none=True)
         if both := [name for name in known if name in estimated]:
             raise InputError(f"{both[0]} is given a value by --set, and is --unknown too. Keep one of the two.")
         if fixed := [name for name in per if name not in estimated]:
             raise InputError(f"--per: {fixed[0]} is not estimated. Add it to --unknown, or leave it out here.")
         return {"models": models, "unknown": unknown, "private": self.private}
-
-
-def _each_once(flag: str, items: list[str] | None) -> dict[str, str]:
-    from pomdp_inverse.cli.setting import pairs
-
-    found: dict[str, str] = {}
-    with located(flag):
-        for name, text in pairs(items):
-            if name in found:
-                raise InputError(f"{name!r} is given twice. Keep one.")
-            found[name] = text
-    return found
 
 
 def _stated(options: dict[str, Any]) -> dict[str, Any]:
@@ -101,13 +94,13 @@ def learn(
     ] = None,
     seed: Annotated[int | None, option("0 by default.", "N")] = None,
     jobs: Annotated[int | None, option("How many processes to use.", "N")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """A process and its rewards, or a given model's unknown terms, from records of visits."""
     require_extra("matplotlib", "learn")
     from pomdp_inverse.formats.atomic import real_path
-    from pomdp_inverse.formats.contents import LEARNING, study_in
-    from pomdp_inverse.formats.files import encoded, write_text
+    from pomdp_inverse.formats.files import encoded
     from pomdp_inverse.formats.outputs import check_outputs, note_input, write_output
     from pomdp_inverse.learning import pipeline
     from pomdp_inverse.learning.learned import known_method
@@ -116,7 +109,7 @@ def learn(
     from pomdp_inverse.report.document import Table
     from pomdp_inverse.report.export import table_files, tables_output
     from pomdp_inverse.report.learning import learning_report
-    from pomdp_inverse.report.learning_files import DEMO_RECORDS, learning_files, learning_output, summary
+    from pomdp_inverse.report.learning_files import DEMO_RECORDS, MANIFEST, learning_files, learning_output, summary
 
     if (records is None, spec is None) != (demo is not None,) * 2:
         raise InputError("Give either RECORDS with --spec, or --demo lung or --demo breast.")
@@ -137,17 +130,17 @@ def learn(
         others = {"demo": demo, "method": method, "recommendations": recommendations}
         _refuse(others | settings, "is for learning a whole process, and has no effect with --model.")
         assert records is not None and spec is not None
-        _learn_terms(records, spec, given, out, as_json)
+        _learn_terms(records, spec, given, learning_output(out, overwrite=overwrite), as_json)
         return
     _refuse(asdict(given), "needs --model.")
     method = known_method("causal" if method is None else method)
     layout = read_spec(demo or spec or "")
     if records:
         note_input(records)
-    folder, per_person = learning_output(out, demo is not None), None
+    folder, per_person = learning_output(out, demo is not None, overwrite), None
     if recommendations:
         home = real_path(recommendations).parent
-        if home.is_relative_to(real_path(out)) or study_in(home) == LEARNING:
+        if home.is_relative_to(real_path(out)) or (home / MANIFEST).exists():
             raise InputError(
                 "--recommendations holds individuals' rows, so it must go outside a folder of learn, which can be "
                 "shared."
@@ -155,14 +148,17 @@ def learn(
         if recommendations.is_dir() or not recommendations.suffix:
             raise InputError(f"Cannot write {recommendations}: name a file that ends in .csv or .xlsx.")
         per_person = replace(
-            tables_output(recommendations, ["recommendations"]), suffixes=(".csv", ".xlsx"), private=True
+            tables_output(recommendations, ["recommendations"]),
+            suffixes=(".csv", ".xlsx"),
+            private=True,
+            overwrite=overwrite,
         )
     check_outputs(folder, per_person)
     size_and_seed = _stated({"people": people, "seed": seed})
     with tempfile.TemporaryDirectory() as scratch:
         made_up = simulate(layout, **size_and_seed).to_csv(index=False, lineterminator="\n") if demo else ""
         if records is None:
-            write_text(records := Path(scratch) / DEMO_RECORDS, made_up)
+            (records := Path(scratch) / DEMO_RECORDS).write_bytes(encoded(made_up))
         learned = pipeline.learn(records, layout, model=None, progress=counter("Fits"), **settings)
 
     def write() -> None:
@@ -177,18 +173,18 @@ def learn(
     show(as_json, summary(learned), lambda: learning_report(learned, brief=True), write_others=write)
 
 
-def _learn_terms(records: Path, spec: str, given: GivenModel, out: Path, as_json: bool) -> None:
+def _learn_terms(records: Path, spec: str, given: GivenModel, folder: "Output", as_json: bool) -> None:
     from pomdp_inverse.formats.outputs import check_outputs, note_input, write_output
     from pomdp_inverse.learning.given_model import learn_terms
     from pomdp_inverse.report.learning import learning_report
-    from pomdp_inverse.report.learning_files import learning_files, learning_output, summary
+    from pomdp_inverse.report.learning_files import learning_files, summary
 
-    arguments, folder = given.arguments(), learning_output(out)
+    arguments = given.arguments()
     note_input(records)
     note_input(Path(spec))
     check_outputs(folder)
     found = learn_terms(records, spec, **arguments)
-    files, is_solved = learning_files(found, out, ""), bool(found.terms["value"].notna().any())
+    files, is_solved = learning_files(found, folder.path, ""), bool(found.terms["value"].notna().any())
 
     def write() -> None:
         write_output(folder, files)

@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperCommand
 
 from pomdp_inverse.cli.progress import showing_progress
+from pomdp_inverse.errors import InputError
 
 
 def option(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
@@ -42,6 +43,10 @@ TimeLimit = Annotated[float | None, option("After this, settle for bounds.", "SE
 FromDraws = Annotated[Path | None, option("Your own draws: a table with a column per parameter.", "FILE")]
 Amount = Annotated[float | None, option("Vary whatever has no distribution by this share, such as 0.1.", "X")]
 Seed = Annotated[int, option("0 by default.", "N")]
+Overwrite = Annotated[
+    bool, option("Replace files that this program did not write, or that were edited.", None, "--overwrite")
+]
+Population = Annotated[str | None, option("Whose private terms to use.", "LABEL")]
 Rewards = Annotated[Path | None, option("Use the rewards of a result saved by impute.", "FILE")]
 
 
@@ -125,9 +130,21 @@ class Populations:
     from_draws: FromDraws = None
     seed: Seed = 0
 
+    @property
+    def are_drawn(self) -> bool:
+        return self.draws is not None or self.from_draws is not None
+
 
 class CommandWithChoices(TyperCommand):
     """Ends the help of a command that takes `--rivals` with what each objective and set of rivals says of itself."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse an option that is given twice, since only the last would count."""
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if given.count(option) > 1 and not (option.multiple or getattr(option, "is_flag", False)):
+                raise InputError(f"{option.opts[0]} is given more than once. Keep one.")
+        return super().parse_args(ctx, args)
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
         if all(parameter.name != "rivals" for parameter in self.params):

@@ -40,12 +40,22 @@ def show(
 
     make, document = document, functools.cache(lambda: _with_flags(make()))
     text = _json(data) if as_json else None
-    with all_or_nothing():
-        activity.report("Writing the files")
-        if outputs:
-            outputs.write(document)
-        if write_others:
-            write_others()
+    try:
+        with all_or_nothing():
+            activity.report("Writing the files")
+            if outputs:
+                outputs.write(document)
+            if write_others:
+                write_others()
+    except InputError:
+        _print(text, document)  # the work is done, so it is not lost with the files
+        raise
+    _print(text, document)
+    if not solved:
+        raise typer.Exit(1)
+
+
+def _print(text: str | None, document: Callable[[], "Document"]) -> None:
     if text is None:
         from pomdp_inverse.report.text import render_text
 
@@ -53,8 +63,6 @@ def show(
             text = render_text(document())
     stop_progress()
     emit(text)
-    if not solved:
-        raise typer.Exit(1)
 
 
 def _with_flags(document: "Document") -> "Document":

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from pomdp_inverse.cli.options import Populations, Program, Setting
 from pomdp_inverse.cli.recipe import recipe_for, shaped
-from pomdp_inverse.cli.setting import load_draws, load_policy, load_window, pairs
+from pomdp_inverse.cli.setting import load_policy, load_window, pairs
 from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.formats.draws_file import read_draws
 from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.process.pomdp import POMDP
@@ -34,10 +35,9 @@ def load_question(setting: Setting, policy: str, options: Program, populations: 
     pomdp = load_window(settings[0])
     with located(setting.model):
         pomdp = shaped(pomdp, options)
-        recipe = recipe_for(pomdp, setting, options)
+        recipe = recipe_for(pomdp, setting, options, populations.are_drawn)
     recipe = recipe.with_options(private=populations.private)
-    has_draws = populations.draws is not None or populations.from_draws is not None
-    if len(settings) == 1 and not populations.also and not has_draws:
+    if len(settings) == 1 and not populations.also and not populations.are_drawn:
         with located(setting.model):
             return Question(pomdp, load_policy(policy, pomdp, setting), setting.belief, recipe)
     pieces = [(own, policy) for own in settings]
@@ -52,7 +52,7 @@ def load_question(setting: Setting, policy: str, options: Program, populations: 
         process = load_window(own)
         with located(own.model):
             evidence.append(Evidence(load_policy(text, process, own), setting.belief, process=process))
-    if has_draws:
+    if populations.are_drawn:
         evidence = _in_draws(evidence, populations)
     return Question(pomdp, _weighted(evidence, recipe), None, recipe.with_options(weights=None))
 
@@ -74,12 +74,12 @@ def _in_draws(evidence: list[Evidence], populations: Populations) -> list[Eviden
     first, *others = evidence
     if others or first.process is None:
         raise InputError("Draws are of one model in one scenario. Leave out --also, and name at most one scenario.")
-    table = load_draws(populations.from_draws, first.process)
-    if (populations.draws or (0 if table is None else len(table))) > _MOST_POPULATIONS:
+    source = populations.from_draws
+    if (populations.draws or (len(read_draws(source, first.process)[0]) if source else 0)) > _MOST_POPULATIONS:
         raise InputError(
             f"Each draw has its own search, so the limit is {_MOST_POPULATIONS:,}. Ask for fewer with --draws."
         )
-    models = draw_models(first.process, populations.draws, from_draws=table, seed=populations.seed)
+    models = draw_models(first.process, populations.draws, from_draws=source, seed=populations.seed)
     return [replace(first, process=model, label=f"draw {number}") for number, model in enumerate(models, 1)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from pomdp_inverse.cli.options import Program, Setting
-from pomdp_inverse.cli.setting import numbers_by_name, pairs
+from pomdp_inverse.cli.setting import numbers_by_name, pairs, texts_by_name
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.catalog import load
 from pomdp_inverse.inverse import blocks, objectives
@@ -20,12 +20,13 @@ from pomdp_inverse.studies.variant import VariantFile
 def shaped(pomdp: POMDP, options: Program) -> POMDP:
     """The model with the terms' bounds and shapes that the options ask for."""
     with located("--bounds"):
-        pomdp = pomdp.with_bounds({name: _interval(text) for name, text in pairs(options.bounds)})
+        pomdp = pomdp.with_bounds({name: _interval(text) for name, text in texts_by_name(options.bounds).items()})
     with located("--per"):
-        return pomdp.with_per(dict(pairs(options.per)))
+        return pomdp.with_per(texts_by_name(options.per))
 
 
-def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
+def recipe_for(pomdp: POMDP, setting: Setting, options: Program, is_drawn: bool = False) -> Recipe:
+    """Where the model `is_drawn`, the bounds of known parameters matter too."""
     terms, parameters = split_unknowns(pomdp, options.unknown)
     unknown = unknown_terms(pomdp, terms, may_be_none=bool(parameters))
     if options.unknown is None:
@@ -36,6 +37,11 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
     tied = [term.name for term in pomdp.terms if options.tie_terminal and term.follows in unknown]
     if options.tie_terminal and not tied:
         raise InputError("--tie-terminal: no terminal term follows an unknown term. Set `follows` in the model file.")
+    imputed = list(dict.fromkeys(unknown + tied + parameters))
+    for flag, items in (("--bounds", options.bounds), ("--per", options.per)):
+        for name in texts_by_name(items):
+            if name not in imputed and not (is_drawn and pomdp.is_parameter(name)):
+                raise InputError(f"{flag}: {name} is not imputed. Add it to --unknown, or leave it out here.")
     optional: dict[str, Any] = {}
     for name, text, parse in (
         ("tolerance", options.tolerance, _number),
@@ -52,9 +58,9 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program) -> Recipe:
         with located("--belief-weights"):
             optional["weights"] = [_number(text) for text in options.belief_weights.split(",")]
     with located("--solver-option"):
-        solver_options = {name: _typed(text) for name, text in pairs(options.solver_option)}
+        solver_options = {name: _typed(text) for name, text in texts_by_name(options.solver_option).items()}
     return Recipe.of(
-        unknown=list(dict.fromkeys(unknown + tied + parameters)),
+        unknown=imputed,
         margin=options.margin,
         allowed_regret=options.allowed_regret,
         leeway=options.leeway,

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from pomdp_inverse.cli.options import Setting
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.catalog import is_cassandra, load
-from pomdp_inverse.formats.draws_file import read_draws
+from pomdp_inverse.formats.outputs import note_input
 from pomdp_inverse.formats.policy_files import names_a_policy_file, read_policy
 from pomdp_inverse.process.beliefs import parse_assignments
 from pomdp_inverse.process.features import with_features
@@ -29,7 +27,7 @@ def load_window(setting: Setting) -> POMDP:
         terms = {name: value for name, value in values.items() if name not in names}
         if setting.feature:  # which makes new terms, so the terms are set after it
             with located("--feature"):
-                pomdp = with_features(pomdp, dict(pairs(setting.feature)))
+                pomdp = with_features(pomdp, texts_by_name(setting.feature))
         pomdp = pomdp.window(setting.ages, setting.horizon)
         with located("--set"):
             return pomdp.with_parameters(terms)
@@ -43,9 +41,11 @@ def load_policy(text: str, pomdp: POMDP, setting: Setting) -> PolicyLike:
     return read_policy(text, pomdp, setting.belief, solved_for=own)
 
 
-def load_draws(path: Path | None, pomdp: POMDP) -> pd.DataFrame | None:
-    """Read now, so that the file counts as an input when the outputs are checked."""
-    return None if path is None else read_draws(path, pomdp)
+def noted_input(path: Path | None) -> Path | None:
+    """A file that is read later, but counts as an input when the outputs are checked."""
+    if path is not None:
+        note_input(path)
+    return path
 
 
 def pairs(items: Iterable[str] | None) -> Iterator[tuple[str, str]]:
@@ -54,6 +54,15 @@ def pairs(items: Iterable[str] | None) -> Iterator[tuple[str, str]]:
         if not equals:
             raise InputError(f"Cannot read {item!r}. Write NAME=VALUE.")
         yield name.strip(), text.strip()
+
+
+def texts_by_name(items: Iterable[str] | None) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, text in pairs(items):
+        if name in found:
+            raise InputError(f"{name!r} is given twice. Keep one.")
+        found[name] = text
+    return found
 
 
 def with_set_values(pomdp: POMDP, setting: Setting) -> POMDP:

@@ -12,6 +12,7 @@ from pomdp_inverse.cli.options import (
     FromDraws,
     Jobs,
     Json,
+    Overwrite,
     Program,
     Rivals,
     Scheduler,
@@ -43,7 +44,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Costs, effects and ICERs, the price that each schedule implies, and the exact frontier."""
-    from pomdp_inverse.cli.setting import load_draws, load_policy, load_window
+    from pomdp_inverse.cli.setting import load_policy, load_window, noted_input
     from pomdp_inverse.report.comparison import COMPARISON_TABLES, comparison_report
     from pomdp_inverse.studies.comparison import run
     from pomdp_inverse.workers import dask_executor
@@ -51,7 +52,7 @@ def compare(
     pomdp = load_window(setting)
     with located(setting.model):
         policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
-    own_draws = load_draws(from_draws, pomdp)
+    own_draws = noted_input(from_draws)
     outputs = files.checked(COMPARISON_TABLES)
     with located(setting.model), dask_executor(scheduler) as executor:
         found = run.compare(
@@ -81,24 +82,25 @@ def sweep(
     jobs: Jobs = 1,
     scheduler: Scheduler = None,
     plot: Plot = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Every schedule as the designated one, at every belief. --ages takes several windows: 40-44,50-54."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
     from pomdp_inverse.cli.setting import load_window
-    from pomdp_inverse.formats.contents import SWEEP
     from pomdp_inverse.formats.outputs import Output
-    from pomdp_inverse.report.document import Document, Facts, Picture
+    from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture
     from pomdp_inverse.report.studies import sweep_errors, sweep_panels
     from pomdp_inverse.report.text import plain
     from pomdp_inverse.studies.sweep import run
+    from pomdp_inverse.studies.sweep.folder import MANIFEST
     from pomdp_inverse.workers import dask_executor
 
     pomdp = load_window(setting if setting.horizon is not None else replace(setting, ages=None))
     with located(setting.model):
         pomdp = shaped(pomdp, options)
         recipe = recipe_for(pomdp, setting, options)
-    outputs = Files(plot).checked((), Output(out, is_folder=True, study=SWEEP))
+    outputs = Files(plot, overwrite=overwrite).checked((), Output(out, is_folder=True, manifest=MANIFEST))
     with located(setting.model), dask_executor(scheduler) as executor, resumable():
         done = run.sweep(
             pomdp,
@@ -109,13 +111,15 @@ def sweep(
             executor=executor,
             progress=counter("Programs"),
             recipe=recipe,
+            overwrite=overwrite,
         )
     statuses, errors = done.statuses, done.errors
     facts = [(status, f"{count:,}") for status, count in statuses.items()]
     facts.append(("Tables", f"{out / run.RESULTS}, {out / run.REWARDS}"))
     data = {"folder": str(out), "programs": sum(statuses.values()), "statuses": statuses, "errors": errors}
+    data["notes"] = pomdp.notes
     picture = Picture("tradeoff", "", sweep_panels(pomdp, done.results) if plot else [])
-    document = Document(f"Swept {data['programs']:,} programs", [Facts(facts), picture])
+    document = Document(f"Swept {data['programs']:,} programs", [Facts(facts), Paragraphs(pomdp.notes), picture])
     show(as_json, data, lambda: document, outputs=outputs)
     if errors:
         tell(f"Error: {plain(sweep_errors(errors))}")

@@ -10,6 +10,7 @@ from pomdp_inverse.cli.options import (
     FromDraws,
     Jobs,
     Json,
+    Overwrite,
     Policy,
     Program,
     Scheduler,
@@ -20,7 +21,7 @@ from pomdp_inverse.cli.options import (
 )
 from pomdp_inverse.cli.output import resumable, show
 from pomdp_inverse.cli.progress import counter
-from pomdp_inverse.errors import located
+from pomdp_inverse.errors import InputError, located
 
 
 def validate(
@@ -40,6 +41,8 @@ def validate(
     pomdp = load_window(setting)
     with located(setting.model):
         belief, policy = pomdp.belief(setting.belief), schedule and load_policy(schedule, pomdp, setting)
+    if time_limit is not None and not schedule:
+        raise InputError("--time-limit is for the round trip. Add --schedule, or leave it out.")
     outputs = files.checked(VALIDATION_TABLES)
     with located(setting.model):
         found = policy_map(pomdp, unknown, belief, points=points, arithmetic=setting.arithmetic)
@@ -49,6 +52,7 @@ def validate(
         "terms": found.terms,
         "arithmetic": found.arithmetic,
         "schedules": found.schedules.to_dict("records"),
+        "notes": pomdp.notes,
     }
     if trip:
         best = trip.best and str(trip.best.policy)
@@ -74,7 +78,7 @@ def sensitivity(
 ) -> None:
     """How imputed rewards vary with the model's uncertain parameters."""
     from pomdp_inverse.cli.recipe import recipe_for, shaped
-    from pomdp_inverse.cli.setting import load_draws, load_policy, load_window
+    from pomdp_inverse.cli.setting import load_policy, load_window, noted_input
     from pomdp_inverse.report.studies import SENSITIVITY_TABLES, sensitivity_report
     from pomdp_inverse.studies.sensitivity import run
     from pomdp_inverse.workers import dask_executor
@@ -82,10 +86,10 @@ def sensitivity(
     pomdp = load_window(setting)
     with located(setting.model):
         pomdp = shaped(pomdp, options)
-        designated, recipe = load_policy(policy, pomdp, setting), recipe_for(pomdp, setting, options)
+        designated, recipe = load_policy(policy, pomdp, setting), recipe_for(pomdp, setting, options, is_drawn=True)
     if no_ranges:
         recipe = recipe.with_options(ranges="none")
-    own_draws = load_draws(from_draws, pomdp)
+    own_draws = noted_input(from_draws)
     outputs = files.checked(SENSITIVITY_TABLES)
     with located(setting.model), dask_executor(scheduler) as executor:
         found = run.sensitivity(
@@ -110,6 +114,7 @@ def reproduce(
     out: Annotated[Path, option("The folder for index.html. Running again resumes.", "DIR")],
     quick: Annotated[bool, option("Fewer beliefs and draws, in under a minute.", None, "--quick")] = False,
     jobs: Annotated[int | None, option("How many processes to use; up to 4 by default.", "N")] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """The dissertation's tables and figures: as printed, in its arithmetic, and exact."""
@@ -117,7 +122,7 @@ def reproduce(
 
     with resumable():
         summary = dissertation.reproduce(
-            out, quick, min(os.cpu_count() or 1, 4) if jobs is None else jobs, counter("Experiments")
+            out, quick, min(os.cpu_count() or 1, 4) if jobs is None else jobs, counter("Experiments"), overwrite
         )
     data = {"page": str(out / "index.html"), "differences": summary.tables[0].frame.to_dict("records")}
     show(as_json, data, lambda: summary)

@@ -3,12 +3,19 @@
 import os
 import secrets
 import shutil
+import subprocess
+import sys
+import time
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pomdp_inverse.errors import InputError
+
+_SECONDS_BETWEEN_TRIES = (0.01, 0.05, 0.2, 0.75)
+_ONE_WRITE = 4096  # bytes; so small a file, such as a manifest, can be rewritten in place without being torn
 
 
 @dataclass(frozen=True)
@@ -31,35 +38,50 @@ def cannot_write(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
+        advice = " If another program has it open, close that." if isinstance(error, PermissionError) else ""
+        raise InputError(f"Cannot write {path}: {error.strerror or error}.{advice}") from None
 
 
 def apply_changes(changes: Sequence[Change]) -> None:
-    """Make every change, or raise InputError with every file as it was.
+    """Make every change, in order, or raise InputError with every file as it was.
 
-    A link stays a link, and the file that it leads to is changed. A replaced file keeps its permissions.
+    Each file changes in one step, so even a kill leaves it old or new. A link stays a link, and the file that it leads
+    to is changed. A replaced file keeps its permissions.
     """
-    displaced = []
     with ExitStack() as undo:
         staged = [_stage(change, undo) for change in changes]
         for change, scratch in zip(changes, staged, strict=True):
             target = real_path(change.path)
             with cannot_write(change.path):
-                # Nothing can fail after the last change, so that one is a single step with no way back.
-                if change is not changes[-1] and target.exists():
-                    old = _scratch_beside(target)
-                    target.replace(old)
-                    undo.callback(old.replace, target)
-                    displaced.append(old)
-                elif not target.exists():
-                    undo.callback(target.unlink, missing_ok=True)
-                if scratch is None:
-                    target.unlink(missing_ok=True)
-                else:
-                    scratch.replace(target)
+                # Nothing can fail after the last change, so that one needs no way back.
+                has_way_back = change is not changes[-1] and target.exists()
+                copy = _stage(replace(change, content=target.read_bytes()), undo) if has_way_back else None
+                _put(scratch, target)
+            if change is not changes[-1]:
+                undo.callback(_put, copy, target)
         undo.pop_all()
-    for old in displaced:
-        old.unlink()
+    for target in (real_path(change.path) for change in changes):
+        for scratch in target.parent.glob(_scratch_name(target, "*")):  # with any that a killed run left
+            with suppress(OSError):
+                scratch.unlink()
+
+
+def _put(scratch: Path | None, target: Path) -> None:
+    """On Windows a file cannot be replaced while another program reads it, as a virus scanner does for a moment."""
+    for seconds in (*_SECONDS_BETWEEN_TRIES, None):
+        try:
+            if scratch is None:
+                target.unlink(missing_ok=True)
+            else:
+                scratch.replace(target)
+            return
+        except PermissionError:
+            if seconds is not None:
+                time.sleep(seconds)
+            elif scratch is None or scratch.stat().st_size > _ONE_WRITE:
+                raise
+            else:
+                target.write_bytes(scratch.read_bytes())
 
 
 def _stage(change: Change, undo: ExitStack) -> Path | None:
@@ -67,7 +89,7 @@ def _stage(change: Change, undo: ExitStack) -> Path | None:
     if change.content is None:
         return None
     target = real_path(change.path)
-    scratch = _scratch_beside(target)
+    scratch = target.with_name(_scratch_name(target, secrets.token_hex(4)))
     with cannot_write(change.path):
         for folder in reversed(target.parents):
             if not folder.exists():
@@ -78,6 +100,8 @@ def _stage(change: Change, undo: ExitStack) -> Path | None:
             undo.callback(scratch.unlink, missing_ok=True)
             if target.exists():
                 _copy_permissions(target, scratch)
+            if change.private and sys.platform == "win32":
+                _keep_to_owner(scratch)
             file.write(change.content)
             file.flush()
             os.fsync(file.fileno())
@@ -94,8 +118,15 @@ def _copy_permissions(source: Path, copy: Path) -> None:
     os.utime(copy)
 
 
-def _scratch_beside(target: Path) -> Path:
-    return target.with_name(f".{secrets.token_hex(8)}.partial")
+def _keep_to_owner(path: Path) -> None:
+    """Windows ignores a file's mode. S-1-3-4 stands for whoever owns the file."""
+    icacls = Path(os.environ.get("SYSTEMROOT", "C:/Windows"), "System32", "icacls.exe")
+    if subprocess.run([icacls, path, "/inheritance:r", "/grant:r", "*S-1-3-4:F"], capture_output=True).returncode:
+        raise OSError("it cannot be kept from other users on this drive")
+
+
+def _scratch_name(target: Path, token: str) -> str:
+    return f".{zlib.crc32(os.fsencode(target.name)):08x}-{token}.partial"
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -15,7 +15,7 @@ _RESERVED |= {"uniform", "identity", "reward", "cost", "include", "exclude", "re
 State = tuple[int, int, int | None]  # epoch, state, and the observation just seen
 
 
-def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
+def write_pomdp(pomdp: POMDP, path: PathLike, *, overwrite: bool = False) -> None:
     """Write a model and its known rewards in Cassandra's .pomdp format.
 
     Every policy keeps its value over the model's horizon. To that end, the states are extended by the epoch if the
@@ -24,10 +24,11 @@ def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
     Args:
         pomdp: The model.
         path: The file to write.
+        overwrite: Whether to replace a file that pomdp-inverse did not write, or that was edited since.
 
     Raises:
-        InputError: A term has no known value, the model has no start belief, or `path` cannot be written or holds
-            something else, such as a model that this function did not write.
+        InputError: A term has no known value, the model has no start belief, or `path` cannot be written or may not
+            be replaced.
     """
     pomdp.require_values()
     timed = not pomdp.stationary
@@ -62,7 +63,7 @@ def write_pomdp(pomdp: POMDP, path: PathLike) -> None:
             lines += [f"O: {label} : {name} : {signals[z]} {_number(seen[z])}" for z in np.flatnonzero(seen)]
             if reward := _reward(pomdp, state, action, timed):
                 lines.append(f"R: {label} : {name} : * : * {_number(reward)}")
-    write_text(path, "\n".join(lines) + "\n")
+    write_text(path, "\n".join(lines) + "\n", overwrite)
 
 
 def _states(pomdp: POMDP, timed: bool, remembers: bool) -> list[State]:

@@ -4,9 +4,10 @@ from importlib import resources
 from pathlib import Path
 
 from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.formats.atomic import Change, apply_changes
 from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.model_file import read_model_file
-from pomdp_inverse.formats.outputs import Output, write_output
+from pomdp_inverse.formats.outputs import OR_OVERWRITE, check_writable, is_same_file
 from pomdp_inverse.process.pomdp import POMDP, Horizon
 from pomdp_inverse.process.timeline import ENDLESS
 
@@ -23,7 +24,7 @@ def locate(model: PathLike) -> Path:
     """The file that a bundled name, a model file's path or its folder stands for."""
     path, bundled = Path(model), bundled_models()
     if isinstance(model, str) and model in bundled:
-        if (path / MODEL_FILE).is_file() and not path.samefile(bundled[model]):
+        if (path / MODEL_FILE).is_file() and not is_same_file(path, bundled[model]):
             raise InputError(
                 f"{model!r} is both a bundled model and a folder here. Write ./{model} for the folder, "
                 "or rename it to use the bundled one."
@@ -69,12 +70,19 @@ def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
         return pomdp.window(horizon=horizon)
 
 
-def copy_bundled(name: str, folder: PathLike) -> Path:
+def copy_bundled(name: str, folder: PathLike, overwrite: bool = False) -> Path:
     """Copy a bundled model into a new folder to edit, and return its model file."""
     bundled, target = bundled_models(), Path(folder)
     if name not in bundled:
         raise unknown_name("model", name, bundled)
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise InputError(f"{target} already exists. Choose a new folder, so that nothing is overwritten.")
-    write_output(Output(target, is_folder=True), {target / f.name: f.read_bytes() for f in bundled[name].iterdir()})
+    # The copy is the user's own, so it gets no receipt. Without its model file, which goes last, it was cut short.
+    sources = sorted(bundled[name].iterdir(), key=lambda source: source.name == MODEL_FILE)
+    files = {target / source.name: source.read_bytes() for source in sources}
+    held = [path for path in target.glob("*") if not path.name.startswith(".")]
+    is_unfinished = all(path.name != MODEL_FILE and path in files and path.read_bytes() == files[path] for path in held)
+    if target.is_file() or not (is_unfinished or overwrite):
+        raise InputError(f"{target} already exists. {OR_OVERWRITE}")
+    for path in files:
+        check_writable(path)
+    apply_changes([Change(path, content) for path, content in files.items()])
     return target / MODEL_FILE

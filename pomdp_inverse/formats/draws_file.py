@@ -1,56 +1,122 @@
 """A table of draws, such as a calibration's posterior: a row per draw, and a column per parameter."""
 
+import difflib
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.files import PathLike
-from pomdp_inverse.formats.table import heading, read_table
-from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.formats.table import Row, Table, heading, is_number, read_table
+from pomdp_inverse.process.pomdp import DISCOUNT_RATE, POMDP
 
 DrawsLike = PathLike | pd.DataFrame | Mapping[str, ArrayLike]
-# What samplers write beside the parameters. Any other column could be a misspelt parameter or a weight.
-_BOOKKEEPING = re.compile(r"\.?(draw|iter|iteration|chain|sample|sim|simulation|run|id|index|unnamed:_\d+)")
+_SUMMARY = re.compile(
+    r"(mean|average|avg|median|mode|sd|std|stdev|st\.?_?dev|standard|se|sem|var|variance|total|sum|count|min|minimum"
+    r"|max|maximum|lower|upper|quantile|percentile|base|basecase|deterministic)(\b|_).*|[\d.,]+_?%"
+)
+_WEIGHT = re.compile(r"\.?(log_?|importance_|posterior_|sample_)?(w|wt|weights?)")
+_NEARLY = 0.8  # the likeness, from 0 to 1, at which a heading may be a misspelt name
 
 
-def read_draws(source: DrawsLike, pomdp: POMDP) -> pd.DataFrame:
-    """The columns of `source`, under the names of the parameters and terms that they stand for."""
-    names = list(dict.fromkeys([*pomdp.function.names, *pomdp.term_names]))
+def read_draws(source: DrawsLike, pomdp: POMDP) -> tuple[pd.DataFrame, list[str]]:
+    """The columns that stand for parameters and terms, under their names; and the headings of the other columns."""
+    names = list(dict.fromkeys([*pomdp.function.names, *pomdp.term_names, DISCOUNT_RATE]))
     if isinstance(source, Mapping):
         source = pd.DataFrame({name: pd.Series(np.ravel(column)) for name, column in source.items()})
     if isinstance(source, pd.DataFrame):
         with located("The table of draws"):
-            columns = _matched([str(column) for column in source.columns], names)
-            table = source.iloc[:, list(columns.values())].set_axis(list(columns), axis=1)
-            numbers = table.apply(pd.to_numeric, errors="coerce").astype(float).reset_index(drop=True)
-            for row, column in np.argwhere(~np.isfinite(numbers.to_numpy()))[:1]:
-                raise InputError(f"draw {row + 1} of {table.columns[column]} is not a finite number.")
-        return pd.DataFrame(numbers)
-    file = read_table(Path(source), names)
-    file = file.select(
-        [number for number, row in enumerate(file.rows) if not row[0].startswith("#")]
-    )  # Stan's comments
-    file.check_widths()
+            return _from_frame(source, names)
+    table = _read(Path(source), names)
     with located(source):
-        columns = _matched(file.headings, names)
-    return pd.DataFrame({name: file.numbers(file.headings[index]) for name, index in columns.items()})
+        columns, others = _matched(table.headings, names)
+    for index in (index for index in others if not table.headings[index].endswith("__")):  # Stan's may be nan
+        _check_labels(table, index)
+    draws = pd.DataFrame({name: table.numbers(table.headings[index]) for name, index in columns.items()})
+    return draws, [table.headings[index] for index in others if table.headings[index]]
 
 
-def _matched(headings: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    headings = [str(column) for column in frame.columns]
+    columns, others = _matched(headings, names)
+    for labels in (frame.index, *(frame.iloc[:, index] for index in others)):
+        for row, label in enumerate(labels):
+            if isinstance(label, str) and _SUMMARY.fullmatch(heading(label)) and len(set(labels)) > 1:
+                raise InputError(f"row {row + 1} is labelled {label!r}, so it is a summary and not a draw. Remove it.")
+    table = frame.iloc[:, list(columns.values())].set_axis(list(columns), axis=1)
+    numbers = table.apply(pd.to_numeric, errors="coerce").astype(float).reset_index(drop=True)
+    for row, column in np.argwhere(~np.isfinite(numbers.to_numpy()))[:1]:
+        raise InputError(f"draw {row + 1} of {table.columns[column]} is not a finite number.")
+    return pd.DataFrame(numbers), [headings[index] for index in others]
+
+
+def _read(path: Path, names: Sequence[str]) -> Table:
+    def is_header(top: Sequence[Row], index: int) -> bool:
+        return any(_spelling(cell) in wanted for cell in top[index][1])
+
+    wanted = set(map(_spelling, names))
+    table = read_table(path, names, is_header=is_header)
+    table = table.select([row for row, cells in enumerate(table.rows) if cells[0].partition(" ")[0] != "#"])
+    if not table.rows:
+        raise InputError(f"{path} has a header but no rows.")
+    headings = [text.removeprefix("# ") for text in table.headings if text != "#" or table.separator != " "]  # NumPy's
+    if _has_row_names(table, len(headings)):
+        headings.insert(0, "")
+    table = replace(table, headings=headings, upper_headings=[])
+    table.check_widths()
+    return table
+
+
+def _has_row_names(table: Table, n_headings: int) -> bool:
+    """R's write.table numbers each row, and gives that column no heading. A decimal comma also makes one cell more."""
+    if not all(len(row) == n_headings + 1 and row[-1] and row[0].isdigit() for row in table.rows):
+        return False
+    numbers = [int(row[0]) for row in table.rows]
+    return numbers == list(range(1, len(numbers) + 1)) or (table.separator != "," and len(set(numbers)) == len(numbers))
+
+
+def _check_labels(table: Table, index: int) -> None:
+    """A column that is no parameter can still show that a row is no draw."""
+    cells = table.cells(index)
+    has_numbers, varies = any(map(is_number, cells)), len(set(cells)) > 1
+    for row, cell in enumerate(cells):
+        place = table.place(row, table.headings[index] or f"#{index + 1}")
+        if varies and _SUMMARY.fullmatch(heading(cell)) and not (cell.endswith("%") and cells[0].endswith("%")):
+            raise InputError(f"{place}: the row is labelled {cell!r}, so it is a summary and not a draw. Remove it.")
+        if has_numbers and not is_number(cell):
+            raise InputError(
+                f"{place}: {cell!r} is not a number, as the column's other cells are. Mend or remove the row."
+            )
+
+
+def _spelling(text: str) -> str:
+    """R writes a dot for what it cannot have in a name."""
+    return heading(text.removeprefix("# ").replace(".", "_"))
+
+
+def _matched(headings: Sequence[str], names: Sequence[str]) -> tuple[dict[str, int], list[int]]:
     columns: dict[str, int] = {}
     for index, text in enumerate(headings):
-        matching = [text] if text in names else [name for name in names if heading(name) == heading(text)]
-        if len(matching) == 1:
-            if matching[0] in columns:
-                raise InputError(f"Two columns are headed {text!r}. Keep one.")
-            columns[matching[0]] = index
-        elif text and not text.endswith("__") and not _BOOKKEEPING.fullmatch(heading(text)):
-            raise InputError(f"{unknown_name('parameter', text, names)} Rename that column, or remove it.")
+        matching = [text] if text in names else [name for name in names if _spelling(name) == _spelling(text)]
+        if len(matching) > 1:
+            raise InputError(f"The column {text!r} could be {' or '.join(matching)}. Spell it as one of them.")
+        if matching and matching[0] in columns:
+            raise InputError(f"Two columns are headed {text!r}. Keep one.")
+        columns |= dict.fromkeys(matching, index)
+    others = [index for index in range(len(headings)) if index not in columns.values()]
+    lacking = {_spelling(name): name for name in names if name not in columns}
+    for text in (headings[index] for index in others):
+        if near := difflib.get_close_matches(_spelling(text), lacking, 1, _NEARLY):
+            raise InputError(f"Unknown parameter {text!r}. Did you mean {lacking[near[0]]!r}? Rename that column.")
+        if _WEIGHT.fullmatch(heading(text)):
+            raise InputError(
+                f"The column {text!r} holds weights, but draws count equally. Resample by it, and remove it."
+            )
     if not columns:
-        raise InputError("No column names a parameter.")
-    return columns
+        raise InputError(f"No column names a parameter. Choose from: {', '.join(names[:12])}.")
+    return columns, others

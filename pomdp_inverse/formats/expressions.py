@@ -29,24 +29,28 @@ NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
 """
 
 
-class _Operation(NamedTuple):
+class Operation(NamedTuple):
     function: Callable[..., Any]
     spelling: str  # for messages, with {} for each argument
 
+    @property
+    def n_arguments(self) -> int:
+        return self.spelling.count("{}")
+
 
 _OPERATORS = {
-    "add": _Operation(operator.add, "{} + {}"),
-    "subtract": _Operation(operator.sub, "{} - {}"),
-    "multiply": _Operation(operator.mul, "{} * {}"),
-    "divide": _Operation(operator.truediv, "{} / {}"),
-    "exponentiate": _Operation(operator.pow, "({})^{}"),
-    "negate": _Operation(operator.neg, "-{}"),
+    "add": Operation(operator.add, "{} + {}"),
+    "subtract": Operation(operator.sub, "{} - {}"),
+    "multiply": Operation(operator.mul, "{} * {}"),
+    "divide": Operation(operator.truediv, "{} / {}"),
+    "exponentiate": Operation(operator.pow, "({})^{}"),
+    "negate": Operation(operator.neg, "-{}"),
 }
 FUNCTIONS = {
-    "exp": _Operation(np.exp, "exp({})"),
-    "log": _Operation(np.log, "log({})"),
-    "min": _Operation(np.minimum, "min({}, {})"),
-    "max": _Operation(np.maximum, "max({}, {})"),
+    "exp": Operation(np.exp, "exp({})"),
+    "log": Operation(np.log, "log({})"),
+    "min": Operation(np.minimum, "min({}, {})"),
+    "max": Operation(np.maximum, "max({}, {})"),
 }
 
 
@@ -54,7 +58,7 @@ FUNCTIONS = {
 class Expression:
     """Numbers, names and operations in postfix order, so that evaluating needs no recursion."""
 
-    steps: tuple[float | str | _Operation, ...]
+    steps: tuple[float | str | Operation, ...]
 
     @property
     def names(self) -> list[str]:
@@ -64,10 +68,10 @@ class Expression:
         """Its value, as one number or one per epoch, as each name's is. `when` words an epoch for a message."""
         stack: list[Floats] = []
         for step in self.steps:
-            if not isinstance(step, _Operation):
+            if not isinstance(step, Operation):
                 stack.append(value_of(step) if isinstance(step, str) else np.array([step]))
                 continue
-            arguments = [stack.pop() for _ in range(step.spelling.count("{}"))][::-1]
+            arguments = [stack.pop() for _ in range(step.n_arguments)][::-1]
             if any(argument.dtype == object for argument in arguments):
                 stack.append(_symbolically(step, arguments))
                 continue
@@ -81,7 +85,7 @@ class Expression:
         return stack[0]
 
 
-def _symbolically(step: _Operation, arguments: list[Any]) -> Any:
+def _symbolically(step: Operation, arguments: list[Any]) -> Any:
     """The same step on Pyomo's expressions."""
     import pyomo.environ as pyo
 
@@ -124,7 +128,7 @@ def _parser() -> Any:
     return Lark(_GRAMMAR, start="sum", parser="lalr")
 
 
-def _steps_backwards(tree: Any) -> Iterator[float | str | _Operation]:
+def _steps_backwards(tree: Any) -> Iterator[float | str | Operation]:
     waiting = [tree]
     while waiting:
         node = waiting.pop()
@@ -143,11 +147,11 @@ def _steps_backwards(tree: Any) -> Iterator[float | str | _Operation]:
             waiting += node.children
 
 
-def _calls(name: str, n_arguments: int) -> list[_Operation]:
+def _calls(name: str, n_arguments: int) -> list[Operation]:
     """`min` and `max` of several numbers are those of two, repeated."""
     if name not in FUNCTIONS:
         raise unknown_name("function", name, FUNCTIONS)
-    takes_one = FUNCTIONS[name].spelling.count("{}") == 1
+    takes_one = FUNCTIONS[name].n_arguments == 1
     if takes_one != (n_arguments == 1):
         raise InputError(f"{name} takes {'one number' if takes_one else 'two or more numbers'}, not {n_arguments}.")
     return [FUNCTIONS[name]] * max(n_arguments - 1, 1)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.formats.contents import kind_of
 from pomdp_inverse.formats.outputs import Output, note_input, write_output
 from pomdp_inverse.process.limits import MAX_FILE_BYTES
 
@@ -49,11 +48,6 @@ def encoded(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def write_text(path: PathLike, text: str) -> None:
-    """Write a file that the user named, whole or not at all, by the rule in `outputs`.
-
-    Raises:
-        InputError: The file is an input or part of a study, holds something of another kind, or cannot be written.
-    """
-    content = encoded(text)
-    write_output(Output(Path(path), kind=kind_of(content)), {Path(path): content})
+def write_text(path: PathLike, text: str, overwrite: bool = False) -> None:
+    """Write a file that the user named, whole or not at all, by the rule in `outputs`."""
+    write_output(Output(Path(path), overwrite=overwrite), {Path(path): encoded(text)})

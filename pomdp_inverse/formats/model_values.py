@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -12,6 +12,7 @@ from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.expressions import FUNCTIONS, NAME, Expression, parse, quoted
+from pomdp_inverse.formats.units import Size, size_of
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.parameters import Parameter
 from pomdp_inverse.process.rates import per_epoch
@@ -39,6 +40,7 @@ class Vocabulary:
             raise LimitError(f"{len(parameters):,} parameters are past the limit of {MAX_PARAMETERS:,}.")
         self.entries, self.tables, self.timeline = parameters, tables, timeline
         self._homes: dict[str, AgeTable | None] = {}
+        self._converted: set[tuple[str, bool]] = set()
         self.mentioned, texts = set[str](), {}
         for name, entry in parameters.items():
             with located(f"parameters.{name}"):
@@ -120,6 +122,40 @@ class Vocabulary:
         tables = {name: self.table_with(name) for name in names if name not in _TIMES or self.is_column(value)}
         return [table.canonical(name) for name, table in tables.items() if table and not table.is_width(name)]
 
+    def check_units(self, value: str, as_rate: bool) -> None:
+        """Refuse a probability or a rate that holds a column whose stated unit it does not convert."""
+        if (value, as_rate) not in self._converted:
+            self._check_unit(value, lambda table, name: table.stated_per(name), {})
+            period = {"dt": 1.0 if as_rate else 1 / self.timeline.epochs_per_year}
+            self._check_unit(value, lambda table, name: table.stated_period(name, as_rate), period)
+            self._converted.add((value, as_rate))
+
+    def _check_unit(
+        self, value: str, stated: Callable[[AgeTable, str], tuple[float, str] | None], times: Mapping[str, float]
+    ) -> None:
+        sizes, messages = {name: Size(times.get(name, 1.0)) for name in _TIMES}, {}
+
+        def size_of_name(name: str) -> Size:
+            if name in sizes:
+                return sizes[name]
+            if (table := self.table_with(name)) is None:  # a parameter converts only as a power of ten, or a width
+                number = self.entries[name].value if name in self.entries else 1
+                is_unit = isinstance(number, float | int) and number > 0 and (number > 1 or np.log10(number) % 1 == 0)
+                return Size(float(number) if is_unit else 1.0)
+            if table.is_width(name):
+                return Size(table.widest_band)
+            factor, messages[name] = stated(table, name) or (1.0, "")
+            return Size(factor, name if messages[name] else None)
+
+        needed = set(self.expression(value).names)
+        for name in reversed(self.derived):
+            needed.update(self.expression(self.derived[name]).names if name in needed else ())
+        for name in (name for name in self.derived if name in needed):
+            sizes[name] = size_of(self.expression(self.derived[name]), size_of_name)
+        size = size_of(self.expression(value), size_of_name)
+        if size.column and size.factor > 1 + 1e-9:
+            raise InputError(messages[size.column])
+
     def names_an_input(self, value: schema.Value) -> bool:
         return isinstance(value, str) and any(name not in _TIMES for name in self.expression(value).names)
 
@@ -171,23 +207,21 @@ class Values:
         """A probability as it is written, so a yearly one stays yearly."""
         if not isinstance(value, str):
             return np.array([value])  # which is checked with its row
-        self._check_unit(value)
+        self.vocabulary.check_units(value, as_rate=False)
         if table := self._table_of(value):
             table.check_probabilities(value)
         values = self._column(value, table) if table else self._evaluate(value)
         return self._within(value, values, 1, "a probability, from 0 to 1")
 
     def rate(self, value: schema.Value) -> Floats:
-        self._check_unit(value)
+        if isinstance(value, str) and value != REST:
+            self.vocabulary.check_units(value, as_rate=True)
         if (column := self.vocabulary.stands_for(value)) and self.is_yearly(column):
             raise InputError(
-                f'{column} is listed under `yearly`, so it is a probability. Its rate is "-log(1 - {column})".'
+                f"{column} is listed under `yearly` or `over_band`, so it is a probability. "
+                f'Its rate is "-log(1 - {column})".'
             )
         return self._within(value, self._evaluate(value), np.inf, "a rate, of at least 0")
-
-    def _check_unit(self, value: schema.Value) -> None:
-        if (column := self.vocabulary.stands_for(value)) and (table := self._table_of(column)):
-            table.check_unit(column)
 
     def number(self, value: schema.Value) -> float:
         values = self.by_epoch(value)
@@ -237,8 +271,8 @@ class Values:
             return self._known[name]
         if table.is_yearly(name) and self.epoch_length != 1:
             raise InputError(
-                f"{name} is listed under `yearly`, which converts only a probability that stands alone. Take it off "
-                f'that list, and convert it with dt, or give "-log(1 - {name})" among the rates.'
+                f"{name} is listed under `yearly` or `over_band`, which convert only a probability that stands alone. "
+                f'Take it off that list, and convert it with dt, or give "-log(1 - {name})" among the rates.'
             )
         return self._column(name, table)
 

@@ -57,21 +57,22 @@ def policy_to_dict(policy: Policy, pomdp: POMDP) -> dict[str, Any]:
     return {"format": FORMAT, "observations": list(graph.observation_names), "epochs": epochs, **starts}
 
 
-def write_policy(policy: PolicyLike, pomdp: POMDP, path: PathLike) -> None:
+def write_policy(policy: PolicyLike, pomdp: POMDP, path: PathLike, *, overwrite: bool = False) -> None:
     """Save a policy as JSON, for `read_policy`.
 
     Args:
         policy: Any, such as `optimize(pomdp).policy`. A `Controller` can be read again at any horizon.
         pomdp: The model that it is for.
         path: The file to write. `read_policy` needs its name to end in .json.
+        overwrite: Whether to replace a file that pomdp-inverse did not write, or that was edited since.
 
     Raises:
-        InputError: `path` cannot be written, or holds something else, such as a model or a saved result.
+        InputError: `path` cannot be written, or may not be replaced.
     """
     document = policy_to_dict(pomdp.policy(policy), pomdp)
     if isinstance(policy, Controller):
         document["controller"] = {"nodes": policy.nodes, "start": policy.start}
-    write_text(path, json.dumps(document) + "\n")
+    write_text(path, json.dumps(document) + "\n", overwrite)
 
 
 def read_policy(path: PathLike, pomdp: POMDP, belief: BeliefsLike = None, *, solved_for: POMDP | None = None) -> Policy:

@@ -14,3 +14,8 @@ def as_text(cell: str) -> str:
 def from_text(cell: str) -> str:
     """The text that `as_text` was given."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def byte_order_mark(text: str) -> str:
+    """What a CSV file that holds `text` must start with. Without the mark, Excel reads only ASCII rightly."""
+    return "" if text.isascii() else "\ufeff"

@@ -1,20 +1,21 @@
-"""The project's one table reader: CSV or xlsx, as people save them."""
+"""The project's one table reader: text or a workbook, as people save them."""
 
 import csv
 import io
+import itertools
 import re
-import zipfile
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
-from pomdp_inverse.formats.files import read_bytes, read_text
+from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.formats import workbook
+from pomdp_inverse.formats.files import read_text
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.limits import MAX_ARRAY_ENTRIES, MAX_FILE_BYTES
 
 _SEPARATORS = ",;\t|"
 _ALIGNMENTS = ("  ", " ")  # between columns that are lined up, where there is no separator
@@ -23,10 +24,12 @@ _NUMBER = re.compile(r"([+-]?(?:\d+[.,]?\d*|[.,]\d+))(?:[eE]([+-]?\d{1,3}))?(%?)
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUPED = re.compile(r"[+-]?\d{1,3}([.,])\d{3}(?:\1\d{3})*(?!\1)[.,]\d+%?")  # as in 1,234.5
 _NUMBERED = re.compile(r"(.*\S)\s*#([1-9]\d{0,3})")
+_POSITION = re.compile(r"#([1-9]\d{0,3})")
 _PLAIN_MARKS = str.maketrans("\u2212\uff0d\uff0e\uff0c\uff05", "--.,%")  # a true minus, and full-width marks
 _BLANKS = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 Row = tuple[int, list[str]]  # the line number, and the cells
+HeaderTest = Callable[[Sequence[Row], int], bool]  # whether this one of a file's first rows is its header
 
 
 class AmbiguousNumber(InputError):
@@ -36,6 +39,11 @@ class AmbiguousNumber(InputError):
 def heading(text: str) -> str:
     """A column's name without its letter case and stray spaces. A space and an underscore are alike."""
     return "_".join(text.casefold().replace("_", " ").split())
+
+
+def position(column: str) -> int | None:
+    """The index that a name such as "#5" gives."""
+    return int(match[1]) - 1 if (match := _POSITION.fullmatch(column)) else None
 
 
 def is_number(cell: str) -> bool:
@@ -59,15 +67,38 @@ class Table:
     lines: list[int]  # of each row in the file
     separator: str | None  # None for a workbook
     decimal_marks: set[str]  # what the file's unambiguous numbers use, which settles cells such as 1.234
-    subheadings: list[list[str]] = field(default_factory=list)  # further rows of the header
+    titles: list[Row] = field(default_factory=list)  # the rows above the header
+    upper_headings: list[list[str]] = field(default_factory=list)  # further rows of the header
+    lower_headings: list[list[str]] = field(default_factory=list)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return [name for row in (self.headings, *self.subheadings) for name in row if name]
+        return [name for row in (self.headings, *self.lower_headings, *self.upper_headings) for name in row if name]
 
-    def title(self, index: int) -> str:
-        """All that stands over a column."""
-        return " ".join(row[index] for row in (self.headings, *self.subheadings) if row[index:] and row[index])
+    @cached_property
+    def width(self) -> int:
+        return max(map(len, [*self._header, *self.rows]))
+
+    @cached_property
+    def _header(self) -> list[list[str]]:
+        return [*self.upper_headings, self.headings, *self.lower_headings]
+
+    def _span(self, level: int, index: int) -> list[int]:
+        """The columns under a cell of the header: its own, and those up to the next cell that are named lower down."""
+        row, lower = self._header[level], self._header[level + 1 :]
+        end = next((other for other in range(index + 1, len(row)) if row[other]), self.width)
+        named = {other for names in lower for other, name in enumerate(names) if name}
+        return [index, *(other for other in range(index + 1, end) if other in named)]
+
+    @cached_property
+    def full_headings(self) -> list[str]:
+        """All that the header says of each column, from the top."""
+        parts: list[list[str]] = [[] for _ in range(self.width)]
+        for level, row in enumerate(self._header):
+            for index in (index for index, name in enumerate(row) if name):
+                for under in self._span(level, index):
+                    parts[under].append(row[index])
+        return [" ".join(words) for words in parts]
 
     def place(self, row: int, column: str) -> str:
         return f"{self.path}, {'line' if self.separator else 'row'} {self.lines[row]}, column {column}"
@@ -76,31 +107,41 @@ class Table:
         return replace(self, rows=[self.rows[row] for row in rows], lines=[self.lines[row] for row in rows])
 
     def check_widths(self) -> None:
-        width = max(index + 1 for row in (self.headings, *self.subheadings) for index, name in enumerate(row) if name)
+        """Refuse the rows of a text file whose cells may have slipped out from under their headings."""
+        named = max((index + 1 for row in self._header for index, name in enumerate(row) if name), default=0)
+        named, width = named or len(self.rows[0]), max(map(len, self._header)) or len(self.rows[0])
         for line, cells in zip(self.lines, self.rows, strict=True) if self.separator else ():
-            if self.separator in _ALIGNMENTS and len(cells) != width:
+            if self.separator in _ALIGNMENTS and len(cells) != named:
                 raise InputError(
-                    f"{self.path}, line {line}: there are {len(cells)} cells under {width} headings, and spaces do not "
+                    f"{self.path}, line {line}: there are {len(cells)} cells under {named} headings, and spaces do not "
                     "show which is which. Save the table as CSV."
                 )
-            if any(cells[width:]):
+            if any(cells[width:]) or (self.separator == "," and any(map(str.isdigit, cells[named:]))):
                 raise InputError(
-                    f"{self.path}, line {line}: there are more cells than the {width} headings. If numbers have "
+                    f"{self.path}, line {line}: there are more cells than the {named} headings. If numbers have "
                     "decimal commas, separate the columns with semicolons."
                 )
 
     def indices(self, column: str) -> list[int]:
-        """The columns that a name could mean. "qx#2" is the second one headed qx."""
-        for row in (self.headings, *self.subheadings):
-            if found := _positions(column, row):
-                return found
-        return []
+        """The columns that a name could mean. "qx#2" is the second one headed qx, and "#2" the second of all."""
+        own = len(self.upper_headings)
+        for level in (*range(own, len(self._header)), *reversed(range(own))):
+            if found := _positions(column, self._header[level]):
+                return [under for index in found for under in self._span(level, index)]
+        if (index := position(column)) is not None:
+            return [index] if index < self.width else []
+        return _positions(column, self.full_headings) if len(self._header) > 1 else []
 
     def index(self, column: str) -> int:
+        found = self.indices(column)
         with located(self.path):
-            found = self.indices(column)
+            if not found and position(column) is not None:
+                raise InputError(f"There is no column {column}: the table has {self.width}.")
             if not found:
                 raise unknown_name("column", column, self.names)
+            if len({self.full_headings[index].casefold() for index in found}) > 1:
+                listed = ", ".join(f'"#{index + 1}" ({self.full_headings[index]})' for index in found[:12])
+                raise InputError(f"{column!r} stands over {len(found)} columns: {listed}. Say which.")
             if len(found) > 1:
                 raise InputError(
                     f"{len(found)} columns are headed {column!r}. Rename all but one, or say which: "
@@ -162,36 +203,44 @@ def _positions(column: str, headings: Sequence[str]) -> list[int]:
     return exact if len(exact) == 1 else found  # a life table has both lx and Lx
 
 
-def _holds(keys: Sequence[str], cells: Sequence[str]) -> bool:
-    return any(_positions(key, cells) for key in keys)
+def _holding(keys: Sequence[str]) -> HeaderTest:
+    """A header is a row that holds one of these columns."""
+    return lambda top, index: any(_positions(key, top[index][1]) for key in keys)
 
 
-def read_table(path: Path, keys: Sequence[str], sheet: str | None = None) -> Table:
-    """Read the table whose header holds one of the columns `keys`. Titles above it and empty rows are passed over.
+def read_table(path: Path, keys: Sequence[str], sheet: str | None = None, is_header: HeaderTest | None = None) -> Table:
+    """Read the table whose header holds one of the columns `keys`, or else passes `is_header`. Empty rows are left out.
 
     Call `check_widths` on the rows that are to be used.
     """
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _under_header(path, keys, {None: _workbook_rows(path, keys, sheet)})
-    text = read_text(path)
-    readings: dict[str | None, Iterable[Row]] = {mark: _text_rows(path, text, mark) for mark in _SEPARATORS}
-    return _under_header(path, keys, readings | {gap: _aligned_rows(text, gap) for gap in _ALIGNMENTS})
+    is_header = is_header or _holding(keys)
+    readings: dict[str | None, Iterable[Row]]
+    if path.suffix.lower() in workbook.SUFFIXES:
+        readings = {None: _sheet(path, sheet, is_header)}
+    elif sheet is not None:
+        raise InputError(f"{path} is not a workbook, so it has no sheet {sheet!r}. Remove `sheet`.")
+    else:
+        text = read_text(path)
+        readings = {mark: _text_rows(path, text, mark) for mark in _SEPARATORS}
+        readings |= {gap: _aligned_rows(text, gap) for gap in _ALIGNMENTS}
+    return _under_header(path, keys, is_header, readings)
 
 
-def _under_header(path: Path, keys: Sequence[str], readings: dict[str | None, Iterable[Row]]) -> Table:
-    """Of the ways to split the file, take the one with the widest header that holds a key column."""
+def _under_header(
+    path: Path, keys: Sequence[str], is_header: HeaderTest, readings: dict[str | None, Iterable[Row]]
+) -> Table:
+    """Of the ways to split the file, take the one with the widest header."""
     headers, seen, rest = [], Counter[str](), {}
     for separator, reading in readings.items():
         rows = (row for row in reading if any(row[1]))
-        top = [row for _, row in zip(range(_MOST_TITLE_ROWS), rows, strict=False)]
+        top, is_aligned = _top(rows), separator in _ALIGNMENTS
         rest[separator] = (top, rows)
         for index, (_, cells) in enumerate(top):
-            if separator in _ALIGNMENTS and not _is_aligned_header(cells, top[index + 1 :]):
+            if is_aligned and cells and not _is_aligned_header(cells, top[index + 1 :]):
                 continue
             width = sum(map(bool, cells))
-            seen.update(dict.fromkeys(filter(None, cells), width - index))
-            if _holds(keys, cells):
-                is_aligned = separator in _ALIGNMENTS
+            seen.update(dict.fromkeys(filter(None, cells), width - index + 1))
+            if is_header(top, index):
                 lined_up = sum(len(row) == width for _, row in top) if is_aligned else 0
                 headers.append((width > 1 and not is_aligned, width, lined_up, -index, separator))
     if not headers:
@@ -199,20 +248,32 @@ def _under_header(path: Path, keys: Sequence[str], readings: dict[str | None, It
             raise unknown_name("column", " or ".join(keys[:3]), [name for name, n in seen.most_common() if n > 1][:12])
     *_, index, separator = max(headers, key=lambda found: found[:4])
     top, remaining = rest[separator]
-    headings, body = top[-index][1], [*top[1 - index :], *remaining]
-    while not headings[-1]:
-        headings.pop()
+    (header_line, headings), body = top[-index], [*top[1 - index :], *remaining]
     if not body:
         raise InputError(f"{path} has a header but no rows.")
-    cells_by_row = [cells for _, cells in body]
-    marks = _decimal_marks(cells_by_row, separator)
-    return Table(path, headings, cells_by_row, [line for line, _ in body], separator, marks)
+    cells_by_row, lines = [cells for _, cells in body], [line for line, _ in body]
+    titles, upper = top[1:-index], list[list[str]]()
+    while titles and titles[-1][0] == header_line - len(upper) - 1 and _heads_columns(titles[-1][1], body[0][1]):
+        upper.insert(0, titles.pop()[1])
+    return Table(path, headings, cells_by_row, lines, separator, _decimal_marks(cells_by_row, separator), titles, upper)
+
+
+def _top(rows: Iterable[Row]) -> list[Row]:
+    """The rows that may be the header. The first is empty, for a table that has none."""
+    return [(0, []), *itertools.islice(rows, _MOST_TITLE_ROWS)]
+
+
+def _heads_columns(cells: Sequence[str], first_row: Sequence[str]) -> bool:
+    """A title starts at the table's edge, and has no gaps. Headings stand over the columns that they are for."""
+    filled = [index for index, cell in enumerate(cells) if cell]
+    edge = next((index for index, cell in enumerate(first_row) if cell), 0)
+    return filled[0] > edge or len(filled) <= filled[-1] - filled[0]
 
 
 def _is_aligned_header(cells: Sequence[str], below: Sequence[Row]) -> bool:
     """The words of a title are split by spaces too, but no numbers line up under them."""
     has_separator = any(mark in cell for cell in cells for mark in _SEPARATORS)
-    lines_up = any(len(row) == len(cells) and any(map(is_number, row)) for _, row in below[:1])
+    lines_up = any(abs(len(row) - len(cells)) <= 1 and any(map(is_number, row)) for _, row in below[:1])
     return len(cells) > 1 and lines_up and not has_separator
 
 
@@ -227,7 +288,8 @@ def _decimal_marks(rows: Sequence[Sequence[str]], separator: str | None) -> set[
 
 def _aligned_rows(text: str, gap: str) -> Iterable[Row]:
     for line, words in enumerate(io.StringIO(text, newline=None), 1):
-        yield line, re.split(f"{gap}+", words.strip())
+        cells = re.findall(r'"[^"]*"|\S+', words) if gap == " " else re.split(f"{gap}+", words.strip())
+        yield line, [cell.strip('"') for cell in cells]
 
 
 def _text_rows(path: Path, text: str, separator: str) -> Iterable[Row]:
@@ -245,33 +307,18 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterable[Row]:
         raise InputError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
 
 
-def _workbook_rows(path: Path, keys: Sequence[str], sheet: str | None) -> Sequence[Row]:
-    import openpyxl  # slow to import, and most tables are CSV
-
-    content = io.BytesIO(read_bytes(path))
-    try:
-        if sum(member.file_size for member in zipfile.ZipFile(content).infolist()) > MAX_FILE_BYTES:
-            raise LimitError(f"{path} unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes.")
-        sheets: dict[str, list[Row]] = {}
-        for page in openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets:
-            page.reset_dimensions()  # the stored size is often wrong
-            rows, n_cells = sheets.setdefault(page.title, []), 0
-            for line, cells in enumerate(page.iter_rows(values_only=True), 1):
-                rows.append((line, ["" if cell is None else str(cell).strip() for cell in cells]))
-                if (n_cells := n_cells + len(cells)) > MAX_ARRAY_ENTRIES:
-                    raise LimitError(f"{path} has more than the limit of {MAX_ARRAY_ENTRIES:,} cells.")
-    except InputError:
-        raise
-    except Exception as error:  # a damaged workbook fails in the zip, XML or openpyxl layer
-        raise InputError(f"{path} is not a readable xlsx workbook ({error}). Save it again.") from None
+def _sheet(path: Path, name: str | None, is_header: HeaderTest) -> list[Row]:
+    sheets = {
+        title: [(line, cells) for line, cells in enumerate(rows, 1) if any(cells)]
+        for title, rows in workbook.read_sheets(path).items()
+    }
     with located(path):
-        if sheet is not None:
-            if sheet not in sheets:
-                raise unknown_name("sheet", sheet, sheets)
-            return sheets[sheet]
-        holding = [
-            title for title, rows in sheets.items() if any(_holds(keys, cells) for _, cells in rows[:_MOST_TITLE_ROWS])
-        ]
-        if len(holding) > 1:
-            raise InputError(f"The sheets {', '.join(holding)} all have a column {keys[0]!r}. Name one as `sheet`.")
-    return sheets[holding[0]] if holding else next(iter(sheets.values()), [])
+        if name is not None:
+            if name not in sheets:
+                raise unknown_name("sheet", name, sheets)
+            return sheets[name]
+        tops = {title: _top(rows) for title, rows in sheets.items()}
+        fitting = [title for title, top in tops.items() if any(is_header(top, index) for index in range(len(top)))]
+        if len(fitting) > 1:
+            raise InputError(f"The sheets {', '.join(fitting)} all have such a table. Name one as `sheet`.")
+    return sheets[fitting[0]] if fitting else next(iter(sheets.values()), [])

@@ -366,6 +366,7 @@ class InverseProgram(Formulation, Displayed):
         *,
         solver: SolverLike = "highs",
         time_limit: float | None = None,
+        overwrite: bool = False,
     ) -> None:
         """Write the program to a file.
 
@@ -377,20 +378,21 @@ class InverseProgram(Formulation, Displayed):
             objective: By default, the last solve's.
             solver: Where rivals are generated, it first finds all those that the optimum needs.
             time_limit: For that, in seconds.
+            overwrite: Whether to replace a file that pomdp-inverse did not write, or that was edited since.
 
         Raises:
-            InputError: If the file cannot hold the program or cannot be written.
+            InputError: If the file cannot hold the program, cannot be written or may not be replaced.
             LimitError: If those rivals were not all found.
         """
         suffix = Path(path).suffix.lower()
         if suffix not in (".lp", ".mps", ".tex"):
             raise unknown_name("kind of file", suffix, [".lp", ".mps", ".tex"])
         if suffix == ".tex":
-            write_text(path, self.to_latex(objective))
+            write_text(path, self.to_latex(objective), overwrite)
             return
         settings = _settings(resolve_solver(solver, time_limit=time_limit))
         self.stages.install(objective)
-        write_text(path, recompiling(partial(exported_text, self, self.stages[-1], settings, path, suffix)))
+        write_text(path, recompiling(partial(exported_text, self, self.stages[-1], settings, path, suffix)), overwrite)
 
     def to_latex(self, objective: ObjectiveLike = None) -> str:
         """Write the formulation as LaTeX.

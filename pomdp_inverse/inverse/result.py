@@ -282,16 +282,17 @@ class Result(Displayed):
             data["constraints"] = [row for row in data["constraints"] if row["binding"]]
         return data
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the result as JSON.
 
         Args:
             path: The file.
+            overwrite: Whether to replace a file that pomdp-inverse did not write, or that was edited since.
 
         Raises:
-            InputError: If it cannot be written, or holds something that must not be replaced.
+            InputError: If it cannot be written, or may not be replaced.
         """
-        write_text(path, json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n")
+        write_text(path, json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n", overwrite)
 
     @classmethod
     def load(cls, path: PathLike) -> "Result":

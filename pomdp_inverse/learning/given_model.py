@@ -23,7 +23,7 @@ from pomdp_inverse.learning.soft_bellman import ChoiceModel
 from pomdp_inverse.learning.spec import check_agreement, read_spec
 from pomdp_inverse.process.parameters import Z_95
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
+from pomdp_inverse.process.unknowns import Unknowns, split_unknowns, unknown_terms
 from pomdp_inverse.process.wording import in_words
 
 Models = POMDP | PathLike | Mapping[str, POMDP | PathLike]
@@ -140,7 +140,7 @@ def learn_terms(source: Source, spec: PathLike, models: Models, unknown: Names, 
         raise InputError(f"{parameters[0]} is a parameter, and only reward terms are learned from the decisions.")
     records = read_records(source, read_spec(spec, first), first.timeline)
     records, processes = _with_a_model_each(records, loaded, bool(private))
-    groups, wanted = np.array(records.groups, dtype=object), Unknowns(first, unknown).names
+    groups, wanted = np.array(records.groups, dtype=object), unknown_terms(first, unknown)
     for name, process in processes.items():
         with located(f"{spec}, group {name}" if name else spec):
             check_agreement(records.spec, process)

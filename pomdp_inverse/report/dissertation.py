@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.formats.contents import REPRODUCTION
 from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.outputs import Output, check_outputs, write_output
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
@@ -23,7 +22,7 @@ from pomdp_inverse.report.pictures import render
 from pomdp_inverse.report.plots.style import axes, colour, legend_below, marker
 from pomdp_inverse.studies.comparison.run import compare
 from pomdp_inverse.studies.dissertation.computations import AGES, POLICIES, TERMS, bundled, figure_3_4_model, window
-from pomdp_inverse.studies.dissertation.run import EXACT, RECURSION, Reproduction, run_experiments
+from pomdp_inverse.studies.dissertation.run import EXACT, MANIFEST, RECURSION, Reproduction, run_experiments
 from pomdp_inverse.studies.dissertation.tables import COLUMNS, SideBySide, all_tables
 from pomdp_inverse.studies.sensitivity.run import sensitivity
 from pomdp_inverse.studies.validation import policy_map
@@ -34,21 +33,22 @@ _PRINTED_ROUNDING = 5.0001e-6
 _MAP_BELIEFS = ("NBC=0.8,P=0.2", "NBC=0.6,P=0.2,C=0.2", "NBC=0.3,P=0.7")
 
 
-def reproduce(out: PathLike, quick: bool = False, jobs: int = 1, progress: Progress | None = None) -> Document:
+def reproduce(
+    out: PathLike, quick: bool = False, jobs: int = 1, progress: Progress | None = None, overwrite: bool = False
+) -> Document:
     """Write index.html, the tables and the figures into the folder `out`. Running it again resumes.
 
     Returns:
         A summary, with the differences that remain.
 
     Raises:
-        InputError: The folder holds something else, or one of its files was edited.
+        InputError: The folder holds something else, or one of its files was edited, and `overwrite` is not set.
     """
     folder = Path(out)
     page = folder / "index.html"
-    # A folder without a receipt must still resume, so its page, tables and figures are kept and not refused.
-    output = Output(folder, is_folder=True, unnamed=(page,), study=REPRODUCTION, has_receipt=True, sets_aside=True)
+    output = Output(folder, is_folder=True, unnamed=(page,), manifest=MANIFEST, overwrite=overwrite)
     check_outputs(output)
-    run = run_experiments(folder, quick, jobs, progress)
+    run = run_experiments(folder, quick, jobs, progress, overwrite)
     tables, pictures = all_tables(run), list(_pictures(run))
     with workers(jobs) as pool:
         images = dict(zip((p.key for p in pictures), in_order(render, (p.panels for p in pictures), pool), strict=True))
@@ -73,8 +73,7 @@ def reproduce(out: PathLike, quick: bool = False, jobs: int = 1, progress: Progr
     document = Document("Buch's dissertation, reproduced", [*front, *map(_table, tables), *pictures])
     files = {folder / "figures" / f"{key}.png": image for key, image in images.items()}
     files |= csv_files(document.tables, folder / "tables")
-    if aside := write_output(output, files | {page: render_page(document, images=images)}):
-        front.append(Paragraphs([f"Earlier files that may hold your edits are kept in {aside}."]))
+    write_output(output, files | {page: render_page(document, images=images)})
     return Document(f"Wrote {page}", front)
 
 

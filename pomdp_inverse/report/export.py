@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from pomdp_inverse.formats.contents import WORKBOOK
 from pomdp_inverse.formats.files import encoded
 from pomdp_inverse.formats.latex import escape
 from pomdp_inverse.formats.outputs import Output
-from pomdp_inverse.formats.spreadsheet import as_text
+from pomdp_inverse.formats.spreadsheet import as_text, byte_order_mark
 from pomdp_inverse.report.document import Table
 from pomdp_inverse.report.text import plain
 
@@ -25,13 +24,9 @@ def tables_output(path: Path, keys: Sequence[str]) -> Output:
     CSV files go in a folder, or the first goes to `path` and the rest beside it.
     """
     if path.is_dir() or not path.suffix:
-        return Output(path, is_folder=True, unnamed=tuple(path / f"{key}.csv" for key in keys), has_receipt=True)
-    output = Output(path, suffixes=(".csv", ".xlsx", ".tex"), has_receipt=len(keys) > 1)
-    if path.suffix.lower() == ".xlsx":
-        return replace(output, kind=WORKBOOK, sheets=tuple(keys))
-    if path.suffix.lower() == ".csv":
-        return replace(output, unnamed=tuple(_beside(path, key) for key in keys[1:]))
-    return output
+        return Output(path, is_folder=True, unnamed=tuple(path / f"{key}.csv" for key in keys))
+    beside = tuple(_beside(path, key) for key in keys[1:]) if path.suffix.lower() == ".csv" else ()
+    return Output(path, suffixes=(".csv", ".xlsx", ".tex"), unnamed=beside)
 
 
 def table_files(tables: Sequence[Table], output: Output) -> dict[Path, bytes]:
@@ -39,7 +34,7 @@ def table_files(tables: Sequence[Table], output: Output) -> dict[Path, bytes]:
     tables, path = [table for table in tables if not table.frame.empty], output.path
     if output.is_folder or not tables:
         return csv_files(tables, path)
-    if output.kind == WORKBOOK:
+    if path.suffix.lower() == ".xlsx":
         return {path: _workbook(tables)}
     if path.suffix.lower() == ".tex":
         return {path: encoded("\n".join(_latex(table) for table in tables if table.shown != 0))}
@@ -59,7 +54,8 @@ def _csv(table: Table) -> bytes:
     def safe(cell: object) -> object:
         return as_text(cell) if isinstance(cell, str) else cell
 
-    return encoded(table.frame.map(safe).rename(columns=safe).to_csv(index=False, lineterminator="\n"))
+    text = table.frame.map(safe).rename(columns=safe).to_csv(index=False, lineterminator="\n")
+    return encoded(byte_order_mark(text) + text)
 
 
 def _workbook(tables: Sequence[Table]) -> bytes:

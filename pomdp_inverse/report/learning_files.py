@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.formats.contents import LEARNING
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.files import PathLike, encoded
 from pomdp_inverse.formats.outputs import Output, check_outputs, guarding_inputs, note_input, write_output
 from pomdp_inverse.learning.given_model import LearnedTerms
@@ -18,6 +18,7 @@ from pomdp_inverse.report.html import render_page
 from pomdp_inverse.report.learning import LEARNING_TABLES, learning_report
 
 DEMO_RECORDS = "simulated.csv"
+MANIFEST = "learned.json"
 
 
 def summary(learned: Learned | LearnedTerms) -> dict[str, Any]:
@@ -46,15 +47,18 @@ def summary(learned: Learned | LearnedTerms) -> dict[str, Any]:
         "process_log_likelihood": learned.fit.em.history[-1],
         "metrics": plain(learned.metrics),
         "log_likelihoods": learned.log_likelihoods,
+        "settings": learned.settings,
     }
 
 
-def learning_output(out: Path, demo: bool = False) -> Output:
+def learning_output(out: Path, demo: bool = False, overwrite: bool = False) -> Output:
     """The folder of a run of `learn`. That of a `demo` holds its records too."""
-    names = [*(f"{key}.csv" for key in LEARNING_TABLES), "model.toml", LEARNING.manifest, "index.html"]
+    names = [*(f"{key}.csv" for key in LEARNING_TABLES), "model.toml", MANIFEST, "index.html"]
     if demo:
         names.append(DEMO_RECORDS)
-    return Output(out, is_folder=True, unnamed=tuple(out / name for name in names), study=LEARNING, has_receipt=True)
+    return Output(
+        out, is_folder=True, unnamed=tuple(out / name for name in names), manifest=MANIFEST, overwrite=overwrite
+    )
 
 
 def learning_files(learned: Learned | LearnedTerms, folder: Path, method: str) -> dict[Path, bytes]:
@@ -66,13 +70,15 @@ def learning_files(learned: Learned | LearnedTerms, folder: Path, method: str) -
         csv_files(tables, folder)
         | model
         | {
-            folder / LEARNING.manifest: encoded(json.dumps(summary(learned), indent=1, allow_nan=False) + "\n"),
+            folder / MANIFEST: encoded(json.dumps(summary(learned), indent=1, allow_nan=False) + "\n"),
             folder / "index.html": render_page(document),
         }
     )
 
 
-def write_learned(learned: Learned | LearnedTerms, out: PathLike, method: str = "causal") -> None:
+def write_learned(
+    learned: Learned | LearnedTerms, out: PathLike, method: str | None = None, *, overwrite: bool = False
+) -> None:
     """Write a learned model and its report to a folder: index.html, the tables, learned.json and model.toml.
 
     Either all the files are written or none is. They replace those of an earlier run. A given model is not copied.
@@ -80,13 +86,16 @@ def write_learned(learned: Learned | LearnedTerms, out: PathLike, method: str = 
     Args:
         learned: What `learn` returned.
         out: A folder that is new, or empty, or holds an earlier run.
-        method: The method whose rewards go in model.toml: "causal" or "petousis".
+        method: The method whose rewards go in model.toml: "causal", the default, or "petousis".
+        overwrite: Whether to replace files that pomdp-inverse did not write, or that were edited since.
 
     Raises:
         InputError: The method is unknown, or the folder holds something else, has an edited file or cannot be written.
     """
-    output = learning_output(Path(out))
+    if method is not None and isinstance(learned, LearnedTerms):
+        raise InputError("A given model's terms are estimated in one way, so there is no method to choose.")
+    output = learning_output(Path(out), overwrite=overwrite)
     with guarding_inputs():
         note_input(learned.records.path)
         check_outputs(output)
-        write_output(output, learning_files(learned, output.path, method))
+        write_output(output, learning_files(learned, output.path, method or "causal"))

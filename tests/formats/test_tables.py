@@ -84,7 +84,7 @@ def test_a_workbook(edited, lifetime):
     with pytest.raises(pi.InputError, match="Name one as `sheet`"):
         pi.load(model)
     model.with_name("rates.xlsx").write_bytes(b"PK broken")
-    with pytest.raises(pi.InputError, match="not a readable xlsx"):
+    with pytest.raises(pi.InputError, match="not a readable workbook"):
         pi.load(model)
 
 

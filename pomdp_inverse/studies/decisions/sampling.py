@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse import activity
+from pomdp_inverse.activity import limited_to, require_time
 from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError, LimitError, require_extra
 from pomdp_inverse.inverse.components import are_rival_rows, belief_weights, value_limits
@@ -60,13 +61,18 @@ class Samples(Displayed):
         )
 
     @property
+    def notes(self) -> list[str]:
+        """What a reader should know: what was set or drawn in the model, and how its tables were read."""
+        return self.result.record.assumptions
+
+    @property
     def statistics(self) -> pd.DataFrame:
         """Each unknown's mean, standard deviation, extremes and percentiles."""
         return self.table.describe(percentiles=[0.025, 0.5, 0.975]).T.drop(columns="count").rename_axis("reward")
 
     def to_dict(self) -> dict[str, Any]:
         """The samples as plain data, ready for JSON."""
-        facts = {key: getattr(self, key) for key in ("summary", "dimension", "effective_size")}
+        facts = {key: getattr(self, key) for key in ("summary", "dimension", "effective_size", "notes")}
         return {**facts, "samples": self.table.to_dict("list"), "regret": self.regret.tolist()}
 
     def __repr__(self) -> str:
@@ -93,10 +99,11 @@ def sample_rewards(
 
     Raises:
         InputError: No rewards explain the policy, their set has no end or is no polytope, or hopsy is not installed.
-        LimitError: There are over 100 unknowns, or too many rivals shape the set.
+        LimitError: There are over 100 unknowns, too many rivals shape the set, or the time limit passes.
     """
     check_sampling(count, seed)
-    return sample_shape(find_shape(program, objective, solve), count, seed)
+    with limited_to(solve.get("time_limit")):
+        return sample_shape(find_shape(program, objective, solve), count, seed)
 
 
 def check_sampling(count: int, seed: int) -> None:
@@ -113,6 +120,7 @@ def sample_shape(shape: Shape, count: int, seed: int) -> Samples:
         points, passed = shape.rewards(walk.sample(members.rows, wanted)), 0
         for done, point in enumerate(points):
             activity.report("Checking samples: {:,} of {:,}", len(kept), count)
+            require_time("checking the samples")
             if (regret := members.regret(point)) is not None:
                 passed += 1
                 if is_tight:

@@ -10,16 +10,15 @@ from typing import Any
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.formats.atomic import Change, apply_changes
-from pomdp_inverse.formats.contents import REPRODUCTION
 from pomdp_inverse.formats.files import PathLike, read_json
-from pomdp_inverse.formats.outputs import check_writable
+from pomdp_inverse.formats.outputs import OR_OVERWRITE, check_writable
 from pomdp_inverse.formats.schema import check_format
 from pomdp_inverse.studies.dissertation import computations as compute
 from pomdp_inverse.studies.sweep.folder import claimed
 from pomdp_inverse.workers import Progress, in_order, workers
 
 FORMAT = 1
-MANIFEST = REPRODUCTION.manifest
+MANIFEST = "reproduction.json"
 RECURSION, EXAMPLE, EXACT = "buch-recursion", "buch-example", "exact"
 SAMPLERS = {RECURSION: "buch", EXACT: "uniform"}
 SENSITIVITY_AGES = ("40-44", "75-79")
@@ -56,16 +55,17 @@ class Reproduction:
 
 
 def run_experiments(
-    out: PathLike, quick: bool = False, jobs: int = 1, progress: Progress | None = None
+    out: PathLike, quick: bool = False, jobs: int = 1, progress: Progress | None = None, overwrite: bool = False
 ) -> Reproduction:
     folder, scope = Path(out), Scope.of(quick)
     tasks = _tasks(scope)
     paths = {key: folder / "work" / f"{'_'.join(key)}.json" for key in tasks}
-    with workers(jobs) as pool, claimed(folder, REPRODUCTION):
-        if not (folder / MANIFEST).exists():
+    with workers(jobs) as pool, claimed(folder, MANIFEST, overwrite):
+        if not (folder / MANIFEST).exists() or _read(folder / MANIFEST) != {"quick": quick}:
+            if (folder / MANIFEST).exists() and not overwrite:
+                raise InputError(f"{folder} holds a {'full' if quick else 'quick'} run. {OR_OVERWRITE}")
+            apply_changes([Change(path, None) for path in paths.values() if path.exists()])
             _write(folder / MANIFEST, {"quick": quick})
-        if _read(folder / MANIFEST) != {"quick": quick}:
-            raise InputError(f"{folder} holds a {'full' if quick else 'quick'} run. Choose a new folder.")
         missing = [key for key in tasks if not paths[key].exists()]
         for key in missing:
             check_writable(paths[key])

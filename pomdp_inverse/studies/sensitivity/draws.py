@@ -120,6 +120,8 @@ def make_draws(
         share = amount or DEFAULT_AMOUNT
         values |= _uniformly(pomdp, others, share, values, total, seed)
         parts.append(f"{_names(others)}, with no distribution, uniformly within {100 * share:g}%")
+    elif amount is not None:
+        raise InputError("`amount` is for what has no distribution or draws, and there is none such. Leave it out.")
     if not values:
         raise InputError("There is nothing to draw: whatever the parameters give has been set.")
     asides = {

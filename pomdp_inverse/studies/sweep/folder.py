@@ -10,21 +10,20 @@ under hidden names. Once that manifest is there, whoever opens the folder next c
 import os
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from pomdp_inverse.errors import InputError, Interrupted, located
 from pomdp_inverse.formats.atomic import Change, apply_changes
-from pomdp_inverse.formats.contents import SWEEP, Study
 from pomdp_inverse.formats.files import read_json
-from pomdp_inverse.formats.outputs import Output, check_outputs, check_writable
+from pomdp_inverse.formats.outputs import OR_OVERWRITE, Output, check_outputs, check_writable
 from pomdp_inverse.formats.schema import Section, check_format, validate
 from pomdp_inverse.studies.sweep.answers import lines, parse_lines
 
 FORMAT = 1
-MANIFEST = SWEEP.manifest
+MANIFEST = "study.json"
 
 
 class Extent(Section):
@@ -125,7 +124,7 @@ class Folder:
 
 
 def _changed(table: Path) -> InputError:
-    return InputError(f"{table} was changed or removed after the sweep wrote it. Restore it, or choose a new folder.")
+    return InputError(f"{table} was changed or removed after the sweep wrote it. {OR_OVERWRITE}")
 
 
 def _next(path: Path) -> Path:
@@ -140,25 +139,18 @@ def read_manifest(path: Path) -> Manifest:
 
 
 @contextmanager
-def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str]) -> Iterator[Folder]:
-    """Start `wanted` in a new or empty folder, or take it up where it stopped."""
-    with claimed(path, SWEEP):
+def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str], overwrite: bool = False) -> Iterator[Folder]:
+    """Start `wanted` in a new or empty folder, or take it up where it stopped. With `overwrite`, start it anywhere."""
+    with claimed(path, MANIFEST, overwrite):
+        folder = None
         if (path / MANIFEST).exists():
-            folder = Folder(path, read_manifest(path))
-            recorded = folder.manifest.study  # the first release did not record every part
-            if differing := [part for part, text in wanted.study.items() if recorded.get(part, text) != text]:
-                raise InputError(
-                    f"{path} holds another study (it differs in: {', '.join(differing)}). Choose a new folder."
-                )
-            if folder.manifest.tables.keys() != headers.keys():
-                raise InputError(f"{path / MANIFEST} lists other tables than a sweep has. Choose a new folder.")
-            folder.finish_replacing()
-            folder.verify()
-            if folder.manifest.done < folder.manifest.programs:
-                folder.check_writable()
-            folder.cut_back()
-        else:
+            with suppress(InputError) if overwrite else nullcontext():
+                folder = _taken_up(path, wanted)
+        if folder is None:
             folder = Folder(path, wanted)
+            folder.check_writable()
+            leftovers = [_next(path / name) for name in (MANIFEST, *headers)] + [path / name for name in headers]
+            apply_changes([Change(leftover, None) for leftover in leftovers if leftover.exists()])
             folder.commit(wanted)
         try:
             if not any(extent.size for extent in folder.manifest.tables.values()):
@@ -170,10 +162,25 @@ def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str]) -> Ite
             raise
 
 
+def _taken_up(path: Path, wanted: Manifest) -> Folder:
+    folder = Folder(path, read_manifest(path))
+    recorded = folder.manifest.study  # the first release did not record every part
+    if differing := [part for part, text in wanted.study.items() if recorded.get(part, text) != text]:
+        raise InputError(f"{path} holds another study (it differs in: {', '.join(differing)}). {OR_OVERWRITE}")
+    if folder.manifest.tables.keys() != wanted.tables.keys():
+        raise InputError(f"{path / MANIFEST} lists other tables than a sweep has. {OR_OVERWRITE}")
+    folder.finish_replacing()
+    folder.verify()
+    if folder.manifest.done < folder.manifest.programs:
+        folder.check_writable()
+    folder.cut_back()
+    return folder
+
+
 @contextmanager
-def claimed(path: Path, study: Study) -> Iterator[None]:
+def claimed(path: Path, manifest: str, overwrite: bool = False) -> Iterator[None]:
     """Lock a folder that is new, or empty, or already holds this kind of study."""
-    check_outputs(Output(path, is_folder=True, study=study))
+    check_outputs(Output(path, is_folder=True, manifest=manifest, overwrite=overwrite))
     lock = FileLock(path / ".lock", timeout=0)
     try:
         path.mkdir(parents=True, exist_ok=True)

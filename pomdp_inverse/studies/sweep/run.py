@@ -12,7 +12,7 @@ import pandas as pd
 
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.formats.files import PathLike
-from pomdp_inverse.formats.spreadsheet import from_text
+from pomdp_inverse.formats.spreadsheet import byte_order_mark, from_text
 from pomdp_inverse.forward.arithmetic import EXACT
 from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_schedules
 from pomdp_inverse.forward.evaluation import ENUMERATE_UP_TO
@@ -113,6 +113,7 @@ def sweep(
     executor: Executor | None = None,
     progress: Progress | None = None,
     recipe: Recipe | None = None,
+    overwrite: bool = False,
     **options: Any,
 ) -> Sweep:
     """Designate every schedule in turn, at every belief, and write the answers to the folder `out`.
@@ -129,6 +130,7 @@ def sweep(
         executor: Any `concurrent.futures.Executor`, in place of `jobs`.
         progress: Called with (programs done, programs in all).
         recipe: The options in one object, as the command line gives them.
+        overwrite: Whether to start afresh in a folder that holds another study or other files, or edited tables.
         options: Those of `InverseProgram` and of its `solve`; `blocks`; and `variant`, a function that
             edits each program. With `combine`, each schedule gets one row for all the beliefs.
 
@@ -148,12 +150,13 @@ def sweep(
     windows = [pomdp.window(ages=span) for span in spans] if spans else [pomdp]
     batches, study = _plan(windows, belief, recipe)
     total = sum(len(batch.schedules) for batch in batches)
+    mark = byte_order_mark("".join([*pomdp.states, *pomdp.actions, *pomdp.term_names]))
     headers = {
-        RESULTS: lines([result_columns(batches[0].unknowns)]),
-        REWARDS: lines([reward_columns(batches[0].keys)]),
+        RESULTS: mark + lines([result_columns(batches[0].unknowns)]),
+        REWARDS: mark + lines([reward_columns(batches[0].keys)]),
     }
     wanted = Manifest(study=study, programs=total, tables=dict.fromkeys(headers, Extent()))
-    with workers(jobs, executor) as pool, open_folder(Path(out), wanted, headers) as folder:
+    with workers(jobs, executor) as pool, open_folder(Path(out), wanted, headers, overwrite) as folder:
         _retry_errors(folder, batches, pool, progress)
         remaining = list(_only(batches, np.arange(folder.manifest.done, total)))
         with closing(in_order(_solve_batch, remaining, pool)) as answers:
