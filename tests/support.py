@@ -195,7 +195,7 @@ def random_model(seed, order=None, states=None, actions=None, horizon=4):
 def one_choice(features, bounds=(0, 1)):
     """One epoch and one state: action i costs features[i] . (x, y)."""
     n = len(features)
-    terms = [pi.Term(name, np.array(features)[:, [k]], bounds=bounds) for k, name in enumerate("xy")]
+    terms = [pi.Term(name, np.array(features)[:, [k]], 0, bounds=bounds) for k, name in enumerate("xy")]
     return pi.POMDP.from_arrays(np.ones((n, 1, 1)), np.ones((n, 1, 1)), terms, horizon=1)
 
 

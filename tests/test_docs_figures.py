@@ -17,6 +17,7 @@ import pytest
 from support import BELIEF, CLINICAL, PRECLINICAL
 
 import pomdp_inverse as pi
+from pomdp_inverse.learning.pipeline import DEFAULTS
 
 ROOT = Path(__file__).parents[1]
 MORTALITIES = [PRECLINICAL, CLINICAL]
@@ -380,10 +381,10 @@ def test_learning_from_aneur(corpus):
 def test_the_defaults_of_learning():
     assert_quotes(
         "learning",
-        f"penalty of {default(pi.learn, 'ridge')}",
-        f"refits ({default(pi.learn, 'bootstrap')})",
-        f"`--folds` ({default(pi.learn, 'folds')})",
-        f"seed {default(pi.learn, 'seed')}",
+        f"penalty of {DEFAULTS['ridge']}",
+        f"refits ({DEFAULTS['bootstrap']})",
+        f"`--folds` ({DEFAULTS['folds']})",
+        f"seed {DEFAULTS['seed']}",
         f"`years`, {default(pi.risk.gail, 'years')} by default",
     )
 

@@ -60,7 +60,7 @@ def check(setting: Setting, as_json: Json = False) -> None:
         if setting.belief:
             pomdp.beliefs(setting.belief)
         with located("inverse.blocks"):
-            declared_blocks(Unknowns(pomdp, [*unknown_terms(pomdp, None), *pomdp.unvalued]))
+            declared_blocks(Unknowns(pomdp, {*unknown_terms(pomdp), *pomdp.unvalued}))
     show(as_json, {"valid": True, **_summary(pomdp)}, lambda: model_report(pomdp))
 
 

@@ -38,10 +38,7 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program, is_drawn: bool 
     if options.tie_terminal and not tied:
         raise InputError("--tie-terminal: no terminal term follows an unknown term. Set `follows` in the model file.")
     imputed = list(dict.fromkeys(unknown + tied + parameters))
-    for flag, items in (("--bounds", options.bounds), ("--per", options.per)):
-        for name in texts_by_name(items):
-            if name not in imputed and not (is_drawn and pomdp.is_parameter(name)):
-                raise InputError(f"{flag}: {name} is not imputed. Add it to --unknown, or leave it out here.")
+    _refuse_what_is_known(pomdp, options, imputed, is_drawn)
     optional: dict[str, Any] = {}
     for name, text, parse in (
         ("tolerance", options.tolerance, _number),
@@ -78,6 +75,23 @@ def recipe_for(pomdp: POMDP, setting: Setting, options: Program, is_drawn: bool 
         variant=VariantFile.parse(options.variant) if options.variant else None,
         **optional,
     )
+
+
+def _refuse_what_is_known(pomdp: POMDP, options: Program, imputed: list[str], is_drawn: bool) -> None:
+    priors = [item for item in options.prior or () if "=" in item]
+    for flag, items in {
+        "bounds": options.bounds,
+        "per": options.per,
+        "weight": options.weight,
+        "prior": priors,
+    }.items():
+        with located(f"--{flag}"):
+            for name in texts_by_name(items) if flag in ("bounds", "per") else numbers_by_name(items):
+                if pomdp.is_parameter(name) and flag == "bounds" and is_drawn:
+                    continue
+                term = name.partition("[")[0] if name not in pomdp.term_names else name  # a population's own
+                if not {*imputed} & {*([name] if pomdp.is_parameter(name) else pomdp.terms_matching(term))}:
+                    raise InputError(f"{name} is not imputed. Add it to --unknown, or leave it out here.")
 
 
 def _objectives(options: Program) -> list[Objective] | None:

@@ -83,7 +83,7 @@ def _has_row_names(table: Table, n_headings: int) -> bool:
 def _check_labels(table: Table, index: int) -> None:
     """A column that is no parameter can still show that a row is no draw."""
     cells = table.cells(index)
-    has_numbers, varies = any(map(is_number, cells)), len(set(cells)) > 1
+    has_numbers, varies = 2 * sum(map(is_number, cells)) >= len(cells), len(set(cells)) > 1
     for row, cell in enumerate(cells):
         place = table.place(row, table.headings[index] or f"#{index + 1}")
         if varies and _SUMMARY.fullmatch(heading(cell)) and not (cell.endswith("%") and cells[0].endswith("%")):

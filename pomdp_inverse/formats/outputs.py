@@ -107,14 +107,15 @@ def write_output(output: Output, files: Mapping[Path, bytes]) -> None:
     pending = _pending.get()
     with cannot_write(output.path):
         _check_name(output, [real_path(change.path).parent for change in pending or ()])
-        ours = _check(output)
+        ours, earlier = _check(output), read_receipt(output.receipt_path).earlier
+        gone = [path for path in earlier if not os.path.lexists(path)]  # a killed run may have left their copies
     kept = {path: text for path, text in ours.items() if _is_input(path)}
     listed = Receipt(kept | {path: checksum(content) for path, content in files.items()}, ours)
     # In this order, a run that is killed at any point leaves only what the next one recognises.
     changes = [Change(output.receipt_path, listed.to_bytes(output.receipt_path))] if listed.checksums else []
     manifest_first = sorted(files, key=lambda path: path.name != output.manifest)
     changes += [Change(path, files[path], output.private) for path in manifest_first]
-    changes += [Change(path, None) for path in ours if path not in listed.checksums]
+    changes += [Change(path, None) for path in (*ours, *gone) if path not in listed.checksums]
     changes += [] if listed.checksums else [Change(output.receipt_path, None)]
     if pending is None:
         apply_changes(changes)
@@ -123,10 +124,8 @@ def write_output(output: Output, files: Mapping[Path, bytes]) -> None:
 
 
 def check_writable(path: Path) -> None:
-    """Raise InputError unless `path` is new or an ordinary file, is no input, and may be changed."""
+    """Raise InputError unless `path` is new or an ordinary file, and may be changed."""
     with cannot_write(path):
-        if _is_input(path):
-            raise InputError(f"Cannot write {path}: it is one of this command's inputs. Choose another name.")
         _probe(real_path(path).parent)
         try:
             mode = path.stat().st_mode
@@ -137,6 +136,14 @@ def check_writable(path: Path) -> None:
         if not (mode & 0o222 and os.access(path, os.W_OK)):  # root has access to everything
             raise InputError(f"Cannot write {path}: it is read-only. Make it writable, or choose another name.")
         path.open("r+b").close()  # which fails if Excel has it open
+
+
+def check_replaceable(path: Path) -> None:
+    """As `check_writable`, and it must be no input."""
+    with cannot_write(path):
+        if _is_input(path):
+            raise InputError(f"Cannot write {path}: it is one of this command's inputs. Choose another name.")
+    check_writable(path)
 
 
 def is_same_file(path: Path, other: Path) -> bool:
@@ -168,7 +175,7 @@ def _check(output: Output) -> dict[Path, str]:
         _check_folder(output, earlier)
     stale = [path for path in {**earlier.checksums, **ours} if not _is_input(path)]
     for path in dict.fromkeys([*targets, *stale]):
-        check_writable(path)
+        check_replaceable(path)
         if path != output.path and path.is_symlink():
             raise InputError(f"Cannot replace {path}: it is a link that pomdp-inverse did not make. Remove it.")
         if path.exists() and path.stat().st_size and path not in ours and not output.overwrite:

@@ -91,7 +91,7 @@ def _table(source: Source, spec: Spec) -> Table:
         table = _as_text(source)
     else:
         table = read_table(Path(source), [spec.visits.person], spec.visits.sheet)
-    if spec.visits.sheet is not None and (table.path is _FRAME or table.separator):
+    if spec.visits.sheet is not None and table.path is _FRAME:
         raise InputError(f"visits.sheet is for a workbook, and {table.path} is not one. Remove it.")
     return table
 

@@ -180,10 +180,14 @@ class ProcessReader(ProcessCore):
     def _among_by_default(self, threshold: Threshold) -> list[str]:
         """The states of the risk, and those from which an action can still change a move or a count."""
         counts = np.array([self.undiscounted_incidence(epoch) for epoch in range(self.horizon)])
+        possible = self.dynamics.moves.max(axis=(0, 1)) > 0
+        is_an_end = self.dynamics.absorbing & (possible.sum(axis=0) > 1)
+        is_flat = np.ptp(counts, axis=2, keepdims=True) <= 1e-12 * np.abs(counts).max(axis=2, keepdims=True)
+        counts = np.where(is_flat & is_an_end[:, None], 0, counts)  # a price that is charged even to the dead
         matters = np.zeros(len(self.states), dtype=bool)
         for array in (counts, self.dynamics.moves):  # [epoch, action, state, ...]
             matters |= (np.ptp(array, axis=1) > 1e-12 * np.abs(array).max(axis=1)).any(axis=(0, 2))
-        matters = can_reach(self.dynamics.moves.max(axis=(0, 1)) > 0) @ matters
+        matters = can_reach(possible) @ matters
         risk = [threshold.risk] if isinstance(threshold.risk, str) else threshold.risk
         among = [state for state, flag in zip(self.states, matters, strict=True) if flag or state in risk]
         if set(among) <= set(risk) and len(among) < len(self.states):

@@ -152,6 +152,6 @@ def test_a_fault_in_a_variant_names_its_line(run):
 def test_a_term_without_a_value_is_never_taken_as_zero_in_silence(run, edited):
     model = edited('value = "mortality_clinical"\nper', "per")
     assert "mortality_clinical has no known value" in run("optimize", model).err
-    assert "leaves out mortality_clinical" in run("evaluate --schedule never", model).out
+    assert "no value, since mortality_clinical" in run("evaluate --schedule never", model).out
     assert run("optimize --set mortality_clinical=0.4", model).code == 0
     assert run("impute --ages 50-51 --schedule always --objective nearest-l1 --plot p.png", model).code == 0

@@ -107,7 +107,7 @@ def test_overflow_is_refused_in_python():
     ("line", "flag"),
     [
         ("optimize pumps.toml", "--set burst=X"),
-        ("impute pumps.toml --schedule company --unknown inspection", "--bounds inspection=LOW:HIGH"),
+        ("impute pumps.toml --schedule company --unknown inspection --set burst=5000", "--bounds inspection=LOW:HIGH"),
         ("optimize tiger.pomdp", "--horizon 5"),
         ("compare three_state --schedule example", "--unknown TERM"),
         ("impute tiger --schedule never --rivals adaptive --objective max-min-gap", "--rivals all"),

@@ -1,18 +1,23 @@
 """No command loses data."""
 
+import codecs
 import errno
 import importlib
 import json
 import os
 import shutil
 import stat
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import openpyxl
 import pytest
 
 import pomdp_inverse as pi
 from pomdp_inverse.cli.files import Files
+from pomdp_inverse.formats import atomic
 from pomdp_inverse.report import export
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
@@ -79,7 +84,7 @@ def stored(run):
     ],
 )
 def test_an_input_is_never_replaced(stored, refusal, line):
-    assert "one of this command's inputs" in refusal(line)
+    assert "one of this command's inputs" in refusal(f"{line} --overwrite")
 
 
 @pytest.mark.parametrize("link", [Path.symlink_to, Path.hardlink_to])
@@ -101,51 +106,62 @@ def test_nor_is_an_input_under_another_name(stored, refusal, link, source, name,
 
 
 @pytest.mark.parametrize(
-    ("line", "words"),
+    "line",
     [
-        (f"{IMPUTE} --save policy.json", "holds a saved policy"),
-        ("optimize tiger --save result.json", "holds a saved result"),
-        (f"{IMPUTE} --save pumps.toml", "must end in .json"),
-        (f"{IMPUTE} --save link.json", "holds a model"),
-        (f"{EVALUATE} --out pumps.csv", "the table of the model pumps.toml"),
-        ("convert tiger --out mine.pomdp", "holds a model"),
-        (f"{IMPUTE} --out sweep", "holds a sweep"),
-        (f"{IMPUTE} --out sweep/rewards.csv", "part of a sweep"),
-        (f"{IMPUTE} --out link.csv", "part of a sweep"),
-        (f"{IMPUTE} --save sweep/study.json", "part of a sweep"),
-        (f"{IMPUTE} --report paper/index.html", "part of a reproduction"),
-        (f"{IMPUTE} --out paper/tables", "part of a reproduction"),
-        ("sweep tiger --out paper", "holds a reproduction"),
-        ("reproduce --quick --out sweep", "holds a sweep"),
-        ("learn --demo lung --out sweep", "holds a sweep"),
-        ("new tiger sweep", "already exists"),
+        f"{IMPUTE} --save policy.json",
+        f"{IMPUTE} --save link.json",
+        f"{IMPUTE} --export mine.lp",
+        f"{IMPUTE} --out sweep",
+        f"{IMPUTE} --save sweep/study.json",
+        f"{EVALUATE} --out pumps.csv",
+        f"{EVALUATE} --plot mine.svg",
+        "optimize tiger --save result.json",
+        "convert tiger --out mine.pomdp",
+        "sweep tiger --horizon 2 --out paper",
+        "new tiger sweep",
     ],
 )
-def test_something_else_is_never_replaced(stored, refusal, line, words):
+def test_a_file_that_is_not_ours_is_replaced_only_with_overwrite(stored, run, refusal, line):
     Path("link.json").symlink_to("pumps.toml")
-    Path("link.csv").symlink_to("sweep/results.csv")
-    Path("mine.pomdp").write_text("discount: 0.9")
     Path("paper").mkdir()
-    Path("paper/reproduction.json").write_text('{"format": 1, "answer": {"quick": true}}')
-    assert words in refusal(line)
+    for name in ("mine.pomdp", "mine.lp", "mine.svg", "paper/results.csv"):
+        Path(name).write_text("mine")
+    Path("sweep/.lock").touch()
+    before = snapshot()
+    assert "allow it with --overwrite" in refusal(line)
+    assert run(f"{line} --overwrite").code == 0
+    assert snapshot() != before
+    assert line.startswith("new") or run(line).code == 0  # it is ours now
+
+
+@pytest.mark.parametrize("line", ["reproduce --quick --out sweep", "learn --demo lung --out sweep"])
+def test_a_study_does_not_start_in_anothers_folder(stored, refusal, line):
+    assert "holds no earlier run of this command" in refusal(line)
+
+
+def test_a_sweep_replaces_another_only_with_overwrite(stored, run):
+    assert "holds another study" in run("sweep tiger --horizon 1 --out sweep").err
+    assert run("sweep tiger --horizon 1 --out sweep --overwrite").code == 0
+    assert pi.Sweep("sweep").results["schedule"].tolist() == list(pi.load("tiger").actions)
 
 
 def test_the_python_writers_follow_the_rule(stored):
     tiger, result = pi.load("tiger"), pi.Result.load("result.json")
-    program, before = pi.InverseProgram(tiger, "never"), snapshot()
-    Path("link.lp").symlink_to("pumps.toml")
-    for write, words in [
-        (lambda: result.save("policy.json"), "a saved policy"),
-        (lambda: result.save("pumps.toml"), "a model"),
-        (lambda: result.save("sweep/study.json"), "a sweep"),
-        (lambda: pi.write_policy(tiger.policy("never"), tiger, "result.json"), "a saved result"),
-        (lambda: pi.write_pomdp(tiger, "pumps.csv"), "the table of"),
-        (lambda: program.export("link.lp"), "a model"),
-    ]:
-        with pytest.raises(pi.InputError, match=words):
-            write()
-    Path("link.lp").unlink()
-    assert snapshot() == before
+    for name, write in {
+        "r.json": result.save,
+        "p.json": partial(pi.write_policy, "never", tiger),
+        "m.pomdp": partial(pi.write_pomdp, tiger),
+        "p.lp": pi.InverseProgram(tiger, "never").export,
+    }.items():
+        Path(name).touch()  # as tempfile leaves it
+        write(name)
+        write(name)
+        written = Path(name).read_text()
+        Path(name).write_text(written + "\n")
+        with pytest.raises(pi.InputError, match="was changed.*overwrite=True"):
+            write(name)
+        write(name, overwrite=True)
+        assert Path(name).read_text() == written
 
 
 @pytest.mark.parametrize(
@@ -163,15 +179,6 @@ def test_a_rerun_just_works(run, line):
     assert run(line).code == 0
     first = snapshot().keys()
     assert (run(line).code, snapshot().keys()) == (0, first)
-
-
-def test_a_named_file_is_replaced_as_is_usual(run, stored):
-    names = ["t.csv", "study.json", "p.lp", "sweep/mine.json"]
-    for name in names:
-        Path(name).write_text("old")
-    assert run(f"{IMPUTE} --out t.csv --save study.json --export p.lp").code == 0
-    assert run("optimize tiger --save sweep/mine.json --out .").code == 0
-    assert "old" not in [Path(name).read_text() for name in names]
 
 
 @pytest.mark.parametrize(("out", "name"), [("r.csv", "r-ranges.csv"), ("out", "out/ranges.csv")])
@@ -198,7 +205,7 @@ def test_a_rerun_leaves_nothing_stale_and_takes_nothing_else(run):
     for name in ("moved/notes.csv", "r-notes.csv", "mine.svg"):
         Path(name).write_text("mine")
     assert "nothing to draw" in run(f"{INFEASIBLE} --out moved --plot moved/p.svg").err
-    assert run(f"{INFEASIBLE} --out r.csv --plot mine.svg").code == 1
+    assert run(f"{INFEASIBLE} --out r.csv --plot mine.svg --overwrite").code == 1
     assert visible("moved") == ["conflict.csv", "notes.csv"]
     assert visible() == ["mine.svg", "moved", "r-notes.csv", "r.csv"]
 
@@ -233,18 +240,126 @@ def test_a_command_foresees_every_table_that_it_writes(run, monkeypatch, line):
 
 
 def test_a_workbooks_other_sheets_are_not_lost(run, refusal):
-    book = openpyxl.Workbook()
-    book.active.title = "my data"
-    book.save("mine.xlsx")
-    assert "other sheets (my data)" in refusal(f"{IMPUTE} --out mine.xlsx")
-    Path("mine.xlsx").write_text("encrypted, say")
-    assert "cannot be opened" in refusal(f"{IMPUTE} --out mine.xlsx")
     assert [run(f"{line} --out t.xlsx").code for line in (IMPUTE, EVALUATE)] == [0, 0]
     book = openpyxl.load_workbook("t.xlsx")
     assert book.sheetnames == ["expected", "trace"]
-    book.create_sheet("ranges")  # the user's, though impute has one of that name
+    book.create_sheet("mine")
     book.save("t.xlsx")
-    assert "other sheets (ranges)" in refusal(f"{IMPUTE} --out t.xlsx")
+    assert "was changed" in refusal(f"{IMPUTE} --out t.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("first", "line"),
+    [
+        (f"{INFEASIBLE} --out out --save r.json", f"{IMPUTE} --out out --save r.json"),
+        ("models", f"{EVALUATE} --out t.csv"),
+        ("models", "new breast_cancer mine"),
+    ],
+)
+def test_a_run_that_was_killed_at_any_point_can_be_run_again(run, monkeypatch, tmp_path, first, line):
+    """The folder is copied before each file moves into place, which is how a kill would leave it."""
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    run(first)
+    copies, real = [], os.replace
+
+    def copy_first(source, target):
+        copies.append(shutil.copytree(".", tmp_path / f"killed-{len(copies)}"))
+        real(source, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", copy_first)
+        run(line)
+    whole = snapshot().keys()
+    assert len(copies) > 1
+    for copy in copies:
+        monkeypatch.chdir(copy)
+        assert (run(line).code, snapshot().keys()) == (0, whole)
+
+
+def test_a_file_that_excel_holds_is_refused_before_the_work(run, refusal, monkeypatch):
+    run(f"{EVALUATE} --out t.xlsx")
+    real = Path.open
+
+    def only_to_read(path, mode="r", *arguments, **keywords):
+        if path.name == "t.xlsx" and mode != "rb":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path, mode, *arguments, **keywords)
+
+    monkeypatch.setattr(Path, "open", only_to_read)
+    assert "another program has it open" in refusal(f"{EVALUATE} --out t.xlsx")
+
+
+@pytest.mark.parametrize("refusals", [2, 1000])
+def test_a_sweep_goes_on_while_another_program_reads_its_manifest(run, monkeypatch, refusals):
+    real, left = os.replace, [refusals]
+
+    def held(source, target):
+        if Path(target).name == "study.json" and Path(target).exists() and left[0]:
+            left[0] -= 1
+            raise PermissionError(errno.EACCES, "Access is denied")
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", held)
+    monkeypatch.setattr(atomic.time, "sleep", lambda seconds: None)
+    assert len(pi.sweep(pi.load("tiger", 2), "out").results) == 9
+    assert left[0] < refusals
+
+
+def test_a_drive_that_gives_every_file_the_same_number(run, monkeypatch):
+    real = os.stat
+
+    def unnumbered(*arguments, **keywords):
+        found = real(*arguments, **keywords)
+        times = {name: getattr(found, name) for name in ("st_atime_ns", "st_mtime_ns")}
+        return os.stat_result((found[0], 0, *found[2:]), times)
+
+    monkeypatch.setattr(os, "stat", unnumbered)
+    run("new breast_cancer mine")
+    line = "evaluate mine --ages 50 --schedule never --overwrite --out"
+    assert [run(f"{line} {name}").code for name in ("e.csv", "e.csv", "mine/rates.csv")] == [0, 0, 2]
+
+
+def test_a_folder_that_takes_no_file_is_tried_once(refusal, monkeypatch):
+    """On Windows, tempfile takes that refusal for a clash of names, and tries for ever."""
+    tries = []
+
+    def denied(path, *arguments, **keywords):
+        tries.append(path)
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    monkeypatch.setattr(os, "open", denied)
+    assert ("Permission denied" in refusal(f"{EVALUATE} --out t.xlsx"), len(tries)) == (True, 1)
+
+
+@pytest.mark.parametrize("code", [0, 5])
+def test_on_windows_a_private_file_is_closed_to_others_before_it_is_filled(tmp_path, monkeypatch, code):
+    calls = []
+
+    def icacls(command, **_):
+        calls.append((Path(command[0]).name, command[1].stat().st_size, *command[2:]))
+        return SimpleNamespace(returncode=code)
+
+    monkeypatch.setattr(atomic, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(atomic, "subprocess", SimpleNamespace(run=icacls))
+    with pytest.raises(pi.InputError, match="cannot be kept from other users") if code else nullcontext():
+        atomic.apply_changes([atomic.Change(tmp_path / "each.csv", b"people", private=True)])
+    assert calls == [("icacls.exe", 0, "/inheritance:r", "/grant:r", "*S-1-3-4:F")]
+    assert [path.name for path in tmp_path.iterdir()] == ([] if code else ["each.csv"])
+
+
+def test_a_csv_file_has_a_byte_order_mark_where_excel_needs_one(run):
+    model = Path(run("new machine mine --json").json["path"])
+    text = model.read_text().replace("\ninspection = ", '\n"contr\u00f4le" = ')
+    model.write_text(text, encoding="utf-8")
+    run("evaluate mine --schedule never --out t")
+    run("sweep mine --horizon 2 --out s")
+    marks = [
+        Path(name).read_bytes().startswith(codecs.BOM_UTF8)
+        for name in ("t/expected.csv", "s/results.csv", "t/trace.csv")
+    ]
+    assert marks == [True, True, False]
+    assert pi.Sweep("s").results.columns[0] == "schedule"
 
 
 @pytest.mark.parametrize(
@@ -304,6 +419,7 @@ def test_when_one_output_fails_none_is_written(run, monkeypatch, call, earlier):
         monkeypatch.setattr(os, call, fail_once)
         done = run(f"{IMPUTE} {options}")
         assert (done.code, "No space left" in done.err, snapshot()) == (2, True, before)
+        assert "Imputed rewards" in done.out  # the answer is not lost with the files
 
 
 @pytest.mark.parametrize(
@@ -329,7 +445,8 @@ def test_learning_again(run, refusal, monkeypatch):
     pi.write_learned(learned, "out")
     assert Path("out/simulated.csv").read_text() == demo  # it was the input
 
-    assert "part of a run of learn" in refusal(f"{EVALUATE} --report out/index.html")
+    assert "Cannot replace out/index.html" in refusal(f"{EVALUATE} --report out/index.html")
+    assert "would replace the study there" in refusal(f"{EVALUATE} --out out")
     assert "must go outside" in refusal("learn --demo lung --out new --recommendations out/each.xlsx")
     done = run(f"{LEARN} visits.csv --spec lung --recommendations each.csv")
     assert (done.code, mode("each.csv"), "simulated.csv" in visible("out")) == (0, 0o640, False)

@@ -79,7 +79,7 @@ def test_every_form_of_start(read, start, expected):
 
 def test_a_file_without_observations_is_an_mdp(read):
     mdp = read("discount: 1 values: reward states: 2 actions: a b T: * uniform R: a : 0 : * 1 R: b\n0 0\n1 1")
-    assert pi.optimize(mdp, adaptive=True).value == pytest.approx(2.5)
+    assert pi.optimize(mdp, adaptive=True).value == pytest.approx(3)  # the first state is seen too
 
 
 def test_a_file_without_rewards_can_be_imputed(read):

@@ -52,8 +52,15 @@ def saved_all(solve):
         Path(f"t.pg{to_go}").write_text(graph)
 
 
-def test_a_converged_graph_is_read_at_any_horizon(run, solve, tiger):
-    solve([TWO_AHEAD] * 500)
+def test_without_its_vectors_a_graph_is_read_only_on_the_users_word(run, tiger):
+    Path("t.pg").write_text(TWO_AHEAD)
+    assert "give t.pg:converged" in run("evaluate tiger --schedule t.pg").err
+    value = run("evaluate tiger --schedule t.pg:converged --json").json["value"]
+    assert value == pytest.approx(pi.evaluate(tiger, "two-ahead").value)
+
+
+def test_a_converged_graph_is_read_at_any_horizon(run, tiger):
+    write_solution("t.pg", tiger, [TWO_AHEAD] * 500)
     for horizon in (2, 9):
         expected = pi.evaluate(tiger.window(horizon=horizon), "two-ahead").value
         assert run(f"evaluate tiger --horizon {horizon} --schedule t.pg --json").json["value"] == pytest.approx(
@@ -64,8 +71,8 @@ def test_a_converged_graph_is_read_at_any_horizon(run, solve, tiger):
     assert run("impute tiger --schedule t.pg:2 --rivals adaptive --objective min-regret").code == 0
 
 
-def test_changing_the_rewards_does_not_change_a_graph(run, solve):
-    solve([TWO_AHEAD] * 500)
+def test_changing_the_rewards_does_not_change_a_graph(run, tiger):
+    write_solution("t.pg", tiger, [TWO_AHEAD] * 500)
     assert "from node 2" in run("evaluate tiger --schedule t.pg --set tiger=-1 --set listening=-9").out
 
 
@@ -83,7 +90,7 @@ def test_with_no_vectors_and_no_rewards_nothing_shows_convergence(tiger, tmp_pat
     unknown = tiger.with_values(dict.fromkeys(tiger.term_names, 0))
     with pytest.raises(pi.InputError, match="without t.alpha"):
         pi.read_policy(f"{tmp_path}/t.pg:2", unknown)
-    assert pi.read_policy(tmp_path / "t.pg", unknown, solved_for=tiger).description.endswith("from node 2")
+    assert pi.read_policy(f"{tmp_path}/t.pg:converged", unknown, solved_for=tiger).description.endswith("from node 2")
 
 
 @pytest.mark.parametrize("epochs", [3, 30, 90])
@@ -128,7 +135,7 @@ def test_epochs_that_another_run_left_are_not_used(run, saved_all):
     assert run("evaluate tiger --horizon 3 --schedule t.pg --json").json["value"] == pytest.approx(BEST_IN_THREE)
     assert "a policy for 3 epochs" in run("evaluate tiger --horizon 4 --schedule t.pg").err
     Path("t.pg3").write_text(TWO_AHEAD)
-    assert "has not converged" in run("evaluate tiger --horizon 3 --schedule t.pg").err
+    assert "converged" in run("evaluate tiger --horizon 3 --schedule t.pg").err
 
 
 def test_a_missing_or_foreign_epoch_is_named(run, saved_all):
@@ -174,7 +181,8 @@ def test_pomdp_solves_own_output(corpus, tmp_path, name, horizon, value, keeps_a
         shutil.copyfile(file, tmp_path / file.name)
     pomdp = pi.load(corpus / "pomdp-files" / f"{name.partition('-')[0]}.95.POMDP", horizon)
     if value is None:
-        with pytest.raises(pi.InputError, match="has not converged.*-save_all"):
+        with pytest.raises(pi.InputError, match="converged.*-save_all"):
             pi.read_policy(tmp_path / f"{name}.pg", pomdp)
     else:
-        assert pi.evaluate(pomdp, pi.read_policy(tmp_path / f"{name}.pg", pomdp)).value == pytest.approx(value)
+        word = ":converged" if name.endswith("inf") and not keeps_alpha else ""
+        assert pi.evaluate(pomdp, pi.read_policy(f"{tmp_path}/{name}.pg{word}", pomdp)).value == pytest.approx(value)

@@ -82,7 +82,7 @@ def test_regular_rivals_are_the_arithmetic_progressions(short):
 
 @pytest.mark.parametrize(
     ("text", "count"),
-    [("budget:1", 7), ("budget:2", 21), ("never,always", 2), ("S,S,S,S,S,NS;never", 2), ("regular:2", 8), ("named", 4)],
+    [("budget:1", 7), ("budget:2", 21), ("never,always", 2), ("S,S,S,S,S,NS;never", 2), ("regular:2", 8), ("named", 5)],
 )
 def test_sets_of_rivals(short, text, count):
     result = pi.InverseProgram(short, "uspstf-2009", rivals=text).solve()

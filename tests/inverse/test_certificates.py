@@ -72,7 +72,7 @@ def test_after_a_loss_of_ones_own_the_ranges_are_min_regrets(program, how):
     result = program.solve(loss)
     assert result.ranges.to_numpy(float) == pytest.approx(expected.to_numpy(float), rel=1e-7)
     assert "within 5% of its best" in " ".join(result.notes)
-    assert "fit almost as well run from" in result.summary
+    assert "fit almost as well are from" in result.summary
 
 
 def test_a_squared_loss_is_held_near_its_optimum_too(program):

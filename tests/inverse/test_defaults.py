@@ -130,7 +130,7 @@ def test_a_result_starts_with_what_it_found(run):
     result = pi.InverseProgram(pi.load(PUMPS), "company").solve("min-regret")
     assert "the best rival gains 189" in result.summary
     assert (
-        "burst is imputed as 4,920 euros, and the values that fit almost as well run from 4,525 to 5,171"
+        "best fit of burst is 4,920 euros, and the values that fit almost as well are from 4,525 to 5,171"
         in result.summary
     )
     assert " ".join(str(result).split()).startswith(result.summary)
@@ -152,7 +152,7 @@ def test_a_policy_that_determines_next_to_nothing_says_so_and_what_to_ask(lifeti
 
 def test_a_limit_on_one_side_is_stated_as_one():
     summary = pi.InverseProgram(surveillance(), "never", unknown=["biopsy"]).solve("min-regret").summary
-    assert "up to the most that is allowed" in summary
+    assert "biopsy is at least 5,130 dollars" in summary
 
 
 def test_the_policy_gets_no_credit_for_the_users_own_constraint():
@@ -167,7 +167,7 @@ def test_the_policy_gets_no_credit_for_the_users_own_constraint():
 def test_an_outer_bound_is_not_worded_as_reached():
     pomdp = surveillance()
     program = pi.InverseProgram(pomdp, pi.optimize(pomdp).policy, unknown="biopsy", generate=True)
-    assert "lie somewhere within" in program.solve(ranges="outer").summary
+    assert "is somewhere within" in program.solve(ranges="outer").summary
 
 
 def test_a_terminal_term_in_dollars_sets_the_scale_too():

@@ -149,3 +149,11 @@ def test_a_distance_is_the_nearest_float_even_where_none_is_exact():
     truth = 400_000 - Fraction(6e-9)
     assert (result.rewards["y"].iloc[0], result.objective) == (6e-9, float(truth))
     assert abs(Fraction(result.objective) - truth) > 1e-12
+
+
+def test_a_difference_too_small_to_see_is_no_proof_of_infeasibility():
+    """The rival saves 0.1, and costs one more bit of x. So from x = 5e14 on, the policy is the best."""
+    terms = [pi.Term("x", [[1], [1 + 2**-52]], bounds=(0, 1e15)), pi.Term("fixed", [[0.1], [0]], 1)]
+    pomdp = pi.POMDP.from_arrays(np.ones((2, 1, 1)), np.ones((2, 1, 1)), terms, horizon=1)
+    assert pi.InverseProgram(pomdp, "a0", unknown=["x"]).solve(diagnose=False).status != "infeasible"
+    assert pi.InverseProgram(pomdp.with_bounds({"x": (0, 1e9)}), "a0", unknown=["x"]).solve().status == "infeasible"

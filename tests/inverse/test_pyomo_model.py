@@ -307,7 +307,7 @@ def test_things_print_their_answer_and_show_as_tables():
         (pomdp, "0 to 10000"),
         (program, cost),
         (result, cost),
-        (comparison, cost),
+        (comparison, f"{float(cost):.0f}"),
         (infeasible, conflict),
     ):
         page = thing._repr_html_()

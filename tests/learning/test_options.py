@@ -196,7 +196,8 @@ def test_the_notes_say_which_rows_of_a_table_were_stretched(command):
         .replace("horizon = 25", "first_age = 60, last_age = 69")
         .replace("value = 1\nlabel", 'value = "weight"\nlabel')
     )
+    text = text.partition("[schedules]")[0]  # which are for other ages
     Path("mine/costs.csv").write_text("age,weight\n50,1\n55,1\n60,1\n")
     Path("mine/model.toml").write_text(text + '\n[[table]]\nfile = "costs.csv"\n')
-    found = command("learn v.csv --spec s.toml --out out --model mine/model.toml --json").json
+    found = command("learn v.csv --spec s.toml --out out --model mine/model.toml --unknown biopsy --json").json
     assert any("costs.csv" in note and "is read as" in note for note in found["notes"])

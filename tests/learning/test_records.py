@@ -322,7 +322,7 @@ def test_actions_from_real_intervals(read):
         ),
         ('model = "column"', 'model = "gail"', "Unknown input 'risk'"),
         ("b,60", "1.23457E+15,60", "line 5, column id: .* has lost its last digits"),
-        ('"when"', '"when", sheet = "2020"', "visits.sheet is for a workbook"),
+        ('"when"', '"when", sheet = "2020"', "is not a workbook"),
         ('"when"', '"when", day_first = true', "visits.day_first is for dates, but the column when .* is in numbers"),
         ('"when"', '"when", date_format = "%d/%M/%Y"', "must give the year .* and the month"),
         ('"when"', '"when", date_format = "DD/MM/YYYY"', "must give the year .* and the month"),

@@ -38,7 +38,7 @@ def test_colorectal_dominance_and_prices(colorectal_study):
     best, far = table.loc["colonoscopy-10"], table.loc["fit-yearly"]
     assert round(best["regret"], 4) == 104.7443
     assert (round(best["implied_cost"], 2), round(best["cost_at_equal_value"], 2)) == (10_435.79, 20_001.73)
-    assert (far["implied_cost"], round(far["cost_at_equal_value"])) == (0, 129_606)
+    assert (far["finding"], round(far["cost_at_equal_value"])) == ("below the bound of 0", 129_606)
     assert (best["is_far"], far["is_far"]) == (False, True)
 
 

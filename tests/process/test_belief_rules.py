@@ -50,7 +50,7 @@ def test_the_risk_rule_is_imputed_and_its_regret_is_true():
 
     assert regret(result.apply(pomdp)) == pytest.approx(result.regret, abs=result.precision)
     assert result.regret < regret(pomdp)
-    threshold = pi.Threshold(["early", "advanced"], {"psa": 0.03, "biopsy": 0.1})
+    threshold = pi.Threshold(["early", "advanced"], {"psa": 0.03, "biopsy": 0.1}, among=pomdp.states)
     assert pi.evaluate(result.apply(pomdp), threshold).value == pytest.approx(result.value)
 
 

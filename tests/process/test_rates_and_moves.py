@@ -59,7 +59,7 @@ def test_what_happens_at_once_comes_before_the_rates(load):
 def test_counts_of_states_and_moves_add_up_and_the_half_cycle_takes_the_mean(load):
     events = 'on = [{ state = "well", times = "utility" }, { state = "well", next = "sick", times = -0.01 }]'
     well, utility, discount = 0.9 * np.exp(-0.4 * np.arange(4)), np.array([0.9, 0.8, 0.7]), 1.03 ** -np.arange(3.0)
-    harm = 0.01 * well[:3] * 0.4 / 0.3 * (np.exp(-0.4) - np.exp(-0.7))
+    harm = 0.01 * well[:3] * (1 - np.exp(-0.4))  # also for those who fall sick and then die within the year
     plain, halved = (pi.evaluate(load(events + more), "never") for more in ("", ", half_cycle = true"))
     assert plain.expected["qaly"] == pytest.approx(discount @ (utility * well[:3] - harm))
     assert plain.undiscounted.expected["qaly"] == pytest.approx((utility * well[:3] - harm).sum())

@@ -51,7 +51,11 @@ def test_tables_keep_their_digits_in_every_format(run):
     expected = run(IMPUTE, "--json").json["rewards"][CLINICAL]
     for target in ("t.csv", "t.xlsx", "t.tex", "folder"):
         assert run(IMPUTE, "--out", target).code == 0
-    for table in (pd.read_csv("t.csv"), pd.read_csv("folder/rewards.csv"), pd.read_excel("t.xlsx", "rewards")):
+    for table in (
+        pd.read_csv("t.csv"),
+        pd.read_csv("folder/rewards.csv"),
+        pd.read_excel("t.xlsx", "rewards", engine="openpyxl"),
+    ):
         assert table[f"{CLINICAL} imputed"].tolist() == pytest.approx(expected, rel=1e-14)
     assert len(pd.read_csv("t-duals.csv")) > 63
     assert r"mortality\_clinical imputed" in Path("t.tex").read_text()

@@ -35,10 +35,6 @@ def test_the_quick_run(tmp_path, monkeypatch):
     for words in ("as printed", "Table 2.5", "Table 5.5", "Figure 4.10", "Figure 5.6", "swapped back", "quick run"):
         assert words in page
 
-    (tmp_path / "tables" / "table_2_2.csv").write_text("my edit")
-    with pytest.raises(InputError, match="table_2_2.csv: it was changed"):
-        reproduce(tmp_path, quick=True)
-
     lost = tmp_path / "work" / "policies_exact_50-54.json"
     before, steps = lost.read_bytes(), []
     lost.unlink()
@@ -47,10 +43,10 @@ def test_the_quick_run(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="holds a quick run"):
         run_experiments(tmp_path)
 
-    # A folder as release 0.1.0 left it has no receipt. It resumes, and what may be an edit is kept.
-    (tmp_path / ".pomdp-inverse").unlink()
+    (tmp_path / "tables" / "table_2_2.csv").write_text("my edit")
+    with pytest.raises(InputError, match="table_2_2.csv: it was changed"):
+        reproduce(tmp_path, quick=True)
+    (tmp_path / ".pomdp-inverse").unlink()  # the first release left no receipt
     monkeypatch.setattr("pomdp_inverse.report.dissertation._pictures", lambda run: [])  # they take the longest
-    assert "earlier-1" in reproduce(tmp_path, quick=True).sections[-1].items[0]
-    assert (tmp_path / "earlier-1" / "tables" / "table_2_2.csv").read_text() == "my edit"
-    assert (tmp_path / "earlier-1" / "index.html").read_text().count("<img") == 19
+    reproduce(tmp_path, quick=True, progress=lambda *step: pytest.fail("it did not resume"), overwrite=True)
     assert len(table("table_2_2")) > 1

@@ -11,6 +11,7 @@ import pytest
 from support import surveillance
 
 import pomdp_inverse as pi
+from pomdp_inverse.formats.draws_file import read_draws
 
 
 def menu(costs, effects, sense="maximize"):
@@ -226,7 +227,12 @@ def test_a_file_of_draws(run, colorectal):
     ("text", "message"),
     [
         ("growth,fit_lage\n0.1,0.2\n0.1,0.2\n", "Did you mean 'fit_large'"),
-        ("growth,weight\n0.1,0.2\n0.1,0.8\n", "Unknown parameter 'weight'"),
+        ("growth,weight\n0.1,0.2\n0.1,0.8\n", "holds weights, but draws count equally"),
+        ("growth,malignancy\n0.1,0.2\n#NUM!,0.2\n", "line 3, column growth: '#NUM!' is not a number"),
+        ("draw,growth\n1,0.1\n2,0.2\n\nMean,0.15\n", "line 5, column draw: the row is labelled 'Mean'"),
+        ("draw,growth\n1,0.1\n2,0.2\nMittel,0.15\n", "line 4, column draw: 'Mittel' is not a number"),
+        (",growth\na,0.1\nb,0.2\n97.5%,0.15\n", "labelled '97.5%'"),
+        ("growth\n0,1\n0,2\n", "more cells than"),
         ("growth,growth\n0.1,0.2\n0.1,0.8\n", "Two columns"),
         ("draw,growth\n1,0.1\n2,\n", "line 3, column growth: the value is missing"),
         ("growth\n0.1\n7\n", "Draw 2: Parameter growth: 7 lies outside its bounds"),
@@ -238,6 +244,29 @@ def test_a_bad_file_of_draws_is_named(run, text, message):
     Path("draws.csv").write_text(text)
     done = run("compare colorectal --rivals named --from-draws draws.csv")
     assert done.code == 2 and message in done.err
+
+
+@pytest.mark.parametrize(
+    ("text", "left_out"),
+    [
+        ("# fit_large,growth\n0.2,0.01\n0.3,0.02\n", []),
+        ("# fit_large growth\n0.2 0.01\n0.3 0.02\n", []),
+        ('"fit.large" "growth"\n"1" 0.2 0.01\n"2" 0.3 0.02\n', []),
+        ('"fit.large"\t"growth"\n"7"\t0.2\t0.01\n"3"\t0.3\t0.02\n', []),
+        ('"","X","fit_large","growth","deviance"\n"1",1,0.2,0.01,310\n"2",2,0.3,0.02,311\n', ["X", "deviance"]),
+        ("# Stan\nlp__,fit_large,growth\n# Adapted\n# 0.5, 0.1\n-7,0.2,0.01\nnan,0.3,0.02\n#\n", ["lp__"]),
+    ],
+)
+def test_draws_as_samplers_write_them(colorectal, tmp_path, text, left_out):
+    (tmp_path / "d.txt").write_text(text)
+    draws, others = read_draws(tmp_path / "d.txt", colorectal)
+    assert (draws.to_dict("list"), others) == ({"fit_large": [0.2, 0.3], "growth": [0.01, 0.02]}, left_out)
+
+
+def test_a_data_frames_summary_is_no_draw(colorectal):
+    draws = pd.DataFrame({"growth": [0.01, 0.02]})
+    with pytest.raises(pi.InputError, match="row 3 is labelled 'mean'"):
+        pi.draw_models(colorectal, from_draws=pd.concat([draws, draws.agg(["mean"])]))
 
 
 def test_the_corpus_of_economic_cases(run, corpus, tmp_path):

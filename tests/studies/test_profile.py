@@ -120,7 +120,7 @@ def test_an_interval_between_two_points_of_the_grid_is_found(machine):
 
 def test_a_policy_that_is_never_the_best_says_where_it_comes_closest(machine, run):
     found = run("impute m.toml --schedule replace,replace,replace,replace --unknown wear --points 5 --json")
-    assert (found.code, found.json["status"], found.json["parameters"]["wear"]["intervals"]) == (1, "infeasible", [])
+    assert (found.code, found.json["status"], found.json["parameters"]["wear"]["intervals"]) == (1, "unverified", [])
     nearest = found.json["parameters"]["wear"]["value"]
     assert found.json["regret"] == pytest.approx(regret(machine, ["replace"] * 4, wear=nearest))
 

@@ -7,7 +7,7 @@ import pyomo.environ as pyo
 import pytest
 from scipy.optimize import linprog
 from scipy.spatial import HalfspaceIntersection
-from support import surveillance
+from support import random_model, surveillance
 
 import pomdp_inverse as pi
 
@@ -61,6 +61,15 @@ def test_recommend_equals_brute_force(onset, belief, regret, among):
 
     actions = np.array([names[i].split(",") for i in np.flatnonzero(shares)])
     assert found.by_age["agreed"].tolist() == [own[0] if len(set(own)) == 1 else None for own in actions.T]
+
+
+@pytest.mark.parametrize("seed", [1, 2, 5])
+def test_the_bound_holds_where_the_local_search_misses_the_safest_schedule(seed):
+    pomdp = random_model(seed, actions=2, horizon=5).pomdp.with_per({"each": "one"}).with_values({"each": 0.1})
+    program = pi.InverseProgram(pomdp, pi.optimize(pomdp).policy, unknown=["each", "once"], allowed_regret=100)
+    listed, searched = pi.recommend(program), pi.recommend(program, among=pi.rivals.All(search=True))
+    assert 0 < searched.safest_bound <= listed.safest_regret < searched.safest_regret
+    assert "that was found" in searched.summary
 
 
 def test_sampling_finds_the_exact_shares():

@@ -8,7 +8,7 @@ from pomdp_inverse.inverse.evidence import Decision
 from pomdp_inverse.inverse.rivals.adaptive import Adaptive
 from pomdp_inverse.inverse.rivals.base import Rivals
 from pomdp_inverse.inverse.rivals.generated import Generated
-from pomdp_inverse.inverse.rivals.listed import Given, Named, Regular, for_the_model
+from pomdp_inverse.inverse.rivals.listed import Given, Named, Regular
 from pomdp_inverse.inverse.rivals.oracle import Query, Separation, SeparationOracle
 from pomdp_inverse.inverse.rivals.policies import Policies
 from pomdp_inverse.inverse.rivals.searched import All, Budget
@@ -52,7 +52,7 @@ def default_rivals(decisions: Iterable[Decision]) -> Rivals:
 def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
     """A set from its name, such as "budget:3", or from policies: in a list, or in a string with ; between."""
     if isinstance(rivals, Rivals):
-        return for_the_model(rivals, pomdp)
+        return rivals._in_model(pomdp)
     if isinstance(rivals, type):
         raise InputError(f"Give the rivals as an object, such as {rivals.__name__}(), and not as a class.")
     if not isinstance(rivals, Iterable):
@@ -62,7 +62,7 @@ def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
     name, _, argument = (part.strip() for part in rivals.partition(":"))
     if name in BY_NAME:
         try:
-            return for_the_model(BY_NAME[name].from_text(argument), pomdp)
+            return BY_NAME[name].from_text(argument)._in_model(pomdp)
         except InputError:
             raise
         except ValueError:

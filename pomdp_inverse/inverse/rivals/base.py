@@ -51,6 +51,9 @@ class Rivals(Part):
             raise ValueError(argument)
         return cls()
 
+    def _in_model(self, pomdp: POMDP) -> "Rivals":
+        return self
+
     def schedules(self, pomdp: POMDP) -> Listed:
         """List the set. The designated schedule may be among them.
 

@@ -40,6 +40,9 @@ class Named(Rivals):
     description = "the given schedules"
     depends_on_policy = False
 
+    def _in_model(self, pomdp: POMDP) -> Rivals:
+        return _NamedWithPolicies() if pomdp.named_policies else self
+
     def oracle(self, decision: Decision) -> SeparationOracle:
         return _NamedWithPolicies().oracle(decision) if decision.pomdp.named_policies else super().oracle(decision)
 
@@ -55,10 +58,6 @@ class _NamedWithPolicies(Policies):
 
     def policies(self, pomdp: POMDP) -> Sequence[PolicyLike]:
         return [*pomdp.named_schedules, *pomdp.named_policies]
-
-
-def for_the_model(rivals: Rivals, pomdp: POMDP) -> Rivals:
-    return _NamedWithPolicies() if type(rivals) is Named and pomdp.named_policies else rivals
 
 
 @dataclass(frozen=True)

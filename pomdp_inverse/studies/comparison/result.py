@@ -112,7 +112,7 @@ class Comparison(Displayed):
         far: dict[str, list[str]] = {}
         for name in table.index[table["dominance"].isna()]:
             found = self.implications[name]
-            if found.is_beyond(found.cost, self._tradeoff.term.bounds):
+            if self._needs_wider_bounds(found):
                 sentences.append(f"{name} implies a price {self._finding(found)}, so widen the bounds of {self.term}.")
             elif reason := self._why_far(name):
                 far.setdefault(reason, []).append(name)
@@ -143,9 +143,13 @@ class Comparison(Displayed):
         found = evaluate(some.pomdp, idle, beliefs, arithmetic=some.arithmetic)
         return found.value, found.expected[self.term]
 
+    def _needs_wider_bounds(self, found: Implication) -> bool:
+        """Past a bound of 0 the price would change its sign, which says only that the policy is a poor one."""
+        return found.cost != 0 and found.is_beyond(found.cost, self._tradeoff.term.bounds)
+
     def _why_far(self, name: str) -> str | None:
         found = self.implications[name]
-        if not found.regret or found.is_beyond(found.cost, self._tradeoff.term.bounds):
+        if not found.regret or self._needs_wider_bounds(found):
             return None
         if math.isnan(found.cost):
             return "the regret is the same at every price"

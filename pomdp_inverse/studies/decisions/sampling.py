@@ -187,7 +187,7 @@ class _Members:
             decision, has_margin = oracle.decision, program.model.margin.value > 0
             query = Query(decision.unknowns.rewards(rewards), float(has_margin) * required[-1], (), tolerances.search)
             check = check_forward(oracle, query, (), value_limits(program.model))
-            if check.gaps.min(initial=np.inf) - check.bound > tolerances.precision:
+            if check.possible_shortfall - check.shortfall > tolerances.precision:
                 raise LimitError("The search for the best rival reached its limit, so a sample cannot be checked.")
             regret, closest = max(regret, check.regret), [check.rivals[i] for i in check.gaps.argsort()[:5]]
             rows += [required - self._spread(form) for form in decision.gap_forms(closest)]

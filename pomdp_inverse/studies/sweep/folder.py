@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from pomdp_inverse.errors import InputError, Interrupted, located
 from pomdp_inverse.formats.atomic import Change, apply_changes
 from pomdp_inverse.formats.files import read_json
-from pomdp_inverse.formats.outputs import OR_OVERWRITE, Output, check_outputs, check_writable
+from pomdp_inverse.formats.outputs import OR_OVERWRITE, Output, check_outputs, check_replaceable, check_writable
 from pomdp_inverse.formats.schema import Section, check_format, validate
 from pomdp_inverse.studies.sweep.answers import lines, parse_lines
 
@@ -148,7 +148,8 @@ def open_folder(path: Path, wanted: Manifest, headers: Mapping[str, str], overwr
                 folder = _taken_up(path, wanted)
         if folder is None:
             folder = Folder(path, wanted)
-            folder.check_writable()
+            for name in headers:
+                check_replaceable(path / name)
             leftovers = [_next(path / name) for name in (MANIFEST, *headers)] + [path / name for name in headers]
             apply_changes([Change(leftover, None) for leftover in leftovers if leftover.exists()])
             folder.commit(wanted)
