@@ -89,8 +89,7 @@ def _refuse_what_is_known(pomdp: POMDP, options: Program, imputed: list[str], is
             for name in texts_by_name(items) if flag in ("bounds", "per") else numbers_by_name(items):
                 if pomdp.is_parameter(name) and flag == "bounds" and is_drawn:
                     continue
-                term = name.partition("[")[0] if name not in pomdp.term_names else name  # a population's own
-                if not {*imputed} & {*([name] if pomdp.is_parameter(name) else pomdp.terms_matching(term))}:
+                if (name in pomdp.term_names or pomdp.is_parameter(name)) and name not in imputed:
                     raise InputError(f"{name} is not imputed. Add it to --unknown, or leave it out here.")
 
 

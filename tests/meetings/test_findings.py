@@ -104,7 +104,7 @@ def test_a_threshold_is_on_the_risk_among_the_living(run):
     stated = ', among = ["well", "hidden", "found"]'
     counts = [
         run(f"evaluate {clinic.write(edits={stated: among})} --schedule risk --json").json["expected"]["test"]
-        for among in ("", ', among = ["well", "hidden"]', ', among = ["well", "hidden", "found", "dead"]')
+        for among in ("", stated, ', among = ["well", "hidden", "found", "dead"]')
     ]
     assert counts[0] == pytest.approx(counts[1]) != counts[2]
 
