@@ -38,7 +38,7 @@ def as_controller(pomdp: POMDP, graph: PolicyGraph) -> Controller | None:
         return None  # a controller has one start node
     values, kernel = _node_values(pomdp, graph), pomdp.dynamics.kernel(0)
     tolerance = _ALIKE * max(float(np.abs(layer).max()) for layer in values)
-    kept, waiting = [(0, 0)], deque([(0, 0)])
+    kept, waiting = values[0][:1], deque([(0, 0)])
     nodes: dict[str, tuple[str, dict[str, str]]] = {}
     while waiting:
         epoch, node = waiting.popleft()
@@ -47,12 +47,12 @@ def as_controller(pomdp: POMDP, graph: PolicyGraph) -> Controller | None:
         following, action = {}, graph.choices[epoch][node]
         for seen in np.flatnonzero(kernel[action].any(axis=(0, 2))):
             child = epoch + 1, int(graph.successors[epoch][node, seen])
-            distances = [np.abs(values[t][n] - values[child[0]][child[1]]).max() for t, n in kept]
-            if min(distances) > tolerance:
-                kept.append(child)
+            distances = np.abs(kept - values[child[0]][child[1]]).max(axis=1)
+            is_new = distances.min() > tolerance
+            following[pomdp.observations[seen]] = str(len(kept) if is_new else distances.argmin())
+            if is_new:
+                kept = np.vstack([kept, values[child[0]][child[1]]])
                 waiting.append(child)
-                distances.append(0.0)
-            following[pomdp.observations[seen]] = str(int(np.argmin(distances)))
         impossible = {"*": str(len(nodes))} if len(following) < len(pomdp.observations) else {}
         nodes[str(len(nodes))] = pomdp.actions[action], following | impossible
     return Controller(nodes)
