@@ -134,7 +134,7 @@ def bus_engines(discount):
         [keep, np.tile(keep[0], (90, 1))],
         [np.eye(90)] * 2,
         terms,
-        horizon="endless",
+        horizon="infinite",
         discount=discount,
         actions=["keep", "replace"],
         observations=map(str, range(90)),

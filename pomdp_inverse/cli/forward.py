@@ -43,7 +43,7 @@ def optimize(
     setting: Setting,
     files: Files,
     adaptive: Annotated[
-        bool, option("The best belief-dependent policy, as over an endless horizon.", None, "--adaptive")
+        bool, option("The best belief-dependent policy, as over an infinite horizon.", None, "--adaptive")
     ] = False,
     rewards: Rewards = None,
     population: Population = None,
@@ -97,7 +97,7 @@ def _with_rewards(setting: Setting, path: Path | None, population: str | None) -
         population = own
     with located(path):
         if setting.ages is None and setting.horizon is None and record.is_endless:
-            pomdp = pomdp.window(horizon="endless")
+            pomdp = pomdp.window(horizon="infinite")
         elif setting.ages is None and setting.horizon is None:
             if record.ages[0] > pomdp.timeline.ages[0]:
                 pomdp = pomdp.window(ages=(record.ages[0], record.ages[-1]))

@@ -20,12 +20,12 @@ def option(text: str, metavar: str | None = None, *names: str, **settings: Any) 
 
 
 def _horizon(text: str) -> int | str:
-    if text == "endless":
+    if text in ("infinite", "endless"):
         return text
     try:
         return int(text)
     except ValueError:
-        raise typer.BadParameter(f"{text!r} is neither a whole number nor endless.") from None
+        raise typer.BadParameter(f"{text!r} is neither a whole number nor infinite.") from None
 
 
 Model = Annotated[
@@ -50,7 +50,7 @@ Population = Annotated[str | None, option("Whose private terms to use.", "LABEL"
 Rewards = Annotated[Path | None, option("Use the rewards of a result saved by impute.", "FILE")]
 
 
-Horizon = Annotated[Any, option("The first N epochs, or endless. A .pomdp file needs it.", "N", parser=_horizon)]
+Horizon = Annotated[Any, option("The first N epochs, or infinite. A .pomdp file needs it.", "N", parser=_horizon)]
 
 
 @dataclass(frozen=True)

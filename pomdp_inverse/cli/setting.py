@@ -16,7 +16,7 @@ from pomdp_inverse.process.reading import PolicyLike
 
 
 def load_window(setting: Setting) -> POMDP:
-    first_horizon = 1 if setting.horizon == "endless" else setting.horizon  # --set may yet give it a discount
+    first_horizon = 1 if isinstance(setting.horizon, str) else setting.horizon  # --set may yet give it a discount
     pomdp = load(setting.model, first_horizon if is_cassandra(setting.model) else None)
     with located(setting.model):
         with located("--scenario"):

@@ -8,8 +8,8 @@ from pomdp_inverse.formats.atomic import Change, apply_changes
 from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.model_file import read_model_file
 from pomdp_inverse.formats.outputs import OR_OVERWRITE, check_writable, is_same_file
-from pomdp_inverse.process.pomdp import POMDP, Horizon
-from pomdp_inverse.process.timeline import ENDLESS
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.timeline import INFINITE, Horizon
 
 MODEL_FILE = "model.toml"
 
@@ -45,7 +45,7 @@ def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
     Args:
         model: A bundled model's name, such as "breast_cancer"; the path of a model file or its folder; or the path of a
             .pomdp or .mdp file in Cassandra's format.
-        horizon: The number of epochs, or "endless", as in `POMDP.window`. Cassandra's format needs it.
+        horizon: The number of epochs, or "infinite", as in `POMDP.window`. Cassandra's format needs it.
 
     Returns:
         The model.
@@ -61,11 +61,11 @@ def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
             return pomdp if horizon is None else pomdp.window(horizon=horizon)
     if horizon is None:
         raise InputError(
-            f'{path}: a .pomdp file has no horizon of its own. Give one, as in `horizon=5` or `horizon="endless"`.'
+            f'{path}: a .pomdp file has no horizon of its own. Give one, as in `horizon=5` or `horizon="infinite"`.'
         )
     from pomdp_inverse.formats.cassandra import read_cassandra  # other models need not wait for its parser
 
-    pomdp = read_cassandra(path, 1 if horizon == ENDLESS else horizon)
+    pomdp = read_cassandra(path, 1 if horizon in INFINITE else horizon)
     with located(path):
         return pomdp.window(horizon=horizon)
 

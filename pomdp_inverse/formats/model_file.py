@@ -26,7 +26,7 @@ from pomdp_inverse.process.parameters import ModelFunction, Parameter
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rates import moves_from_rates
 from pomdp_inverse.process.symbols import SymbolicModel, SymbolicTerm, Symbols, is_number
-from pomdp_inverse.process.timeline import ENDLESS, Timeline, end_of
+from pomdp_inverse.process.timeline import INFINITE, Timeline, end_of
 from pomdp_inverse.process.wording import in_words
 
 _AS_THEY_STAND = (
@@ -169,7 +169,7 @@ class _Model:
         sources = self._sources(pomdp.dynamics, move_rules, signal_rules)
         pomdp = replace(pomdp, dynamics=replace(pomdp.dynamics, sources=sources))
         with located("time"):
-            return pomdp.window(horizon=ENDLESS) if file.time.horizon == ENDLESS else pomdp
+            return pomdp.window(horizon="infinite") if file.time.horizon in INFINITE else pomdp
 
     def _sources(self, dynamics: Dynamics, move_rules: Ints, signal_rules: Ints) -> Sources | None:
         """Each probability's column, if scaling the probabilities can stand for scaling what they are made from."""
@@ -263,7 +263,7 @@ def _timeline(time: schema.Time) -> Timeline:
     if time.first_age is None and per_year != 1:
         raise InputError("epochs_per_year needs an age axis. Add first_age.")
     if time.horizon is not None and time.last_age is None:
-        horizon = 2 if time.horizon == ENDLESS else time.horizon  # enough to show whether anything changes with time
+        horizon = 2 if time.horizon in INFINITE else time.horizon  # enough to show whether anything changes with time
         return Timeline(horizon, time.first_age, per_year, group_length)
     if time.horizon is not None or time.first_age is None or time.last_age is None:
         raise InputError("Give either horizon, or first_age and last_age.")

@@ -20,7 +20,7 @@ End = Annotated[float | str, Field(union_mode="left_to_right")]  # of an interva
 
 
 class Time(Section):
-    horizon: Literal["endless"] | PositiveInt | None = None
+    horizon: Literal["infinite", "endless"] | PositiveInt | None = None
     first_age: FiniteFloat | None = None
     last_age: FiniteFloat | None = None
     epochs_per_year: PositiveInt = 1

@@ -9,7 +9,6 @@ from pomdp_inverse.formats.model_schema import FORMAT, NOT_ESTIMABLE
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike
-from pomdp_inverse.process.timeline import ENDLESS
 
 
 def model_file_text(pomdp: POMDP, unknown_moves: Bools, unknown_signals: Bools) -> str:
@@ -47,7 +46,7 @@ def model_file_text(pomdp: POMDP, unknown_moves: Bools, unknown_signals: Bools) 
         **{key: list(getattr(pomdp, key)) for key in ("states", "actions", "observations")},
         "order": dynamics.order,
         "start": belief("start"),
-        "time": {"horizon": ENDLESS if pomdp.timeline.is_endless else pomdp.horizon},
+        "time": {"horizon": "infinite" if pomdp.timeline.is_endless else pomdp.horizon},
         "probabilities": {
             "transition": rules(pomdp.moves(0), "next", states, unknown_moves),
             "observation": rules(dynamics.observation[0], "observation", pomdp.observations, unknown_signals),

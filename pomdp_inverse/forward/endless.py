@@ -1,4 +1,4 @@
-"""Endless horizons. They are cut where the discounted tail no longer counts, and that tail goes into every bound."""
+"""Infinite horizons. They are cut where the discounted tail no longer counts, and that tail goes into every bound."""
 
 from collections import deque
 

@@ -43,7 +43,7 @@ class Evaluation:
         arithmetic: How the expectations were computed.
         status: From `optimize`, "optimal" if `value` meets `bound`, and otherwise "unverified". None from `evaluate`.
         bound: From `optimize`, a value that no policy of the kind searched can beat. None from `evaluate`.
-        controller: From `optimize` over an endless horizon, the policy as a `Controller`, if a small one is as good.
+        controller: From `optimize` over an infinite horizon, the policy as a `Controller`, if a small one is as good.
     """
 
     pomdp: POMDP
@@ -73,7 +73,7 @@ class Evaluation:
 
     @cached_property
     def undiscounted(self) -> "Evaluation":
-        """The same policy's value and counts with no discounting. Over an endless horizon they are NaN."""
+        """The same policy's value and counts with no discounting. Over an infinite horizon they are NaN."""
         if self.pomdp.discount == 1:
             return self
         if self.pomdp.timeline.is_endless:
@@ -181,7 +181,7 @@ def optimize(
         belief: One or more start beliefs, as in `POMDP.beliefs`; the model's by default. With several, one policy is
             chosen for its mean value over them.
         adaptive: Whether to search all policies that depend on the observations, rather than only the schedules.
-            By default, only over an endless horizon.
+            By default, only over an infinite horizon.
         arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
             dissertation, and take only schedules.
         max_labels: How many partial schedules the search keeps per epoch before it starts to approximate. It applies

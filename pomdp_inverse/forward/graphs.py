@@ -1,4 +1,4 @@
-"""Values and counts of policies that react.
+"""Values and counts of closed-loop policies.
 
 This is the belief tree with the histories that lead to one node of the policy merged: what happens next is
 linear in their total mass, so nothing else about them matters.

@@ -11,7 +11,7 @@ _MOST_ROUNDS = 200
 
 
 def action_values(moves: Floats, rewards: Floats, discount: float) -> Floats:
-    """Q [action, state] over an endless horizon, for `moves` [action, state, next] and `rewards` [action, state].
+    """Q [action, state] over an infinite horizon, for `moves` [action, state, next] and `rewards` [action, state].
 
     Policy iteration converges in a few rounds.
     """

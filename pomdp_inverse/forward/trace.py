@@ -10,7 +10,7 @@ from pomdp_inverse.process.pomdp import POMDP
 
 
 def cohort_trace(pomdp: POMDP, belief: Floats, policy: Policy) -> pd.DataFrame:
-    """A row for each epoch's start, and one for the horizon's end. An endless one stops at a discount of 1%."""
+    """A row for each epoch's start, and one for the horizon's end. An infinite one stops at a discount of 1%."""
     shares = [belief]
     if isinstance(policy, PolicyGraph):
         shares += [joint.sum(axis=(0, 1)) for _, joint in node_masses(pomdp, belief, policy)]

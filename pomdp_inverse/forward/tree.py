@@ -50,7 +50,7 @@ class Node:
     epoch: int
     belief: Floats
     probability: float
-    memory: int = 0  # the node of a policy that reacts
+    memory: int = 0  # the node of a closed-loop policy
     action: str | None = None  # None at a leaf
     branches: list["Branch"] = field(default_factory=list, repr=False)
 

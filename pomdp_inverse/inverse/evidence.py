@@ -85,7 +85,7 @@ class Decision:
         follows_the_belief: Whether the policy was given as a rule on the belief, though it may never react.
 
     Attributes:
-        reacts: Whether its natural rivals depend on the belief: if it does so itself, or the horizon is endless.
+        reacts: Whether its natural rivals depend on the belief: if it does so itself, or the horizon is infinite.
         pomdp: Its process. The arguments are attributes too.
         counts: The designated policy's expected discounted count of each term, as [term, epoch].
     """
@@ -111,7 +111,7 @@ class Decision:
 
     @cached_property
     def likeliest_schedule(self) -> Schedule:
-        """The designated schedule, or the schedule that a policy that reacts most often follows."""
+        """The designated schedule, or the schedule that a closed-loop policy most often follows."""
         if isinstance(self.designated, Schedule):
             return self.designated
         return as_schedule(self.pomdp, likeliest_actions(self.pomdp, self.belief, self.designated))

@@ -107,7 +107,7 @@ class Formulation(RewardSpace):
         """Express how much worse any policy is than the designated one, whether or not it has a row.
 
         Args:
-            rival: A schedule or a policy that reacts.
+            rival: A schedule or a closed-loop policy.
             belief: A label in `model.beliefs`. It may be left out where there is only one.
 
         Returns:
@@ -131,7 +131,7 @@ class Formulation(RewardSpace):
 def _check_for_parameters(pomdp: POMDP, evidence: Sequence[Evidence], arithmetic: str, generate: bool | None) -> None:
     require_exact(arithmetic, "Unknown parameters need")
     faults = {
-        "an endless horizon": pomdp.timeline.is_endless,
+        "an infinite horizon": pomdp.timeline.is_endless,
         "generated rows": generate,
         "several processes": any(item.process is not None for item in evidence),
         "a policy on the belief": any(pomdp.follows_the_belief(item.policy) for item in evidence),

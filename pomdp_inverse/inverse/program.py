@@ -56,8 +56,8 @@ class InverseProgram(Formulation, Displayed):
         unknown: The terms to impute. The others keep their known values. It may also name parameters that have bounds,
             or "discount_rate". Those become `model.parameter`, and need listed rivals and a global solver such as SCIP.
         rivals: What the designated policy must beat: a name, a list of policies or a `rivals.Rivals`. By default a
-            schedule must beat all schedules. A policy that reacts, and any over an endless horizon, must beat all
-            policies that react.
+            schedule must beat all schedules. A closed-loop policy, and any over an infinite horizon, must beat all
+            closed-loop policies.
         tolerance: How far a reward may move from its age group's first epoch. 0 makes it constant there,
             and None lets it move freely.
         margin: How much worse every rival must be, equivalent ones aside.

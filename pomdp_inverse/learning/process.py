@@ -10,10 +10,10 @@ from pomdp_inverse.learning.cohort import Cohort, lie_within
 from pomdp_inverse.learning.em import Chain
 from pomdp_inverse.learning.spec import ENDED, Spec
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.process.pomdp import POMDP, Horizon
+from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rates import moves_from_rates
 from pomdp_inverse.process.terms import Term
-from pomdp_inverse.process.timeline import ENDLESS, Timeline
+from pomdp_inverse.process.timeline import Horizon, Timeline
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Outline:
         is_found = labels[lie_within(labels, spec.absorbing)].any(axis=0)
         longest = int(cohort.epochs(spec.visits.step).max()) + 1
         horizon = spec.process.horizon or longest
-        if horizon != ENDLESS and horizon < longest:
+        if isinstance(horizon, int) and horizon < longest:
             raise InputError(f"process.horizon is {horizon}, and the longest record has {longest} epochs.")
         return cls(spec, horizon, gone, is_found & ~gone)
 

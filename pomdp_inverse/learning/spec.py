@@ -20,7 +20,7 @@ from pomdp_inverse.process.arrays import Bools, distinct_names, position
 from pomdp_inverse.process.beliefs import parse_belief
 from pomdp_inverse.process.limits import check_count
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.timeline import ENDLESS
+from pomdp_inverse.process.timeline import INFINITE
 
 FORMAT = 1
 ENDED = "ended"  # the state and the observation that a learned model may add
@@ -38,7 +38,7 @@ class Process(Section):
     shows: dict[str, Names] = Field(default_factory=dict)  # what can be seen in it; anything by default
     action_changes: tuple[Literal["transitions", "observations"], ...] = ("transitions",)
     discount: Annotated[float, Field(ge=0, lt=1)] = 0.9
-    horizon: PositiveInt | Literal["endless"] | None = None  # the longest record's by default
+    horizon: PositiveInt | Literal["infinite", "endless"] | None = None  # the longest record's by default
     rates: bool = False  # in place of probabilities per epoch
     deaths: Names | None = None
     first_state: str | None = None
@@ -199,13 +199,13 @@ def _with_the_models_names(process: dict[str, Any], model: POMDP) -> dict[str, A
 
 def check_agreement(spec: Spec, model: POMDP) -> None:
     """What the spec says of a given model must be true of it."""
-    process, horizon = spec.process, ENDLESS if model.timeline.is_endless else model.horizon
+    process, horizon = spec.process, "infinite" if model.timeline.is_endless else model.horizon
     if "discount" in process.model_fields_set and not math.isclose(process.discount, model.discount):
         raise InputError(
             f"process.discount is {process.discount:g}, and the model's is {model.discount:g}. Remove it, or change "
             "the model's discount_rate."
         )
-    if process.horizon not in (None, horizon):
+    if process.horizon not in (None, *(INFINITE if model.timeline.is_endless else [horizon])):
         raise InputError(
             f"process.horizon is {process.horizon}, and the model's is {horizon}. Remove it, or change the model's."
         )

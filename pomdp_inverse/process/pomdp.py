@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,8 @@ from pomdp_inverse.process.parameters import KeywordCall, ModelFunction, Paramet
 from pomdp_inverse.process.rates import with_all_axes
 from pomdp_inverse.process.reading import ProcessReader
 from pomdp_inverse.process.terms import Term
-from pomdp_inverse.process.timeline import ENDLESS, Timeline
+from pomdp_inverse.process.timeline import INFINITE, Horizon, Timeline
 
-Horizon = int | Literal["endless"]
 DISCOUNT_RATE = "discount_rate"
 
 
@@ -79,7 +78,7 @@ class POMDP(ProcessReader, Displayed):
                 With `rates`, it is what happens at once, and None if nothing does.
             observation: Probabilities as [action, state, observation], with an optional epoch axis in front.
             terms: The reward terms.
-            horizon: The number of epochs, "endless" as in `window`, or a `Timeline` with ages and groups.
+            horizon: The number of epochs, "infinite" as in `window`, or a `Timeline` with ages and groups.
             order: "move-then-observe" if the observation depends on the state entered, or "observe-then-move" if it
                 depends on the state left.
             start: The start belief; uniform by default.
@@ -98,7 +97,7 @@ class POMDP(ProcessReader, Displayed):
             InputError: Shapes or names do not fit, a row of probabilities does not sum to 1, or a setting is invalid.
             LimitError: There are too many states, actions, observations or epochs.
         """
-        timeline = horizon if isinstance(horizon, Timeline) else Timeline(2 if horizon == ENDLESS else horizon)
+        timeline = horizon if isinstance(horizon, Timeline) else Timeline(2 if horizon in INFINITE else horizon)
         if transition is None:
             if rates is None:
                 raise InputError("Give `transition`, `rates` or both.")
@@ -115,7 +114,7 @@ class POMDP(ProcessReader, Displayed):
         with located("start"):
             belief = parse_belief(uniform if start is None else start, dynamics.states)
         pomdp = cls(dynamics, timeline, tuple(terms), belief, **settings)
-        return pomdp._made_endless() if horizon == ENDLESS else pomdp
+        return pomdp._made_endless() if horizon in INFINITE else pomdp
 
     @classmethod
     def from_function(
@@ -248,7 +247,7 @@ class POMDP(ProcessReader, Displayed):
         return replace(pomdp, function=replace(pomdp.function, term_settings={**function.term_settings, **noted}))
 
     def _discounted(self, own_factor: float) -> "POMDP":
-        """At the rate that has been set, if one has. An endless horizon is cut to suit."""
+        """At the rate that has been set, if one has. An infinite horizon is cut to suit."""
         rate = self.function.discount_rate
         pomdp = replace(self, discount=own_factor if rate is None else _discount_factor(rate, self.timeline))
         return pomdp._made_endless() if self.timeline.is_endless else pomdp
@@ -397,7 +396,7 @@ class POMDP(ProcessReader, Displayed):
         Args:
             ages: The first and last age, as (50, 54) or "50-54". A whole last age includes its whole year.
             horizon: The number of epochs, from the first. It may exceed the model's if no probability or value changes
-                with time. Such a model, if it is discounted, may also have the horizon "endless".
+                with time. Such a model, if it is discounted, may also have the horizon "infinite".
 
         Returns:
             The new model.
@@ -411,11 +410,11 @@ class POMDP(ProcessReader, Displayed):
             return self._during(self.timeline.epochs_of(ages))
         if horizon is None:
             return self
-        return self._made_endless() if horizon == ENDLESS else self._during(range(Timeline(horizon).horizon))
+        return self._made_endless() if horizon in INFINITE else self._during(range(Timeline(horizon).horizon))
 
     def _made_endless(self) -> "POMDP":
         if not self.dynamics.stationary or any(term.varies for term in self.terms):
-            raise InputError("An endless horizon is for a model in which no probability or reward changes with time.")
+            raise InputError("An infinite horizon is for a model in which no probability or reward changes with time.")
         return replace(self, timeline=self.timeline.endless(self.discount))
 
     def _during(self, epochs: range) -> "POMDP":

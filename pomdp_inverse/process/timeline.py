@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Final
+from typing import Final, Literal
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.limits import LIMITS, check_count
 
 AGE_ROUNDING = 1e-9
-ENDLESS: Final = "endless"
-_TAIL = 1e-12  # the discount at which an endless horizon is cut
+INFINITE: Final = ("infinite", "endless")  # the two names of a horizon without end
+Horizon = int | Literal["infinite", "endless"]
+_TAIL = 1e-12  # the discount at which an infinite horizon is cut
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Timeline:
         group_length: The number of epochs in an age group. None makes one group of them all.
         offset: How many epochs a window has removed from the front, so that ages and groups stay aligned.
         cut_off: How many epochs a window has removed from the end.
-        is_endless: Whether `horizon` is only where the discounted tail of an endless one stops counting.
+        is_endless: Whether `horizon` is only where the discounted tail of an infinite one stops counting.
 
     Raises:
         InputError: `horizon`, `epochs_per_year` or `group_length` is not a whole number of at least 1.
@@ -88,7 +89,7 @@ class Timeline:
     @property
     def label(self) -> str:
         """A label for the whole timeline, such as "ages 50-54"."""
-        return "an endless horizon" if self.is_endless else f"{self.unit}s {self.span_label(range(self.horizon))}"
+        return "an infinite horizon" if self.is_endless else f"{self.unit}s {self.span_label(range(self.horizon))}"
 
     def when(self, epoch: int) -> str:
         """Label one epoch.
@@ -155,7 +156,7 @@ class Timeline:
         """
         if discount == 1:
             raise InputError(
-                "An endless horizon needs discounting, and this model has none. Give it some, or a horizon."
+                "An infinite horizon needs discounting, and this model has none. Give it some, or a horizon."
             )
         horizon = max(math.ceil(math.log(_TAIL) / math.log(discount)), 2) if discount else 2
         return replace(self, horizon=min(horizon, LIMITS["epochs"]), cut_off=0, group_length=None, is_endless=True)
@@ -170,10 +171,10 @@ class Timeline:
             )
 
     def _require_no_tail(self, discount: float) -> None:
-        """For whatever sums over the epochs. Only learning solves an endless horizon without cutting it."""
+        """For whatever sums over the epochs. Only learning solves an infinite horizon without cutting it."""
         if self.is_endless and discount ** LIMITS["epochs"] > _TAIL:
             raise LimitError(
-                f"The discount {discount:g} is too near 1 for an endless horizon: the limit is "
+                f"The discount {discount:g} is too near 1 for an infinite horizon: the limit is "
                 f"{math.floor(1e4 * _TAIL ** (1 / LIMITS['epochs'])) / 1e4}. Use longer epochs, or a finite horizon."
             )
 

@@ -69,7 +69,7 @@ class Unknowns:
     def _spans(self, term: Term) -> Iterable[range]:
         if term.per == "epoch" and self.pomdp.timeline.is_endless:
             raise InputError(
-                f'Over an endless horizon {term.name} must be one number: `with_per({{"{term.name}": "one"}})`.'
+                f'Over an infinite horizon {term.name} must be one number: `with_per({{"{term.name}": "one"}})`.'
             )
         if term.per == "epoch":
             return (range(t, t + 1) for t in range(self.pomdp.horizon))

@@ -19,7 +19,7 @@ _MOST_NAMES_LISTED = 16
 def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
     """Such as "screen at 50, 52, 54". Without an idle action, the list of actions."""
     if isinstance(schedule, PolicyGraph):
-        return schedule.description or f"a policy that reacts, with {schedule.size:,} nodes"
+        return schedule.description or f"a closed-loop policy, with {schedule.size:,} nodes"
     if pomdp.idle_action is None:
         return str(schedule)
     parts = [

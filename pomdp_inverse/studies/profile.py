@@ -191,7 +191,7 @@ class _Question:
                 given, scale = building.get("rivals"), value_scale(process, decision.belief, process.rewards)
                 rivals = default_rivals([decision]) if given is None else resolve_rivals(given, process)
                 oracle = rivals.oracle(decision)
-                # The search among policies that react is slow at the last digits.
+                # The search among closed-loop policies is slow at the last digits.
                 precision = (
                     self.recipe.solving.get("precision")
                     or (RELATIVE_PRECISION if oracle.reacts else _ROUND_OFF) * scale

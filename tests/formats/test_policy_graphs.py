@@ -6,7 +6,7 @@ import pytest
 
 import pomdp_inverse as pi
 
-# Open a door once one side has been heard twice more than the other: the best policy for an endless horizon.
+# Open a door once one side has been heard twice more than the other: the best policy for an infinite horizon.
 TWO_AHEAD = "0 1  2 2\n1 0  2 0\n2 0  3 1\n3 0  4 2\n4 2  2 2\n"
 # The best policy for three epochs, by the number of epochs to go. Every next node of the last also exists in it.
 EPOCHS = {

@@ -1,4 +1,4 @@
-"""Endless horizons, against linear equations and pomdp-solve's converged vectors."""
+"""Infinite horizons, against linear equations and pomdp-solve's converged vectors."""
 
 import numpy as np
 import pytest
@@ -41,15 +41,15 @@ def test_the_best_endless_policy_is_a_controller_of_that_value():
 @pytest.mark.parametrize("name", ["tiger", "cheese"])
 def test_pomdp_solves_converged_values(corpus, run, name):
     model, graph = corpus / "pomdp-files" / f"{name}.95.POMDP", corpus / "cases" / "policy-graphs" / f"{name}-inf.pg"
-    pomdp = pi.load(model, "endless")
+    pomdp = pi.load(model, "infinite")
     vectors = np.array(graph.with_suffix(".alpha").read_text().split(), float).reshape(-1, len(pomdp.states) + 1)[:, 1:]
     expected = pytest.approx((vectors @ pomdp.start).max(), abs=1e-6)
-    assert run("evaluate --horizon endless --json", model, "--schedule", graph).json["value"] == expected
-    assert run("optimize --horizon endless --json", model).json["value"] == expected
+    assert run("evaluate --horizon infinite --json", model, "--schedule", graph).json["value"] == expected
+    assert run("optimize --horizon infinite --json", model).json["value"] == expected
     belief = np.random.default_rng(0).dirichlet(np.ones(len(pomdp.states)))
     assert pi.optimize(pomdp, belief).value == pytest.approx((vectors @ belief).max(), abs=1e-6)
     result = run(
-        "impute --horizon endless --objective nearest-l1 --ranges none --json", model, "--schedule", graph
+        "impute --horizon infinite --objective nearest-l1 --ranges none --json", model, "--schedule", graph
     ).json
     assert (result["status"], result["objective"]) == ("optimal", pytest.approx(0, abs=1e-6))
 
@@ -62,10 +62,10 @@ def test_a_new_discount_rate_moves_the_cut():
 
 def test_only_a_discounted_model_that_does_not_change_may_be_endless(lifetime):
     with pytest.raises(pi.InputError, match="changes with time"):
-        lifetime.window(horizon="endless")
+        lifetime.window(horizon="infinite")
     with pytest.raises(pi.InputError, match="discount"):
-        surveillance().with_parameters(discount_rate=0).window(horizon="endless")
-    slow = surveillance().with_parameters(discount_rate=1e-4).window(horizon="endless")
+        surveillance().with_parameters(discount_rate=0).window(horizon="infinite")
+    slow = surveillance().with_parameters(discount_rate=1e-4).window(horizon="infinite")
     for work in (pi.optimize, pi.qmdp, lambda m: pi.evaluate(m, "never"), lambda m: pi.InverseProgram(m, "never")):
         with pytest.raises(pi.LimitError, match="discount"):
             work(slow)

@@ -9,7 +9,7 @@ from clinic import POLICIES, Clinic
 
 import pomdp_inverse as pi
 
-HORIZONS = {"1": 1, "4": 4, "endless": 8}  # the brute force stops after so many epochs
+HORIZONS = {"1": 1, "4": 4, "infinite": 8}  # the brute force stops after so many epochs
 RIVALS = ["all", "adaptive", "named", "budget:1"]
 KINDS = ["always", "recall", "risk", "until"]
 ENDLESS_DISCOUNT = 0.15
@@ -18,11 +18,11 @@ CUT_OFF = 200 * ENDLESS_DISCOUNT**8 / (1 - ENDLESS_DISCOUNT)  # the most that th
 
 class Asked:
     def __init__(self, run, horizon):
-        endless = horizon == "endless"
+        infinite = horizon == "infinite"
         self.clinic = Clinic.random(
-            len(horizon), discount=ENDLESS_DISCOUNT if endless else 0.9, horizon=HORIZONS[horizon]
+            len(horizon), discount=ENDLESS_DISCOUNT if infinite else 0.9, horizon=HORIZONS[horizon]
         )
-        self.slack, self._run, self._horizon = CUT_OFF if endless else 1e-7, run, horizon
+        self.slack, self._run, self._horizon = CUT_OFF if infinite else 1e-7, run, horizon
         self.clinic.write(edits={f"horizon = {self.clinic.horizon}": "horizon = 4"})
 
     def answer(self, command, options=""):
@@ -31,7 +31,7 @@ class Asked:
         if done.code != 2:
             assert done.code == 0, done.out[:500]
             return done.json
-        assert self._horizon == "endless" and "horizon" in done.err, done.err
+        assert self._horizon == "infinite" and "horizon" in done.err, done.err
         return None
 
     def near(self, value):
@@ -58,7 +58,7 @@ def test_optimize_and_convert(run, horizon):
     assert asked.answer("optimize", "--adaptive --save p.json")["value"] == best
     assert asked.answer("evaluate", "--schedule p.json")["value"] == best
     assert asked.answer("optimize")["value"] == (
-        best if horizon == "endless" else asked.near(asked.clinic.best("all", 3))
+        best if horizon == "infinite" else asked.near(asked.clinic.best("all", 3))
     )
     asked.answer("convert", "--out m.pomdp")
     assert run(f"optimize m.pomdp --horizon {horizon} --adaptive --json").json["value"] == best
@@ -99,7 +99,7 @@ def test_sample_and_recommend(run, policy, horizon, rivals):
         assert found["regret"] == asked.near(regrets)
     if found := asked.answer("recommend", f"{options} --for-scenario mild"):
         mild = asked.clinic.with_onset(0.05)
-        for row in found["schedules"] if horizon != "endless" else ():
+        for row in found["schedules"] if horizon != "infinite" else ():
             actions, price = [action == "test" for action in row["schedule"].split(",")], row["rewards"]["test"]
             value = mild.value(lambda t, *_, actions=actions: int(actions[t]), price)
             assert value == asked.near(mild.best("all", price))
@@ -123,6 +123,6 @@ def test_validate(run, policy, horizon):
     asked.clinic.write(edits={f"horizon = {asked.clinic.horizon}": "horizon = 4", "-50 }": "-50, bounds = [-200, 0] }"})
     done = run(f"validate m.toml --horizon {horizon} --unknown test,death --points 3 --schedule {policy} --json")
     if done.code == 2:
-        assert "endless horizon" in done.err
+        assert "infinite horizon" in done.err
     else:
         assert sum(row["share"] for row in done.json["schedules"]) == pytest.approx(1)

@@ -1,4 +1,4 @@
-"""Small MDPs over an endless horizon, against policy iteration."""
+"""Small MDPs over an infinite horizon, against policy iteration."""
 
 import numpy as np
 import pytest
@@ -18,7 +18,7 @@ def as_pomdp(moves, rewards, discount, bounds):
     units = np.eye(rewards.size).reshape(-1, *rewards.shape)
     terms = [pi.Term(f"r{k}", unit, rewards.flat[k], bounds) for k, unit in enumerate(units)]
     seen = np.tile(np.eye(rewards.shape[1]), (len(rewards), 1, 1))
-    options = {"horizon": "endless", "discount": discount, "sense": "maximize", "start": "s0"}
+    options = {"horizon": "infinite", "discount": discount, "sense": "maximize", "start": "s0"}
     return pi.POMDP.from_arrays(moves, seen, terms, **options)
 
 
@@ -58,7 +58,7 @@ def test_an_mdps_first_state_is_seen(tmp_path):
     lines += [f"T: {a} : {s} : {n} {moves[a, s, n]}" for a, s, n in np.ndindex(moves.shape)]
     lines += [f"R: {a} : {s} : * {rewards[a, s]}" for a, s in np.ndindex(rewards.shape)]
     (tmp_path / "m.mdp").write_text("\n".join(lines))
-    best = pi.optimize(pi.load(tmp_path / "m.mdp", "endless"))
+    best = pi.optimize(pi.load(tmp_path / "m.mdp", "infinite"))
     assert best.value == pytest.approx(policy_iteration(moves, rewards, 0.8)[1].mean())
 
 
@@ -68,7 +68,7 @@ def test_the_certificate_covers_a_gain_that_comes_after_the_cut_off():
     moves = np.tile(np.eye(length, k=1), (2, 1, 1))
     moves[:, -1, -1], moves[0, 0] = 1, np.eye(length)[0]
     terms = [pi.Term("prize", np.eye(length)[[-1]], 1, (1, 2)), pi.Term("life", 1, 1)]
-    options = {"horizon": "endless", "discount": discount, "sense": "maximize", "start": "s0"}
+    options = {"horizon": "infinite", "discount": discount, "sense": "maximize", "start": "s0"}
     pomdp = pi.POMDP.from_arrays(moves, np.ones((2, length, 1)), terms, **options)
     assert pomdp.horizon < length - 1
     result = pi.InverseProgram(pomdp, pi.Controller({"n": ("a0", {"*": "n"})}), unknown=["prize"]).solve()

@@ -142,9 +142,9 @@ def test_what_has_no_shares_is_refused():
     pomdp = surveillance(horizon=4)
     with pytest.raises(pi.InputError, match="infeasible.*min-regret"):
         pi.recommend(pi.InverseProgram(pomdp, "test,biopsy,wait,test", unknown=UNKNOWN))
-    endless = pi.InverseProgram(pomdp.with_bounds({"biopsy": (0, np.inf)}), "never", unknown=UNKNOWN)
+    unbounded = pi.InverseProgram(pomdp.with_bounds({"biopsy": (0, np.inf)}), "never", unknown=UNKNOWN)
     with pytest.raises(pi.InputError, match="finite bounds"):
-        pi.recommend(endless, objective="nearest-l1")
+        pi.recommend(unbounded, objective="nearest-l1")
     by_age = pi.InverseProgram(pomdp.with_per({"biopsy": "epoch"}), "never", unknown="biopsy")
     with pytest.raises(pi.InputError, match="says nothing of"):
         pi.recommend(by_age, surveillance(horizon=6))

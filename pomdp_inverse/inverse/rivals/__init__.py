@@ -35,7 +35,7 @@ BY_NAME: dict[str, type[Rivals]] = {kind.name: kind for kind in (All, Adaptive, 
 
 
 class _EachItsOwnKind(Rivals):
-    description = "all schedules for a schedule, and all belief-dependent policies for a policy that reacts"
+    description = "all schedules for a schedule, and all belief-dependent policies for a closed-loop policy"
 
     def oracle(self, decision: Decision) -> SeparationOracle:
         return default_rivals([decision]).oracle(decision)

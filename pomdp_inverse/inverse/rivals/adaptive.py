@@ -30,7 +30,7 @@ class Adaptive(Rivals):
 
     max_work: float = MAX_WORK
     name = "adaptive"
-    help = "Every belief-dependent policy. The default for a policy that reacts."
+    help = "Every belief-dependent policy. The default for a closed-loop policy."
     description = "all belief-dependent policies"
 
     def oracle(self, decision: Decision) -> SeparationOracle:

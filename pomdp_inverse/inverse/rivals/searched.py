@@ -114,7 +114,7 @@ class SearchingOracle(SeparationOracle):
         self._pomdp, self._budget, self._max_labels = decision.pomdp, budget, max_labels
         self._own = np.array([decision.likeliest_schedule.indices])
         is_schedule = isinstance(decision.designated, Schedule)
-        # For a policy that reacts, its likeliest schedule is a rival like any other.
+        # For a closed-loop policy, its likeliest schedule is a rival like any other.
         self._equivalents, self._own_as_rival = (
             (self._own, self._own[:0]) if is_schedule else (self._own[:0], self._own)
         )

@@ -54,7 +54,7 @@ def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
 def schedules(comparison: Comparison, ax: Axes | None = None) -> Axes:
     """Plot when each compared schedule tests, above the best schedule at the price that it implies.
 
-    Policies that react are left out, and at most 20 schedules are drawn.
+    Closed-loop policies are left out, and at most 20 schedules are drawn.
 
     Args:
         comparison: What `compare` returned.

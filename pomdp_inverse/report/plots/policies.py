@@ -21,7 +21,7 @@ from pomdp_inverse.studies.validation import PolicyMap
 MOST_NODES_DRAWN = 3_000
 _MOST_NODES_IN_AN_EPOCH = 40
 _MOST_POLICY_NODES = 2_000
-_EPOCHS_OF_AN_ENDLESS_POLICY = 16
+_EPOCHS_OF_AN_INFINITE_POLICY = 16
 _LABELLED_UP_TO = 10  # nodes per epoch, and half as many epochs
 _LEGEND_UP_TO = 12
 
@@ -83,7 +83,7 @@ def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
 def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, ax: Axes | None = None) -> Axes:
     """Draw a policy's reachable nodes by epoch, with the most probable on top and more probable edges thicker.
 
-    Of a large or endless policy, only the first epochs are drawn.
+    Of a large or infinite policy, only the first epochs are drawn.
 
     Args:
         pomdp: The model.
@@ -103,7 +103,7 @@ def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, a
     widths = np.array([layer.any(axis=1).sum() for layer in chances])
     is_legible = (widths.cumsum() <= _MOST_POLICY_NODES) & (np.maximum.accumulate(widths) <= _MOST_NODES_IN_AN_EPOCH)
     fitting = max(int(is_legible.sum()), 2)
-    chances = chances[: min(fitting, _EPOCHS_OF_AN_ENDLESS_POLICY) if pomdp.timeline.is_endless else fitting]
+    chances = chances[: min(fitting, _EPOCHS_OF_AN_INFINITE_POLICY) if pomdp.timeline.is_endless else fitting]
     part = f", the first {len(chances)} epochs" if len(chances) < pomdp.horizon else ""
     rows = [np.argsort(np.argsort(-layer.sum(axis=1), kind="stable")) for layer in chances]
     ages, widest = pomdp.timeline.ages, widths[: len(chances)].max()

@@ -59,9 +59,9 @@ def compare(
         belief: The start belief. Of several, the mean is taken.
         term: The priced term, such as QALYs. By default, the model's `implied_cost`, or its one unknown.
         rivals: What each policy is held against, as in `InverseProgram`. By default all schedules for a schedule, and
-            all policies that react for one that reacts. The frontier is that of the rivals, or else of all schedules.
+            all closed-loop policies for one that reacts. The frontier is that of the rivals, or else of all schedules.
         time_limit: In seconds, for all of this call. The result is "unverified" if that cuts a search or the draws
-            short. With no `schedules`, `rivals` or limit, the search among policies that react gets 20 seconds.
+            short. With no `schedules`, `rivals` or limit, the search among closed-loop policies gets 20 seconds.
         arithmetic: "exact", or the dissertation's "buch-recursion" or "buch-example".
         leeway: The share by which the regret may exceed its least, at the prices that fit almost as well.
         draws: How many draws of the parameters to add a probabilistic analysis with, from 2 to 100,000.
@@ -86,7 +86,7 @@ def compare(
     if not has_draws and (amount is not None or seed or jobs != 1 or executor is not None):
         raise InputError("An amount, a seed and workers are for a probabilistic analysis. Ask for one: `draws=1000`.")
     if pomdp.timeline.is_endless:
-        raise InputError("compare is for finite horizons. Give one, or impute the price over the endless one.")
+        raise InputError("compare is for finite horizons. Give one, or impute the price over the infinite one.")
     pomdp.with_values({term: 0}).require_values()
     with limited_to(time_limit):
         policies = _by_name(pomdp, schedules, belief)
