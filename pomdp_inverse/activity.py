@@ -8,6 +8,8 @@ from contextvars import ContextVar
 
 from pomdp_inverse.errors import InputError, LimitError
 
+__all__ = ["current", "deadline_after", "limited_to", "report", "require_time"]
+
 _GRACE = 1.0  # seconds: work that has no partial answer is better finished than lost, if it is nearly done
 
 _current: tuple[str, tuple[object, ...]] = ("Working", ())
@@ -15,18 +17,22 @@ _deadline = ContextVar("deadline", default=math.inf)
 
 
 def report(template: str, *values: object) -> None:
-    """Say what is going on. It is formatted only if it is shown, so this is cheap enough for inner loops."""
+    """Say what is going on. The `values` go into the `template` only if it is shown, so this is cheap in any loop."""
     global _current
     _current = template, values
 
 
 def current() -> str:
+    """What was last reported."""
     template, values = _current
     return template.format(*values)
 
 
 def deadline_after(time_limit: float | None = None) -> float:
-    """When to stop, on the clock of `time.monotonic`: after so many seconds, or sooner within `limited_to`."""
+    """When to stop, on the clock of `time.monotonic`: after `time_limit` seconds, or sooner within `limited_to`.
+
+    A limit that is not positive gives an `InputError`.
+    """
     if time_limit is not None and not time_limit > 0:
         raise InputError(f"The time limit is {time_limit:g}. Give a positive number of seconds.")
     return min(time.monotonic() + (time_limit or math.inf), _deadline.get())
@@ -34,7 +40,7 @@ def deadline_after(time_limit: float | None = None) -> float:
 
 @contextmanager
 def limited_to(time_limit: float | None) -> Iterator[None]:
-    """Make all the building, solving and searching within this share one time limit."""
+    """Make all the building, solving and searching in a `with` block share one `time_limit`, in seconds."""
     token = _deadline.set(deadline_after(time_limit))
     try:
         yield
@@ -43,6 +49,6 @@ def limited_to(time_limit: float | None) -> Iterator[None]:
 
 
 def require_time(doing: str) -> None:
-    """Stop work that has no partial answer to give, once the time limit has passed."""
+    """Raise `LimitError` once the time limit has passed, in work that has no partial answer. `doing` names it."""
     if time.monotonic() > _deadline.get() + _GRACE:
         raise LimitError(f"The time limit passed while {doing}, before there was any answer. Allow more time.")

@@ -1,9 +1,16 @@
-"""The errors that a user can fix. Anything else that escapes the library is a bug."""
+"""The errors that a user can fix, and the limits on size. Any other error that escapes the library is a bug."""
 
 import difflib
 import importlib.util
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+
+__all__ = ["Interrupted", "check_array", "located", "require_extra", "unknown_name"]
+
+LIMITS = {"states": 5_000, "actions": 1_000, "observations": 5_000, "epochs": 10_000}
+MAX_ARRAY_ENTRIES = 50_000_000
+MAX_FILE_BYTES = 200_000_000
 
 
 class InputError(ValueError):
@@ -23,12 +30,30 @@ class Interrupted(RuntimeError):
 
 
 def require_extra(module: str, extra: str) -> None:
+    """Refuse to go on without an optional package.
+
+    Args:
+        module: The name by which it is imported.
+        extra: The extra of pomdp-inverse that installs it.
+
+    Raises:
+        InputError: If it is not installed.
+    """
     if importlib.util.find_spec(module) is None:
         raise InputError(f'This needs {module}. From the project\'s folder, run: pip install ".[{extra}]"')
 
 
 def unknown_name(kind: str, name: object, choices: Iterable[str]) -> InputError:
-    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    """Make the error for a name that is not among some choices.
+
+    Args:
+        kind: What is named, such as "state".
+        name: What was given.
+        choices: The valid names.
+
+    Returns:
+        The error, which suggests the nearest one.
+    """
     names = list(choices)
     folded = {choice.casefold(): choice for choice in names}
     nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
@@ -40,8 +65,29 @@ def unknown_name(kind: str, name: object, choices: Iterable[str]) -> InputError:
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Put `place`, such as a file or an entry, in front of any input error raised inside."""
+    """Put `place`, such as a file or an entry, in front of any `InputError` that is raised in a `with` block."""
     try:
         yield
     except InputError as error:
         raise type(error)(f"{place}: {error}") from None
+
+
+def check_count(kind: str, count: float) -> None:
+    if count > LIMITS[kind]:
+        raise LimitError(f"{count:,.0f} {kind} are past the limit of {LIMITS[kind]:,}.")
+
+
+def check_array(what: str, shape: Sequence[int], fix: str = "Use a smaller model.") -> None:
+    """Refuse an array past the limit on size, before any memory is taken for it.
+
+    Args:
+        what: What it would hold, as the subject of a sentence.
+        shape: Its size along each axis.
+        fix: What the user can do.
+
+    Raises:
+        LimitError: If it is too large.
+    """
+    if math.prod(shape) > MAX_ARRAY_ENTRIES:
+        sizes = " x ".join(f"{size:,}" for size in shape)
+        raise LimitError(f"{what} would take {sizes} numbers, past the limit of {MAX_ARRAY_ENTRIES:,}. {fix}")

@@ -1,20 +1,27 @@
-"""Running a study's tasks: in this process, in spawned ones, or on any Executor."""
+"""Running tasks in this process, in worker processes or on any Executor, and stopping them on any platform.
+
+Attributes:
+    Progress: The type of a function that is called with (done, total).
+"""
 
 import os
 import signal
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from importlib import import_module
 from typing import TypeVar
 
+import psutil
 from threadpoolctl import threadpool_limits
 
 from pomdp_inverse.errors import InputError, Interrupted, require_extra
-from pomdp_inverse.imports import without_pyomos_import_hook
-from pomdp_inverse.stopping import SECONDS_BETWEEN_LOOKS, on_ctrl_c, wait_for_end
+
+__all__ = ["Progress", "dask_executor", "in_order", "workers"]
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
@@ -26,10 +33,23 @@ _ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
 )
 
+SECONDS_BETWEEN_LOOKS = 0.1  # Windows delivers Ctrl-C only between waits, so each must be short
+
 
 @contextmanager
 def workers(jobs: int = 1, executor: Executor | None = None) -> Iterator[Executor | None]:
-    """The executor to use, or None to work in this process."""
+    """Start workers for a `with` block.
+
+    Args:
+        jobs: How many processes to use.
+        executor: Any `concurrent.futures.Executor`, in place of `jobs`.
+
+    Returns:
+        The executor for `in_order`, or None to work in this process.
+
+    Raises:
+        InputError: If both are given, or the number is out of range.
+    """
     if not 1 <= jobs <= MAX_JOBS:
         raise InputError(f"The number of jobs is {jobs}. Give one from 1 to {MAX_JOBS}.")
     if executor is not None and jobs > 1:
@@ -57,7 +77,7 @@ def workers(jobs: int = 1, executor: Executor | None = None) -> Iterator[Executo
 def one_blas_thread() -> Iterator[None]:
     """A study's matrices are small, and on busy cores BLAS's threads mostly wait for each other."""
     with without_pyomos_import_hook():
-        import_module("scipy.linalg")  # it brings a BLAS of its own, and only one that is loaded can be limited
+        import_module("scipy.linalg")  # SciPy has its own BLAS, which must be loaded to be limited
     with threadpool_limits(1, "blas"):
         yield
 
@@ -75,7 +95,7 @@ def _follow_the_parent(parent: int) -> None:
 
 @contextmanager
 def dask_executor(address: str | None) -> Iterator[Executor | None]:
-    """An executor on the Dask cluster at `address`, if there is one."""
+    """An executor on the Dask cluster at any `address`, for a `with` block. `InputError` if it cannot be reached."""
     if address is None:
         yield None
         return
@@ -91,9 +111,29 @@ def dask_executor(address: str | None) -> Iterator[Executor | None]:
 
 
 def in_order(
-    work: Callable[[Task], Answer], tasks: Iterable[Task], executor: Executor | None
+    work: Callable[[Task], Answer], tasks: Iterable[Task], executor: Executor | None, progress: Progress | None = None
 ) -> Generator[Answer, None, None]:
-    """Each task's answer, in the tasks' order, with a bounded number in flight."""
+    """Do some tasks, with a bounded number in flight. Closing the generator cancels the rest.
+
+    Args:
+        work: A function of one task.
+        tasks: The tasks.
+        executor: What `workers` gave.
+        progress: Called with (tasks done, tasks in all).
+
+    Returns:
+        The answers, in the tasks' order.
+
+    Raises:
+        Interrupted: If a worker is lost.
+    """
+    if progress is not None:
+        tasks = list(tasks)
+        with closing(in_order(work, tasks, executor)) as answers:
+            for done, answer in enumerate(answers, 1):
+                progress(done, len(tasks))
+                yield answer
+        return
     if executor is None:
         yield from map(work, tasks)
         return
@@ -111,7 +151,7 @@ def in_order(
             raise Interrupted("A worker was killed or lost.") from error
         raise
     finally:
-        if type(executor).__module__.partition(".")[0] != "loky":  # which trips over cancelled futures as it stops
+        if type(executor).__module__.partition(".")[0] != "loky":  # loky's shutdown fails on cancelled futures
             for future in pending:
                 future.cancel()
 
@@ -120,3 +160,44 @@ def _answer_of(future: Future[Answer]) -> Answer:
     while not future.done():
         wait([future], SECONDS_BETWEEN_LOOKS)
     return future.result()
+
+
+def kill_tree(root: psutil.Process) -> None:
+    """Kill a process and its descendants. Any of them may be ending already, which macOS reports as a refusal."""
+    with suppress(psutil.Error):
+        for process in [*root.children(recursive=True), root]:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def wait_for_end(pid: int) -> None:
+    """Return once a process has ended, even if nothing has yet collected its exit code."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+
+
+@contextmanager
+def on_ctrl_c(handler: Callable[..., object] | signal.Handlers) -> Iterator[None]:
+    """Replace the handler of Ctrl-C for a while, unless this is not the main thread or Ctrl-C is ignored."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    usual = signal.signal(signal.SIGINT, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+@contextmanager
+def without_pyomos_import_hook() -> Iterator[None]:
+    """Import SciPy quickly. Pyomo's hook would load most of it, which takes a second, before Pyomo needs it."""
+    hooks = [finder for finder in sys.meta_path if type(finder).__module__ == "pyomo.common.dependencies"]
+    for hook in hooks:
+        sys.meta_path.remove(hook)
+    try:
+        yield
+    finally:
+        sys.meta_path[:0] = hooks

@@ -13,7 +13,7 @@ from support import require_solver, without_progress
 
 import pomdp_inverse as pi
 from pomdp_inverse.cli.main import main
-from pomdp_inverse.formats.catalog import copy_bundled
+from pomdp_inverse.formats.catalog import copy_model
 
 
 @pytest.fixture(scope="session")
@@ -56,7 +56,7 @@ def edited(tmp_path):
     def edit(old, new, file="model.toml"):
         model = tmp_path / "mine" / "model.toml"
         if not model.exists():
-            copy_bundled("breast_cancer", model.parent)
+            copy_model("breast_cancer", model.parent)
         text = (model.parent / file).read_text()
         assert old in text
         (model.parent / file).write_text(text.replace(old, new, 1), encoding="utf-8")

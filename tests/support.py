@@ -112,7 +112,7 @@ class RandomModel:
         return max(self.pomdp.sign * (values[actions] - value) for value in values.values())
 
     def adaptive_value(self, pomdp=None, mass=None, t=0):
-        """The optimum over belief-dependent policies, by recursion over every history."""
+        """The optimum over closed-loop policies, by recursion over every history."""
         pomdp = pomdp or self.pomdp
         mass = pomdp.start if mass is None else mass
         if t == pomdp.horizon:

@@ -1,25 +1,35 @@
-"""The API reference is up to date, and every public name is documented."""
+"""Every public name has a complete docstring, and is in the API reference."""
 
 import ast
 import dataclasses
 import inspect
+import pkgutil
 import re
-import runpy
 import textwrap
 from pathlib import Path
-from types import SimpleNamespace
 
+import public_api
 import pytest
+import reference
 
 import pomdp_inverse as pi
 
-make_api = SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "docs" / "make_api.py")))
-PUBLIC = [item for entry in make_api.public_api() for item in (entry, *entry.members)]
+ENTRIES = public_api.public_api()
+PUBLIC = [item for entry in ENTRIES for item in (entry, *entry.members) if entry.name not in reference.type_aliases()]
 
 
-def test_the_reference_is_up_to_date():
-    is_current = make_api.PAGE.read_text(encoding="utf-8") == make_api.page()
-    assert is_current, "docs/api.md is out of date. Regenerate it with: python docs/make_api.py"
+def test_every_public_name_is_in_the_reference():
+    documented = reference.documented()
+    classes = [target for target in map(pkgutil.resolve_name, documented) if inspect.isclass(target)]
+    missing = [e.name for e in ENTRIES if f"pomdp_inverse.{e.name}" not in documented and e.target not in classes]
+    assert not missing, f"Add a ::: line to a page in docs/reference/api for each of {missing}"
+
+
+def test_the_reference_has_only_public_names_and_each_once():
+    public, paths = {entry.target for entry in ENTRIES}, reference.directives()
+    targets = [pkgutil.resolve_name(path) for path in paths]
+    assert [path for path, target in zip(paths, targets, strict=True) if target not in public] == []
+    assert len(set(targets)) == len(targets)
 
 
 @pytest.mark.parametrize("entry", PUBLIC, ids=lambda entry: entry.name)
@@ -30,18 +40,22 @@ def test_a_public_name_is_documented(entry):
 
 def faults(entry):
     """What the entry's docstring lacks or gets wrong."""
-    docstring = make_api.docstring(entry)
+    docstring = public_api.docstring(entry)
     sections = docstring.sections
     if not docstring.text:
         return ["it has no docstring of its own"]
-    parameters = [parameter.name for parameter in make_api.parameters(entry)]
+    parameters = [parameter.name for parameter in public_api.parameters(entry)]
+    if parameters and not sections and entry.kind != "class":
+        return faults_of_a_sentence(entry, docstring.text, parameters)
     section, allowed = "Args", set(parameters)
+    if entry.target is pi.RewardSet:  # it comes from a program, and is never constructed
+        parameters = []
     if dataclasses.is_dataclass(entry.target) and "Attributes" in sections and "Args" not in sections:
         section = "Attributes"
         allowed = {field.name for field in dataclasses.fields(entry.target)} | set(dir(entry.target))
         parameters = [name for name in parameters if not name.startswith("_")]
-    named = docstring.names(section)
-    found = [f"{name} is not under {section}" for name in parameters if name not in named]
+    named, in_the_text = docstring.names(section), re.findall(r"`(\w+)`", docstring.text)
+    found = [f"{name} is not under {section}" for name in parameters if name not in named + in_the_text]
     found += [f"{section} names {name}, which does not exist" for name in named if name not in allowed]
     found += [f"{name} has no description" for name, description in sections.get(section, []) if not description]
     if entry.kind in ("function", "method") and parameters:
@@ -51,6 +65,12 @@ def faults(entry):
     if any(map(has_a_raise, bodies(entry))) and not sections.get("Raises"):
         found.append("it has no Raises")
     return found
+
+
+def faults_of_a_sentence(entry, text, parameters):
+    """A small function may say it all in a sentence, which must then name each parameter and any error."""
+    found = [f"{name} is not named" for name in parameters if f"`{name}`" not in text]
+    return found + ["it names no error"] * (any(map(has_a_raise, bodies(entry))) and "Error" not in text)
 
 
 def bodies(entry):
@@ -78,6 +98,8 @@ ARGS, RETURNS, RAISES = "Args:\n    x: A number.", "Returns:\n    Its root.", "R
     [
         (["A root.", ARGS, RETURNS, RAISES], []),
         ([], ["it has no docstring of its own"]),
+        (["The root of `x`. A negative one gives a `ValueError`."], []),
+        (["A root."], ["x is not named", "it names no error"]),
         (["A root.", RETURNS, RAISES], ["x is not under Args"]),
         (["A root.", ARGS + "\n    y: Another.", RETURNS, RAISES], ["Args names y, which does not exist"]),
         (["A root.", "Args:\n    x:", RETURNS, RAISES], ["x has no description"]),
@@ -92,7 +114,7 @@ def test_each_fault_of_a_docstring_is_found(parts, expected):
         return x**0.5
 
     root.__doc__ = "\n\n".join(parts)
-    assert faults(make_api.Entry("root", "function", root)) == expected
+    assert faults(public_api.Entry("root", "function", root)) == expected
 
 
 def test_an_inherited_or_generated_docstring_does_not_count():
@@ -107,7 +129,7 @@ def test_an_inherited_or_generated_docstring_does_not_count():
         x: int
 
     for cls in (Plain, Generated):
-        assert faults(make_api.Entry(cls.__name__, "class", cls)) == ["it has no docstring of its own"]
+        assert faults(public_api.Entry(cls.__name__, "class", cls)) == ["it has no docstring of its own"]
 
 
 def test_returned_classes_and_their_members_are_public():

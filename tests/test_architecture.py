@@ -5,6 +5,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+import reference
 
 import pomdp_inverse as pi
 
@@ -13,57 +14,114 @@ MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
 }
-LAYERS = {
-    "errors": 0,
-    "display": 0,
-    "activity": 0,
-    "imports": 0,
-    "stopping": 0,
-    "process": 1,
-    "workers": 1,
-    "formats": 2,
-    "solvers": 2,
-    "forward": 3,
-    "inverse": 4,
-    "studies": 5,
-    "learning": 5,
-    "report": 6,
-    "cli": 7,
-}
+LAYERS = [
+    {"errors", "round_off", "part"},
+    {"activity", "workers", "files"},
+    {"report", "formulas"},
+    {"process", "wording"},  # which a model needs for its own report
+    {"formats", "solvers"},
+    {"forward", "draws"},
+    {"rivals"},
+    {"inverse"},
+    {"studies", "learning"},
+    {"plots"},
+    {"dissertation"},
+    {"cli"},
+    {"__main__"},
+]
+LAYER_OF = {name: number for number, names in enumerate(LAYERS) for name in names}
+USERS = {name: path for name, path in MODULES.items() if name.split(".")[1:2] in (["studies"], ["cli"])}
+
+
+def imports_in(path, at_run_time=False):
+    """The dotted path of each of our own names that a file imports, lazy imports included."""
+    tree = ast.parse(path.read_text())
+    if at_run_time:
+        tree.body = [
+            node for node in tree.body if not (isinstance(node, ast.If) and "TYPE_CHECKING" in ast.dump(node.test))
+        ]
+    lines = [
+        node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom) and node.module.startswith("pomdp_inverse")
+    ]
+    return [f"{line.module}.{alias.name}" for line in lines for alias in line.names]
+
+
+def home_of(dotted):
+    """The module that an imported name comes from, or is."""
+    module, _, name = dotted.rpartition(".")
+    if module == "pomdp_inverse":
+        module = pi._homes()[name]
+    return f"{module}.{name}" if f"{module}.{name}" in MODULES else module
 
 
 def test_imports_point_one_way():
     upwards = []
-    for path in PACKAGE.glob("*/**/*.py"):
-        home = path.relative_to(PACKAGE).parts[0]
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("pomdp_inverse."):
-                other = node.module.split(".")[1]
-                if other != home and LAYERS[other] >= LAYERS[home]:
-                    upwards.append(f"{path.name} imports {node.module}")
+    for name, path in MODULES.items():
+        for other in map(home_of, imports_in(path) if name != "pomdp_inverse" else ()):
+            own, theirs = name.split(".")[1], other.split(".")[1]
+            if LAYER_OF[theirs] >= LAYER_OF[own] and theirs != own and {own, theirs} != {"process", "wording"}:
+                upwards.append(f"{name} imports {other}")
     assert upwards == []
 
 
-def imports_by_module():
-    """Every import of the package's own modules, lazy ones and those for type checking included."""
-    graph = {}
-    for name, path in MODULES.items():
-        graph[name] = set()
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom):
-                submodules = {f"{node.module}.{alias.name}" for alias in node.names}
-                graph[name] |= submodules & MODULES.keys()
-                if not submodules <= MODULES.keys():
-                    graph[name] |= {node.module} & MODULES.keys()
-            elif isinstance(node, ast.Import):
-                graph[name] |= {alias.name for alias in node.names} & MODULES.keys()
-    return graph
-
-
 def test_there_is_no_import_cycle():
-    graph = imports_by_module()
+    """A part may name the type of its whole, as an objective names `InverseProgram`, but may not import it."""
+    graph = {name: set(map(home_of, imports_in(path, at_run_time=True))) for name, path in MODULES.items()}
     assert "pomdp_inverse.inverse.model" in graph["pomdp_inverse.inverse.rival_rows"]
     TopologicalSorter(graph).prepare()  # which raises CycleError, with the cycle
+
+
+@pytest.mark.parametrize("package", ["learning", "dissertation"])
+def test_a_newcomer_can_skip(package):
+    """Only the package's front door imports it."""
+    importers = {name for name, path in MODULES.items() for found in imports_in(path) if found.split(".")[1] == package}
+    assert {name for name in importers if not name.startswith(f"pomdp_inverse.{package}")} == {"pomdp_inverse"}
+
+
+def undocumented_names(name, path):
+    """What a study or a command uses beyond its own package and the reference."""
+    own = ".".join(name.split(".")[: 2 if ".cli" in name else 3])
+    text, documented = path.read_text(), reference.documented()
+    used = [dotted for dotted in imports_in(path) if not dotted.startswith(own + ".")]
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Attribute) and re.fullmatch(
+            r"pi(\.[a-z_]+)?|activity|objectives|round_off", ast.unparse(node.value)
+        ):
+            used.append("pomdp_inverse." + ast.unparse(node).removeprefix("pi."))
+    siblings = " ".join(other.read_text() for module, other in MODULES.items() if (module + ".").startswith(own + "."))
+    attributes = {node.attr for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Attribute)}
+    private = [
+        a for a in attributes if re.match("_[a-z]", a) and not re.search(rf"(def |self\.|^    ){a}\b", siblings, re.M)
+    ]
+    return [dotted for dotted in used if dotted not in documented] + private + sorted(attributes & HIDDEN)
+
+
+def hidden_attributes():
+    """Those of a model and of a program that their docstrings do not offer."""
+    program = pi.InverseProgram(pi.load("three_state"), "example")
+    return {
+        name
+        for thing in (program, program.pomdp)
+        for name in vars(thing)
+        if not hasattr(type(thing), name) and not re.search(rf"\b{name}[:,]", type(thing).__doc__)
+    }
+
+
+HIDDEN = hidden_attributes()
+
+
+@pytest.mark.parametrize("name", USERS)
+def test_a_study_or_a_command_uses_only_documented_names(name):
+    assert undocumented_names(name, USERS[name]) == []
+
+
+def test_an_undocumented_name_is_found(tmp_path):
+    (path := tmp_path / "study.py").write_text(
+        "from pomdp_inverse import POMDP\nfrom pomdp_inverse.forward.search import Found\n"
+        "pi.load, pi.workers.kill_tree, program._oracles, program.rival_rows\n"
+    )
+    found = undocumented_names("pomdp_inverse.studies.mine", path)
+    assert {name.rpartition(".")[2] for name in found} == {"Found", "kill_tree", "_oracles", "rival_rows"}
 
 
 @pytest.mark.parametrize("name", pi.objectives.BY_NAME)

@@ -23,24 +23,27 @@ from pomdp_inverse.inverse import model
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = {path.stem: path for path in sorted((ROOT / "docs" / "examples").glob("*.py"))}
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {"README": ROOT / "README.md"} | {
+    path.relative_to(ROOT / "docs").with_suffix("").as_posix(): path for path in sorted((ROOT / "docs").rglob("*.md"))
+}
 MORTALITIES = [PRECLINICAL, CLINICAL]
 MEAN_GAP = 0.0012149024  # the reference value of max-sum-gap for uspstf-2009 at ages 50-54, with every default
 
-# Each of these has a test of its own below. Any other page or example is only run.
+# Each of these has a test of its own, below or in test_docs_figures.py. Any other page or example is only run.
 CHECKED_PAGES = {
-    "README",
-    "economics",
-    "extending",
-    "lifetime",
-    "method",
-    "model-files",
-    "modelling",
-    "policies",
-    "reports",
-    "results",
-    "sensitivity",
-    "sweeps",
+    "explanation/method",
+    "how-to/add-objectives-and-blocks",
+    "how-to/add-rivals",
+    "how-to/build-a-model",
+    "how-to/closed-loop-policies",
+    "how-to/compare",
+    "how-to/edit-the-program",
+    "how-to/impute",
+    "how-to/reports",
+    "how-to/sensitivity",
+    "how-to/sweeps",
+    "tutorials/mdp-and-pomdp",
+    "tutorials/patient-records",
 }
 CHECKED_EXAMPLES = {
     "custom_constraint",
@@ -123,7 +126,7 @@ class ScreeningLP:
         self.limits.append(np.broadcast_to(limits, len(self.rows[-1])))
 
     def with_falling_capped_clinical_mortality(self):
-        """The two constraints that the README and modelling.md add."""
+        """The two constraints that edit-the-program.md adds."""
         self.at_most(self.late[1:] - self.late[:-1], 0)
         self.at_most(self.late[0], 0.4)
         return self
@@ -176,19 +179,34 @@ def assert_best_of_all_schedules(result, pomdp, schedule="uspstf-2009"):
 # The pages
 
 
-def test_the_readme_finds_the_nearest_rewards(window):
-    [result] = Script(PAGES["README"]).printed(pi.Result)
-    lp = ScreeningLP(window, extra=20).with_falling_capped_clinical_mortality()
-    assert_best_of_all_schedules(result, window)
-    assert result.objective == pytest.approx(lp.least_distance())
-    assert np.abs(result.rewards[MORTALITIES].to_numpy().T.ravel() - lp.known).sum() == pytest.approx(result.objective)
+def test_the_guide_to_rivals_uses_both_sets_in_solve_and_in_compare(window):
+    script = Script(PAGES["how-to/add-rivals"])
+    values = pi.coefficients(window, unknown=["mammogram"]).to_frame().T
+    listed = [schedule for schedule in values.index if schedule.split(",").count("S") <= 2]
+    spaced = [schedule for schedule in values.index if ",S,S," not in f",{schedule},"]
+    comparisons = [item for item in script.objects if hasattr(item, "frontier")]
+    cases = zip(("50+53", "uspstf-2009"), (listed, spaced), script.printed(pi.Result), comparisons, strict=True)
+    for schedule, rivals, result, comparison in cases:
+        regret = least_regret([(values.loc[rivals] - values.loc[str(window.schedule(schedule))]).to_numpy()], [1])
+        assert (result.status, result.objective) == ("optimal", pytest.approx(regret))
+        assert comparison.table.loc[schedule, "regret"] == pytest.approx(regret)
 
 
-def test_the_guide_to_extending_solves_its_three_classes_together(lifetime):
-    script = Script(PAGES["extending"])
+@pytest.mark.parametrize(
+    ("name", "page"),
+    [("sum_of_slacks", "add-objectives-and-blocks"), ("convex", "add-objectives-and-blocks"), ("spaced", "add-rivals")],
+)
+def test_a_guide_shows_its_class_as_the_example_has_it(name, page):
+    source = (ROOT / "docs" / "examples" / "extensions" / f"{name}.py").read_text("utf-8")
+    definition = re.search(r"^(@dataclass\n)?class .*?(?=\n\n\nif __name__)", source, re.DOTALL | re.MULTILINE)[0]
+    assert definition in PAGES[f"how-to/{page}"].read_text("utf-8")
+
+
+def test_the_guide_to_objectives_and_blocks_solves_its_classes_together(lifetime):
+    script = Script(PAGES["how-to/add-objectives-and-blocks"])
     [result], pomdp = script.printed(pi.Result), lifetime.window(ages=(50, 53))
     imputed, own = result.apply(pomdp), str(pomdp.schedule("uspstf-2009"))
-    rivals = [schedule for schedule in all_schedules(pomdp) if ",S,S," not in f",{schedule}," and schedule != own]
+    rivals = [schedule for schedule in all_schedules(pomdp) if schedule.split(",").count("S") <= 3 and schedule != own]
     slacks = [max(0, 1e-4 + result.value - pi.evaluate(imputed, rival).value) for rival in rivals]
     assert (result.status, result.objective) == ("optimal", pytest.approx(sum(slacks), abs=1e-10))
     assert np.diff(result.rewards[CLINICAL], 2).min() >= -1e-9
@@ -196,18 +214,21 @@ def test_the_guide_to_extending_solves_its_three_classes_together(lifetime):
 
 
 def test_method_md_has_the_equations_of_the_model():
-    equations = re.search(r"```text\n(optimise.*?)```", PAGES["method"].read_text("utf-8"), re.DOTALL)[1]
+    equations = re.search(r"```text\n(optimise.*?)```", PAGES["explanation/method"].read_text("utf-8"), re.DOTALL)[1]
     assert textwrap.indent(equations, "    ") in model.__doc__
 
 
-def test_modelling_solves_each_objective_and_shares_a_reward(window):
-    script = Script(PAGES["modelling"])
+def test_editing_the_program_solves_each_objective_and_shares_a_reward(window):
+    script = Script(PAGES["how-to/edit-the-program"])
     mean_gap, nearest, chain = script.printed(pi.Result)[:3]
     for result in (mean_gap, nearest, chain):
         assert_best_of_all_schedules(result, window)
     lp = ScreeningLP(window, extra=21).with_falling_capped_clinical_mortality()
     assert mean_gap.objective == pytest.approx(lp.greatest_mean_gap())
     assert nearest.objective == pytest.approx(lp.least_distance())
+    assert np.abs(nearest.rewards[MORTALITIES].to_numpy().T.ravel() - lp.known).sum() == pytest.approx(
+        nearest.objective
+    )
     assert dict(chain.stages)["max-min-gap"] == pytest.approx(lp.greatest_least_gap())
     assert chain.objective == pytest.approx(chain.rewards[MORTALITIES].diff().abs().sum().sum())
 
@@ -219,8 +240,8 @@ def test_modelling_solves_each_objective_and_shares_a_reward(window):
     assert shared["weight"] @ shared["regret"] == pytest.approx(least_regret(rows, [0.75, 0.25]))
 
 
-def test_results_gives_the_optimum_and_the_ranges_and_saves_them(window):
-    result, lp = Script(PAGES["results"]).names["result"], ScreeningLP(window)
+def test_imputing_gives_the_optimum_and_the_ranges_and_saves_them(window):
+    result, lp = Script(PAGES["how-to/impute"]).names["result"], ScreeningLP(window)
     assert_best_of_all_schedules(result, window)
     assert result.objective == pytest.approx(MEAN_GAP, abs=5e-11)
     assert lp.greatest_mean_gap() == pytest.approx(MEAN_GAP, abs=5e-11)  # which also checks the oracle
@@ -232,7 +253,7 @@ def test_results_gives_the_optimum_and_the_ranges_and_saves_them(window):
 
 
 def test_reports_plots_rewards_that_make_the_policy_best(window):
-    lines = {line.get_label(): line for line in Script(PAGES["reports"]).names["ax"].lines}
+    lines = {line.get_label(): line for line in Script(PAGES["how-to/reports"]).names["ax"].lines}
     gaps = gap_rows(window, "uspstf-2009") @ [*lines[PRECLINICAL].get_ydata(), *lines[CLINICAL].get_ydata(), 1]
     assert gaps.min() > -1e-10
     assert gaps.mean() == pytest.approx(MEAN_GAP, abs=5e-11)
@@ -240,8 +261,13 @@ def test_reports_plots_rewards_that_make_the_policy_best(window):
     assert Path("rewards.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_lifetime_finds_each_schedules_least_regret(lifetime):
-    comparison, pomdp = Script(PAGES["lifetime"]).names["comparison"], lifetime.window(ages=(50, 69))
+@pytest.fixture(scope="module")
+def comparing():
+    return Script(PAGES["how-to/compare"])
+
+
+def test_comparing_finds_each_schedules_least_regret(comparing, lifetime):
+    comparison, pomdp = comparing.names["comparison"], lifetime.window(ages=(50, 69))
 
     def regret(schedule, cost):
         priced = pomdp.with_values({"mammogram": cost})
@@ -257,16 +283,15 @@ def test_lifetime_finds_each_schedules_least_regret(lifetime):
         assert regret(row["schedule"], (row["cost_from"] + row["cost_to"]) / 2) == pytest.approx(0, abs=1e-12)
 
 
-def test_economics_gives_an_interval_that_runs_from_one_icer_to_the_next():
-    script = Script(PAGES["economics"])
-    table, curves = script.names["comparison"].table, script.printed(pd.DataFrame)[-1]
+def test_comparing_gives_an_interval_that_runs_from_one_icer_to_the_next(comparing):
+    table, curves = comparing.names["study"].table, comparing.printed(pd.DataFrame)[-1]
     assert table.loc["colonoscopy-10", "cost_high"] == pytest.approx(table.loc["colonoscopy-5", "icer"])
     assert curves.sum(axis=1).tolist() == pytest.approx([1, 1])
     assert curves["colonoscopy-5"].is_monotonic_increasing
 
 
 def test_method_gives_the_tree_the_coefficients_and_bayes_rule():
-    script = Script(PAGES["method"])
+    script = Script(PAGES["explanation/method"])
     tree = script.table_with("probability")
     assert tree.groupby("epoch")["probability"].sum().tolist() == pytest.approx([1, 1, 1, 1])
     assert tree.loc[1, "probability"].tolist() == pytest.approx([0.8 * 0.9 + 0.2 * 0.2, 0.8 * 0.1 + 0.2 * 0.8])
@@ -282,8 +307,8 @@ def test_method_gives_the_tree_the_coefficients_and_bayes_rule():
     assert script.printed(np.ndarray)[0] == pytest.approx(joint / joint.sum())
 
 
-def test_model_files_finds_the_costs_at_which_one_repair_is_best():
-    script = Script(PAGES["model-files"])
+def test_building_a_model_finds_the_costs_at_which_one_repair_is_best():
+    script = Script(PAGES["how-to/build-a-model"])
     [ranges], sound = script.printed(pd.DataFrame), np.exp(-0.5 * np.arange(9))
     earned = 1000 * (0.4 + 0.6 * (sound[:-1] + sound[1:]) / 2) + 300 * np.diff(sound)
     assert script.objects[-1].value == pytest.approx(earned @ 1.03 ** -np.arange(8.0))
@@ -301,8 +326,8 @@ def test_model_files_finds_the_costs_at_which_one_repair_is_best():
     assert ranges.loc["repair", ["low", "high"]].to_numpy().ravel() == pytest.approx([low, high])
 
 
-def test_policies_evaluates_policies_that_react_and_imputes_the_tigers_rewards(lifetime):
-    script, pomdp = Script(PAGES["policies"]), lifetime.window(ages=(50, 59))
+def test_closed_loop_policies_are_evaluated_and_give_the_tigers_rewards(lifetime):
+    script, pomdp = Script(PAGES["how-to/closed-loop-policies"]), lifetime.window(ages=(50, 59))
     rates = pd.read_csv(ROOT / "models" / "breast_cancer" / "rates.csv", index_col="age").loc[["50-54", "55-59"]]
 
     def deaths(waits):
@@ -344,7 +369,7 @@ def test_policies_evaluates_policies_that_react_and_imputes_the_tigers_rewards(l
 
 
 def test_sensitivity_summarises_its_draws_and_moves_one_factor(short, edited):
-    found = Script(PAGES["sensitivity"]).names["found"]
+    found = Script(PAGES["how-to/sensitivity"]).names["found"]
     assert (len(found.draws), found.infeasible) == (10, [])
     for output, draws in found.draws.items():
         low, high = stats.t.interval(0.95, 9, draws.mean(), stats.sem(draws))
@@ -361,7 +386,7 @@ def test_sensitivity_summarises_its_draws_and_moves_one_factor(short, edited):
 
 
 def test_sweeps_solves_every_schedule_at_every_belief_under_the_cap(short):
-    results = Script(PAGES["sweeps"]).names["done"].results
+    results = Script(PAGES["how-to/sweeps"]).names["done"].results
     pairs = itertools.product(all_schedules(short), short.beliefs("grid"))
     assert sorted(zip(results["schedule"], results["belief"], strict=True)) == sorted(pairs)
     assert set(results["status"]) == {"optimal"}
@@ -472,6 +497,7 @@ def test_the_other_pages_and_examples_run():
 
 @pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 def test_links_lead_somewhere(page):
+    """As plain Markdown, with GitHub's anchors. The strict build checks them in the site."""
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         path = page.parent / target if target else page
         assert path.exists(), target

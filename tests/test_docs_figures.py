@@ -1,13 +1,14 @@
 """The figures that the docs quote are those that the product gives.
 
 Each test computes a figure, formats it as the page does and looks for it there, so it fails if either side changes.
-Timings and memory belong to tests/benchmarks. The bootstrap intervals in learning.md, and Tables 5.2 to 5.5 in
-dissertation.md, take too long to compute here.
+Timings and memory belong to tests/benchmarks. The bootstrap intervals of learning, and the dissertation's Tables
+5.2 to 5.5, take too long to compute here.
 """
 
 import inspect
 import itertools
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,22 @@ def commands(page):
     return re.findall(r"^pomdp-inverse ([^#\n]*)", read(page), re.MULTILINE)
 
 
+def follow(page, run, shorten=lambda line: line):
+    """Do a tutorial from top to bottom: save each titled file, run its Python, and run each command with `--json`.
+
+    Returns the commands' runs, and the names that the Python defined.
+    """
+    runs, names = [], {"__name__": "docs", "print": lambda *objects: None}
+    for language, title, content in re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', read(page), re.S | re.M):
+        if title:
+            Path(title).write_text(content)
+        elif language == "python":
+            exec(content, names)
+        elif language == "sh":
+            runs += [run(*shlex.split(shorten(line))[1:], "--json") for line in content.splitlines()]
+    return runs, names
+
+
 def option(command, name):
     return re.search(rf"{name} (\S+)", command)[1]
 
@@ -75,23 +92,26 @@ def one_state_model(horizon, actions=2, terms=None):
     return pi.POMDP.from_arrays(np.ones((actions, 1, 1)), np.ones((actions, 1, 1)), terms, horizon=horizon)
 
 
-# The README, and the sizes of the breast cancer model
+# The README, the guides, and the sizes of the breast cancer model
 
 
-def test_the_readmes_first_command_holds_the_policy_against_every_schedule(run):
-    result = run(re.search(r"pomdp-inverse (impute .*)", read("README"))[1], "--json").json
+def test_the_first_command_of_imputing_holds_the_policy_against_every_schedule(run):
+    result = run(commands("how-to/impute")[0], "--json").json
     assert result["status"] == "optimal"
     assert result["objective"] == pytest.approx(0.0012149024, abs=5e-11)  # computed independently of this project
-    assert_quotes("README", f"{result['ties_among'] + 1:,}")
-    assert_quotes("performance", f"{result['ties_among'] + 1:,}", f"{result['ties_among']:,}")
+    assert_quotes("how-to/impute", f"{result['ties_among'] + 1:,}")
+    assert_quotes("reference/performance", f"{result['ties_among'] + 1:,}", f"{result['ties_among']:,}")
 
 
-def test_the_readmes_table_of_guidelines(run, lifetime):
-    [command] = [line for line in commands("README") if line.startswith("compare breast_cancer")]
+def test_the_readmes_command_and_the_table_of_guidelines(run, lifetime):
+    [command] = commands("README")
+    assert command in commands("how-to/compare")
     found = run(command, "--json").json
     assert found["status"] == "optimal"
+    nhs, acs = (found["schedules"][name]["accepted"] for name in ("nhs", "acs-2013"))
+    assert_quotes("README", f"NHS guideline accepts {nhs:,.0f}", f"of 2013 accepts {acs:,.0f}")
     for label in ("NHS", "USPSTF 2009", "USPSTF 2024", "ACS 2013"):
-        name, cells = label.lower().replace(" ", "-"), row("README", label)
+        name, cells = label.lower().replace(" ", "-"), row("how-to/compare", label)
         guideline = found["schedules"][name]
         assert cells[1:] == [
             f"{1000 * guideline['value']:.1f}",
@@ -104,39 +124,38 @@ def test_the_readmes_table_of_guidelines(run, lifetime):
         assert str(lifetime.schedule(name)) == str(lifetime.schedule(f"{first}-{last}/{interval}"))
 
 
-def test_the_readmes_table_of_colorectal_schedules(colorectal_study):
+def test_the_table_of_colorectal_schedules(colorectal_study):
     for name in ("never", "fit-yearly", "colonoscopy-10", "colonoscopy-5"):
         found = colorectal_study.to_dict()["schedules"][name]
         icer = found["dominance"] or (f"{found['icer']:,.0f}" if found["icer"] else "")
         prices = "" if found["dominance"] else f"{found['implied_cost']:,.0f} and {found['cost_at_equal_value']:,.0f}"
-        assert row("README", name)[1:] == [f"{found['cost']:,.0f}", f"{found['effect']:.3f}", icer, prices]
+        assert row("how-to/compare", name)[1:] == [f"{found['cost']:,.0f}", f"{found['effect']:.3f}", icer, prices]
 
 
 def test_the_size_of_a_lifetime(lifetime):
     program, ages = pi.InverseProgram(lifetime, "uspstf-2009"), lifetime.timeline.ages
     unknowns, first, last = str(len(program.model.reward)), str(int(ages[0])), str(int(ages[-1]))
     assert_quotes("README", f"{len(lifetime.actions)}^{lifetime.horizon}", unknowns, first, last)
-    assert_quotes("performance", str(lifetime.horizon), unknowns, first, last)
-    description, grid = row("model-files", "`breast_cancer`")[1], lifetime.beliefs("grid")
+    assert_quotes("how-to/compare", f"{len(lifetime.actions)}^{lifetime.horizon}", first, last)
+    assert_quotes("reference/performance", str(lifetime.horizon), unknowns, first, last)
+    description, grid = row("reference/bundled-models", "`breast_cancer`")[1], lifetime.beliefs("grid")
     assert whole_numbers(description)[:3] == [int(first), int(last), len(grid)]
     assert (len(lifetime.named_schedules), contains(description, "ten schedules")) == (10, True)
 
 
 def test_the_size_of_the_dissertations_sweep(lifetime):
-    [command] = [line for line in commands("sweeps") if "--belief grid" in line]
+    [command] = [line for line in commands("how-to/sweeps") if "--belief grid" in line]
     windows = [lifetime.window(ages=ages) for ages in option(command, "--ages").split(",")]
     programs = sum(len(window.beliefs("grid")) * len(window.actions) ** window.horizon for window in windows)
     assert_quotes("README", f"{programs:,}")
-    assert_quotes("performance", f"{programs:,}")
+    assert_quotes("reference/performance", f"{programs:,}")
 
 
-# tutorial.md
+# The tutorials
 
 
-def test_the_tutorial(run):
-    for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', read("tutorial"), re.DOTALL):
-        Path(name).write_text(content)
-    steps = [run(line, "--json") for line in commands("tutorial")]
+def test_the_tutorial_from_a_spreadsheet(run):
+    steps, _ = follow("tutorials/spreadsheet", run)
     assert [step.code for step in steps] == [0, 0, 1, 0, 0, 0]
     _, evaluated, exact, nearest, compared, perturbed = (step.json for step in steps)
     pomdp, [burst] = pi.load("pumps.toml"), nearest["ranges"]
@@ -146,6 +165,7 @@ def test_the_tutorial(run):
         return pi.evaluate(priced, "company").value - pi.optimize(priced).value
 
     assert evaluated["expected"]["inspection"] == pytest.approx(len(range(6, 20, 3)))
+    assert Path("pumps.html").is_file()
     assert exact["conflict"] and "min-regret" in exact["repairs"][0]["description"]
     assert nearest["regret"] == pytest.approx(regret(burst["value"]))
     assert nearest["regret"] < min(regret(burst["value"] + step) for step in (-1, 1))
@@ -153,7 +173,7 @@ def test_the_tutorial(run):
     assert compared["schedules"]["company"]["implied_cost"] == pytest.approx(burst["value"])
     assert perturbed["summary"][0]["original"] == pytest.approx(burst["value"])
     assert_quotes(
-        "tutorial",
+        "tutorials/spreadsheet",
         f"costs {pomdp.term('inspection').value[0]:,.0f} euros",
         f"finds costs {pomdp.term('repair').value[0]:,.0f}",
         f"status is `{exact['status']}`",
@@ -164,16 +184,14 @@ def test_the_tutorial(run):
         f"within {regret(burst['low']) / nearest['regret'] - 1:.0%}",
         f"up to {perturbed['amount']:.0%}",
     )
-    report = run(commands("tutorial")[3]).out
+    report = run(commands("tutorials/spreadsheet")[3]).out
     for phrase in (f"{burst['value']:,.0f} euros", nearest["beliefs"][0]["best_rival"]):
         assert contains(report, phrase)
 
 
 def test_the_tutorial_for_health_economists(run):
-    page = "tutorial-economics"
-    for name, content in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', read(page), re.DOTALL):
-        Path(name).write_text(content)
-    steps = [run(line.replace("--draws 40", "--draws 2"), "--json") for line in commands(page)]
+    page = "tutorials/health-economics"
+    steps, _ = follow(page, run, lambda line: line.replace("--draws 40", "--draws 2"))
     assert [step.code for step in steps] == [0] * 6
     _, _, compared, drawn, perturbed, changed = (step.json for step in steps)
     current, uncertainty = compared["schedules"]["current"], drawn["uncertainty"]
@@ -193,7 +211,65 @@ def test_the_tutorial_for_health_economists(run):
     )
 
 
-# dissertation.md
+def test_the_tutorial_for_operations_researchers(run):
+    page = "tutorials/mdp-and-pomdp"
+    steps, names = follow(page, run)
+    assert [step.code for step in steps] == [0, 0]
+    best, imputed = (step.json for step in steps)
+    assert Path("press.html").is_file() and Path("press.lp").is_file()
+
+    def cost(replaces, price):
+        """The MDP's value from `good`, where `replaces` says in which states the die is replaced."""
+        wear = np.array([[0.8, 0.2, 0, 0], [0, 0.7, 0.25, 0.05], [0, 0, 0.7, 0.3], [0, 0, 0, 1]])
+        moves = np.where(np.array(replaces)[:, None], [1, 0, 0, 0], wear)
+        return np.linalg.solve(np.eye(4) - 0.95 * moves, np.where(replaces, price, [0, 10, 30, 200]))[0]
+
+    def least_cost(price):
+        return min(cost(replaces, price) for replaces in itertools.product([0, 1], repeat=4))
+
+    plant, [ends] = [0, 1, 1, 1], imputed["ranges"]
+    assert [best["value"], cost([0, 0, 1, 1], 100)] == pytest.approx([least_cost(100)] * 2)
+    assert pi.evaluate(names["press"], names["plant"]).value == pytest.approx(cost(plant, 100))
+    assert cost(plant, ends["high"]) == pytest.approx(least_cost(ends["high"]))
+    assert cost(plant, 1.001 * ends["high"]) > least_cost(1.001 * ends["high"])
+
+    def regret(scrap):
+        priced = names["hidden"].with_values({"scrap": scrap})
+        return pi.evaluate(priced, names["on_noise"]).value - pi.optimize(priced, adaptive=True).value
+
+    low, high = names["result"].ranges[["low", "high"]].iloc[0]
+    assert [regret(low), regret(high)] == pytest.approx([0, 0], abs=1e-5)
+    assert min(regret(low - 1), regret(high + 1)) > 1e-5
+    assert names["capped"].regret == pytest.approx(regret(60))
+    assert_quotes(
+        page,
+        f"cost is {best['value']:.1f}",
+        f"costs {cost(plant, 100):.1f}",
+        f"**from {abs(ends['low']):.0f} to {ends['high']:.1f}**",
+        f"**from {low:.0f} to {high:.0f}**",
+        f"cost is {names['capped'].rewards['scrap'].iloc[0]:.0f}, where the best rival saves {regret(60):.2f}",
+    )
+
+
+def test_the_tutorial_on_patient_records(run):
+    page = "tutorials/patient-records"
+    steps, _ = follow(page, run)
+    assert [step.code for step in steps] == [0, 0, 0]
+    _, practice, protocol = (step.json for step in steps)
+    assert Path("practice/index.html").is_file() and Path("protocol.html").is_file()
+    assert Path("visits.csv").read_text().startswith(re.search(r"```csv\n(.*?)```", read(page), re.DOTALL)[1])
+    visits, biopsy = pd.read_csv("visits.csv"), practice["terms"]["biopsy"]
+    assert_quotes(
+        page,
+        f"{(visits['result'] != 'upgraded').sum():,} recorded decisions",
+        f"{visits['result'].isna().sum()} first visits",
+        f"**{biopsy['value']:.2f} years of delay**",
+        f"95% interval from {biopsy['low']:.2f} to {biopsy['high']:.2f}",
+        f"**{protocol['ranges'][0]['value']:.2f} years of delay**",
+    )
+
+
+# The dissertation
 
 ANNUAL, BIENNIAL = "S,NS,S,NS,S,NS,S,NS,S,NS", "S,NS,NS,NS,S,NS,NS,NS,S,NS"
 GUIDELINES = {"ACS": ANNUAL, "USPSTF": BIENNIAL}  # the same pattern in every age group
@@ -211,12 +287,12 @@ def chapter_4(ages, arithmetic="buch-recursion"):
 
 def test_the_probability_above_one(three_state):
     coefficients = pi.coefficients(three_state, arithmetic="buch-example").to_frame()
-    assert_quotes("dissertation", f"{coefficients.loc[('q_s1_z1_a1', 1), 'a1,a1,a1']:.4f}")
+    assert_quotes("explanation/dissertation", f"{coefficients.loc[('q_s1_z1_a1', 1), 'a1,a1,a1']:.4f}")
 
 
 def test_the_share_of_unscreened_women_who_are_diagnosed():
     for name in ("breast_cancer", "breast_cancer_printed"):
-        assert_quotes("dissertation", f"{pi.evaluate(pi.load(name), 'never').expected[CLINICAL]:.1%}")
+        assert_quotes("explanation/dissertation", f"{pi.evaluate(pi.load(name), 'never').expected[CLINICAL]:.1%}")
 
 
 def test_figure_4_1(run):
@@ -230,7 +306,7 @@ def test_figure_4_1(run):
         for arithmetic in ("buch-recursion", "exact")
     )
     assert_quotes(
-        "dissertation",
+        "explanation/dissertation",
         f"{recursion:.3f} mammograms against {figure.mammograms}",
         f"death {figure.other_death}, incidence {figure.incidence}",
         f"gives {exact:.3f}",
@@ -244,7 +320,7 @@ def test_table_4_7_mammograms(lifetime):
             lifetime.window(ages=case.ages), GUIDELINES[case.policy], "grid", arithmetic="buch-recursion"
         )
         excess.append(ours.expected["mammogram"] - case.mammograms)
-    assert_quotes("dissertation", f"higher by {min(excess):.2f} to {max(excess):.2f}")
+    assert_quotes("explanation/dissertation", f"higher by {min(excess):.2f} to {max(excess):.2f}")
 
 
 def test_table_4_7_rewards():
@@ -252,14 +328,14 @@ def test_table_4_7_rewards():
     annual_at_40, biennial_at_50 = [0.0669, 0.9884], [0.07565, 0.9754]  # the second differs most from the printed table
     printed = as_printed("table_4_7").set_index(["ages", "policy"]).loc[("50-54", "USPSTF")]
     difference = (printed[["preclinical", "clinical"]] - biennial_at_50).abs().max()
-    assert row("dissertation", "Table 4.7, rewards")[1] == f"Within {difference:.4f}"
-    assert_quotes("dissertation", f"{annual_at_40[0]:.3f} and {annual_at_40[1]:.3f}")
+    assert row("explanation/dissertation", "Table 4.7, rewards")[1] == f"Within {difference:.4f}"
+    assert_quotes("explanation/dissertation", f"{annual_at_40[0]:.3f} and {annual_at_40[1]:.3f}")
 
 
 def test_the_mortalities_that_annual_screening_implies_in_the_exact_arithmetic(lifetime):
     program = pi.InverseProgram(lifetime.window(ages="40-44"), ANNUAL, "grid", **chapter_4("40-44", "exact"))
     preclinical, clinical = program.solve(combine="average", diagnose=False).rewards[MORTALITIES].mean()
-    assert_quotes("dissertation", f"{preclinical:.3f} and {clinical:.3f}")
+    assert_quotes("explanation/dissertation", f"{preclinical:.3f} and {clinical:.3f}")
 
 
 # Table 4.8 is a maximum over 1,024 schedules and 36 beliefs, which takes minutes. These schedules attain it at BELIEF.
@@ -283,7 +359,9 @@ def test_table_4_8(lifetime):
     ours = ", ".join(f"{least_tolerance(ages, 'buch-recursion'):.3f}" for ages in printed["ages"])
     theirs = ", ".join(f"{tolerance:.2f}" for tolerance in printed["tolerance"])
     assert_quotes(
-        "dissertation", f"{ours} against {theirs}", f"all are {round(least_tolerance('30-34', 'exact'), 6):g}"
+        "explanation/dissertation",
+        f"{ours} against {theirs}",
+        f"all are {round(least_tolerance('30-34', 'exact'), 6):g}",
     )
 
 
@@ -297,20 +375,20 @@ def test_table_5_1(lifetime):
         other_schedules += str(trip.best.policy) != case.best
     assert (other_schedules, len(printed)) == (2, 6)
     assert_quotes(
-        "dissertation",
+        "explanation/dissertation",
         f"Rewards within {np.abs(differences).max():.4f}",
         f"up to {power_of_ten(printed['difference'].max())}",
         "two of six",
     )
 
 
-# learning.md
+# Learning
 
 
 def assert_measured(data, found):
     """The four rows for `data` in the table of measurements. `found` is the JSON of a run of `learn`."""
-    rows = table_rows("learning")
-    first = rows.index(row("learning", data))
+    rows = table_rows("explanation/learning")
+    first = rows.index(row("explanation/learning", data))
     metrics = {entry["policy"]: entry for entry in found["metrics"] if entry["epoch"] == "all"}
     thresholds = {
         entry["method"]: entry["estimate"] for entry in found["estimates"] if entry["quantity"] == "threshold"
@@ -353,52 +431,53 @@ def learn_from(corpus, file, spec):
 
 @pytest.mark.parametrize(("name", "cancer"), [("lung", "-0.55,"), ("breast", "-0.58 and")])
 def test_learning_from_simulated_people(run, monkeypatch, name, cancer):
-    monkeypatch.setattr("pomdp_inverse.report.learning._pictures", lambda learned: [])  # they take the longest
-    found = run(commands("learning")[0].replace("lung", name), "--bootstrap", 0, "--json").json
+    monkeypatch.setattr("pomdp_inverse.learning.report._pictures", lambda learned: [])  # they take the longest
+    [demo] = [line for line in commands("how-to/learn") if "--demo" in line]
+    found = run(demo.replace("lung", name), "--bootstrap", 0, "--json").json
     assert_measured(f"simulated {name}", found)
-    label, _, planted = row("learning", f"simulated {name}")[:3]
+    label, _, planted = row("explanation/learning", f"simulated {name}")[:3]
     assert whole_numbers(label) == [found["people"]]
     assert f"\nthreshold = {planted}\n" in (ROOT / "models" / "specs" / f"{name}.toml").read_text()
     assert cancer.startswith(f"{pd.read_csv('demo/normalisations.csv').iloc[1, 3]:.2f}")
-    assert_quotes("learning", cancer)
+    assert_quotes("explanation/learning", cancer)
 
 
 def test_learning_from_nlst(corpus):
     found = learn_from(corpus, "nlst_ct_visits.csv", "nlst")
     recorded = assert_measured("NLST", found)
-    assert whole_numbers(row("learning", "NLST")[0]) == [recorded["decisions"]]
+    assert whole_numbers(row("explanation/learning", "NLST")[0]) == [recorded["decisions"]]
     assert "no finite optimum" in found["problems"]["causal"]
 
 
 def test_learning_from_aneur(corpus):
     found = learn_from(corpus, "aneur.csv", "aneur")
     recorded = assert_measured("aneur", found)
-    assert whole_numbers(row("learning", "aneur")[0]) == [recorded["decisions"]]
-    assert_quotes("learning", f"{recorded['cases']} cases")
+    assert whole_numbers(row("explanation/learning", "aneur")[0]) == [recorded["decisions"]]
+    assert_quotes("explanation/learning", f"{recorded['cases']} cases")
     assert found["log_likelihoods"]["logistic"] > found["log_likelihoods"]["causal"]
 
 
 def test_the_defaults_of_learning():
     assert_quotes(
-        "learning",
+        "explanation/learning",
         f"penalty of {DEFAULTS['ridge']}",
         f"refits ({DEFAULTS['bootstrap']})",
         f"`--folds` ({DEFAULTS['folds']})",
         f"seed {DEFAULTS['seed']}",
-        f"`years`, {default(pi.risk.gail, 'years')} by default",
     )
+    assert_quotes("reference/records", f"`years`, {default(pi.risk.gail, 'years')} by default")
 
 
 def test_the_domains_of_the_risk_models():
     smoker = {"race": "white", "education": 4, "bmi": 27, "copd": 0, "own_cancer": 0, "family_lung_cancer": 0}
     smoker |= {"current_smoker": 1, "cigarettes": 20, "years_smoked": 30, "years_quit": 0}
-    youngest, oldest = whole_numbers(row("learning", "`pi.risk.plcom2012`")[2])
+    youngest, oldest = whole_numbers(row("reference/records", "`pi.risk.plcom2012`")[2])
     assert (pi.risk.plcom2012(age=[youngest, oldest], **smoker) > 0).all()
     for age in (youngest - 1, oldest + 1):
         with pytest.raises(pi.InputError, match="ages"):
             pi.risk.plcom2012(age=age, **smoker)
 
-    _, inputs, domain = row("learning", "`pi.risk.gail`")
+    _, inputs, domain = row("reference/records", "`pi.risk.gail`")
     (first, last), (youngest, oldest) = whole_numbers(inputs), whole_numbers(domain)
     assert (pi.risk.gail(age=youngest, years=oldest - youngest, group=[first, last]) > 0).all()
     for age, group in ((youngest - 1, first), (oldest, first), (youngest, first - 1), (youngest, last + 1)):
@@ -406,12 +485,12 @@ def test_the_domains_of_the_risk_models():
             pi.risk.gail(age=age, years=1, group=group)
 
 
-# sensitivity.md
+# Sensitivity
 
 
 def test_the_grid_of_the_policy_map(short):
     points = pi.policy_map(short).to_frame()
-    assert_quotes("sensitivity", f"{points[PRECLINICAL].nunique()} x {points[CLINICAL].nunique()} grid")
+    assert_quotes("reference/sensitivity", f"{points[PRECLINICAL].nunique()} x {points[CLINICAL].nunique()} grid")
 
 
 def test_how_far_a_specificity_moves():
@@ -423,22 +502,24 @@ def test_how_far_a_specificity_moves():
     found = pi.sensitivity(pomdp, "test", draws=2, unknown=["waiting"], objective="nearest-l1")
     moved = np.abs(found.tornado[["down", "up"]] - 0.1).max(axis=None)
     assert_quotes(
-        "sensitivity", f"`--amount` ({found.amount})", f"0.9 moves by at most {moved:.6g}, which is {moved / 0.1:.0%}"
+        "reference/sensitivity",
+        f"`--amount` ({found.amount})",
+        f"0.9 moves by at most {moved:.6g}, which is {moved / 0.1:.0%}",
     )
 
 
-# pomdp-files.md
+# .pomdp files
 
 
 def test_the_commands_on_a_pomdp_file_give_the_tigers_rewards_back(run):
-    _, best, imputed = (run(line, "--json").json for line in commands("pomdp-files")[:3])
+    _, best, imputed = (run(line, "--json").json for line in commands("how-to/pomdp-files")[:3])
     assert best["value"] == pytest.approx(pi.optimize(pi.load("tiger"), adaptive=True).value)
     assert (imputed["status"], imputed["objective"]) == ("optimal", pytest.approx(0, abs=1e-7))
 
 
 def test_the_horizon_from_which_the_tigers_values_count_as_converged(tmp_path):
     """Value iteration on a grid of beliefs stands in for pomdp-solve."""
-    horizon = int(re.search(r"from (\d+) epochs on", " ".join(read("pomdp-files").split()))[1])
+    horizon = int(re.search(r"from (\d+) epochs on", " ".join(read("reference/pomdp-files").split()))[1])
     heard = np.array([[0.85, 0.15], [0.15, 0.85]])
     kernel = np.full((3, 2, 2, 2), 0.25)  # [action, observation, state, next state]
     kernel[0] = [np.diag(chances) for chances in heard]
@@ -480,7 +561,7 @@ def assert_refused_at(limit, function, *arguments, **options):
 
 
 def stated_limits(what):
-    return whole_numbers(row("model-files", what)[1])
+    return whole_numbers(row("reference/limits", what)[1])
 
 
 def test_the_limits_on_a_models_size(tmp_path):
@@ -522,7 +603,7 @@ def wide_tree(observations):
 
 def test_the_limits_on_a_belief_tree():
     assert_refused_at(*stated_limits("a belief tree"), wide_tree, 320)
-    assert_refused_at(*whole_numbers(row("reports", "`belief_tree")[1]), pi.plots.belief_tree, wide_tree(55))
+    assert_refused_at(*whole_numbers(row("reference/outputs", "`belief_tree")[1]), pi.plots.belief_tree, wide_tree(55))
 
 
 def test_the_number_of_schedules_past_which_rivals_are_searched_for():
@@ -532,31 +613,34 @@ def test_the_number_of_schedules_past_which_rivals_are_searched_for():
         program = pi.InverseProgram(one_state_model(2, actions).with_bounds({"cost": (0, 0)}), "a0,a0")
         return program.solve(diagnose=False).ties
 
-    assert_quotes("lifetime", f"{128**2:,}")
+    assert_quotes("explanation/searches", f"{128**2:,}")
     assert (ties(128), ties(129)) == (128**2 - 1, 2 * 128)
 
 
 def test_the_number_of_rivals_past_which_constraints_are_generated():
     limit, pomdp = 5_000, one_state_model(2, actions=71)
     designated, *rivals = (",".join(actions) for actions in itertools.product(pomdp.actions, repeat=2))
-    assert_quotes("modelling", f"{limit:,}")
+    assert_quotes("reference/programs", f"{limit:,}")
     assert len(pi.InverseProgram(pomdp, designated, rivals=rivals[:limit]).model.optimality) == limit
     assert len(pi.InverseProgram(pomdp, designated, rivals=rivals[: limit + 1]).model.optimality) < limit
 
 
 def test_the_default_number_of_labels():
-    assert_quotes("lifetime", f"{default(pi.rivals.All, 'max_labels'):,} labels")
+    assert_quotes("reference/limits", f"{default(pi.rivals.All, 'max_labels'):,} labels")
 
 
 def test_the_leeway_of_a_range_and_the_default_precision(short):
     result = pi.InverseProgram(short, "50-52/2", BELIEF, unknown=["mammogram"]).solve("min-regret")
     compared = pi.compare(short, ["50-52/2"], belief=BELIEF).table.iloc[0]
-    for page, cost in (("results", result.ranges["high"].iloc[0]), ("economics", compared["cost_high"])):
+    for page, cost in (
+        ("reference/results", result.ranges["high"].iloc[0]),
+        ("reference/comparisons", compared["cost_high"]),
+    ):
         priced = short.with_values({"mammogram": cost})
         regret = pi.evaluate(priced, "50-52/2", BELIEF).value - pi.optimize(priced, BELIEF).value
         assert_quotes(page, f"{100 * (regret / result.regret - 1):.3g}%")
     assert result.precision == pytest.approx(1e-8 * result.value, rel=1e-6, abs=0)
-    assert_quotes("method", power_of_ten(result.precision / result.value))
+    assert_quotes("reference/results", power_of_ten(result.precision / result.value))
 
 
 def test_how_far_a_row_of_probabilities_may_be_off(tmp_path):
@@ -564,8 +648,8 @@ def test_how_far_a_row_of_probabilities_may_be_off(tmp_path):
     assert load_pomdp_file(tmp_path, entries=f"T: * : * : * {1 - allowed} O: * uniform").moves(0).sum() == 1
     with pytest.raises(pi.InputError, match="sum"):
         load_pomdp_file(tmp_path, entries=f"T: * : * : * {1 - 1.1 * allowed} O: * uniform")
-    assert_quotes("pomdp-files", power_of_ten(allowed))
-    assert_quotes("method", power_of_ten(allowed))
+    assert_quotes("reference/pomdp-files", power_of_ten(allowed))
+    assert_quotes("explanation/numerical-accuracy", power_of_ten(allowed))
 
 
 def test_the_largest_number_in_a_constraint():
@@ -575,7 +659,7 @@ def test_the_largest_number_in_a_constraint():
         return program.solve(diagnose=False)
 
     largest = 1e15
-    assert_quotes("solvers", power_of_ten(largest))
+    assert_quotes("reference/solvers", power_of_ten(largest))
     assert solve(0.99 * largest).status == "optimal"
     with pytest.raises(pi.InputError, match="mine"):
         solve(largest)
@@ -588,17 +672,21 @@ def test_the_rewards_beside_which_the_default_bounds_are_refused(terminal, phras
         pomdp = one_state_model(1, terms=[pi.Term("cost", [[0], [1]]), other])
         return pi.InverseProgram(pomdp, "a0", unknown=["cost"]).solve()
 
-    largest = int(re.search(rf"{phrase} more than (\d+)", read("model-files"))[1])
+    largest = int(re.search(rf"{phrase} more than (\d+)", read("reference/model-files"))[1])
     assert solve(largest).ranges[["low", "high"]].to_numpy().ravel() == pytest.approx([0, 1], abs=1e-9)
     with pytest.raises(pi.InputError, match="bounds"):
         solve(1.001 * largest)
 
 
-def test_the_readmes_further_questions_and_the_figures_of_their_pages(run):
-    lines = [cells[1].strip("`") for cells in table_rows("README") if cells[0].endswith("?")]
+def test_the_questions_of_the_guides_and_their_figures(run):
+    pages = ("populations", "closed-loop-policies", "unknown-probabilities", "recommend")
+    lines = [commands(f"how-to/{page}")[0] for page in pages]
+    lines += [line for line in commands("how-to/pomdp-files") if "sumatran_tiger" in line]
     cohorts, threshold, profile, recommended, tiger = (run(line, "--json").json for line in lines)
     assert {found["status"] for found in (cohorts, threshold, profile, recommended, tiger)} == {"optimal"}
-    assert_quotes("modelling", f"From {profile['parameters']['fit_large']['value']:.6f} up")
+    assert_quotes("how-to/unknown-probabilities", f"from {profile['parameters']['fit_large']['value']:.6f} up")
     [ends] = tiger["ranges"]
     worth = pi.load("sumatran_tiger").term("worth").value[0]
-    assert_quotes("pomdp-files", f"from {ends['low']:.3f} to {ends['high']:.3f}", f"published worth is {worth:.3f}")
+    assert_quotes(
+        "how-to/pomdp-files", f"from {ends['low']:.3f} to {ends['high']:.3f}", f"published worth is {worth:.3f}"
+    )

@@ -37,7 +37,7 @@ def test_the_notebook(tmp_path):
     dual = 1 / slopes[rising][(-levels[rising] / slopes[rising]).argmax()]
     for figure in (f"all {len(slopes) - 1:,} others", f"from {low:,.0f} to {high:,.0f} euros", f"by {dual:.1f} euros"):
         assert figure in text
-    assert f"<td>{low:.6g}</td>" in tables and f"<td>{high:.6g}</td>" in tables
+    assert f">{low:.6g}</td>" in tables and f">{high:.6g}</td>" in tables
     assert float(printed["dual"]) == pytest.approx(-dual)
     assert float(printed["regret at 100 euros less"]) == pytest.approx(-(slopes * (low - 100) + levels).min())
     assert "<td>a breakdown costs at most 300 euros</td>" in tables

@@ -1,4 +1,4 @@
-"""For ever: the Sumatran tiger's best policy, and the worth that the published one implies."""
+"""An infinite horizon: the Sumatran tiger's best policy, and the worth that the published one implies."""
 
 import pomdp_inverse as pi
 

@@ -1,6 +1,6 @@
 """One model, two prices of a biopsy: the one that a guideline implies, and the one that practice implies.
 
-The practice is simulated. Its clinicians are the likelier to biopsy the higher the risk, with even odds at 25%.
+The practice is simulated. The higher the risk, the likelier a biopsy is, with even odds at a risk of 25%.
 """
 
 import tempfile

@@ -1,19 +1,25 @@
 """The command `learn`."""
 
-import tempfile
-from dataclasses import asdict, dataclass, replace
+import functools
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from pomdp_inverse.cli.options import Horizon, Json, Overwrite, Setting, option
+import pomdp_inverse as pi
+from pomdp_inverse import InputError
+from pomdp_inverse.cli.model import load_window, numbers_by_name, texts_by_name
+from pomdp_inverse.cli.options import (
+    Horizon,
+    Json,
+    Overwrite,
+    Setting,
+    option,
+)
 from pomdp_inverse.cli.output import show
-from pomdp_inverse.cli.progress import counter
-from pomdp_inverse.errors import InputError, located, require_extra
-
-if TYPE_CHECKING:
-    from pomdp_inverse.formats.outputs import Output
+from pomdp_inverse.cli.terminal import counter
+from pomdp_inverse.errors import located, require_extra
 
 
 @dataclass(frozen=True)
@@ -34,33 +40,26 @@ class GivenModel:
     horizon: Horizon = None
 
     def arguments(self) -> dict[str, Any]:
-        """Those of `learn_terms`."""
-        from pomdp_inverse.cli.setting import load_window, numbers_by_name, texts_by_name
-        from pomdp_inverse.process.unknowns import split_unknowns, unknown_terms
-
+        """Those of `learn` in Python."""
         assert self.model
         if len(self.model) > 1 and not all("=" in text for text in self.model):
             raise InputError("Give one --model, or GROUP=MODEL for each group.")
         with located("--model"):
             paths = texts_by_name(self.model) if len(self.model) > 1 else {"": self.model[0]}
+        settings = {
+            group: Setting(path, self.ages, self.horizon, values=self.values, scenario=self.scenario)
+            for group, path in paths.items()
+        }
         with located("--per"):
-            models, per = {}, texts_by_name(self.per)
-        for group, path in paths.items():
-            pomdp = load_window(Setting(path, self.ages, self.horizon, values=self.values, scenario=self.scenario))
-            with located("--per"):
-                models[group] = pomdp.with_per(per)
-        first, known = next(iter(models.values())), numbers_by_name(self.values)
-        unknown: str | list[str] | None = self.unknown
-        if unknown is None:
-            unknown = [name for name in unknown_terms(first, None) if name not in known]
-            if not unknown:
-                raise InputError("--set leaves no term to estimate. Name one with --unknown, or set fewer.")
-        estimated = unknown_terms(first, split_unknowns(first, unknown)[0], may_be_none=True)
-        if both := [name for name in known if name in estimated]:
-            raise InputError(f"{both[0]} is given a value by --set, and is --unknown too. Keep one of the two.")
-        if fixed := [name for name in per if name not in estimated]:
-            raise InputError(f"--per: {fixed[0]} is not estimated. Add it to --unknown, or leave it out here.")
-        return {"models": models, "unknown": unknown, "private": self.private}
+            per = texts_by_name(self.per)
+        models = {group: load_window(setting) for group, setting in settings.items()}
+        return {
+            "model": models,
+            "unknown": self.unknown,
+            "private": self.private,
+            "values": numbers_by_name(self.values),
+            "per": per,
+        }
 
 
 def _stated(options: dict[str, Any]) -> dict[str, Any]:
@@ -99,94 +98,25 @@ def learn(
 ) -> None:
     """A process and its rewards, or a given model's unknown terms, from records of visits."""
     require_extra("matplotlib", "learn")
-    from pomdp_inverse.formats.atomic import real_path
-    from pomdp_inverse.formats.files import encoded
-    from pomdp_inverse.formats.outputs import check_outputs, note_input, write_output
-    from pomdp_inverse.learning import pipeline
-    from pomdp_inverse.learning.learned import known_method
-    from pomdp_inverse.learning.simulate import simulate
-    from pomdp_inverse.learning.spec import read_spec
-    from pomdp_inverse.report.document import Table
-    from pomdp_inverse.report.export import table_files, tables_output
-    from pomdp_inverse.report.learning import learning_report
-    from pomdp_inverse.report.learning_files import DEMO_RECORDS, MANIFEST, learning_files, learning_output, summary
-
     if (records is None, spec is None) != (demo is not None,) * 2:
         raise InputError("Give either RECORDS with --spec, or --demo lung or --demo breast.")
     if demo is None:
         _refuse({"people": people}, "needs --demo.")
-    settings = _stated(
-        {
-            "folds": folds,
-            "bootstrap": bootstrap,
-            "ridge": ridge,
-            "seed": seed,
-            "jobs": jobs,
-            "normalisation": normalisation,
-            "step": step,
-        }
-    )
+    settings = _stated({"folds": folds, "bootstrap": bootstrap, "ridge": ridge, "seed": seed, "jobs": jobs})
+    settings |= _stated({"normalisation": normalisation, "step": step})
     if given.model:
         others = {"demo": demo, "method": method, "recommendations": recommendations}
         _refuse(others | settings, "is for learning a whole process, and has no effect with --model.")
-        assert records is not None and spec is not None
-        _learn_terms(records, spec, given, learning_output(out, overwrite=overwrite), as_json)
-        return
-    _refuse(asdict(given), "needs --model.")
-    method = known_method("causal" if method is None else method)
-    layout = read_spec(demo or spec or "")
-    if records:
-        note_input(records)
-    folder, per_person = learning_output(out, demo is not None, overwrite), None
-    if recommendations:
-        home = real_path(recommendations).parent
-        if home.is_relative_to(real_path(out)) or (home / MANIFEST).exists():
-            raise InputError(
-                "--recommendations holds individuals' rows, so it must go outside a folder of learn, which can be "
-                "shared."
-            )
-        if recommendations.is_dir() or not recommendations.suffix:
-            raise InputError(f"Cannot write {recommendations}: name a file that ends in .csv or .xlsx.")
-        per_person = replace(
-            tables_output(recommendations, ["recommendations"]),
-            suffixes=(".csv", ".xlsx"),
-            private=True,
-            overwrite=overwrite,
-        )
-    check_outputs(folder, per_person)
-    size_and_seed = _stated({"people": people, "seed": seed})
-    with tempfile.TemporaryDirectory() as scratch:
-        made_up = simulate(layout, **size_and_seed).to_csv(index=False, lineterminator="\n") if demo else ""
-        if records is None:
-            (records := Path(scratch) / DEMO_RECORDS).write_bytes(encoded(made_up))
-        learned = pipeline.learn(records, layout, model=None, progress=counter("Fits"), **settings)
-
-    def write() -> None:
-        files = learning_files(learned, out, method)
-        if demo:
-            files[out / DEMO_RECORDS] = encoded(made_up)
-        write_output(folder, files)
-        if per_person:
-            table = Table("recommendations", "", learned.recommendations(method))
-            write_output(per_person, table_files([table], per_person))
-
-    show(as_json, summary(learned), lambda: learning_report(learned, brief=True), write_others=write)
-
-
-def _learn_terms(records: Path, spec: str, given: GivenModel, folder: "Output", as_json: bool) -> None:
-    from pomdp_inverse.formats.outputs import check_outputs, note_input, write_output
-    from pomdp_inverse.learning.given_model import learn_terms
-    from pomdp_inverse.report.learning import learning_report
-    from pomdp_inverse.report.learning_files import learning_files, summary
-
-    arguments = given.arguments()
-    note_input(records)
-    note_input(Path(spec))
-    check_outputs(folder)
-    found = learn_terms(records, spec, **arguments)
-    files, is_solved = learning_files(found, folder.path, ""), bool(found.terms["value"].notna().any())
-
-    def write() -> None:
-        write_output(folder, files)
-
-    show(as_json, summary(found), lambda: learning_report(found, brief=True), is_solved, write_others=write)
+        settings = given.arguments()
+    else:
+        _refuse(asdict(given), "needs --model.")
+        settings["progress"] = counter("Fits")
+    pi.files.note_input(records)
+    pi.files.note_input(spec)
+    made_up = pi.simulate_records(demo, **_stated({"people": people, "seed": seed})) if demo else None
+    outputs: dict[str, Any] = {"recommendations": recommendations, "simulated": made_up, "overwrite": overwrite}
+    pi.check_learned(out, method, **outputs)
+    found: pi.Learned | pi.LearnedTerms = pi.learn(records or made_up, demo or spec or "", **settings)  # type: ignore[arg-type]
+    is_solved = isinstance(found, pi.Learned) or bool(found.terms["value"].notna().any())
+    write = functools.partial(pi.write_learned, found, out, method, **outputs)
+    show(as_json, found.to_dict(), lambda: found.report(brief=True), is_solved, write_others=write)

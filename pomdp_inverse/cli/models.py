@@ -1,27 +1,82 @@
-"""The commands `models`, `new`, `check` and `convert`."""
+"""The commands on a model with known rewards: `evaluate`, `optimize`, `models`, `new`, `check` and `convert`."""
 
 import shlex
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from pomdp_inverse.cli.options import Json, Overwrite, Setting, option
-from pomdp_inverse.cli.output import show
-from pomdp_inverse.errors import InputError, located
+import pomdp_inverse as pi
+from pomdp_inverse import InputError
+from pomdp_inverse.cli.model import load_policy, load_window, load_with_rewards
+from pomdp_inverse.cli.options import (
+    Files,
+    Json,
+    Overwrite,
+    Policy,
+    Population,
+    Rewards,
+    Setting,
+    TimeLimit,
+    option,
+)
+from pomdp_inverse.cli.output import check_files, show
+from pomdp_inverse.errors import located
 
-if TYPE_CHECKING:
-    from pomdp_inverse.process.pomdp import POMDP
+
+def evaluate(
+    setting: Setting,
+    policy: Policy,
+    files: Files,
+    rewards: Rewards = None,
+    population: Population = None,
+    as_json: Json = False,
+) -> None:
+    """A policy's value, expected counts and cohort trace."""
+    pomdp, notes = load_with_rewards(setting, rewards, population)
+    chosen = load_policy(policy, pomdp, setting)
+    check_files(files, pi.Evaluation.TABLES)
+    with located(setting.model):
+        found = pi.evaluate(pomdp, chosen, setting.belief, arithmetic=setting.arithmetic)
+    data = found.to_dict() | {"notes": notes + found.notes}
+    show(as_json, data, lambda: found.report().with_notes(notes), files=files)
+
+
+def optimize(
+    setting: Setting,
+    files: Files,
+    adaptive: Annotated[
+        bool, option("The best closed-loop policy, as over an infinite horizon.", None, "--adaptive")
+    ] = False,
+    rewards: Rewards = None,
+    population: Population = None,
+    time_limit: TimeLimit = None,
+    save: Annotated[Path | None, option("Save the policy, for --schedule.", "FILE.json")] = None,
+    as_json: Json = False,
+) -> None:
+    """The best schedule, or the best closed-loop policy."""
+    pomdp, notes = load_with_rewards(setting, rewards, population)
+    check_files(files, pi.Evaluation.TABLES, pi.files.Output(save, suffixes=(".json",)) if save else None)
+    with located(setting.model):
+        found = pi.optimize(
+            pomdp, setting.belief, adaptive=adaptive or None, arithmetic=setting.arithmetic, time_limit=time_limit
+        )
+
+    def write_others() -> None:
+        if save:
+            pi.write_policy(found.controller or found.policy, pomdp, save, overwrite=files.overwrite)
+
+    data = found.to_dict() | {"notes": notes + found.notes}
+    show(as_json, data, lambda: found.report().with_notes(notes), found.status == "optimal", files, write_others)
 
 
 def models(as_json: Json = False) -> None:
     """List the bundled models."""
-    from pomdp_inverse.formats.catalog import bundled_models, load
-    from pomdp_inverse.report.forward import catalog_report
-
-    loaded = [load(folder) for folder in bundled_models().values()]
-    show(as_json, {"models": {model.name: _summary(model) for model in loaded}}, lambda: catalog_report(loaded))
+    loaded = [pi.load(folder) for folder in pi.bundled_models().values()]
+    rows = [(model.name, f"{model.timeline.label}. {model.description}") for model in loaded]
+    report = pi.Report("Bundled models", [pi.report.Facts(rows)])
+    show(as_json, {"models": {model.name: _summary(model) for model in loaded}}, lambda: report)
 
 
 def new(
@@ -34,34 +89,27 @@ def new(
     as_json: Json = False,
 ) -> None:
     """Copy a bundled model into a folder, to edit."""
-    from pomdp_inverse.formats.catalog import copy_bundled
-    from pomdp_inverse.report.document import Document
-
     if folder and out:
         raise InputError("Give the folder once: as FOLDER or as --out.")
-    path = copy_bundled(model, folder or out or f"my_{model}", overwrite)
+    path = pi.copy_model(model, folder or out or f"my_{model}", overwrite)
     advice = f"Wrote {path}. Edit it, then run: pomdp-inverse check {shlex.quote(str(path))}"
-    show(as_json, {"path": str(path)}, lambda: Document(advice, []))
+    show(as_json, {"path": str(path)}, lambda: pi.Report(advice))
 
 
 def check(setting: Setting, as_json: Json = False) -> None:
     """Validate a model, and show what it holds."""
-    from pomdp_inverse.cli.setting import load_window
-    from pomdp_inverse.formats.catalog import is_cassandra
-    from pomdp_inverse.inverse.blocks import declared_blocks
-    from pomdp_inverse.process.unknowns import Unknowns, unknown_terms
-    from pomdp_inverse.report.forward import model_report
-
     _refuse_arithmetic(setting)
-    pomdp = load_window(
-        replace(setting, horizon=1) if is_cassandra(setting.model) and setting.horizon is None else setting
-    )
+    pomdp = load_window(replace(setting, horizon=1) if setting.is_cassandra and setting.horizon is None else setting)
     with located(setting.model):
         if setting.belief:
             pomdp.beliefs(setting.belief)
         with located("inverse.blocks"):
-            declared_blocks(Unknowns(pomdp, {*unknown_terms(pomdp), *pomdp.unvalued}))
-    show(as_json, {"valid": True, **_summary(pomdp)}, lambda: model_report(pomdp))
+            pi.blocks.declared_blocks(pi.Unknowns(pomdp, {*pi.Recipe().imputed(pomdp)[0], *pomdp.unvalued}))
+    show(
+        as_json,
+        {"valid": True, **_summary(pomdp)},
+        lambda: replace(pomdp.report(), title=f"{pomdp.name} is a valid model"),
+    )
 
 
 def convert(
@@ -71,22 +119,14 @@ def convert(
     as_json: Json = False,
 ) -> None:
     """Write a model, with its known rewards, in Cassandra's .pomdp format."""
-    from pomdp_inverse.cli.setting import load_window
-    from pomdp_inverse.formats.cassandra_writer import write_pomdp
-    from pomdp_inverse.formats.outputs import Output, check_outputs
-    from pomdp_inverse.report.document import Document, Paragraphs
-
     _refuse_arithmetic(setting)
     pomdp = load_window(setting)
-    check_outputs(Output(out, suffixes=(".pomdp",), overwrite=overwrite))
+    pi.files.check_outputs(pi.files.Output(out, suffixes=(".pomdp",), overwrite=overwrite))
     with located(setting.model):
-        write_pomdp(replace(pomdp, start=pomdp.belief(setting.belief)), out, overwrite=overwrite)
+        pi.write_pomdp(replace(pomdp, start=pomdp.belief(setting.belief)), out, overwrite=overwrite)
     advice = f"Wrote {out}. Read it with --horizon {pomdp.horizon}."
-    show(
-        as_json,
-        {"path": str(out), "horizon": pomdp.horizon, "notes": pomdp.notes},
-        lambda: Document(advice, [Paragraphs(pomdp.notes)]),
-    )
+    data = {"path": str(out), "horizon": pomdp.horizon, "notes": pomdp.notes}
+    show(as_json, data, lambda: pi.Report(advice).with_notes(pomdp.notes))
 
 
 def _refuse_arithmetic(setting: Setting) -> None:
@@ -94,7 +134,7 @@ def _refuse_arithmetic(setting: Setting) -> None:
         raise InputError("--arithmetic is for commands that compute a value. Leave it out.")
 
 
-def _summary(pomdp: "POMDP") -> dict[str, Any]:
+def _summary(pomdp: "pi.POMDP") -> dict[str, Any]:
     return {
         "name": pomdp.name,
         "description": pomdp.description,

@@ -1,18 +1,10 @@
 """The options that several commands share. Nothing heavy is imported until a command runs."""
 
-import dataclasses
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
-
-from pomdp_inverse.cli.progress import showing_progress
-from pomdp_inverse.errors import InputError
 
 
 def option(text: str, metavar: str | None = None, *names: str, **settings: Any) -> Any:
@@ -46,6 +38,7 @@ Seed = Annotated[int, option("0 by default.", "N")]
 Overwrite = Annotated[
     bool, option("Replace files that this program did not write, or that were edited.", None, "--overwrite")
 ]
+Plot = Annotated[Path | None, option("Draw the result, as .png, .svg or .pdf.", "FILE")]
 Population = Annotated[str | None, option("Whose private terms to use.", "LABEL")]
 Rewards = Annotated[Path | None, option("Use the rewards of a result saved by impute.", "FILE")]
 
@@ -71,6 +64,10 @@ class Setting:
     ] = None
     feature: Annotated[list[str] | None, option("Group a .pomdp file's rewards.", "NAME=ACTION@STATE+...")] = None
     arithmetic: Annotated[str, option("exact (default), buch-recursion or buch-example.", "NAME")] = "exact"
+
+    @property
+    def is_cassandra(self) -> bool:
+        return Path(self.model).suffix.lower() in (".pomdp", ".mdp")
 
 
 @dataclass(frozen=True)
@@ -135,50 +132,11 @@ class Populations:
         return self.draws is not None or self.from_draws is not None
 
 
-class CommandWithChoices(TyperCommand):
-    """Ends the help of a command that takes `--rivals` with what each objective and set of rivals says of itself."""
+@dataclass(frozen=True)
+class Files:
+    """The options that ask for a report's picture, page and tables."""
 
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        """Refuse an option that is given twice, since only the last would count."""
-        given = self.make_parser(ctx).parse_args(list(args))[2]
-        for option in given:
-            if given.count(option) > 1 and not (option.multiple or getattr(option, "is_flag", False)):
-                raise InputError(f"{option.opts[0]} is given more than once. Keep one.")
-        return super().parse_args(ctx, args)
-
-    def format_epilog(self, ctx: Any, formatter: Any) -> None:
-        if all(parameter.name != "rivals" for parameter in self.params):
-            return
-        from pomdp_inverse.inverse import objectives, rivals
-
-        sections: dict[str, Any] = {"Objectives": objectives.BY_NAME, "Rivals": rivals.BY_NAME}
-        if all(parameter.name != "objective" for parameter in self.params):
-            del sections["Objectives"]
-        for title, parts in sections.items():
-            with formatter.section(title):
-                formatter.write_dl([(name, part.help) for name, part in parts.items()])
-
-
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each dataclass parameter of a command as its separate options."""
-    groups: dict[str, Any] = {}
-    parameters: list[inspect.Parameter] = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        if isinstance(parameter.annotation, type) and dataclasses.is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation
-            parameters += inspect.signature(parameter.annotation).parameters.values()
-        else:
-            parameters.append(parameter)
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field.name: given.pop(field.name) for field in dataclasses.fields(group)})
-        from pomdp_inverse.formats.outputs import guarding_inputs
-
-        with showing_progress(), guarding_inputs():
-            command(**given)
-
-    run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    plot: Plot = None
+    report: Annotated[Path | None, option("Write one self-contained page.", "FILE.html")] = None
+    out: Annotated[Path | None, option("Write the tables: a .csv, .xlsx or .tex file, or a folder.", "PATH")] = None
+    overwrite: Overwrite = False

@@ -1,78 +1,108 @@
-"""A command's answer: its files, and what it prints."""
+"""A command's answer: the files that it writes, and what it prints."""
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 
-from pomdp_inverse import activity
-from pomdp_inverse.cli.files import ReportOutputs
-from pomdp_inverse.cli.flags import with_flags
-from pomdp_inverse.cli.progress import stop_progress
-from pomdp_inverse.cli.streams import emit, using_stdout
-from pomdp_inverse.errors import InputError, Interrupted
+import pomdp_inverse as pi
+from pomdp_inverse import InputError, activity
+from pomdp_inverse.cli.options import Files
+from pomdp_inverse.cli.terminal import emit, stop_progress, tell
+from pomdp_inverse.errors import Interrupted
 
-if TYPE_CHECKING:
-    from pomdp_inverse.report.document import Document
+# The library's messages speak of Python arguments. On the command line they should name its flags.
+_FLAGS = {
+    r'`(objective|ranges|rivals|unknown|horizon|population)="([^"`]*)"`': r"--\1 \2",
+    r'`terms?="([^"`]*)"`': r"--unknown \1",
+    r"`(horizon|draws|samples)=(\d+)`": r"--\1 \2",
+    r'`with_values\(\{"([^`]*)": X\}\)`': r"--set \1=X",
+    r'`with_bounds\(\{"([^`]*)": \(LOW, HIGH\)\}\)`': r"--bounds \1=LOW:HIGH",
+    r'`with_per\(\{"([^`]*)": "(\w+)"\}\)`': r"--per \1=\2",
+    r"`profile`": "impute --route profile",
+    r"`Result\.apply`": "--rewards",
+    r"`write_policy`": "optimize --save",
+    r"`(unknown|per|private|model|folds|bootstrap|ridge|seed|jobs|normalisation|step|recommendations)`": r"--\1",
+    r"`(values|known)`": "--set",
+    r"`overwrite=True`": "--overwrite",
+}
+_NO_FILES = Files()
+
+
+def with_flags(message: str) -> str:
+    for argument, flag in _FLAGS.items():
+        message = re.sub(argument, flag, message)
+    return message
+
+
+def check_files(files: Files, tables: Sequence[str], *others: "pi.files.Output | None") -> None:
+    """Refuse what may not be written. Call this once the inputs are read, and before the work starts.
+
+    Args:
+        tables: Every table that the report may have, in its order.
+        others: The command's other outputs.
+    """
+    paths = [(files.plot, pi.report.PICTURES), (files.report, pi.report.PAGES), (files.out, pi.report.TABLES)]
+    outputs = [*(pi.Report.output(path, tables, endings) for path, endings in paths if path), *filter(None, others)]
+    if files.overwrite and not outputs:
+        raise InputError("--overwrite is for the files that a command writes, and none is asked for. Leave it out.")
+    pi.files.check_outputs(*(replace(output, overwrite=files.overwrite) for output in outputs))
 
 
 def show(
     as_json: bool,
     data: Any,
-    document: Callable[[], "Document"],
+    report: Callable[[], "pi.Report"],
     solved: bool = True,
-    outputs: ReportOutputs | None = None,
+    files: Files = _NO_FILES,
     write_others: Callable[[], None] | None = None,
 ) -> None:
     """Write the files, all or none, and print JSON or the report. What was not solved then exits with 1.
 
     Args:
         data: What `--json` prints.
-        document: Makes the report, which JSON alone does not need.
-        outputs: Where the report's picture, page and tables go.
+        report: Makes the report, which JSON alone does not need.
+        files: Where the report's picture, page and tables go.
         write_others: Writes the command's other files.
     """
-    from pomdp_inverse.formats.outputs import all_or_nothing
-
-    make, document = document, functools.cache(lambda: _with_flags(make()))
+    make, report = report, functools.cache(lambda: _for_the_command(make()))
     text = _json(data) if as_json else None
     try:
-        with all_or_nothing():
+        with pi.files.all_or_nothing():
             activity.report("Writing the files")
-            if outputs:
-                outputs.write(document)
+            for path in filter(None, (files.out, files.report, files.plot)):
+                if not report().save(path, overwrite=files.overwrite, allow_empty=True):
+                    lack = "is nothing to draw" if path == files.plot else "are no tables"
+                    tell(f"There {lack}, so {path} was not written.")
             if write_others:
                 write_others()
     except InputError:
-        _print(text, document)  # the work is done, so it is not lost with the files
+        _print(text, report)  # the work is done, so it is not lost with the files
         raise
-    _print(text, document)
+    _print(text, report)
     if not solved:
         raise typer.Exit(1)
 
 
-def _print(text: str | None, document: Callable[[], "Document"]) -> None:
-    if text is None:
-        from pomdp_inverse.report.text import render_text
-
-        with using_stdout():  # Rich touches it even as it only lays the text out
-            text = render_text(document())
+def _print(text: str | None, report: Callable[[], "pi.Report"]) -> None:
+    text = report().to_text(for_terminal=True) if text is None else text
     stop_progress()
     emit(text)
 
 
-def _with_flags(document: "Document") -> "Document":
-    from pomdp_inverse.report.document import Paragraphs
-
+def _for_the_command(report: "pi.Report") -> "pi.Report":
     sections = [
-        replace(part, items=list(map(with_flags, part.items))) if isinstance(part, Paragraphs) else part
-        for part in document.sections
+        replace(part, items=list(map(with_flags, part.items))) if isinstance(part, pi.report.Paragraphs) else part
+        for part in report.sections
     ]
-    return replace(document, sections=sections)
+    return replace(report, sections=sections, command=shlex.join(["pomdp-inverse", *sys.argv[1:]]))
 
 
 def _json(data: Any) -> str:

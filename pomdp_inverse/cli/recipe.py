@@ -1,83 +1,136 @@
-"""From the options of an inverse program to a recipe."""
+"""From the options of an inverse program to its recipe and its evidence."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pomdp_inverse.cli.options import Program, Setting
-from pomdp_inverse.cli.setting import numbers_by_name, pairs, texts_by_name
-from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.formats.catalog import load
-from pomdp_inverse.inverse import blocks, objectives
-from pomdp_inverse.inverse.objectives import Objective, resolve_objectives
-from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.unknowns import split_unknowns, unknown_terms
-from pomdp_inverse.solvers.solver import Solver
-from pomdp_inverse.studies.recipe import Recipe
-from pomdp_inverse.studies.variant import VariantFile
+import pomdp_inverse as pi
+from pomdp_inverse import InputError
+from pomdp_inverse.cli.model import load_policy, load_window, numbers_by_name, pairs, texts_by_name
+from pomdp_inverse.cli.options import Populations, Program, Setting
+from pomdp_inverse.errors import located
+
+_MOST_POPULATIONS = 1_000
+_AS_THEY_ARE = (
+    *("unknown", "rivals", "margin", "allowed_regret", "leeway", "combine", "l1_penalty", "precision"),
+    *("normalize", "tie_terminal", "variant"),
+)
 
 
-def shaped(pomdp: POMDP, options: Program) -> POMDP:
-    """The model with the terms' bounds and shapes that the options ask for."""
-    with located("--bounds"):
-        pomdp = pomdp.with_bounds({name: _interval(text) for name, text in texts_by_name(options.bounds).items()})
-    with located("--per"):
-        return pomdp.with_per(texts_by_name(options.per))
+@dataclass(frozen=True)
+class Question:
+    """All that the options say of one inverse program."""
+
+    pomdp: pi.POMDP
+    designated: pi.PolicyLike | list[pi.Evidence]
+    belief: pi.BeliefsLike
+    recipe: pi.Recipe
+
+    def program(self) -> pi.InverseProgram:
+        return self.recipe.build(self.pomdp, self.designated, self.belief)
 
 
-def recipe_for(pomdp: POMDP, setting: Setting, options: Program, is_drawn: bool = False) -> Recipe:
-    """Where the model `is_drawn`, the bounds of known parameters matter too."""
-    terms, parameters = split_unknowns(pomdp, options.unknown)
-    unknown = unknown_terms(pomdp, terms, may_be_none=bool(parameters))
-    if options.unknown is None:
-        known = numbers_by_name(setting.values)
-        unknown = [name for name in unknown if name not in known]
-        if not unknown:
-            raise InputError("--set has made every default unknown known. Say what to impute with --unknown.")
-    tied = [term.name for term in pomdp.terms if options.tie_terminal and term.follows in unknown]
-    if options.tie_terminal and not tied:
-        raise InputError("--tie-terminal: no terminal term follows an unknown term. Set `follows` in the model file.")
-    imputed = list(dict.fromkeys(unknown + tied + parameters))
-    _refuse_what_is_known(pomdp, options, imputed, is_drawn)
-    optional: dict[str, Any] = {}
-    for name, text, parse in (
-        ("tolerance", options.tolerance, _number),
-        ("value_bounds", options.value_bounds, _interval),
-    ):
-        if text is not None:
+def load_question(setting: Setting, policy: str, options: Program, populations: Populations) -> Question:
+    settings = scenario_settings(setting)
+    pomdp, recipe = load_recipe(load_window(settings[0]), setting, options, populations.are_drawn)
+    recipe = recipe.with_options(private=populations.private)
+    if len(settings) == 1 and not populations.also and not populations.are_drawn:
+        return Question(pomdp, load_policy(policy, pomdp, setting), setting.belief, recipe)
+    pieces = [(own, policy) for own in settings]
+    with located("--also"):
+        for name, text in pairs(populations.also):
+            is_scenario = name in pomdp.scenarios
+            pieces.append(
+                (replace(setting, scenario=name) if is_scenario else replace(setting, model=name, scenario=None), text)
+            )
+    evidence = []
+    for own, text in pieces:
+        process = load_window(own)
+        evidence.append(pi.Evidence(load_policy(text, process, own), setting.belief, process=process))
+    if populations.are_drawn:
+        evidence = _in_draws(evidence, populations)
+    weights = recipe.weights or [1.0] * len(evidence)
+    if len(weights) != len(evidence):
+        raise InputError(f"--belief-weights: there are {len(weights)} for {len(evidence)} populations. Give one each.")
+    weighted = [replace(item, weight=weight) for item, weight in zip(evidence, weights, strict=True)]
+    return Question(pomdp, weighted, None, recipe.with_options(weights=None))
+
+
+def scenario_settings(setting: Setting) -> list[Setting]:
+    """--scenario takes one name, several with commas, or all."""
+    if setting.scenario is None:
+        return [setting]
+    scenarios = load_window(replace(setting, scenario=None, values=None)).scenarios
+    if setting.scenario in scenarios:
+        return [setting]
+    names = list(scenarios) if setting.scenario == "all" else [name.strip() for name in setting.scenario.split(",")]
+    if not names:
+        raise InputError(f"{setting.model}: --scenario: the model has no scenarios.")
+    return [replace(setting, scenario=name) for name in names]
+
+
+def _in_draws(evidence: list[pi.Evidence], populations: Populations) -> list[pi.Evidence]:
+    first, *others = evidence
+    if others or first.process is None:
+        raise InputError("Draws are of one model in one scenario. Leave out --also, and name at most one scenario.")
+    count, source = populations.draws, populations.from_draws
+    if (count or len(pi.make_draws(first.process, None, source, None, 0).models)) > _MOST_POPULATIONS:
+        raise InputError(
+            f"Each draw has its own search, so the limit is {_MOST_POPULATIONS:,}. Ask for fewer with --draws."
+        )
+    models = pi.draw_models(first.process, count, from_draws=source, seed=populations.seed if count else 0)
+    return [replace(first, process=model, label=f"draw {number}") for number, model in enumerate(models, 1)]
+
+
+def load_recipe(
+    pomdp: pi.POMDP, setting: Setting, options: Program, is_drawn: bool = False
+) -> tuple[pi.POMDP, pi.Recipe]:
+    """The model with the bounds and shapes that are asked for, and the recipe.
+
+    Where the model `is_drawn`, the bounds of known parameters matter too.
+    """
+    with located(setting.model):
+        with located("--bounds"):
+            pomdp = pomdp.with_bounds({name: _interval(text) for name, text in texts_by_name(options.bounds).items()})
+        with located("--per"):
+            pomdp = pomdp.with_per(texts_by_name(options.per))
+        recipe = _recipe(setting, options)
+        terms, parameters = recipe.imputed(pomdp)
+        _refuse_what_has_no_effect(pomdp, options, terms + parameters, is_drawn)
+    return pomdp, recipe.with_options(unknown=terms + parameters)
+
+
+def _recipe(setting: Setting, options: Program) -> pi.Recipe:
+    limits: dict[str, Any] = {}
+    for name, parse in (("tolerance", _number), ("value_bounds", _interval)):
+        if (text := getattr(options, name)) is not None:
             with located(f"--{name.replace('_', '-')}"):
-                optional[name] = None if text.lower() == "none" else parse(text)
-    if options.rivals is not None:
-        optional["rivals"] = options.rivals
-    if options.combine:
-        optional["combine"] = options.combine
-    if options.belief_weights:
-        with located("--belief-weights"):
-            optional["weights"] = [_number(text) for text in options.belief_weights.split(",")]
+                limits[name] = None if text.lower() == "none" else parse(text)
+    with located("--belief-weights"):
+        weights = [_number(text) for text in options.belief_weights.split(",")] if options.belief_weights else None
     with located("--solver-option"):
         solver_options = {name: _typed(text) for name, text in texts_by_name(options.solver_option).items()}
-    return Recipe.of(
-        unknown=imputed,
-        margin=options.margin,
-        allowed_regret=options.allowed_regret,
-        leeway=options.leeway,
+    return pi.Recipe(
+        known=list(numbers_by_name(setting.values)),
+        weights=weights,
         order=not options.no_order,
-        without=[
-            *(options.no_block or ()),
-            *([blocks.Anchored.name, blocks.Normalized.name] if options.normalize is not None else ()),
-        ],
+        without=options.no_block or (),
         arithmetic=setting.arithmetic,
         objective=_objectives(options),
-        solver=Solver(options.solver, solver_options, options.time_limit),
-        l1_penalty=options.l1_penalty,
-        precision=options.precision,
-        blocks=[*_blocks(options), *map(blocks.TiedTerminal, tied)],
-        variant=VariantFile.parse(options.variant) if options.variant else None,
-        **optional,
+        solver=pi.Solver(options.solver, solver_options, options.time_limit),
+        blocks=list(_blocks(options)),
+        **limits,
+        **{name: getattr(options, name) for name in _AS_THEY_ARE},
     )
 
 
-def _refuse_what_is_known(pomdp: POMDP, options: Program, imputed: list[str], is_drawn: bool) -> None:
+def _refuse_what_has_no_effect(pomdp: pi.POMDP, options: Program, imputed: list[str], is_drawn: bool) -> None:
+    declared = [block["type"] for block in pomdp.defaults.blocks]
+    for name in [*(options.no_block or ()), *[pi.blocks.Ordered.name] * options.no_order]:
+        if name in pi.blocks.BY_NAME and name not in declared:
+            raise InputError(f"The model declares no {name} block, so there is none to leave out.")
     priors = [item for item in options.prior or () if "=" in item]
     for flag, items in {
         "bounds": options.bounds,
@@ -93,11 +146,11 @@ def _refuse_what_is_known(pomdp: POMDP, options: Program, imputed: list[str], is
                     raise InputError(f"{name} is not imputed. Add it to --unknown, or leave it out here.")
 
 
-def _objectives(options: Program) -> list[Objective] | None:
-    chain = resolve_objectives(options.objective) if options.objective else None
+def _objectives(options: Program) -> list[pi.objectives.Objective] | None:
+    chain = pi.objectives.resolve_objectives(options.objective) if options.objective else None
     if not (options.prior or options.weight):
         return chain
-    able = [name for name, objective in objectives.BY_NAME.items() if objective.with_prior(None, {})]
+    able = [name for name, objective in pi.objectives.BY_NAME.items() if objective.with_prior(None, {})]
     if not any(objective.with_prior(None, {}) for objective in chain or ()):
         raise InputError(f"--prior and --weight are for the nearest objectives. Add --objective {able[0]}, say.")
     with located("--prior"):
@@ -107,33 +160,31 @@ def _objectives(options: Program) -> list[Objective] | None:
     return [objective.with_prior(prior, weights) or objective for objective in chain or ()]
 
 
-def _prior(items: list[str]) -> Result | Mapping[str, Any]:
+def _prior(items: list[str]) -> pi.Result | Mapping[str, Any]:
     if len(items) > 1 or "=" in items[0]:
         return numbers_by_name(items)
     if items[0].lower().endswith(".json"):
-        return Result.load(items[0])
-    return {term.name: term.value for term in load(items[0]).terms if term.valued}
+        return pi.Result.load(items[0])
+    return {term.name: term.value for term in pi.load(items[0]).terms if term.valued}
 
 
-def _blocks(options: Program) -> Iterator[blocks.Block]:
+def _blocks(options: Program) -> Iterator[pi.blocks.Block]:
     with located("--ordered"):
         for text in options.ordered or ():
             parts = [part.strip() for part in text.split(",")]
             if len(parts) not in (2, 3):
                 raise InputError(f"Cannot read {text!r}. Write LOWER,UPPER or LOWER,UPPER,DISTANCE.")
-            yield blocks.Ordered(parts[0], parts[1], *map(_number, parts[2:]))
+            yield pi.blocks.Ordered(parts[0], parts[1], *map(_number, parts[2:]))
     with located("--monotone"):
-        yield from (blocks.Monotone(name, way) for name, way in pairs(options.monotone))  # type: ignore[arg-type]
+        yield from (pi.blocks.Monotone(name, way) for name, way in pairs(options.monotone))  # type: ignore[arg-type]
     with located("--max-change"):
-        yield from (blocks.MaxChange(*pair) for pair in numbers_by_name(options.max_change).items())
+        yield from (pi.blocks.MaxChange(*pair) for pair in numbers_by_name(options.max_change).items())
     with located("--smooth"):
-        yield from (blocks.Smoothed(*pair) for pair in numbers_by_name(options.smooth).items())
+        yield from (pi.blocks.Smoothed(*pair) for pair in numbers_by_name(options.smooth).items())
     with located("--fix"):
         for name, text in pairs(options.fix):
             value, _, ages = text.partition("@")
-            yield blocks.Fixed(name, _number(value), ages or None)
-    if options.normalize is not None:
-        yield blocks.Normalized(options.normalize)
+            yield pi.blocks.Fixed(name, _number(value), ages or None)
 
 
 def _number(text: str) -> float:

@@ -1,18 +1,25 @@
-"""The commands `compare` and `sweep`."""
+"""The commands `compare`, `sensitivity`, `sweep`, `validate` and `reproduce`."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pomdp_inverse.cli.files import Files, Plot
+import pomdp_inverse as pi
+from pomdp_inverse import InputError
+from pomdp_inverse.cli.model import load_policy, load_window
 from pomdp_inverse.cli.options import (
     Amount,
+    Files,
     FromDraws,
     Jobs,
     Json,
     Overwrite,
+    Plot,
+    Policy,
     Program,
     Rivals,
     Scheduler,
@@ -21,10 +28,13 @@ from pomdp_inverse.cli.options import (
     TimeLimit,
     option,
 )
-from pomdp_inverse.cli.output import resumable, show
-from pomdp_inverse.cli.progress import counter
-from pomdp_inverse.cli.streams import tell
+from pomdp_inverse.cli.output import check_files, resumable, show
+from pomdp_inverse.cli.recipe import load_recipe
+from pomdp_inverse.cli.terminal import counter, tell
 from pomdp_inverse.errors import located
+
+_MOST_REASONS = 3
+_LONGEST_REASON = 300
 
 
 def compare(
@@ -44,18 +54,12 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Costs, effects and ICERs, the price that each schedule implies, and the exact frontier."""
-    from pomdp_inverse.cli.setting import load_policy, load_window, noted_input
-    from pomdp_inverse.report.comparison import COMPARISON_TABLES, comparison_report
-    from pomdp_inverse.studies.comparison import run
-    from pomdp_inverse.workers import dask_executor
-
     pomdp = load_window(setting)
-    with located(setting.model):
-        policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
-    own_draws = noted_input(from_draws)
-    outputs = files.checked(COMPARISON_TABLES)
-    with located(setting.model), dask_executor(scheduler) as executor:
-        found = run.compare(
+    policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
+    pi.files.note_input(from_draws)
+    check_files(files, pi.Comparison.TABLES)
+    with located(setting.model), pi.workers.dask_executor(scheduler) as executor:
+        found = pi.compare(
             pomdp,
             policies,
             setting.belief,
@@ -65,14 +69,55 @@ def compare(
             arithmetic=setting.arithmetic,
             leeway=leeway,
             draws=draws,
-            from_draws=own_draws,
+            from_draws=from_draws,
             amount=amount,
             seed=seed,
             jobs=jobs,
             executor=executor,
             progress=counter("Draws"),
         )
-    show(as_json, found.to_dict(), lambda: comparison_report(found), found.status == "optimal", outputs)
+    show(as_json, found.to_dict(), found.report, found.status == "optimal", files)
+
+
+def sensitivity(
+    setting: Setting,
+    policy: Policy,
+    options: Program,
+    files: Files,
+    draws: Annotated[int | None, option("50 by default.", "N")] = None,
+    from_draws: FromDraws = None,
+    amount: Amount = None,
+    sampler: Annotated[str, option("uniform (default), or buch for Algorithm 5.2.1.", "NAME")] = "uniform",
+    seed: Seed = 0,
+    no_ranges: Annotated[bool, option("Do not follow the ends of the ranges.", None, "--no-ranges")] = False,
+    no_tornado: Annotated[bool, option("Skip the one-at-a-time runs.", None, "--no-tornado")] = False,
+    jobs: Jobs = 1,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+) -> None:
+    """How imputed rewards vary with the model's uncertain parameters."""
+    pomdp, recipe = load_recipe(load_window(setting), setting, options, is_drawn=True)
+    designated = load_policy(policy, pomdp, setting)
+    pi.files.note_input(from_draws)
+    check_files(files, pi.Sensitivity.TABLES)
+    with located(setting.model), pi.workers.dask_executor(scheduler) as executor:
+        found = pi.sensitivity(
+            pomdp,
+            designated,
+            setting.belief,
+            draws=draws,
+            from_draws=from_draws,
+            amount=amount,
+            sampler=sampler,
+            seed=seed,
+            tornado=not no_tornado,
+            jobs=jobs,
+            executor=executor,
+            progress=counter("Programs"),
+            recipe=recipe,
+            ranges="none" if no_ranges else "auto",
+        )
+    show(as_json, found.to_dict(), found.report, bool(found.original.notna().any()), files)
 
 
 def sweep(
@@ -86,23 +131,11 @@ def sweep(
     as_json: Json = False,
 ) -> None:
     """Every schedule as the designated one, at every belief. --ages takes several windows: 40-44,50-54."""
-    from pomdp_inverse.cli.recipe import recipe_for, shaped
-    from pomdp_inverse.cli.setting import load_window
-    from pomdp_inverse.formats.outputs import Output
-    from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture
-    from pomdp_inverse.report.studies import sweep_errors, sweep_panels
-    from pomdp_inverse.report.text import plain
-    from pomdp_inverse.studies.sweep import run
-    from pomdp_inverse.studies.sweep.folder import MANIFEST
-    from pomdp_inverse.workers import dask_executor
-
     pomdp = load_window(setting if setting.horizon is not None else replace(setting, ages=None))
-    with located(setting.model):
-        pomdp = shaped(pomdp, options)
-        recipe = recipe_for(pomdp, setting, options)
-    outputs = Files(plot, overwrite=overwrite).checked((), Output(out, is_folder=True, manifest=MANIFEST))
-    with located(setting.model), dask_executor(scheduler) as executor, resumable():
-        done = run.sweep(
+    (pomdp, recipe), files = load_recipe(pomdp, setting, options), Files(plot, overwrite=overwrite)
+    check_files(files, (), pi.files.Output(out, is_folder=True, manifest=pi.files.TableFolder.MANIFEST))
+    with located(setting.model), pi.workers.dask_executor(scheduler) as executor, resumable():
+        done = pi.sweep(
             pomdp,
             out,
             setting.ages,
@@ -113,14 +146,57 @@ def sweep(
             recipe=recipe,
             overwrite=overwrite,
         )
-    statuses, errors = done.statuses, done.errors
-    facts = [(status, f"{count:,}") for status, count in statuses.items()]
-    facts.append(("Tables", f"{out / run.RESULTS}, {out / run.REWARDS}"))
-    data = {"folder": str(out), "programs": sum(statuses.values()), "statuses": statuses, "errors": errors}
-    data["notes"] = pomdp.notes
-    picture = Picture("tradeoff", "", sweep_panels(pomdp, done.results) if plot else [])
-    document = Document(f"Swept {data['programs']:,} programs", [Facts(facts), Paragraphs(pomdp.notes), picture])
-    show(as_json, data, lambda: document, outputs=outputs)
-    if errors:
-        tell(f"Error: {plain(sweep_errors(errors))}")
+    show(as_json, data := done.to_dict(), done.report, files=files)
+    if data["errors"]:
+        tell(f"Error: {pi.report.harmless(_sweep_errors(data['errors']))}")
         raise typer.Exit(1)
+
+
+def _sweep_errors(errors: Mapping[str, int]) -> str:
+    """Why some of a sweep's programs failed, from each message's count, and what to do."""
+    reasons = [f"{count:,} with {message[:_LONGEST_REASON]}" for message, count in errors.items()]
+    if len(reasons) > _MOST_REASONS:
+        reasons[_MOST_REASONS:] = ["the rest as the column `message` of results.csv says"]
+    return "\n- ".join(
+        [f"{sum(errors.values()):,} of the programs failed. Remove the cause and run again to retry them.", *reasons]
+    )
+
+
+def validate(
+    setting: Setting,
+    files: Files,
+    unknown: Annotated[str | None, option("The two terms of the map.", "A,B")] = None,
+    points: Annotated[int, option("Per side of the grid; 101 by default.", "N")] = 101,
+    schedule: Annotated[str | None, option("Also impute this schedule, and optimise under the answer.", "S")] = None,
+    time_limit: TimeLimit = None,
+    as_json: Json = False,
+) -> None:
+    """The map of the best schedule over two rewards, and the round trip."""
+    pomdp = load_window(setting)
+    policy = load_policy(schedule, pomdp, setting) if schedule else None
+    if time_limit is not None and not schedule:
+        raise InputError("--time-limit is for the round trip. Add --schedule, or leave it out.")
+    check_files(files, pi.PolicyMap.TABLES)
+    with located(setting.model):
+        belief, limit = pomdp.belief(setting.belief), {} if time_limit is None else {"time_limit": time_limit}
+        found = pi.policy_map(
+            pomdp, unknown, belief, points=points, arithmetic=setting.arithmetic, designated=policy, **limit
+        )
+    is_solved = not found.round_trip or found.round_trip.result.status == "optimal"
+    show(as_json, found.to_dict(), found.report, is_solved, files)
+
+
+def reproduce(
+    out: Annotated[Path, option("The folder for index.html. Running again resumes.", "DIR")],
+    quick: Annotated[bool, option("Fewer beliefs and draws, in under a minute.", None, "--quick")] = False,
+    jobs: Annotated[int | None, option("How many processes to use; up to 4 by default.", "N")] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+) -> None:
+    """The dissertation's tables and figures: as printed, in its arithmetic, and exact."""
+    with resumable():
+        summary = pi.reproduce(
+            out, quick, min(os.cpu_count() or 1, 4) if jobs is None else jobs, counter("Experiments"), overwrite
+        )
+    data = {"page": str(out / "index.html"), "differences": summary.tables["differences"].to_dict("records")}
+    show(as_json, data, lambda: summary)

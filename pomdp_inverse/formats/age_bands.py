@@ -23,19 +23,22 @@ _UP_TO = r"under|less than|younger than|below|unter|moins de|menos de|menor(?:es
 _SIGNS = {
     r"(?:\b(?:and|or|und|oder|et|ou|y|o|e|en|of|og|och|eller)|&) "
     r"(?:over|older|above|more|up|mehr|älter|darüber|plus|más|mas|mais|più|oltre|ouder|meer|eldre|äldre|derover)\b"
-    r"|\bplus$|以上": "+",
+    r"|-?plus$|-(?:over|older)$|以上": "+",
     r"\b(?:and|or) (?:under|younger|less|below)\b|以下": "<=",
     rf"\b(?:{_UP_TO})\b": "<",
     r"\b(?:over|older than|more than|above|über|plus de|más de|oltre|ouder dan)\b": ">",
     r"\b(?:ab|from|vanaf) (?=\d+\D*$)|\u2265|\u2267": ">=",
     r"^(?:up to|bis|tot|até|hasta)\b(?! *<)|\u2264|\u2266": "<=",
-    r"^age[ds]?\b:?|(?:years?|yrs?)\b\.?(?: old| of age)?|\bde edad\b|\brévolus\b": " ",
+    r"^(\d+)-(?=year.olds?$|[^\W\d]{5,}$)": r"\1-\1 ",  # "50-year-olds" are of that age alone
+    r"^age[ds]?(?![^\W\d]):?|-?(?:years?|yrs?)\b\.?(?:[ -]olds?| of age)?|\bde edad\b|\brévolus\b": " ",
     r"[\u2010-\u2015\u2212~\u301c]": "-",
+    r"(?<=\d)-(?=[^\W\d]{5}| [^\W\d].*\d)": " ",  # it joins words in "50- bis 54-Jährige"
 }
 _WORDS = r"[^\d<>=+*()-]*"
 _CLOSED = re.compile(rf"{_WORDS}(?<![.,]){_AGE}(?![\d.,]){_WORDS}(?:-|to|[^\W\d]) ?(<?) ?{_AGE}{_WORDS}")
 _BRACKETS = re.compile(r"\[(\d+(?:\.\d+)?) ?[,;-] ?(\d+(?:\.\d+)?|inf) ?([\[\])])")
-_SINGLE = re.compile(rf"(?:{_WORD} )?([<>]=?|) ?{_AGE} ?(?:{_WORD})? ?(\+|-|<=|)(?: ?{_WORD})?")
+# "85-" is open, but "5-Sep" is what a spreadsheet makes of 5-9.
+_SINGLE = re.compile(rf"(?:{_WORD} )?([<>]=?|) ?{_AGE} ?(?:{_WORD})? ?(\+|-(?!\w{{3}})|<=|)(?: ?{_WORD})?")
 _LONGEST = 60  # characters; anything longer is a remark
 
 Kind = Literal["closed", "ended", "number"]  # with its last age, with the first age past it, or a bare age

@@ -2,8 +2,10 @@
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,8 @@ from pomdp_inverse.process.timeline import AGE_ROUNDING, Timeline
 _NO_AGE = re.compile(
     r"(grand )?total|all( ages|$)|unknown|not stated|ns$|age.adjusted|(data )?source|(foot)?note|\* *\D"
 )
-_FOOTNOTE = re.compile(r"\d [A-Z]\w+")
+_FOOTNOTE = re.compile(r"\d [A-Z]\w+.*")
+_NAMED = re.compile(r"(?!age|under|unter|below|over|über|above|from|ab )([^\W\d]+) \d+", re.IGNORECASE)
 _MOST_HEADER_ROWS = 4
 _MOST_GAPS_NAMED = 3
 _OLDEST = 150  # a greater age is a code or a year
@@ -32,7 +35,7 @@ class AgeRows:
         table: Those rows, youngest first.
         bands: Their ages.
         row_of_epoch: Which of them serves each epoch.
-        remarks: The text that is about all columns: titles, footers, and what the rows have in common.
+        remarks: The text that may be about any column.
         notes: What a reader of results should know about how they were read.
     """
 
@@ -48,7 +51,7 @@ def read_age_rows(folder: Path, entry: schema.Table, timeline: Timeline) -> AgeR
     table = whole
     for column, wanted in entry.where.items():
         table = _where(table, column, wanted, None if entry.across else age)
-    chosen = [cell for column in entry.where for cell in dict.fromkeys(table.cells(table.index(column)))]
+    remarks = _remarks(whole, table, entry)
     if entry.across:
         table = _turned(table, age)
     bands, unread = _bands_of(table, age)
@@ -59,24 +62,18 @@ def read_age_rows(folder: Path, entry: schema.Table, timeline: Timeline) -> AgeR
     used, row_of_epoch = np.unique(_band_of_each_epoch(table, age, bands, unread, timeline), return_inverse=True)
     serving = [bands[number] for number in used]
     table = table.select([band.row for band in serving])
-    in_common = [cells[0] for cells in zip(*table.rows, strict=False) if len(set(cells)) == 1]
-    remarks = [
-        *_titles_and_footers(whole, None if entry.across else age),
-        *chosen,
-        *(cell for cell in in_common if not is_number(cell)),
-    ]
     notes = [] if entry.first_ages else _on_a_stretched_row(table.path, serving[-1], bands, timeline)
     return AgeRows(table, serving, row_of_epoch, remarks, notes)
 
 
 def _read(path: Path, entry: schema.Table) -> Table:
-    """The table, with the rows of words just under its header as part of that."""
+    """The table, with the rows of names just under its header as part of that."""
     at = position(entry.age)
 
     def is_header(top: Sequence[Row], index: int) -> bool:
         if entry.across:
-            return _is_first(top, index, lambda cells: sum(map(_is_age, cells)) > 1)
-        return _is_first(top, index + 1, lambda cells: _starts_the_data(cells, at or 0))
+            return _is_first(top, index, lambda cells: len(_ages_along(cells)) > 1)
+        return _is_first(top, index + 1, lambda cells: _is_data(cells, at or 0))
 
     if entry.across and "age" in entry.model_fields_set:
         raise InputError(f"{path}: with `across`, the ages are in the header, so no column holds them. Remove `age`.")
@@ -85,7 +82,10 @@ def _read(path: Path, entry: schema.Table) -> Table:
     table = read_table(path, [entry.age], entry.sheet)
     ages, count = table.cells((table.indices(entry.age) or [table.index(entry.age)])[0]), 0
     for row, text in zip(table.rows[:_MOST_HEADER_ROWS], ages, strict=False):
-        if any(map(str.isdigit, text)) or any(map(is_number, row)):
+        # Whole numbers such as years are headings too, where they tell apart the columns under one heading.
+        divides = any(cell and not above for cell, above in itertools.zip_longest(row, table.headings))
+        may_be_numbered = divides and not _NO_AGE.match(text.casefold())
+        if any(map(str.isdigit, text)) or any(is_number(x) and not (may_be_numbered and x.isdigit()) for x in row):
             break
         count += 1
     return replace(table.select(range(count, len(table.rows))), lower_headings=table.rows[:count])
@@ -95,6 +95,7 @@ def _is_first(top: Sequence[Row], index: int, test: Callable[[list[str]], bool])
     return index < len(top) and test(top[index][1]) and not any(test(cells) for _, cells in top[:index])
 
 
+@lru_cache(maxsize=4096)  # a table of many years has the same few ages in each
 def _is_age(cell: str) -> bool:
     try:
         band = read_band(0, cell)
@@ -103,19 +104,50 @@ def _is_age(cell: str) -> bool:
     return band is not None and band.first <= _OLDEST and not cell.casefold().startswith("tab")
 
 
-def _starts_the_data(cells: Sequence[str], at: int) -> bool:
-    return at < len(cells) and _is_age(cells[at]) and any(map(is_number, [*cells[:at], *cells[at + 1 :]]))
+def _n_numbers(cells: Sequence[str]) -> int:
+    return sum(is_number(cell) and cell != "000" for cell in cells)  # which a comma has split from "per 100,000"
 
 
-def _titles_and_footers(table: Table, age: str | None) -> list[str]:
-    """Each as it was written, though a comma in it has made several cells."""
-    if age is None:
-        holds_data = [sum(map(is_number, row)) > 1 for row in table.rows]
-    else:
-        holds_data = [_is_age(text) for text in _ages(table, age)]
-    footers = table.rows[len(holds_data) - holds_data[::-1].index(True) :] if any(holds_data) else []
-    lines = [*(cells for _, cells in table.titles), *footers]
-    return [(table.separator or " ").join(filter(None, cells)) for cells in lines]
+def _is_data(cells: Sequence[str], at: int) -> bool:
+    return at < len(cells) and _is_age(cells[at]) and _n_numbers(cells) > is_number(cells[at])
+
+
+def _ages_along(header: Sequence[str]) -> list[int]:
+    """The cells that are ages. A word and a number, such as "ICD 10", is one only if most have that word."""
+    words = {index: _NAMED.fullmatch(text) for index, text in enumerate(header) if _is_age(text)}
+    counts = Counter(match[1] for match in words.values() if match)
+    return [index for index, match in words.items() if not match or 2 * counts[match[1]] > len(words)]
+
+
+def _remarks(whole: Table, kept: Table, entry: schema.Table) -> list[str]:
+    """All the sheet's text, but for what is clearly one column's own, or belongs to rows that `where` drops."""
+    at = (_ages_along(whole.headings) if entry.across else whole.indices(entry.age))[0]
+
+    def rows_of(table: Table, with_data: bool) -> Table:
+        has_data = [_n_numbers(row[at:]) > 0 if entry.across else _is_data(row, at) for row in table.rows]
+        return table.select([row for row, has in enumerate(has_data) if has == with_data])
+
+    data, loose, texts, measured = rows_of(whole, True), rows_of(whole, False), [], []
+    for index in map(whole.index, entry.where):  # a total is dropped with the ages that it sums
+        dropped = set(data.cells(index)) - {"", *kept.cells(index)}
+        loose = loose.select([row for row, cell in enumerate(loose.cells(index)) if cell not in dropped])
+    kept = rows_of(kept, True)
+    for index in range(whole.width):
+        cells = kept.cells(index)
+        if "" in cells:  # as beside a note, or under a merged cell
+            texts += data.cells(index)
+        elif not entry.across:  # where a row's cells are its own heading
+            texts += cells
+        if not entry.across and index != at and any(map(str.isdigit, "".join(cells))):
+            measured.append(index)
+        else:
+            texts.append(whole.full_headings[index])
+    # A further row of the header may be a title, unless it has a cell for each column of numbers.
+    further = [*whole.upper_headings, *whole.lower_headings]
+    gapped = [row for row in further if entry.across or not all(any(row[index : index + 1]) for index in measured)]
+    lines = [*(cells for _, cells in whole.titles), *gapped, *loose.rows]
+    texts += [(whole.separator or ", ").join(filter(None, cells)) for cells in lines]  # a comma splits a sentence
+    return [text for text in dict.fromkeys(texts) if text and not is_number(text)]
 
 
 @dataclass(frozen=True)
@@ -131,14 +163,20 @@ class _Turned(Table):
 
 
 def _turned(table: Table, age: str) -> Table:
-    """Each row becomes a column, which is named by the cells that stand before the first age."""
-    first = next(index for index, text in enumerate(table.headings) if _is_age(text))
-    table = table.select([row for row, cells in enumerate(table.rows) if any(map(is_number, cells[first:]))])
+    """Each row becomes a column, which is named by the cells that stand before the first age, or hold only words."""
+    ages = _ages_along(table.headings)
+    table = table.select([row for row, cells in enumerate(table.rows) if _n_numbers(cells[ages[0] :])])
     if not table.rows:
         raise InputError(f"{table.path} has no numbers under its ages.")
     table.check_widths()
-    labels = [table.cells(index) for index in range(first)] or [[""] * len(table.rows)]
-    rows = [[text, *table.cells(index)] for index, text in enumerate(table.headings) if index >= first and text]
+    labels, rows = [], []
+    for index, text in enumerate(table.headings):
+        cells = table.cells(index)
+        if index < ages[0] or (index not in ages and not any(map(is_number, cells))):
+            labels.append(cells)
+        elif index in ages or (text and not _is_age(text)):
+            rows.append([text, *cells])
+    labels = labels or [[""] * len(table.rows)]
     return _Turned(
         table.path,
         [age, *labels[0]],
@@ -152,7 +190,7 @@ def _turned(table: Table, age: str) -> Table:
 
 
 def _ages(table: Table, column: str) -> list[str]:
-    """Tables that stand side by side each have a column of ages. That is no doubt where they agree."""
+    """Tables that stand side by side each have a column of ages. Any of those will do if they agree."""
     found = table.indices(column)
     if len(found) > 1 and len({tuple(table.cells(index)) for index in found}) == 1:
         return table.cells(found[0])
@@ -187,7 +225,7 @@ def _bands_of(table: Table, column: str) -> tuple[list[Band], list[int]]:
     texts, bands, others = _ages(table, column), list[Band](), list[int]()
     last = max((row for row, text in enumerate(texts) if _is_age(text)), default=-1)
     for row, (text, cells) in enumerate(zip(texts, table.rows, strict=True)):
-        has_data = sum(map(is_number, cells)) > is_number(text)
+        has_data = _n_numbers(cells) > is_number(text)
         label = text or (next(filter(None, cells)) if row > last else "")  # a footer may stand in any column
         if _NO_AGE.match(label.casefold()) or (_FOOTNOTE.fullmatch(text) and not has_data):
             continue

@@ -2,19 +2,22 @@
 
 import math
 import re
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.formats import model_schema as schema
-from pomdp_inverse.formats import units
+from pomdp_inverse.formats import model_schema as schema, units
 from pomdp_inverse.formats.age_rows import read_age_rows
 from pomdp_inverse.formats.table import heading
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.timeline import Timeline
 
 _HIGHEST_RATE = 10  # a year, of anything that a population's statistics count
+_RADIX = re.compile(r"l[_(]?x\)? ?[:=][^;]*")  # a legend such as "lx: survivors per 100,000"
 
 
 class AgeTable:
@@ -30,6 +33,7 @@ class AgeTable:
             raise InputError(f"{self.path}: `per` names a column twice. Keep one.")
         self._over_band = {self._index(name) for name in entry.over_band}
         self._yearly = {self._index(name) for name in entry.yearly} | self._over_band
+        self._as_is = {self._index(name) for name in entry.as_is}
         self._numbers: dict[int, Floats] = {}
         self._read_as_yearly: dict[str, None] = {}
 
@@ -41,11 +45,6 @@ class AgeTable:
             "it under `over_band`; if not, under `yearly`."
             for title in self._read_as_yearly
         ]
-
-    @property
-    def widest_band(self) -> float:
-        """In years. An open band has no width, so alone it counts as the least that is wide."""
-        return float(max(self._widths[np.isfinite(self._widths)], default=2))
 
     @property
     def path(self) -> Path:
@@ -81,6 +80,8 @@ class AgeTable:
             return self._closed_widths()[self._rows.row_of_epoch]
         index = self._index(name)
         if index not in self._numbers:
+            if self._per.get(index, 1) != 1 and any(cell.endswith("%") for cell in self._table.cells(index)):
+                raise InputError(f"The cells of {name} have % signs, which divide them already. Take it out of `per`.")
             values = self._table.numbers(self._spelling(name)) / self._per.get(index, 1)
             if index in self._over_band:
                 self._check_chances(name, values)
@@ -96,56 +97,97 @@ class AgeTable:
             )
         return self._widths
 
-    def stated_per(self, name: str) -> tuple[float, str] | None:
-        """What the file says that a column counts per, and the message for that; None if it is per person."""
+    def stated_per(self, name: str) -> list[units.Size]:
+        """At each epoch, what the file says that a column counts per. Empty if that is one person."""
         index = self._index(name)
-        if index in self._per or any(cell.endswith("%") for cell in self._table.cells(index)):
-            return None
-        for text in self._texts_about(index):
-            if size := units.counted_per(text):
-                return size, (
-                    f"{self._about(name)} counts per {size:,.0f}{self._by(index, text)}. Put per = {{ {_key(name)} = "
-                    f"{size:.0f} }} in the table, or 1 if that does not hold for this column."
-                )
-        if units.is_of_a_population(self._table.full_headings[index]) and self.column(name).max() > _HIGHEST_RATE:
-            return 100, (
-                f"{self._about(name)} reaches {self.column(name).max():g}, which is too much for one person in a year. "
-                f"Say what it counts per, as in per = {{ {_key(name)} = 100000 }} in the table."
+        if index in self._as_is or self._per.get(index) == 1:
+            return []
+        if size := self._per.get(index):
+            refusal = (
+                f"{name} is divided by {size:g} under `per`, and again here. Keep one. If both are meant, put as_is = "
+                f'["{name}"] in the table.'
             )
-        return None
-
-    def stated_period(self, name: str, as_rate: bool) -> tuple[float, str] | None:
-        """How many epochs, or `as_rate` years, the file says that a chance is for, and the message for that."""
-        index, per_year = self._index(name), 1 if as_rate or self.is_yearly(name) else self._epochs_per_year
-        if index in self._over_band or self._per.get(index) == 1:
-            return None
-        title = self._table.full_headings[index]
-        marks = [text for text in self._texts_about(index) if units.says_over_a_band(text, title)]
-        if units.is_chance_of_dying(title):  # beside the survivors, it is a life table's, which is over the band
-            marks += [text for text in self._table.names if heading(text) in ("lx", "l_x", "l(x)")]
-        if marks and self.widest_band > 1:
-            advice = f'over_band = ["{name}"] in the table'
-            if as_rate:
-                advice = f'width = "n" in the table, and use "-log(1 - {name}) / n"'
-            return self.widest_band * per_year, (
-                f"{self._about(name)} is a chance over a whole band of ages{self._by(index, marks[0])}. Put {advice}."
-            )
-        if not (marks or units.is_chance_of_dying(title)) or self.is_yearly(name) or self._widths.min() < 1:
-            return None
-        if self.widest_band > 1 and np.isfinite(self._widths[0]):
-            self._read_as_yearly[title] = None
-        return per_year, (
-            f'{self._about(name)} is a chance in a year, and an epoch is shorter. Put yearly = ["{name}"] in the table.'
+            return self._sizes(name, [size], refusal, size)
+        if any(cell.endswith("%") for cell in self._table.cells(index)):
+            return []
+        own = dict.fromkeys(units.counted_per(self._table.full_headings[index], is_heading=True), "")
+        stated = own or self._remarked
+        if not stated:
+            return []
+        counts = ", or ".join(f"per {size:,.0f}{_by(text)}" for size, text in stated.items())
+        keys = " or ".join(f"per = {{ {_key(name)} = {size:.0f} }}" for size in stated)
+        refusal = (
+            f"{self._about(name)} counts {counts}. Put {keys} in the table, and convert it nowhere else. Put 1 instead "
+            "if that does not hold for this column, or if your expressions convert it."
         )
+        return self._sizes(name, list(stated), refusal, is_shared=not own)
 
-    def _texts_about(self, index: int) -> list[str]:
-        """A column's heading, and the remarks that do not start with another column's."""
-        own = self._table.full_headings[index]
-        others = tuple(heading(name) for name in self._table.names if name not in own)
-        return [own, *(text for text in self._rows.remarks if not _is_about(others, text, own))]
+    @cached_property
+    def _remarked(self) -> dict[float, str]:
+        remarks = [text for text in self._rows.remarks if not _RADIX.fullmatch(text)]
+        return {size: text for text in remarks for size in units.counted_per(text, is_heading=False)}
 
-    def _by(self, index: int, text: str) -> str:
-        return "" if text == self._table.full_headings[index] else f", as {text[:120]!r} shows"
+    def guessed_per(self, name: str) -> list[units.Size]:
+        """The same, where the file says nothing but the numbers cannot be one person's."""
+        index, values = self._index(name), self.column(name)
+        is_declared = index in self._per or index in self._as_is
+        if (
+            is_declared
+            or values.max() <= _HIGHEST_RATE
+            or not units.is_of_a_population(self._table.full_headings[index])
+        ):
+            return []
+        refusal = (
+            f"{self._about(name)} reaches {values.max():g}, which is too much for one person in a year. Divide a count "
+            f"by the number of people, or say what a rate counts per, as in per = {{ {_key(name)} = 100000 }}."
+        )
+        return [units.Size(x, () if x > _HIGHEST_RATE else (1,), refusal, is_guessed=True) for x in values]
+
+    def stated_period(self, name: str, per_year: int, as_rate: bool) -> list[units.Size]:
+        """At each epoch, how many periods a chance is said to be for, where a year has `per_year` of them."""
+        index = self._index(name)
+        if index in self._as_is:
+            return []
+        title, is_closed = self._table.full_headings[index], np.isfinite(self._widths)
+        widths = np.where(is_closed, self._widths, max(self._widths[is_closed], default=math.inf))
+        marks = [text for text in (title, *self._rows.remarks) if units.says_over_a_band(text, title)]
+        if is_dying := units.is_chance_of_dying(title):  # beside the survivors, it is a life table's: over the band
+            marks += [text for text in self._table.names if heading(text) in ("lx", "l_x", "l(x)")]
+        converted = f'"-log(1 - {name})"' if as_rate else f'"(1 - (1 - {name})^dt)"'
+        otherwise = f'If that does not hold, or your expressions convert it, put as_is = ["{name}"] instead.'
+        if marks and widths.max() > 1 and index not in self._over_band:
+            refusal = (
+                f"{self._about(name)} is a chance over a whole band of ages{_by('' if title in marks else marks[0])}. "
+                f'Put over_band = ["{name}"] in the table, which makes it yearly, and take any conversion to a year '
+                f"out of your expressions.{f' Its rate is then {converted}.' if as_rate else ''} {otherwise}"
+            )
+            return self._sizes(name, [widths * per_year], refusal, is_shared=not (title in marks or is_dying))
+        if self.is_yearly(name):
+            years = widths if index in self._over_band else 1
+            refusal = (
+                f"{name} is listed under `yearly` or `over_band`, so in an expression it is the chance in a year. "
+                f"Leave it listed, and write {converted} in place of it and of any conversion of your own."
+            )
+            return self._sizes(name, [years * per_year], refusal, years)
+        if not (marks or is_dying) or self._widths.min() < 1:
+            return []
+        if widths.max() > 1 and is_closed[0]:
+            self._read_as_yearly[title] = None
+        refusal = (
+            f'{self._about(name)} is a chance in a year, and an epoch is shorter. Put yearly = ["{name}"] in the '
+            f"table. {otherwise}"
+        )
+        return self._sizes(name, [per_year], refusal, is_shared=not (title in marks or is_dying))
+
+    def _sizes(
+        self, name: str, stated: Sequence[ArrayLike], refusal: str, applied: ArrayLike = 1, is_shared: bool = False
+    ) -> list[units.Size]:
+        """`stated` and `applied`, by which the table's keys have divided it already, are one number or one a row."""
+        *by_unit, done, _ = (x[self._rows.row_of_epoch] for x in np.broadcast_arrays(*stated, applied, self._widths))
+        return [
+            units.Size(value, tuple(sizes / divisor), refusal, frozenset(sizes), divisor, is_shared)
+            for value, sizes, divisor in zip(self.column(name), np.transpose(by_unit), done, strict=True)
+        ]
 
     def _about(self, name: str) -> str:
         return f"{self.path}: the column {self._table.full_headings[self._index(name)] or name!r}"
@@ -178,10 +220,8 @@ class AgeTable:
         return self._table.index(self._spelling(name))
 
 
-def _is_about(others: tuple[str, ...], remark: str, own: str) -> bool:
-    """Whether a remark starts with one of the `others` and a sign, as "lx: survivors per 100,000" does."""
-    subject = re.match(r"(.+?)\s*(?:[:=(\u2013]| - | is | are )", remark)
-    return subject is not None and heading(subject[1]) in others and heading(own) not in heading(remark)
+def _by(remark: str) -> str:
+    return remark and f", as {remark[:120]!r} shows"
 
 
 def _key(name: str) -> str:

@@ -4,10 +4,11 @@ from importlib import resources
 from pathlib import Path
 
 from pomdp_inverse.errors import InputError, located, unknown_name
-from pomdp_inverse.formats.atomic import Change, apply_changes
-from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.files.atomic import Change, apply_changes
+from pomdp_inverse.files.outputs import OR_OVERWRITE, check_writable, is_same_file
+from pomdp_inverse.files.text import PathLike
+from pomdp_inverse.formats.cassandra import read_cassandra
 from pomdp_inverse.formats.model_file import read_model_file
-from pomdp_inverse.formats.outputs import OR_OVERWRITE, check_writable, is_same_file
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.timeline import INFINITE, Horizon
 
@@ -63,19 +64,29 @@ def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
         raise InputError(
             f'{path}: a .pomdp file has no horizon of its own. Give one, as in `horizon=5` or `horizon="infinite"`.'
         )
-    from pomdp_inverse.formats.cassandra import read_cassandra  # other models need not wait for its parser
-
     pomdp = read_cassandra(path, 1 if horizon in INFINITE else horizon)
     with located(path):
         return pomdp.window(horizon=horizon)
 
 
-def copy_bundled(name: str, folder: PathLike, overwrite: bool = False) -> Path:
-    """Copy a bundled model into a new folder to edit, and return its model file."""
+def copy_model(name: str, folder: PathLike, overwrite: bool = False) -> Path:
+    """Copy a bundled model into a new folder, to edit.
+
+    Args:
+        name: One of `bundled_models`.
+        folder: Where to put it.
+        overwrite: Whether to replace the files in a folder that is not empty.
+
+    Returns:
+        The path of the copy's model file.
+
+    Raises:
+        InputError: If there is no such model, or the folder is in use.
+    """
     bundled, target = bundled_models(), Path(folder)
     if name not in bundled:
         raise unknown_name("model", name, bundled)
-    # The copy is the user's own, so it gets no receipt. Without its model file, which goes last, it was cut short.
+    # The copy is meant to be edited, so it gets no receipt. model.toml is written last, and marks it as complete.
     sources = sorted(bundled[name].iterdir(), key=lambda source: source.name == MODEL_FILE)
     files = {target / source.name: source.read_bytes() for source in sources}
     held = [path for path in target.glob("*") if not path.name.startswith(".")]

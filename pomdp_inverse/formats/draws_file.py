@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,16 +12,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.files.text import PathLike
 from pomdp_inverse.formats.table import Row, Table, heading, is_number, read_table
-from pomdp_inverse.process.pomdp import DISCOUNT_RATE, POMDP
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.rebuilding import DISCOUNT_RATE
 
 DrawsLike = PathLike | pd.DataFrame | Mapping[str, ArrayLike]
 _SUMMARY = re.compile(
-    r"(mean|average|avg|median|mode|sd|std|stdev|st\.?_?dev|standard|se|sem|var|variance|total|sum|count|min|minimum"
-    r"|max|maximum|lower|upper|quantile|percentile|base|basecase|deterministic)(\b|_).*|[\d.,]+_?%"
+    r"(?<![a-z])(mean|average|avg|median|mode|s_?d|std|st_?dev|standard|s_?e|sem|var|variance|total|sum|count|min|minimum"
+    r"|max|maximum|lower|upper|quantile|quartile|percentile|ci|cri|base|basecase|deterministic)s?(?![a-z])|\d_?%|^[qp]_?\d"
 )
-_WEIGHT = re.compile(r"\.?(log_?|importance_|posterior_|sample_)?(w|wt|weights?)")
+_WEIGHT = re.compile(r"(weight|wgt)s?(?![a-z])|(^|_)(log)?(w|wts?)$|^post(erior)?_prob")
 _NEARLY = 0.8  # the likeness, from 0 to 1, at which a heading may be a misspelt name
 
 
@@ -37,6 +39,11 @@ def read_draws(source: DrawsLike, pomdp: POMDP) -> tuple[pd.DataFrame, list[str]
         columns, others = _matched(table.headings, names)
     for index in (index for index in others if not table.headings[index].endswith("__")):  # Stan's may be nan
         _check_labels(table, index)
+    for line in table.empty_lines[:1]:
+        raise InputError(
+            f"{source}, {'line' if table.separator else 'row'} {line}: the row is empty, as that of a failed run is. "
+            "Fill it in or remove it, and remove any summary below it."
+        )
     draws = pd.DataFrame({name: table.numbers(table.headings[index]) for name, index in columns.items()})
     return draws, [table.headings[index] for index in others if table.headings[index]]
 
@@ -45,9 +52,8 @@ def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame
     headings = [str(column) for column in frame.columns]
     columns, others = _matched(headings, names)
     for labels in (frame.index, *(frame.iloc[:, index] for index in others)):
-        for row, label in enumerate(labels):
-            if isinstance(label, str) and _SUMMARY.fullmatch(heading(label)) and len(set(labels)) > 1:
-                raise InputError(f"row {row + 1} is labelled {label!r}, so it is a summary and not a draw. Remove it.")
+        for row, fault in _summaries([label if isinstance(label, str) else "0" for label in labels])[:1]:
+            raise InputError(f"row {row + 1} is {fault}")
     table = frame.iloc[:, list(columns.values())].set_axis(list(columns), axis=1)
     numbers = table.apply(pd.to_numeric, errors="coerce").astype(float).reset_index(drop=True)
     for row, column in np.argwhere(~np.isfinite(numbers.to_numpy()))[:1]:
@@ -83,15 +89,29 @@ def _has_row_names(table: Table, n_headings: int) -> bool:
 def _check_labels(table: Table, index: int) -> None:
     """A column that is no parameter can still show that a row is no draw."""
     cells = table.cells(index)
-    has_numbers, varies = 2 * sum(map(is_number, cells)) >= len(cells), len(set(cells)) > 1
-    for row, cell in enumerate(cells):
-        place = table.place(row, table.headings[index] or f"#{index + 1}")
-        if varies and _SUMMARY.fullmatch(heading(cell)) and not (cell.endswith("%") and cells[0].endswith("%")):
-            raise InputError(f"{place}: the row is labelled {cell!r}, so it is a summary and not a draw. Remove it.")
-        if has_numbers and not is_number(cell):
-            raise InputError(
-                f"{place}: {cell!r} is not a number, as the column's other cells are. Mend or remove the row."
-            )
+    column = table.headings[index] or f"#{index + 1}"
+    has_numbers = 2 * sum(map(is_number, cells)) >= len(cells)
+    for row, fault in _summaries(cells)[:1]:
+        raise InputError(f"{table.place(row, column)}: the row is {fault}")
+    for row in (row for row, cell in enumerate(cells) if has_numbers and not is_number(cell)):
+        raise InputError(
+            f"{table.place(row, column)}: {cells[row]!r} is not a number, as the column's other cells are. Mend or "
+            "remove the row."
+        )
+
+
+def _summaries(labels: Sequence[str]) -> list[tuple[int, str]]:
+    """The rows whose label names a statistic, or stands out among labels that are numbered, as run1 and run2 are."""
+    shapes = [re.sub(r"[\d.,]*\d", "0", label) for label in labels]
+    counts = Counter(shapes)
+    numbered = any("0" in shape and not is_number(shape) and 2 * n > len(labels) for shape, n in counts.items())
+    fault = "so it is a summary and not a draw. Remove it. If it is a draw, remove the labels."
+    named = {shape for shape in counts if _SUMMARY.search(_spelling(shape))}
+    return [
+        (row, f"labelled {labels[row]!r}, {fault}")
+        for row, shape in enumerate(shapes)
+        if len(counts) > 1 and (shape in named or (numbered and counts[shape] == 1))
+    ]
 
 
 def _spelling(text: str) -> str:
@@ -113,9 +133,10 @@ def _matched(headings: Sequence[str], names: Sequence[str]) -> tuple[dict[str, i
     for text in (headings[index] for index in others):
         if near := difflib.get_close_matches(_spelling(text), lacking, 1, _NEARLY):
             raise InputError(f"Unknown parameter {text!r}. Did you mean {lacking[near[0]]!r}? Rename that column.")
-        if _WEIGHT.fullmatch(heading(text)):
+        if _WEIGHT.search(_spelling(text)):
             raise InputError(
-                f"The column {text!r} holds weights, but draws count equally. Resample by it, and remove it."
+                f"The column {text!r} holds weights, but draws count equally. Resample by it, and remove it. If they "
+                "are not weights of the draws, only remove it."
             )
     if not columns:
         raise InputError(f"No column names a parameter. Choose from: {', '.join(names[:12])}.")

@@ -65,7 +65,7 @@ class Expression:
         return list(dict.fromkeys(step for step in self.steps if isinstance(step, str)))
 
     def evaluate(self, value_of: Callable[[str], Floats], when: Callable[[int], str]) -> Floats:
-        """Its value, as one number or one per epoch, as each name's is. `when` words an epoch for a message."""
+        """Its value: one number, or one per epoch. `when` describes an epoch for an error message."""
         stack: list[Floats] = []
         for step in self.steps:
             if not isinstance(step, Operation):
@@ -110,9 +110,9 @@ def parse(text: str) -> Expression:
     except UnexpectedInput as error:
         raise InputError(f"Cannot read {quoted(text)}: {_fault(text, error)}") from None
     has_three = any(len(call.children) > 3 for call in tree.find_data("call"))
-    if has_three and (doubtful := re.search(r"\d+,\d+", text)):
+    if has_three and (ambiguous := re.search(r"\d+,\d+", text)):
         raise InputError(
-            f"In {quoted(text)}, {doubtful[0]} could be one number or two. Remove the comma, or add a space."
+            f"In {quoted(text)}, {ambiguous[0]} could be one number or two. Remove the comma, or add a space."
         )
     return Expression(tuple(reversed(list(_steps_backwards(tree)))))
 

@@ -9,27 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.errors import InputError, check_count, located
+from pomdp_inverse.files.schema import check_format, read_toml, validate
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
-from pomdp_inverse.formats.model_events import check_events
-from pomdp_inverse.formats.model_rules import Rules, name_of_rate
+from pomdp_inverse.formats.model_rules import Rules, check_events, name_of_rate
 from pomdp_inverse.formats.model_values import Values, Vocabulary
-from pomdp_inverse.formats.schema import check_format, read_toml, validate
-from pomdp_inverse.process.arrays import Ints, distinct_names
+from pomdp_inverse.process.arrays import Ints, SymbolicModel, SymbolicTerm, Symbols, distinct_names, is_number
 from pomdp_inverse.process.belief_rules import Threshold
 from pomdp_inverse.process.controllers import Controller, Rule
-from pomdp_inverse.process.core import InverseDefaults, Presentation
-from pomdp_inverse.process.dynamics import Dynamics, Sources
-from pomdp_inverse.process.limits import check_count
+from pomdp_inverse.process.dynamics import Dynamics, Sources, moves_from_rates
 from pomdp_inverse.process.parameters import ModelFunction, Parameter
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.rates import moves_from_rates
-from pomdp_inverse.process.symbols import SymbolicModel, SymbolicTerm, Symbols, is_number
+from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
+from pomdp_inverse.process.reading import labels_of
+from pomdp_inverse.process.rebuilding import with_function
 from pomdp_inverse.process.timeline import INFINITE, Timeline, end_of
-from pomdp_inverse.process.wording import in_words
+from pomdp_inverse.wording import in_words
 
-_AS_THEY_STAND = (
+_COPIED_KEYS = (
     "states",
     "actions",
     "observations",
@@ -84,7 +81,7 @@ class _Model:
                 if name in file.schedules:
                     raise InputError("A schedule has this name too. Rename one.")
                 if isinstance(policy := pomdp.named_policies[name], Threshold):  # which can take long to lay out
-                    policy._chooser(pomdp._labels, pomdp.states)
+                    policy._chooser(labels_of(pomdp), pomdp.states)
                 else:
                     pomdp.policy(name)
         traced = pomdp.dynamics.sources.columns if pomdp.dynamics.sources else ()
@@ -98,10 +95,10 @@ class _Model:
         notes = [note for table in self.vocabulary.tables for note in table.notes]
         if unused := [name for name in file.parameters if name not in self.vocabulary.mentioned]:
             notes.append(f"Nothing in the model uses {in_words(unused)}, under [parameters].")
-        return replace(pomdp, presentation=replace(pomdp.presentation, notes=tuple(notes)))._with_function(function)
+        return with_function(replace(pomdp, presentation=replace(pomdp.presentation, notes=tuple(notes))), function)
 
     def _restated(self, declared: Mapping[str, Parameter], parameters: Mapping[str, float]) -> dict[str, Parameter]:
-        """The parameters, with the bounds and spreads that their expressions give at other values."""
+        """The parameters, with their bounds and standard errors evaluated again at these values."""
         values, restated = Values(self.vocabulary, parameters, {}), {}
         for name, parameter in declared.items():
             with located(f"parameters.{name}"):
@@ -140,7 +137,7 @@ class _Model:
         file, rules, given = self.file, Rules(self.labels, values), self.file.probabilities
         moves, move_rules = rules.transitions(given.transition or [], others_stay=given.rates is not None)
         signals, signal_rules = rules.observations(given.observation)
-        settings: dict[str, Any] = {key: getattr(file, key) for key in _AS_THEY_STAND}
+        settings: dict[str, Any] = {key: getattr(file, key) for key in _COPIED_KEYS}
         for key in ("discount", "discount_rate"):
             with located(key):
                 if getattr(file, key) is not None:
@@ -172,19 +169,19 @@ class _Model:
             return pomdp.window(horizon="infinite") if file.time.horizon in INFINITE else pomdp
 
     def _sources(self, dynamics: Dynamics, move_rules: Ints, signal_rules: Ints) -> Sources | None:
-        """Each probability's column, if scaling the probabilities can stand for scaling what they are made from."""
+        """The table column behind each probability, if scaling the one is the same as scaling the other."""
         given = self.file.probabilities
         if self.file.parameters or given.rates is not None:
             return None
         rules = [*(given.transition or []), *given.observation]
         columns = {rule.value: self.vocabulary.columns_in(rule.value) for rule in rules}
-        # A bare heading has many spellings, and they are all one use.
+        # Different spellings of one heading count as one use.
         uses = {
             (name if self.vocabulary.is_column(str(v)) else v, name) for v, used in columns.items() for name in used
         }
         names = list(dict.fromkeys(name for used in columns.values() for name in used))
         if not len(uses) == len({value for value, _ in uses}) == len(names):
-            return None  # a column stands in two expressions, or two in one
+            return None  # a column is used in two expressions, or an expression uses two columns
 
         def numbered(own: Sequence[schema.ObservationRule], owners: Ints, shape: tuple[int, ...]) -> Ints:
             numbers = [names.index(columns[r.value][0]) if columns[r.value] else -1 for r in own]

@@ -1,17 +1,15 @@
-"""From a model file's rules and events to arrays."""
+"""From a model file's rules and events to arrays, refusing events that cannot count what their author meant."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.errors import InputError, check_array, located
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.model_values import REST, Values
-from pomdp_inverse.process.arrays import ROW_SUM_TOLERANCE, Bools, Floats, Ints, position
-from pomdp_inverse.process.limits import check_array
-from pomdp_inverse.process.rates import competing_per_epoch
-from pomdp_inverse.process.symbols import SymbolicTerm
+from pomdp_inverse.process.arrays import ROW_SUM_TOLERANCE, Bools, Floats, Ints, SymbolicTerm, position
+from pomdp_inverse.process.dynamics import competing_per_epoch
 from pomdp_inverse.process.terms import Term
 
 _MOVE_AXES = ("action", "observation", "state", "next")
@@ -75,7 +73,7 @@ class Rules:
         return Term(name, pattern, arrays.value, bounds, on_move=arrays.on_move, at_end=arrays.at_end, **settings)
 
     def term_arrays(self, name: str, entry: schema.TermEntry) -> SymbolicTerm:
-        """The counts of states and those of moves add up."""
+        """A term's counts by state, by move and at the epoch's end, which are added together."""
         on_two_states = [event for event in entry.on if event.next is not None or event.enters is not None]
         with located(f"terms.{name}"):
             if entry.terminal and (on_two_states or any(event.action or event.observation for event in entry.on)):
@@ -86,15 +84,17 @@ class Rules:
             filled = [(self._select(event, axes, shape), self.values.by_epoch(event.times)) for event in events]
             return SymbolicTerm(
                 _array("The term's counts", shape, filled),
-                self._on_two_states(on_two_states, counts_a_move),
-                self._on_two_states(on_two_states, lambda event: not counts_a_move(event)),
+                self._on_two_states(on_two_states, _counts_a_move),
+                self._on_two_states(on_two_states, lambda event: not _counts_a_move(event)),
                 self.values.by_epoch(0.0 if entry.value is None else entry.value),
             )
 
     def _on_two_states(
         self, events: Sequence[schema.WeightedEvent], is_wanted: Callable[[schema.WeightedEvent], bool]
     ) -> Floats | None:
-        """[epoch, action, state, observation, next]. An event that is not wanted still overrides those before it."""
+        """[epoch, action, state, observation, next]. An event that is not wanted overrides too, unless one `enters`."""
+        if any(event.enters is not None for event in events):
+            events = list(filter(is_wanted, events))
         if not any(map(is_wanted, events)):
             return None
         shape = self.shape_of_events(events)
@@ -144,7 +144,7 @@ class Rules:
     def _probabilities(
         self, kind: str, rules: Sequence[schema.ObservationRule], axes: Sequence[str], shape: list[int]
     ) -> tuple[Floats, Ints]:
-        """With 0 for the rest. Yearly transitions are left as they are, to be converted together."""
+        """The rules' array, with 0 for "rest", and each entry's rule. Yearly transitions are not yet converted."""
         check_array(f"The {kind} probabilities", shape)
         owners, filled = np.full(shape, -1), []
         for number, rule in enumerate(rules):
@@ -176,8 +176,8 @@ class Rules:
             )
 
 
-def counts_a_move(event: schema.WeightedEvent) -> bool:
-    """The others name only `next`, and count being there at the epoch's end."""
+def _counts_a_move(event: schema.WeightedEvent) -> bool:
+    """Whether the event counts a move. Otherwise it names only `next`, and counts being there at the epoch's end."""
     return event.enters is not None or event.state is not None
 
 
@@ -201,3 +201,63 @@ def _array(what: str, shape: Sequence[int], filled: Sequence[tuple[Entries, Floa
     for entries, values in filled:
         array[entries] = values
     return np.moveaxis(array, -1, 0)
+
+
+def check_events(file: schema.ModelFile, rules: Rules) -> None:
+    """Refuse events that would count nothing, or count the same people in every epoch.
+
+    This looks at which rules exist and not at their values, since a scenario may change a rate that is 0 here.
+    """
+    terms = {name: [e for e in entry.on if e.next or e.enters] for name, entry in file.terms.items()}
+    if not any(terms.values()):
+        return
+    possible = _possible_steps(file, rules)
+    for name, events in terms.items():
+        with located(f"terms.{name}"):
+            _check_term(events, possible, rules, file.states)
+            for event in events if file.probabilities.rates is not None else ():
+                both = set(event.state or ()) & set(event.next or ())
+                if both and event.times != 0 and len({*(event.state or ()), *(event.next or ())}) > 1:
+                    raise InputError(
+                        f"An event names both staying in {min(both)} and moving. With rates, one person can do several "
+                        "of those in an epoch. Use `next` alone to count who is there at the epoch's end, or give "
+                        "each move an event of its own."
+                    )
+
+
+def _possible_steps(file: schema.ModelFile, rules: Rules) -> Bools:
+    """[action, state, observation, next]: the direct moves, and the stays, that can go with an observation."""
+    given, axes = file.probabilities, ("action", "state", "observation", "next")
+    steps, is_covered = rules.possible(given.transition or [], axes)
+    signals = rules.possible(given.observation, axes[:-1])[0]
+    is_seen = signals[..., None] if file.order == "observe-then-move" else signals.swapaxes(1, 2)[:, None]
+    if given.rates is None:
+        return np.asarray(steps & is_seen)
+    stays = np.eye(len(file.states), dtype=bool)[:, None]
+    steps = steps | (stays & ~is_covered.any(axis=-1, keepdims=True))
+    # An observation is made at the epoch's start or end, so it rules out no move in between.
+    return np.asarray((steps & (is_seen | ~stays)) | (rules.possible(given.rates, axes)[0] & ~stays))
+
+
+def _check_term(events: list[schema.WeightedEvent], possible: Bools, rules: Rules, states: list[str]) -> None:
+    shape, stays = rules.shape_of_events(events), np.eye(len(states), dtype=bool)[:, None]
+    is_absorbing = ~(possible & ~stays).any(axis=(0, 2, 3))
+    counts_the_end = np.zeros(shape, dtype=bool)
+    for event in events:
+        is_named = np.zeros(shape, dtype=bool)
+        is_named[rules.entries_of(event, shape)] = True
+        counts_the_end[is_named] = not _counts_a_move(event) and event.times != 0
+        if _counts_a_move(event) and event.times != 0 and not (is_named & possible).any():
+            origin = "" if event.state is None else f" from {' or '.join(event.state)}"
+            raise InputError(
+                f"No rule makes a direct move{origin} to {' or '.join(event.enters or event.next or ())} as this event "
+                "states it, so it would count nothing. Name the move that a rule does make, or use `enters` alone."
+            )
+    is_counted_again = is_absorbing & (counts_the_end & possible & stays).any(axis=(0, 2, 3))
+    if is_counted_again.any() and rules.values.vocabulary.timeline.horizon > 1:
+        state = states[int(is_counted_again.argmax())]
+        raise InputError(
+            f'Nobody leaves {state}, so next = "{state}" would count them again in every epoch. Write enters = '
+            f'"{state}" to count each arrival once. For every epoch that ends there, add the event {{ state = '
+            f'"{state}", next = "{state}" }} to that.'
+        )

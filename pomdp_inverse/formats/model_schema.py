@@ -1,13 +1,13 @@
-"""The keys of a model file. docs/model-files.md explains them."""
+"""The keys of a model file. docs/reference/model-files.md explains them."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, StrictFloat
 
-from pomdp_inverse.formats.schema import Section
-from pomdp_inverse.process.core import Sense
+from pomdp_inverse.files.schema import Section
 from pomdp_inverse.process.dynamics import Order
 from pomdp_inverse.process.parameters import Distribution
+from pomdp_inverse.process.pomdp import Sense
 from pomdp_inverse.process.terms import Per
 
 FORMAT = 1
@@ -39,6 +39,7 @@ class Table(Section):
     per: dict[str, Annotated[FiniteFloat, Field(gt=0)]] = Field(default_factory=dict)
     yearly: Names = Field(default_factory=list)
     over_band: Names = Field(default_factory=list)
+    as_is: Names = Field(default_factory=list)
 
 
 class ParameterEntry(Section):
@@ -53,7 +54,7 @@ _value_or_entry = BeforeValidator(lambda given: given if isinstance(given, dict)
 
 
 class Event(Section):
-    """A left-out key means all."""
+    """An omitted key matches every action, state or observation."""
 
     action: Names | None = None
     state: Names | None = None

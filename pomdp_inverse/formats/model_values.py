@@ -4,25 +4,24 @@ import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
+from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.expressions import FUNCTIONS, NAME, Expression, parse, quoted
-from pomdp_inverse.formats.units import Size, size_of
-from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.formats.units import Size, number, size_of
+from pomdp_inverse.process.arrays import Floats, is_number
+from pomdp_inverse.process.dynamics import per_epoch
 from pomdp_inverse.process.parameters import Parameter
-from pomdp_inverse.process.rates import per_epoch
-from pomdp_inverse.process.symbols import is_number
 from pomdp_inverse.process.timeline import Timeline
 
 REST = "rest"
 MAX_PARAMETERS = 1_000
 _TIMES = ("age", "epoch", "dt")
-_ROUND_OFF = 1e-12  # as when 1 - a - b should be 0
 
 
 class Vocabulary:
@@ -40,7 +39,7 @@ class Vocabulary:
             raise LimitError(f"{len(parameters):,} parameters are past the limit of {MAX_PARAMETERS:,}.")
         self.entries, self.tables, self.timeline = parameters, tables, timeline
         self._homes: dict[str, AgeTable | None] = {}
-        self._converted: set[tuple[str, bool]] = set()
+        self._converted: set[tuple[str, str]] = set()
         self.mentioned, texts = set[str](), {}
         for name, entry in parameters.items():
             with located(f"parameters.{name}"):
@@ -122,39 +121,42 @@ class Vocabulary:
         tables = {name: self.table_with(name) for name in names if name not in _TIMES or self.is_column(value)}
         return [table.canonical(name) for name, table in tables.items() if table and not table.is_width(name)]
 
-    def check_units(self, value: str, as_rate: bool) -> None:
-        """Refuse a probability or a rate that holds a column whose stated unit it does not convert."""
-        if (value, as_rate) not in self._converted:
-            self._check_unit(value, lambda table, name: table.stated_per(name), {})
-            period = {"dt": 1.0 if as_rate else 1 / self.timeline.epochs_per_year}
-            self._check_unit(value, lambda table, name: table.stated_period(name, as_rate), period)
-            self._converted.add((value, as_rate))
+    def check_units(self, value: str, use: Literal["probability", "rate", "other"]) -> None:
+        """Refuse a value that holds a column whose unit it does not convert. In other uses, only `yearly` counts."""
+        if not self.tables or (value, use) in self._converted:
+            return
+        alone = self.table_with(value)
+        per_year = 1 if use == "rate" or (alone and alone.is_yearly(value)) else self.timeline.epochs_per_year
 
-    def _check_unit(
-        self, value: str, stated: Callable[[AgeTable, str], tuple[float, str] | None], times: Mapping[str, float]
-    ) -> None:
-        sizes, messages = {name: Size(times.get(name, 1.0)) for name in _TIMES}, {}
+        def period(table: AgeTable, name: str) -> list[Size]:
+            return table.stated_period(name, per_year, use == "rate") if use != "other" or table.is_yearly(name) else []
 
-        def size_of_name(name: str) -> Size:
-            if name in sizes:
-                return sizes[name]
-            if (table := self.table_with(name)) is None:  # a parameter converts only as a power of ten, or a width
-                number = self.entries[name].value if name in self.entries else 1
-                is_unit = isinstance(number, float | int) and number > 0 and (number > 1 or np.log10(number) % 1 == 0)
-                return Size(float(number) if is_unit else 1.0)
-            if table.is_width(name):
-                return Size(table.widest_band)
-            factor, messages[name] = stated(table, name) or (1.0, "")
-            return Size(factor, name if messages[name] else None)
+        for stated in (AgeTable.stated_per, AgeTable.guessed_per) if use != "other" else ():
+            self._check_unit(value, stated, 1)
+        if use != "other" or per_year > 1:
+            self._check_unit(value, period, 1 / per_year)
+        self._converted.add((value, use))
 
-        needed = set(self.expression(value).names)
+    def _check_unit(self, value: str, stated: Callable[[AgeTable, str], list[Size]], dt: float) -> None:
+        needed = dict.fromkeys(self.expression(value).names)
         for name in reversed(self.derived):
-            needed.update(self.expression(self.derived[name]).names if name in needed else ())
-        for name in (name for name in self.derived if name in needed):
-            sizes[name] = size_of(self.expression(self.derived[name]), size_of_name)
-        size = size_of(self.expression(value), size_of_name)
-        if size.column and size.factor > 1 + 1e-9:
-            raise InputError(messages[size.column])
+            needed |= dict.fromkeys(self.expression(self.derived[name]).names if name in needed else ())
+        tables = {name: table for name in needed if name not in _TIMES and (table := self.table_with(name))}
+        columns = {name: [] if table.is_width(name) else stated(table, name) for name, table in tables.items()}
+        if not any(columns.values()):
+            return
+        by_epoch = [sizes or list(map(Size, tables[name].column(name))) for name, sizes in columns.items()]
+        given = {name: self.entries[name].value for name in needed if name in self.entries}
+        sizes = {"dt": number(dt, 1)} | {name: number(x, 1e-4) for name, x in given.items() if not isinstance(x, str)}
+        sizes |= {
+            name: size_of(parse(x), {}) for name, x in given.items() if isinstance(x, str) and name not in self.derived
+        }
+        for row in dict.fromkeys(zip(*by_epoch, strict=True)):
+            sizes.update(zip(columns, row, strict=True))
+            for name in filter(needed.__contains__, self.derived):
+                sizes[name] = size_of(self.expression(self.derived[name]), sizes)
+            if not (size := size_of(self.expression(value), sizes)).is_converted:
+                raise InputError(str(size.refusal))
 
     def names_an_input(self, value: schema.Value) -> bool:
         return isinstance(value, str) and any(name not in _TIMES for name in self.expression(value).names)
@@ -201,13 +203,15 @@ class Values:
         """Any value. A yearly probability becomes that of one epoch."""
         if self.is_yearly(value):
             return per_epoch(self.probability(value), self.epoch_length)
+        if isinstance(value, str) and value != REST:
+            self.vocabulary.check_units(value, "other")
         return self._evaluate(value)
 
     def probability(self, value: schema.Value) -> Floats:
         """A probability as it is written, so a yearly one stays yearly."""
         if not isinstance(value, str):
             return np.array([value])  # which is checked with its row
-        self.vocabulary.check_units(value, as_rate=False)
+        self.vocabulary.check_units(value, "probability")
         if table := self._table_of(value):
             table.check_probabilities(value)
         values = self._column(value, table) if table else self._evaluate(value)
@@ -215,7 +219,7 @@ class Values:
 
     def rate(self, value: schema.Value) -> Floats:
         if isinstance(value, str) and value != REST:
-            self.vocabulary.check_units(value, as_rate=True)
+            self.vocabulary.check_units(value, "rate")
         if (column := self.vocabulary.stands_for(value)) and self.is_yearly(column):
             raise InputError(
                 f"{column} is listed under `yearly` or `over_band`, so it is a probability. "
@@ -269,11 +273,6 @@ class Values:
             if name not in self._known:
                 raise self.vocabulary.unknown(name)
             return self._known[name]
-        if table.is_yearly(name) and self.epoch_length != 1:
-            raise InputError(
-                f"{name} is listed under `yearly` or `over_band`, which convert only a probability that stands alone. "
-                f'Take it off that list, and convert it with dt, or give "-log(1 - {name})" among the rates.'
-            )
         return self._column(name, table)
 
     def _column(self, name: str, table: AgeTable) -> Floats:
@@ -285,7 +284,7 @@ class Values:
     def _within(self, value: schema.Value, values: Floats, most: float, what: str) -> Floats:
         if values.dtype == object:
             return values
-        for epoch in np.flatnonzero(~((values >= -_ROUND_OFF) & (values <= most + _ROUND_OFF)))[:1]:
+        for epoch in np.flatnonzero(~((values >= -round_off.SAME) & (values <= most + round_off.SAME)))[:1]:
             when = f" at {self._timeline.when(epoch)}" if len(values) > 1 else ""
             raise InputError(f"{quoted(str(value))} comes to {values[epoch]:g}{when}, which is not {what}.")
         return np.clip(values, 0, most)

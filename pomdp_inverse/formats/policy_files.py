@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.formats.files import PathLike, read_json, write_text
+from pomdp_inverse.files.schema import Section, check_format, validate
+from pomdp_inverse.files.text import PathLike, read_json, write_text
 from pomdp_inverse.formats.policy_graphs import read_graph
-from pomdp_inverse.formats.schema import Section, check_format, validate
 from pomdp_inverse.process.arrays import position
 from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
@@ -41,6 +41,7 @@ class _PolicyFile(Section):
 
 
 def names_a_policy_file(text: str) -> bool:
+    """Whether `text` is a path that `read_policy` takes, and not a policy's name or actions."""
     return bool(_POLICY_FILE.fullmatch(text))
 
 
@@ -80,7 +81,7 @@ def read_policy(path: PathLike, pomdp: POMDP, belief: BeliefsLike = None, *, sol
 
     Args:
         path: FILE.json; or FILE.pg, either converged with FILE.alpha beside it, or with FILE.pg1 and its other epochs;
-            or FILE.pgK for a horizon of K. Add :converged to vouch for that yourself, and :NODE for the start node.
+            or FILE.pgK for a horizon of K. Add :converged to skip the convergence check, and :NODE for the start node.
         pomdp: The model, which sets the policy's horizon.
         belief: The belief at which a graph's best start node is chosen, if `path` names none; the start belief by
             default. The nodes' values come from FILE.alpha if it exists, and otherwise from the known rewards.

@@ -3,6 +3,14 @@
 A line of a graph holds a node, its action, and its next node for each observation. In a converged FILE.pg those are
 nodes of the same file. After a finite horizon they belong to the next epoch's graph. With `-save_all`, FILE.pgK is
 the graph with K epochs to go, and FILE.pg repeats the last one written. FILE.alpha and FILE.alphaK hold the values.
+
+The node numbers cannot show whether a graph has converged, but the values can. If node n takes the action a(n) and
+goes to next(n, z) on the observation z, the values V of a converged graph solve
+
+    V[n] = r[a(n)] + discount * sum over z of K[a(n), z] @ V[next(n, z)]                       (*)
+
+where r holds the rewards by state, and K the probabilities of each observation and next state. As in pomdp-solve's
+files, a cost counts as a negative reward.
 """
 
 import re
@@ -13,15 +21,21 @@ from pathlib import Path
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.formats import convergence
-from pomdp_inverse.formats.convergence import Graph
-from pomdp_inverse.formats.files import read_text
-from pomdp_inverse.formats.outputs import note_input
-from pomdp_inverse.process.arrays import Floats, position
+from pomdp_inverse.files.outputs import note_input
+from pomdp_inverse.files.text import read_text
+from pomdp_inverse.process.arrays import Floats, Ints, position
 from pomdp_inverse.process.controllers import Labels, PolicyGraph, unroll
 from pomdp_inverse.process.pomdp import POMDP
 
 _IMPOSSIBLE = ("-", "X")  # in place of the next node, after an observation that cannot occur
+
+# A .pomdp file's rows may each be off by 1e-5, and pomdp-solve does not rescale them as we do.
+_TOLERANCE = 1e-4
+_ROUND_OFF = 1e-8
+_SETTLED = 1e-11
+_MOST_SWEEPS = 20_000
+_MOST_STEPS = 200
+_MOST_BELIEFS = 2_000
 
 
 @dataclass(frozen=True)
@@ -34,14 +48,22 @@ class _Node:
 _Nodes = dict[str, _Node]
 
 
+@dataclass(frozen=True, eq=False)
+class _Graph:
+    """Each node's action [node], and its next node [node, observation]."""
+
+    actions: Ints
+    successors: Ints
+
+
 def read_graph(
     file: Path, start: str | None, is_converged: bool, belief: Floats, models: Sequence[POMDP]
 ) -> PolicyGraph:
     """The policy in FILE.pg or FILE.pgK, from the node `start` or else from the best one at `belief`.
 
     Args:
-        is_converged: Whether the user says that it is, so that nothing else need show it.
-        models: The model to lay the policy out for, and then any copies with other rewards that pomdp-solve may
+        is_converged: Whether the user vouches that the graph has converged, which skips that check.
+        models: The model that the policy is for, and then any copies with other rewards that pomdp-solve may
             have been given.
 
     Raises:
@@ -97,7 +119,7 @@ def _same_solution(first: Path, second: Path) -> bool:
     return not all(map(Path.exists, values)) or read_text(values[0]).split() == read_text(values[1]).split()
 
 
-def _read_epochs(file: Path, nodes: _Nodes, models: Sequence[POMDP]) -> tuple[list[Graph], Floats | None]:
+def _read_epochs(file: Path, nodes: _Nodes, models: Sequence[POMDP]) -> tuple[list[_Graph], Floats | None]:
     """Each epoch's graph in the order of time, and the values of the first one's nodes if they can be known."""
     pomdp = models[0]
     paths = [file.with_suffix(f"{file.suffix[: len('.pg')]}{to_go}") for to_go in range(pomdp.horizon, 0, -1)]
@@ -117,18 +139,18 @@ def _read_epochs(file: Path, nodes: _Nodes, models: Sequence[POMDP]) -> tuple[li
     values = _read_values(file, nodes, pomdp)
     if values is None:
         values = _read_values(paths[0], nodes, pomdp)
-    valued = [model for model in models if convergence.has_rewards(model) and model.horizon == pomdp.horizon]
+    valued = [model for model in models if _has_rewards(model) and model.horizon == pomdp.horizon]
     if values is None and valued:
         values, costs = np.zeros((1, len(pomdp.states))), valued[-1].stage_costs(valued[-1].rewards)
         for epoch, layer in reversed(list(enumerate(layers))):
-            values = convergence.expected_next(pomdp, layer, values, epoch) - costs[epoch, layer.actions]
+            values = _expected_next(pomdp, layer, values, epoch) - costs[epoch, layer.actions]
     return layers, values
 
 
 def _read_converged(
     file: Path, nodes: _Nodes, is_converged: bool, belief: Floats, models: Sequence[POMDP], epochs: Sequence[int]
-) -> tuple[Graph, Floats | None]:
-    """The graph, where its values or the user say that it has converged; and those values, if they can be known."""
+) -> tuple[_Graph, Floats | None]:
+    """A converged graph and its values, if known. Either the values or the user must show that it has converged."""
     pomdp, alpha = models[0], _values_file(file).name
 
     def refusal(reason: str) -> InputError:
@@ -145,15 +167,15 @@ def _read_converged(
     if dangling := _dangling(nodes, nodes):
         raise refusal(f"{dangling}, so this graph has not converged")
     graph, vectors = _numbered(nodes, nodes), _read_values(file, nodes, pomdp)
-    known = [convergence.gains(model) for model in models if convergence.has_rewards(model)]
+    known = [_gains(model) for model in models if _has_rewards(model)]
     if is_converged:
-        return graph, convergence.own_values(pomdp, graph, known[-1]) if vectors is None and known else vectors
+        return graph, _own_values(pomdp, graph, known[-1]) if vectors is None and known else vectors
     if vectors is None:
         raise refusal(
             f"without {alpha} beside it, nothing shows that this graph has converged. Put that file there, or if you "
             f"know that it has, give {file.name}:converged"
         )
-    if not convergence.vectors_show_convergence(pomdp, graph, vectors, known, belief):
+    if not _vectors_show_convergence(pomdp, graph, vectors, known, belief):
         raise refusal(
             f"the values in {alpha} show that this graph has not converged, or was solved for a model with other "
             "numbers"
@@ -195,13 +217,13 @@ def _dangling(nodes: _Nodes, later: _Nodes) -> str | None:
     return None
 
 
-def _numbered(nodes: _Nodes, later: _Nodes) -> Graph:
-    """Where nothing follows, any node will do: the one of the same name, or the first."""
+def _numbered(nodes: _Nodes, later: _Nodes) -> _Graph:
+    """The nodes as arrays. After an impossible observation any node will do: the one of the same name, or the first."""
     places = {name: place for place, name in enumerate(later)}
     successors = [
         [places.get(target, places.get(name, 0)) for target in node.following] for name, node in nodes.items()
     ]
-    return Graph(np.array([node.action for node in nodes.values()]), np.array(successors))
+    return _Graph(np.array([node.action for node in nodes.values()]), np.array(successors))
 
 
 def _values_file(file: Path) -> Path:
@@ -228,3 +250,98 @@ def _read_values(file: Path, nodes: _Nodes, pomdp: POMDP) -> Floats | None:
     if not (fits and np.isfinite(rows).all() and rows[:, 0].tolist() == [node.action for node in nodes.values()]):
         raise misfit
     return rows[:, 1 : 1 + n_states]
+
+
+def _gains(pomdp: POMDP) -> Floats:
+    """r[action, state]: the known rewards of the first epoch."""
+    return np.asarray(-pomdp.sign * pomdp.running_incidence(0) @ pomdp.rewards[:, 0])
+
+
+def _has_rewards(pomdp: POMDP) -> bool:
+    """Whether the model's known rewards can tell one policy from another."""
+    return not pomdp.unvalued and bool(pomdp.rewards.any())
+
+
+def _expected_next(pomdp: POMDP, graph: _Graph, values: Floats, epoch: int = 0) -> Floats:
+    """[node, state]: the expectation of `values` [next node, next state] one step on."""
+    kernel, expected = pomdp.dynamics.kernel(epoch), np.empty((len(graph.actions), len(pomdp.states)))
+    for action in set(graph.actions.tolist()):
+        takes = graph.actions == action
+        expected[takes] = np.tensordot(values[graph.successors[takes]], kernel[action], ([1, 2], [1, 2]))
+    return expected
+
+
+def _vectors_show_convergence(
+    pomdp: POMDP, graph: _Graph, vectors: Floats, known: list[Floats], belief: Floats
+) -> bool:
+    """Whether `vectors` [node, state] solve (*), for any of the `known` rewards r or for others.
+
+    The rewards that pomdp-solve was given need not be known, since they are what an inverse program looks for.
+    Then (*) gives them once for each node, and all the nodes that take one action must agree.
+    """
+    implied = vectors - pomdp.discount * _expected_next(pomdp, graph, vectors)
+    sizes = np.abs(vectors) + _expected_next(pomdp, graph, np.abs(vectors))
+    allowed = _TOLERANCE * sizes / 2 + _ROUND_OFF * sizes.max()
+    for rewards in known:
+        if (np.abs(implied - rewards[graph.actions]) <= allowed).all():
+            # A graph for a few epochs solves (*) too, if it never meets a reward after them.
+            return not _stops_earning(pomdp, graph, rewards) or _is_greedy(pomdp, graph, rewards, vectors, belief)
+    taken, first, kinds = np.unique(graph.actions, return_index=True, return_inverse=True)
+    # Agreement shows nothing where no two nodes share an action, or where undiscounted values can grow for ever.
+    if len(taken) == len(graph.actions) or pomdp.discount == 1:
+        return False
+    if (np.abs(implied - implied[first][kinds]) > allowed + allowed[first][kinds]).any():
+        return False
+    if any(_is_value_to_come(pomdp.moves(0)[taken], implied[first] - rewards[taken]) for rewards in known):
+        return False
+    rewards = np.full((len(pomdp.actions), len(pomdp.states)), vectors.min() - np.abs(vectors).max())
+    rewards[taken] = implied[first]  # and the other actions are too poor to be chosen
+    return _is_greedy(pomdp, graph, rewards, vectors, belief)
+
+
+def _stops_earning(pomdp: POMDP, graph: _Graph, rewards: Floats) -> bool:
+    """Whether no reward can come after some number of steps."""
+    earns = rewards[graph.actions] != 0
+    for _ in range(min(earns.size, _MOST_STEPS)):
+        earns = _expected_next(pomdp, graph, earns.astype(float)) > 0
+    return not earns.any()
+
+
+def _is_value_to_come(moves: Floats, gap: Floats) -> bool:
+    """Whether `gap` [action, state] is the expectation of some next-state value, as in unfinished value iteration."""
+    moves, gap = moves.reshape(gap.size, -1), gap.ravel()
+    unexplained = gap - moves @ np.linalg.lstsq(moves, gap)[0]
+    return bool(np.abs(unexplained).max() < np.abs(gap).max() / 4)
+
+
+def _own_values(pomdp: POMDP, graph: _Graph, rewards: Floats) -> Floats | None:
+    """The solution V of (*), or None if the values diverge."""
+    values = np.zeros((len(graph.actions), len(pomdp.states)))
+    for _ in range(_MOST_SWEEPS):
+        before, values = values, rewards[graph.actions] + pomdp.discount * _expected_next(pomdp, graph, values)
+        if np.abs(values - before).max() <= _SETTLED * np.abs(values).max():
+            return values
+    return None
+
+
+def _is_greedy(pomdp: POMDP, graph: _Graph, rewards: Floats, values: Floats, start: Floats) -> bool:
+    """Whether the graph's `values` lead to its own choices, as those of a converged graph do.
+
+    It is followed from its best node at `start`, for a limited number of beliefs. At each, no
+    other action and next nodes may do better than the node that it is in.
+    """
+    kernel, seen = pomdp.dynamics.kernel(0), set[tuple[int, bytes]]()
+    reached = [(int((values @ start).argmax()), start)]
+    for node, here in reached:  # which grows as the graph is followed
+        joint = np.tensordot(here, kernel, (0, 1))  # [action, observation, next state]
+        best = (rewards @ here + pomdp.discount * (joint @ values.T).max(axis=2).sum(axis=1)).max()
+        size = np.abs(rewards[graph.actions[node]]) @ here + np.abs(values[node]) @ here
+        if best - values[node] @ here > _TOLERANCE * size + _ROUND_OFF * np.abs(values).max():
+            return False
+        for following, mass in zip(graph.successors[node].tolist(), joint[graph.actions[node]], strict=True):
+            if mass.any() and len(seen) < _MOST_BELIEFS:
+                after = mass / mass.sum()
+                if (key := (following, after.round(6).tobytes())) not in seen:
+                    seen.add(key)
+                    reached.append((following, after))
+    return True

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.files.text import read_text
 from pomdp_inverse.formats import workbook
-from pomdp_inverse.formats.files import read_text
 from pomdp_inverse.process.arrays import Floats
 
 _SEPARATORS = ",;\t|"
@@ -70,6 +70,7 @@ class Table:
     titles: list[Row] = field(default_factory=list)  # the rows above the header
     upper_headings: list[list[str]] = field(default_factory=list)  # further rows of the header
     lower_headings: list[list[str]] = field(default_factory=list)
+    empty_lines: list[int] = field(default_factory=list)  # of rows among the others that have all cells, all empty
 
     @cached_property
     def names(self) -> list[str]:
@@ -232,8 +233,8 @@ def _under_header(
     """Of the ways to split the file, take the one with the widest header."""
     headers, seen, rest = [], Counter[str](), {}
     for separator, reading in readings.items():
-        rows = (row for row in reading if any(row[1]))
-        top, is_aligned = _top(rows), separator in _ALIGNMENTS
+        ahead, rows = itertools.tee(reading)
+        top, is_aligned = _top(ahead), separator in _ALIGNMENTS
         rest[separator] = (top, rows)
         for index, (_, cells) in enumerate(top):
             if is_aligned and cells and not _is_aligned_header(cells, top[index + 1 :]):
@@ -247,27 +248,32 @@ def _under_header(
         with located(path):
             raise unknown_name("column", " or ".join(keys[:3]), [name for name, n in seen.most_common() if n > 1][:12])
     *_, index, separator = max(headers, key=lambda found: found[:4])
-    top, remaining = rest[separator]
-    (header_line, headings), body = top[-index], [*top[1 - index :], *remaining]
+    top, rows = rest[separator]
+    header_line, headings = top[-index]
+    below = [row for row in rows if row[0] > header_line]
+    body = [row for row in below if any(row[1])]
     if not body:
         raise InputError(f"{path} has a header but no rows.")
     cells_by_row, lines = [cells for _, cells in body], [line for line, _ in body]
     titles, upper = top[1:-index], list[list[str]]()
     while titles and titles[-1][0] == header_line - len(upper) - 1 and _heads_columns(titles[-1][1], body[0][1]):
         upper.insert(0, titles.pop()[1])
-    return Table(path, headings, cells_by_row, lines, separator, _decimal_marks(cells_by_row, separator), titles, upper)
+    empty = [line for line, cells in below if len(cells) >= len(headings) and not any(cells) and line < lines[-1]]
+    marks = _decimal_marks(cells_by_row, separator)
+    return Table(path, headings, cells_by_row, lines, separator, marks, titles, upper, empty_lines=empty)
 
 
 def _top(rows: Iterable[Row]) -> list[Row]:
     """The rows that may be the header. The first is empty, for a table that has none."""
-    return [(0, []), *itertools.islice(rows, _MOST_TITLE_ROWS)]
+    return [(0, []), *itertools.islice((row for row in rows if any(row[1])), _MOST_TITLE_ROWS)]
 
 
 def _heads_columns(cells: Sequence[str], first_row: Sequence[str]) -> bool:
     """A title starts at the table's edge, and has no gaps. Headings stand over the columns that they are for."""
     filled = [index for index, cell in enumerate(cells) if cell]
     edge = next((index for index, cell in enumerate(first_row) if cell), 0)
-    return filled[0] > edge or len(filled) <= filled[-1] - filled[0]
+    is_split = any(cell.startswith("000") for cell in cells)  # at the comma of a title's 100,000
+    return (filled[0] > edge or len(filled) <= filled[-1] - filled[0]) and not is_split
 
 
 def _is_aligned_header(cells: Sequence[str], below: Sequence[Row]) -> bool:
@@ -308,10 +314,7 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterable[Row]:
 
 
 def _sheet(path: Path, name: str | None, is_header: HeaderTest) -> list[Row]:
-    sheets = {
-        title: [(line, cells) for line, cells in enumerate(rows, 1) if any(cells)]
-        for title, rows in workbook.read_sheets(path).items()
-    }
+    sheets = {title: list(enumerate(rows, 1)) for title, rows in workbook.read_sheets(path).items()}
     with located(path):
         if name is not None:
             if name not in sheets:

@@ -5,9 +5,8 @@ import zipfile
 from datetime import date, datetime, time
 from pathlib import Path
 
-from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.formats.files import read_bytes
-from pomdp_inverse.process.limits import MAX_ARRAY_ENTRIES, MAX_FILE_BYTES
+from pomdp_inverse.errors import MAX_ARRAY_ENTRIES, MAX_FILE_BYTES, InputError, LimitError
+from pomdp_inverse.files.text import read_bytes
 
 SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

@@ -1,4 +1,4 @@
-"""The best belief-dependent policy (Eqs. 2.24 and 2.33), exactly.
+"""The best closed-loop policy (Eqs. 2.24 and 2.33), exactly.
 
 The tree of reachable beliefs, with equal ones merged, grows forwards from the start. Pruned cost vectors grow
 backwards from the horizon. Each epoch goes to whichever side is cheaper, until they meet.
@@ -13,20 +13,20 @@ import numpy as np
 from pomdp_inverse import activity
 from pomdp_inverse.forward.graphs import trimmed
 from pomdp_inverse.forward.search import MAX_WORK, visible_bounds
-from pomdp_inverse.forward.vectors import Vectors, backup_at, exact_backup
 from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows
 from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.solvers.hull import Budget, OverBudget
+from pomdp_inverse.solvers.hull import MANY, OverBudget, WorkLimit, lower_hull, planar_sums, plane_of
 
-_MOST_ENTRIES = 20_000_000  # beliefs x states in the whole tree
-_WORK_PER_ENTRY = 150  # what growing the tree costs, in the units of a Budget
+_MOST_TREE_ENTRIES = 20_000_000  # beliefs x states
+_WORK_PER_ENTRY = 150  # what growing the tree costs, in the units of a WorkLimit
 _SECONDS_PER_ENTRY = 1e-7  # a level cannot be stopped, so none is begun that would pass the deadline
 _WORK_PER_LEVEL = 3e5
 _SMALL_TREE = 20_000  # entries; finishing such a tree is quick, and loses nothing to a slack
 _SAMPLED_BELIEFS = 300
 _SHARE_FOR_FINISHING = 0.3  # of the time, kept back from the exact search
 _ENTRIES_AT_ONCE = 1_000_000
+_MOST_ENTRIES = 8_000_000  # in one set of candidates
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,16 @@ class FoundPolicy:
     policy: PolicyGraph
     cost: float
     bound: float
+
+
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    costs: Floats  # [vector, state]
+    actions: Ints
+    successors: Ints  # [vector, observation]: the next epoch's vector
+
+    def only(self, chosen: Ints) -> "Vectors":
+        return Vectors(self.costs[chosen], self.actions[chosen], self.successors[chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +75,11 @@ def best_policy(
     frontier, later, error = belief[None], np.zeros((1, len(belief))), 0.0
     entries, work_left, expected_work = 0, max_work, 0.0  # the last is for the next backup
     last_moment, deadline = deadline, deadline - _SHARE_FOR_FINISHING * np.clip(deadline - time.monotonic(), 0, 1e9)
-    branches, budget = len(pomdp.actions) * len(pomdp.observations), Budget(0, deadline)
+    branches, budget = len(pomdp.actions) * len(pomdp.observations), WorkLimit(0, deadline)
     while (epoch := pomdp.horizon - 1 - len(tail)) >= len(levels):
         activity.report("Solving the POMDP: {:,} of {:,} epochs", len(levels) + len(tail), pomdp.horizon)
         growth = frontier.size * branches
-        can_grow = entries + growth <= _MOST_ENTRIES and time.monotonic() + growth * _SECONDS_PER_ENTRY < deadline
+        can_grow = entries + growth <= _MOST_TREE_ENTRIES and time.monotonic() + growth * _SECONDS_PER_ENTRY < deadline
         tree_work = growth * _WORK_PER_ENTRY + _WORK_PER_LEVEL
         is_nearly_done = (epoch + 1 - len(levels)) * np.log(branches) <= np.log(_SMALL_TREE / frontier.size)
         if (expected_work < tree_work and not is_nearly_done) or not can_grow:
@@ -175,3 +185,62 @@ def _join(
         choices.append(actions)
         successors.append(numbers.reshape(targets.shape))
     return PolicyGraph(tuple(choices), tuple(successors), pomdp.actions, pomdp.observations), cost
+
+
+def exact_backup(
+    kernel: Floats, costs: Floats, later: Floats, slack: float, budget: WorkLimit
+) -> tuple[Vectors, float]:
+    """Incremental pruning: one observation at a time, add its best continuations and prune. Also gives the loss."""
+    parts, losses = [], []
+    slack /= 2 * kernel.shape[2] + 1
+    for action, by_state in enumerate(kernel):
+        total, steps, lost = costs[action][None], [], 0.0
+        for projected in later @ by_state.transpose(1, 2, 0):
+            useful, loss = lower_hull(projected, "simplex", slack, budget)
+            total, pairs, further_loss = _cross_sum(total, projected[useful], slack, budget)
+            steps.append((pairs, useful))
+            lost += loss + further_loss
+        parts.append((total, np.full(len(total), action), _successors(len(total), steps)))
+        losses.append(lost)
+    union = Vectors(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    useful, loss = lower_hull(union.costs, "simplex", slack, budget)
+    return union.only(useful), max(losses) + loss
+
+
+def _cross_sum(first: Floats, second: Floats, slack: float, budget: WorkLimit) -> tuple[Floats, Ints | None, float]:
+    """The useful sums of a vector from each; their numbers among all the pairs, or None for all; and the loss."""
+    is_large = len(first) * len(second) > MANY
+    if is_large and first.size + second.size <= _MOST_ENTRIES and (plane := plane_of(first, second)) is not None:
+        rows, columns = planar_sums(first[:, plane], second[:, plane])
+        sums = first[rows] + second[columns]
+        useful, loss = lower_hull(sums, "simplex", slack, budget)
+        return sums[useful], (rows * len(second) + columns)[useful], loss
+    if first.size * len(second) > _MOST_ENTRIES:
+        raise OverBudget
+    sums = (first[:, None] + second).reshape(-1, first.shape[1])
+    if len(first) == 1 or len(second) == 1:
+        return sums, None, 0.0
+    useful, loss = lower_hull(sums, "simplex", slack, budget)
+    return sums[useful], useful, loss
+
+
+def _successors(size: int, steps: list[tuple[Ints | None, Ints]]) -> Ints:
+    """[vector, observation]: trace the cross sums back, given each one's useful pairs and its continuations."""
+    rows, successors = np.arange(size), np.empty((size, len(steps)), dtype=np.intp)
+    for observation, (pairs, useful) in reversed(list(enumerate(steps))):
+        rows, picks = np.divmod(rows if pairs is None else pairs[rows], len(useful))
+        successors[:, observation] = useful[picks]
+    return successors
+
+
+def backup_at(kernel: Floats, costs: Floats, later: Floats, beliefs: Floats) -> Vectors:
+    """The best vector at each of some beliefs alone. They are real policies, but may miss the best elsewhere."""
+    candidates, choices = [], []
+    for action, by_state in enumerate(kernel):
+        projected = later @ by_state.transpose(1, 2, 0)  # [observation, vector, state]
+        best = np.array([(options @ beliefs.T).argmin(axis=0) for options in projected])
+        candidates.append(costs[action] + np.take_along_axis(projected, best[:, :, None], axis=1).sum(axis=0))
+        choices.append(best.T)
+    actions, points = (np.array(candidates) * beliefs).sum(axis=2).argmin(axis=0), np.arange(len(beliefs))
+    found = Vectors(np.array(candidates)[actions, points], actions, np.array(choices)[actions, points])
+    return found.only(np.unique(found.costs, axis=0, return_index=True)[1])

@@ -6,20 +6,19 @@ from typing import Any
 
 import pandas as pd
 
-from pomdp_inverse.display import View
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.arithmetic import EXACT, policy_counts
-from pomdp_inverse.forward.enumeration import all_schedules, as_schedule
+from pomdp_inverse.forward.counts import policy_counts
+from pomdp_inverse.forward.schedules import all_schedules, as_schedule
 from pomdp_inverse.process.arrays import Floats, position
-from pomdp_inverse.process.beliefs import BeliefLike
 from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.reading import PolicyLike
+from pomdp_inverse.process.pomdp import EXACT, POMDP
+from pomdp_inverse.process.reading import BeliefLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.report import Report, Reported, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Coefficients:
+class Coefficients(Reported):
     """Some policies' values as affine functions of the unknown rewards.
 
     Attributes:
@@ -57,11 +56,12 @@ class Coefficients:
         form = self.forms[0 if policy is None else position(policy, self.policies, "policy")]
         return affine_expression(form, [reward[key] for key in self.unknowns.keys])
 
+    def report(self) -> Report:
+        """The table of coefficients."""
+        return Report("Coefficients", [Table("coefficients", "", self.to_frame().reset_index(), shown=60)])
+
     def __repr__(self) -> str:
         return repr(self.to_frame())
-
-    def _repr_html_(self) -> str:
-        return View([], {"": self.to_frame()}).html()
 
 
 def coefficients(
@@ -94,8 +94,8 @@ def coefficients(
         listed = [as_schedule(pomdp, row) for row in all_schedules(pomdp)]
     else:
         listed = [pomdp.policy(item, belief) for item in ([schedules] if isinstance(schedules, str) else schedules)]
-    unknowns = Unknowns(pomdp, unknown)
-    forms = unknowns.affine(policy_counts(pomdp, pomdp.belief(belief), listed, arithmetic))
+    unknowns = Unknowns(pomdp.with_arithmetic(arithmetic), unknown)
+    forms = unknowns.affine(policy_counts(unknowns.pomdp, pomdp.belief(belief), listed))
     return Coefficients(unknowns, tuple(item.name or str(item) for item in listed), forms, arithmetic)
 
 

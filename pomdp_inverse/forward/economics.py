@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pomdp_inverse import round_off
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.process.core import Presentation
-from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.pomdp import POMDP, Presentation
 from pomdp_inverse.process.terms import Term
-
-_ROUND_OFF = 1e-12  # of the largest cost or effect: less than this is a tie
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +20,10 @@ class Tradeoff:
 
     Usually the priced term is the effect, as QALYs are, and the rest is the cost. But a term that tests use up, as
     mammograms are, is the cost, and the rest is what it buys.
+
+    Args:
+        pomdp: The model.
+        term: The priced term.
     """
 
     pomdp: POMDP
@@ -45,14 +47,18 @@ class Tradeoff:
         pomdp, index = self.pomdp, self.pomdp.term_names.index(self.term.name)
         counts = np.array([pomdp.undiscounted_incidence(t)[..., index] for t in range(pomdp.horizon)])
         burdens = self.direction * pomdp.sign * counts
-        added, noise = burdens - burdens[:, [pomdp.idle]], _ROUND_OFF * np.abs(counts).max()
+        added, noise = burdens - burdens[:, [pomdp.idle]], round_off.SAME * np.abs(counts).max()
         return bool(pomdp.idle_action and burdens.min() >= 0 and added.min() >= -noise and added.max() > noise)
 
     def costs_and_effects(self, rests: ArrayLike, counts: ArrayLike) -> tuple[Floats, Floats]:
-        """A lower cost is better, and a greater effect."""
+        """Some policies' `rests` and `counts` as costs, of which less is better, and effects, of which more is."""
         rest = self.pomdp.sign * np.asarray(rests, dtype=float)
         priced = self.direction * self.pomdp.sign * np.asarray(counts, dtype=float)
         return (priced + 0.0, 0.0 - rest) if self.is_resource else (rest + 0.0, 0.0 - priced)
+
+    def incremental(self, names: Sequence[str], rests: ArrayLike, counts: ArrayLike) -> pd.DataFrame:
+        """`Comparison.incremental`, for the policies with these `names`, `rests` and `counts`."""
+        return incremental_table(names, *self.costs_and_effects(rests, counts))
 
     @property
     def rest_sign(self) -> float:
@@ -61,12 +67,14 @@ class Tradeoff:
 
     @property
     def rest_name(self) -> str:
+        """What the value without the priced term is called."""
         stated = self.pomdp.presentation.value
         is_turned = self.rest_sign < 0
         return "cost" if is_turned or (stated == Presentation.value and self.pomdp.sign > 0) else stated
 
     @property
     def rest_with_unit(self) -> str:
+        """That name, with its unit."""
         unit = self.term.unit
         return f"{self.rest_name} ({unit})" if unit and unit not in self.rest_name else self.rest_name
 
@@ -83,8 +91,8 @@ class Tradeoff:
         return self.price_unit + ("" if self.is_benefit else " averted")
 
     def advantages(self, better: tuple[float, float], worse: tuple[float, float]) -> str:
-        """How one (rest, count) dominates another, such as "costs less and gains more QALYs"."""
-        same_rest, same_count = np.isclose(better, worse, rtol=_ROUND_OFF, atol=0)
+        """How a `better` (rest, count) dominates a `worse`, such as "costs less and gains more QALYs"."""
+        same_rest, same_count = np.isclose(better, worse, rtol=round_off.SAME, atol=0)
         label, is_plural = self.term.label, self.term.label != self.term.name
         if self.rest_name == "cost":
             rest = "costs the same" if same_rest else "costs less"
@@ -100,7 +108,7 @@ class Tradeoff:
 def dominance(costs: Floats, effects: Floats) -> Bools:
     """[i, j]: whether i is no worse than j on either count, and better on one."""
     cheaper, stronger = costs - costs[:, None], effects[:, None] - effects
-    cost_tie, effect_tie = _ROUND_OFF * np.abs(costs).max(), _ROUND_OFF * np.abs(effects).max()
+    cost_tie, effect_tie = round_off.SAME * np.abs(costs).max(), round_off.SAME * np.abs(effects).max()
     no_worse = (cheaper >= -cost_tie) & (stronger >= -effect_tie)
     return np.asarray(no_worse & ((cheaper > cost_tie) | (stronger > effect_tie)))
 
@@ -113,7 +121,7 @@ def incremental_table(names: Sequence[str], costs: Floats, effects: Floats) -> p
     """
     order, dominates = np.lexsort((-effects, costs)).tolist(), dominance(costs, effects)
     undominated = [i for i in order if not dominates[:, i].any()]
-    effect_tie = _ROUND_OFF * np.abs(effects).max()
+    effect_tie = round_off.SAME * np.abs(effects).max()
     twin = {i: next(j for j in undominated if abs(effects[i] - effects[j]) <= effect_tie) for i in undominated}
     efficient: list[int] = []
     for i in dict.fromkeys(twin.values()):
@@ -143,4 +151,4 @@ def _lies_above(middle: int, before: int, after: int, costs: Floats, effects: Fl
     """Whether a mixture of its neighbours gives the middle policy's effect for less."""
     slope = (costs[after] - costs[before]) / (effects[after] - effects[before])
     mixed = costs[before] + slope * (effects[middle] - effects[before])
-    return bool(costs[middle] - mixed > _ROUND_OFF * (np.abs(costs).max() + slope * np.abs(effects).max()))
+    return bool(costs[middle] - mixed > round_off.SAME * (np.abs(costs).max() + slope * np.abs(effects).max()))

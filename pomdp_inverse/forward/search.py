@@ -8,15 +8,19 @@ box are needed, and those are a lower convex hull.
 A first pass keeps few labels. If that had to approximate, its schedule narrows the box for a second, exact pass.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pomdp_inverse import activity
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.solvers.hull import Budget, OverBudget, TooMany, lower_hull
+from pomdp_inverse.solvers.hull import OverBudget, TooMany, WorkLimit, lower_hull
 
+ENUMERATE_UP_TO = 2**14  # past this many schedules the search is quicker
+_HEADROOM = 4  # a search adds up differences of values
 MAX_LABELS = 20_000  # per epoch
 MAX_WORK = 2e11  # in one search: about half a minute
 _MOST_ENTRIES = 8_000_000  # in one epoch's candidates, and in all epochs' labels: a few hundred MB at the peak
@@ -61,7 +65,7 @@ def search_schedules(
     *,
     tolerance: float = 0.0,
     max_labels: int = MAX_LABELS,
-    budget: Budget | None = None,
+    budget: WorkLimit | None = None,
     known: Found | None = None,
     good_enough: float = -np.inf,
 ) -> Found:
@@ -76,7 +80,7 @@ def search_schedules(
     """
     per_label = max(len(pomdp.actions) * (len(pomdp.states) + 4), pomdp.horizon // 4)
     room = max(1, min(max_labels, _MOST_ENTRIES // per_label))
-    search = _Search(pomdp, belief, costs, restrictions or Restrictions(), tolerance, budget or Budget(MAX_WORK))
+    search = _Search(pomdp, belief, costs, restrictions or Restrictions(), tolerance, budget or WorkLimit(MAX_WORK))
     labels = search.first_labels
     if known is None:
         known, last_exact = search.run(labels, min(room, _LABELS_IN_FIRST_PASS), None)
@@ -112,7 +116,7 @@ class _Labels:
 
 class _Search:
     def __init__(
-        self, pomdp: POMDP, belief: Floats, costs: Floats, rules: Restrictions, tolerance: float, budget: Budget
+        self, pomdp: POMDP, belief: Floats, costs: Floats, rules: Restrictions, tolerance: float, budget: WorkLimit
     ) -> None:
         self._pomdp, self._costs, self._rules, self._budget = pomdp, costs, rules, budget
         self._least, greatest = visible_bounds(pomdp, costs)
@@ -222,3 +226,26 @@ def _reach(states: Floats, headroom: Floats) -> Floats:
     """[state]: how far above L a cost to go can lie, if it is to add less than its `headroom` to some label."""
     with np.errstate(divide="ignore", over="ignore"):
         return np.asarray((headroom[:, None] / states).max(axis=0, initial=0.0))
+
+
+def checked_sizes(pomdp: POMDP, rewards: Floats) -> Floats:
+    """The rewards' sizes [epoch, action, state]. Raises InputError where some policy's value could overflow."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        sizes = pomdp.stage_sizes(rewards)
+        refuse_overflow([_HEADROOM * sum(epoch.max() for epoch in sizes)])
+    return sizes
+
+
+def refuse_overflow(numbers: Sequence[float]) -> None:
+    if not np.isfinite(numbers).all():
+        raise InputError(
+            "The values overflow: they reach about 1e308, the largest number that can be held. Give the rewards and "
+            "their bounds in larger units."
+        )
+
+
+def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats) -> float:
+    """A bound on any policy's absolute value, at any of `beliefs`, under rewards no larger in size than `rewards`."""
+    is_bounded = np.isfinite(rewards).all()  # an infinite bound is no overflow
+    sizes = checked_sizes(pomdp, rewards) if is_bounded else pomdp.stage_sizes(rewards)
+    return float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0]))

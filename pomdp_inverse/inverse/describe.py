@@ -1,19 +1,25 @@
 """Constraints, bounds and variables in the model's own words."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import pyomo.environ as pyo
 
+from pomdp_inverse.inverse.compiling import has_default_bounds
 from pomdp_inverse.inverse.components import PyomoConstraint, PyomoVariable, RowKey, is_tolerance
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.record import Member
-from pomdp_inverse.inverse.reward_space import has_default_bounds
 from pomdp_inverse.process.controllers import PolicyGraph
-from pomdp_inverse.process.wording import describe_rival
+from pomdp_inverse.wording import describe_rival
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 NOT_STATED = ", since no bounds were stated"
 _LONGEST_EXPRESSION = 160
 
 
-def describe_constraint(program: Formulation, constraint: PyomoConstraint) -> Member:
+def describe_constraint(program: InverseProgram, constraint: PyomoConstraint) -> Member:
     m, family = program.model, constraint.parent_component()
     if family is m.optimality:
         words = _describe_rival(program, constraint.index())
@@ -30,7 +36,7 @@ def describe_constraint(program: Formulation, constraint: PyomoConstraint) -> Me
     return Member(kind=kind, family=top.local_name, name=constraint.name, description=_words(program, constraint))
 
 
-def _words(program: Formulation, constraint: PyomoConstraint) -> str:
+def _words(program: InverseProgram, constraint: PyomoConstraint) -> str:
     family, block = constraint.parent_component(), constraint.parent_block()
     if family in program.row_descriptions and (words := program.row_descriptions[family](constraint.index())):
         return str(words)
@@ -42,7 +48,7 @@ def _words(program: Formulation, constraint: PyomoConstraint) -> str:
     return family.doc or (text if len(text) <= _LONGEST_EXPRESSION else text[:_LONGEST_EXPRESSION] + "...")
 
 
-def _describe_rival(program: Formulation, key: RowKey) -> str:
+def _describe_rival(program: InverseProgram, key: RowKey) -> str:
     (belief, label), rival = key, program.rival_rows.policies[key]
     decision = program.decisions[belief]
     words = describe_rival(decision.pomdp, rival, decision.designated)
@@ -53,12 +59,12 @@ def _describe_rival(program: Formulation, key: RowKey) -> str:
     return f"{words} (belief {belief})" if len(program.decisions) > 1 else words
 
 
-def describe_variable(program: Formulation, variable: PyomoVariable) -> str:
+def describe_variable(program: InverseProgram, variable: PyomoVariable) -> str:
     is_reward = variable.parent_component() is program.model.reward
     return program.unknowns.describe(variable.index()) if is_reward else str(variable.name)
 
 
-def describe_bound(program: Formulation, variable: PyomoVariable, side: str) -> Member:
+def describe_bound(program: InverseProgram, variable: PyomoVariable, side: str) -> Member:
     """`side` is "lower" or "upper"."""
     bound, relation = (variable.lb, "at least") if side == "lower" else (variable.ub, "at most")
     if variable.fixed and (bound is None or (variable.value >= bound if side == "lower" else variable.value <= bound)):

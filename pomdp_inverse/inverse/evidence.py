@@ -1,29 +1,27 @@
-"""What the rewards have to explain: policies that were chosen, each at a start belief and in a process."""
+"""What the rewards have to explain: policies that were chosen, each at a start belief and in a process.
+
+Every process is given the same list of terms, with a count of 0 for those that are not its own. A private term is
+listed once for each population, as TERM@LABEL. So to the rest of the program there are only ordinary terms.
+"""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pomdp_inverse.activity import require_time
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.forward.arithmetic import EXACT, counter, policy_counts
-from pomdp_inverse.forward.endless import tail_counts
-from pomdp_inverse.forward.enumeration import as_schedule
-from pomdp_inverse.forward.graphs import graph_value, likeliest_actions
-from pomdp_inverse.forward.product import schedule_values
-from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.controllers import Policy, PolicyGraph
+from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
-from pomdp_inverse.process.schedules import Schedule
-from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.process.terms import Term
+from pomdp_inverse.process.unknowns import Unknowns, unknown_terms
+from pomdp_inverse.rivals.decision import Decision
 
-_ENTRIES_AT_ONCE = 2_000_000
-_CLEAR_OF_THE_CUT_OFF = 100
+Names = Iterable[str] | str | None
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,9 @@ class Evidence:
         process: The POMDP in which it was chosen, if not the program's. Its states, probabilities and known rewards are
             its own, and unknown terms of the same name are shared. It needs the program's sense, and its ages too if
             an unknown changes with age.
+
+    Raises:
+        InputError: If `process` is no POMDP.
     """
 
     policy: PolicyLike
@@ -46,6 +47,10 @@ class Evidence:
     weight: float = 1.0
     label: str | None = None
     process: POMDP | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.process, POMDP | None):
+            raise InputError("The `process` of a piece of Evidence must be a POMDP, such as `load` returns.")
 
     @classmethod
     def in_scenarios(
@@ -70,146 +75,38 @@ class Evidence:
             raise InputError(f"{pomdp.name} has no scenarios.")
         return [cls(policy, belief, label=name, process=pomdp.with_parameters(scenario=name)) for name in chosen]
 
-
-class Decision:
-    """One piece of evidence at one belief, as a program holds it. It values policies and their gaps.
-
-    Wherever a method takes `rewards`, they are an array [term, epoch] of all the terms, known ones included.
-
-    Args:
-        label: Its index in `model.beliefs`.
-        unknowns: Which rewards are unknown, in its process.
-        belief: The start belief, as a probability for each state.
-        designated: The policy that was chosen.
-        arithmetic: "exact", or one of the dissertation's.
-        follows_the_belief: Whether the policy was given as a rule on the belief, though it may never react.
-
-    Attributes:
-        reacts: Whether its natural rivals depend on the belief: if it does so itself, or the horizon is infinite.
-        pomdp: Its process. The arguments are attributes too.
-        counts: The designated policy's expected discounted count of each term, as [term, epoch].
-    """
-
-    def __init__(
-        self,
-        label: str,
-        unknowns: Unknowns,
-        belief: Floats,
-        designated: Policy,
-        arithmetic: str,
-        follows_the_belief: bool = False,
-    ) -> None:
-        self.reacts = follows_the_belief or isinstance(designated, PolicyGraph) or unknowns.pomdp.timeline.is_endless
-        self.label, self.belief, self.designated = label, belief, designated
-        self.unknowns, self.pomdp, self.arithmetic = unknowns, unknowns.pomdp, arithmetic
-        self.counts = self.counts_of([designated])[0]
-        self._cut_off = unknowns.magnitude(tail_counts(self.pomdp))  # how far cutting the horizon can move a gap form
-        self._last_valued: tuple[Floats, float] | None = None  # one forward check asks for it several times
-
-    def __repr__(self) -> str:
-        return f"<Decision {self.label}: {self.designated} in {self.pomdp.name}>"
-
-    @cached_property
-    def likeliest_schedule(self) -> Schedule:
-        """The designated schedule, or the schedule that a closed-loop policy most often follows."""
-        if isinstance(self.designated, Schedule):
-            return self.designated
-        return as_schedule(self.pomdp, likeliest_actions(self.pomdp, self.belief, self.designated))
-
-    def counts_of(self, policies: Sequence[Policy]) -> Floats:
-        """Count each term's events under some policies.
-
-        Args:
-            policies: As `pomdp.policy` gives them.
+    @classmethod
+    def listed(
+        cls,
+        pomdp: POMDP,
+        designated: "PolicyLike | Sequence[Evidence]",
+        belief: BeliefsLike = None,
+        weights: Sequence[float] | None = None,
+    ) -> list["Evidence"]:
+        """Turn `pomdp`, `designated`, `belief` and `weights`, as `InverseProgram` takes them, into evidence alone.
 
         Returns:
-            Expected discounted counts, as [policy, term, epoch].
+            One piece for each weight, if there are any.
+
+        Raises:
+            InputError: If the weights do not fit.
         """
-        return policy_counts(self.pomdp, self.belief, list(policies), self.arithmetic)
+        evidence = as_evidence(designated, belief, weights)
+        if weights is not None:
+            beliefs = pomdp.beliefs(belief).values()
+            _check_weights(weights, len(beliefs))
+            evidence = [replace(evidence[0], belief=b, weight=w) for b, w in zip(beliefs, weights, strict=True)]
+        _check_weights([item.weight for item in evidence], len(evidence))
+        return evidence
 
-    def gap_form(self, counts: Floats) -> Floats:
-        """Turn a policy's counts into its gap, as a function of the unknown rewards.
-
-        Args:
-            counts: Expected counts as [..., term, epoch].
-
-        Returns:
-            One coefficient per unknown and then a constant, as [..., unknown + 1].
-        """
-        unknowns = self.unknowns
-        magnitude = unknowns.magnitude(counts) + unknowns.magnitude(self.counts)
-        form = self.pomdp.sign * unknowns.difference(unknowns.affine(counts), unknowns.affine(self.counts), magnitude)
-        if self.pomdp.timeline.is_endless:
-            # A rival that differs only near the cut-off has a form that is mostly error, and must not become a row.
-            form[(np.abs(form) <= _CLEAR_OF_THE_CUT_OFF * self._cut_off).all(axis=-1)] = 0.0
-        return form
-
-    def gap_forms(self, rivals: Sequence[Policy]) -> Floats:
-        """Find the `gap_form` of each of some rivals.
-
-        Args:
-            rivals: As `pomdp.policy` gives them.
-
-        Returns:
-            An array [rival, unknown + 1].
-        """
-        step = max(1, _ENTRIES_AT_ONCE // self.counts.size)
-        forms = [self.gap_form(self.counts_of(rivals[first : first + step])) for first in range(0, len(rivals), step)]
-        return np.concatenate([np.zeros((0, len(self.unknowns) + 1)), *forms])
-
-    def are_equivalent(self, rivals: Sequence[Policy]) -> Bools:
-        """Tell which rivals tie with the designated policy whatever the unknown rewards are.
-
-        Args:
-            rivals: As `pomdp.policy` gives them.
-
-        Returns:
-            One truth value per rival.
-        """
-        return np.asarray(~self.gap_forms(rivals).any(axis=1))
-
-    def value(self, rewards: Floats) -> float:
-        """Solve forward for the designated policy's value.
-
-        Args:
-            rewards: An array [term, epoch].
-
-        Returns:
-            The value.
-        """
-        if self._last_valued is None or not np.array_equal(self._last_valued[0], rewards):
-            self._last_valued = rewards.copy(), float(self._values([self.designated], rewards)[0])
-        return self._last_valued[1]
-
-    def gaps(self, rivals: Sequence[Policy] | Ints, rewards: Floats) -> Floats:
-        """Solve forward for how much worse each rival is than the designated policy.
-
-        Args:
-            rivals: Policies, or schedules as an array [schedule, epoch] of action indices.
-            rewards: An array [term, epoch].
-
-        Returns:
-            One gap per rival. A negative gap means that the rival is better.
-        """
-        return self.pomdp.sign * (self._values(rivals, rewards) - self.value(rewards))
-
-    def _values(self, policies: Sequence[Policy] | Ints, rewards: Floats) -> Floats:
-        """In the exact arithmetic this forms no counts, so it shares no work with the program's rows."""
-        if not len(policies):
-            return np.empty(0)
-        if not isinstance(policies, np.ndarray):
-            schedules = [policy.indices for policy in policies if isinstance(policy, Schedule)]
-            if len(schedules) < len(policies):
-                return np.array([self._value_of_any(policy, rewards) for policy in policies])
-            policies = np.array(schedules)
-        if self.arithmetic == EXACT:
-            return schedule_values(self.pomdp, self.belief, policies, rewards)
-        return np.tensordot(counter(self.arithmetic)(self.pomdp, self.belief, policies), rewards)
-
-    def _value_of_any(self, policy: Policy, rewards: Floats) -> float:
-        if isinstance(policy, Schedule):
-            return float(self._values([policy], rewards)[0])
-        return graph_value(self.pomdp, self.belief, policy, rewards)
+    @staticmethod
+    def assumptions(pomdp: POMDP, evidence: Sequence["Evidence"]) -> list[str]:
+        """What was set, drawn or stretched in `pomdp`, or in the `evidence`'s own. What holds in all is said once."""
+        if all(item.process is None for item in evidence):
+            return pomdp.notes
+        notes = {label: (item.process or pomdp).notes for label, item in zip(_labels(evidence), evidence, strict=True)}
+        common = [note for note in next(iter(notes.values())) if all(note in own for own in notes.values())]
+        return [*common, *(f"{label}: {note}" for label, own in notes.items() for note in own if note not in common)]
 
 
 def as_evidence(
@@ -223,7 +120,7 @@ def as_evidence(
 
 
 def resolve_evidence(
-    unknowns: Unknowns, evidence: Sequence[Evidence], weights: Sequence[float] | None, arithmetic: str
+    unknowns: Unknowns, evidence: Sequence[Evidence], weights: Sequence[float] | None
 ) -> tuple[dict[str, Decision], dict[str, float]]:
     """A decision for each belief of each piece of evidence, and their weights, which sum to 1. Both are by label."""
     decisions: dict[str, Decision] = {}
@@ -239,14 +136,18 @@ def resolve_evidence(
                 require_time("building the program")
                 while label in decisions:
                     label = f"{label} #{len(decisions) + 1}"
-                decisions[label] = Decision(label, own, vector, own.pomdp.policy(policy, vector), arithmetic, follows)
+                decisions[label] = Decision(label, own, vector, own.pomdp.policy(policy, vector), follows)
                 shares.append(item.weight)
     shares = shares if weights is None else list(weights)
-    if len(shares) != len(decisions):
-        raise InputError(f"There are {len(shares)} weights for {len(decisions)} beliefs. Give one each.")
-    if not all(0 <= share < math.inf for share in shares) or not any(shares):
-        raise InputError("Weights must be finite, none negative and at least one positive.")
+    _check_weights(shares, len(decisions))
     return decisions, {label: share / sum(shares) for label, share in zip(decisions, shares, strict=True)}
+
+
+def _check_weights(weights: Sequence[float], n_beliefs: int) -> None:
+    if len(weights) != n_beliefs:
+        raise InputError(f"There are {len(weights)} weights for {n_beliefs} beliefs. Give one each.")
+    if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
+        raise InputError("Weights must be finite, none negative and at least one positive.")
 
 
 def in_another_process(unknowns: Unknowns, other: POMDP) -> Unknowns:
@@ -266,3 +167,121 @@ def in_another_process(unknowns: Unknowns, other: POMDP) -> Unknowns:
     if by_age and own.spans != unknowns.spans:
         raise InputError("its age groups differ from the program's.")
     return own
+
+
+def with_common_terms(
+    pomdp: POMDP, evidence: Sequence[Evidence], unknown: Names, private: Names
+) -> tuple[POMDP, list[Evidence], Names, dict[str, tuple[str, str]]]:
+    """The process, the evidence and the unknowns; and for each private term, the model's term and its population."""
+    if not private and all(item.process is None for item in evidence):
+        return pomdp, list(evidence), unknown, {}
+    if private and len(evidence) < 2:
+        raise InputError("Private terms need several populations. Give a list of Evidence, one piece for each.")
+    processes = dict(zip(_labels(evidence), [item.process or pomdp for item in evidence], strict=True))
+    labelled = [replace(item, label=label) for item, label in zip(evidence, processes, strict=True)]
+    if not private and all(process.term_names == pomdp.term_names for process in processes.values()):
+        return pomdp, labelled, unknown, {}
+
+    joined = _joined(pomdp, processes)
+    wanted, apart = unknown_terms(joined, unknown), unknown_terms(joined, private) if private else []
+    for name in apart:
+        if name not in wanted:
+            raise InputError(
+                f"The private term {name} is known, so each population keeps its own. Add it to `unknown`."
+            )
+    owners = {name: [label for label, process in processes.items() if name in process.term_names] for name in apart}
+    copies = {f"{name}@{label}": (name, label) for name in apart for label in owners[name]}
+    common = []
+    for term in joined.terms:
+        for name, (_, label) in (
+            [(term.name, (term.name, None))] if term.name not in apart else _copies_of(term, copies)
+        ):
+            own = term if label is None else _over(joined, processes[label].term(term.name))
+            follows = f"{term.follows}@{label}" if term.follows in apart else term.follows
+            follows = follows if term.follows not in apart or follows in copies else None
+            common.append(replace(term, name=name, value=own.value, valued=own.valued, follows=follows))
+
+    def renamed(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(term.name for term in common if copies.get(term.name, (term.name,))[0] in names)
+
+    defaults = replace(
+        pomdp.defaults,
+        unknown=renamed(unknown_terms(joined)),
+        implied_cost=None if pomdp.defaults.implied_cost in apart else pomdp.defaults.implied_cost,
+        per_unstated=renamed(pomdp.defaults.per_unstated),
+        blocks=tuple(block for entry in pomdp.defaults.blocks for block in _for_each(entry, owners)),
+    )
+    main = replace(joined, terms=tuple(common), defaults=defaults, function=ModelFunction())
+    for number, (label, process) in enumerate(processes.items()):
+        terms = [_in_process(term, process, label, copies) for term in common]
+        own_defaults = replace(defaults, per_unstated=renamed(process.defaults.per_unstated))
+        process = replace(process, terms=tuple(terms), defaults=own_defaults, function=ModelFunction())
+        labelled[number] = replace(labelled[number], process=process)
+    return main, labelled, renamed(wanted), copies
+
+
+def _labels(evidence: Sequence[Evidence]) -> list[str]:
+    """Each piece's own; or else its process's scenario or name, where that tells it apart; or else its number."""
+    stated = [item.label for item in evidence if item.label]
+    if len(set(stated)) < len(stated):
+        raise InputError("Two pieces of Evidence have the same label. Give each its own.")
+    names = [None if item.process is None else item.process.function.scenario or item.process.name for item in evidence]
+    taken = [*stated, *(name for name, item in zip(names, evidence, strict=True) if not item.label)]
+    labels = []
+    for number, (item, name) in enumerate(zip(evidence, names, strict=True), 1):
+        label = item.label or (name if name and taken.count(name) == 1 else str(number))
+        labels.append(label if item.label or label not in stated else f"#{number}")
+    return labels
+
+
+def _joined(pomdp: POMDP, processes: Mapping[str, POMDP]) -> POMDP:
+    """The program's process, with the terms that only others have."""
+    terms = {term.name: term for term in pomdp.terms}
+    for label, process in processes.items():
+        with located(f"The process of the evidence {label}"):
+            for term in process.terms:
+                if term.name not in terms:
+                    terms[term.name] = _uncounted(_over(pomdp, term))
+                elif term.terminal != terms[term.name].terminal:
+                    raise InputError(f"{term.name} is terminal in one process and not in another. Rename one.")
+    return replace(pomdp, terms=tuple(terms.values()))
+
+
+def _copies_of(term: Term, copies: Mapping[str, tuple[str, str]]) -> list[tuple[str, tuple[str, str | None]]]:
+    return [(name, origin) for name, origin in copies.items() if origin[0] == term.name]
+
+
+def _over(pomdp: POMDP, term: Term) -> Term:
+    """With a known value that fits the horizon of `pomdp`."""
+    return term if len(term.value) in (1, pomdp.horizon) else replace(term, value=term.value.mean())
+
+
+def _uncounted(term: Term) -> Term:
+    pattern = np.zeros(1 if term.terminal else (1, 1, 1))
+    return replace(term, pattern=pattern, on_move=None, at_end=None, half_cycle=False)
+
+
+def _in_process(common: Term, process: POMDP, label: str, copies: Mapping[str, tuple[str, str]]) -> Term:
+    name, owner = copies.get(common.name, (common.name, label))
+    if owner != label or name not in process.term_names:
+        return replace(_uncounted(common), value=np.zeros(1), valued=True)
+    return replace(process.term(name), name=common.name, follows=common.follows)
+
+
+def _for_each(block: Mapping[str, Any], owners: Mapping[str, Sequence[str]]) -> list[Mapping[str, Any]]:
+    """A model's block on a private term holds in each population."""
+
+    def names_in(argument: Any) -> list[Any]:
+        return argument if isinstance(argument, list) else [argument]
+
+    def in_population(argument: Any, label: str) -> Any:
+        if isinstance(argument, list):
+            return [in_population(item, label) for item in argument]
+        return f"{argument}@{label}" if isinstance(argument, str) and argument in owners else argument
+
+    arguments = {key: argument for key, argument in block.items() if key != "type"}
+    used = [name for argument in arguments.values() for name in names_in(argument) if str(name) in owners]
+    if not used:
+        return [block]
+    labels = [label for label in owners[used[0]] if all(label in owners[name] for name in used)]
+    return [{**block, **{key: in_population(given, label) for key, given in arguments.items()}} for label in labels]

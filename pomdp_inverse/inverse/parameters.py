@@ -8,45 +8,54 @@ Values and gaps are then sums of reward x count x state_probability, in place of
 alike share their histories.
 """
 
+from __future__ import annotations
+
 import functools
-from collections.abc import Mapping
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, LimitError
+from pomdp_inverse.forward.counts import require_exact
 from pomdp_inverse.inverse.components import PyomoExpression, RowKey
-from pomdp_inverse.inverse.evidence import Decision
-from pomdp_inverse.inverse.reward_space import RewardSpace
+from pomdp_inverse.inverse.evidence import Evidence
+from pomdp_inverse.process.arrays import SymbolicModel, SymbolicTerm, Symbols, dot, is_number
 from pomdp_inverse.process.controllers import Policy, as_graph
-from pomdp_inverse.process.pomdp import DISCOUNT_RATE, POMDP
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.rebuilding import DISCOUNT_RATE
 from pomdp_inverse.process.schedules import Schedule
-from pomdp_inverse.process.symbols import SymbolicModel, SymbolicTerm, Symbols, dot, is_number
+from pomdp_inverse.rivals.decision import Decision
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 MAX_STATE_PROBABILITIES = 20_000
 PROFILE_ADVICE = "Use `profile`, which takes any model and horizon."
 
 
 def declare_parameters(
-    space: RewardSpace,
+    program: InverseProgram,
     bounds: Mapping[str, tuple[float, float]],
     decisions: Mapping[str, Decision],
     policies: Mapping[RowKey, Policy],
 ) -> None:
     """Put the parameters on the model, and restate each value and gap in them."""
-    m = space.model
+    m = program.model
     m.parameter = pyo.Var(list(bounds), bounds=dict(bounds))
     m.state_probability = pyo.Var(pyo.Any, dense=False, bounds=(0, 1))
     m.state_flow = pyo.Constraint(pyo.Any, doc="the states' probabilities follow from the parameters")
     m.probability_limits = pyo.ConstraintList(doc="each probability lies from 0 to 1")
-    process = _Process(space)
+    process = _Process(program)
     for label, decision in decisions.items():
         value_of = functools.partial(process.value, label, process.start(decision))
         m.value[label] = own = value_of(decision.designated)
         keys = [key for key in m.comparisons if key[0] == label]
         for key in keys:
-            m.gap[key] = space.pomdp.sign * (value_of(policies[key]) - own)
+            m.gap[key] = program.pomdp.sign * (value_of(policies[key]) - own)
         if label in m.mean_gap:
             m.mean_gap[label] = pyo.quicksum(m.gap[key] for key in keys) / len(keys)
         for key in (key for key in m.component("bounded_policies") or () if key[0] == label):
@@ -75,8 +84,8 @@ def _symbolic(pomdp: POMDP, variables: Mapping[str, Any]) -> tuple[SymbolicModel
 class _Process:
     """The program's process, with the parameters as variables."""
 
-    def __init__(self, space: RewardSpace) -> None:
-        self._space, self._pomdp, self._m = space, space.pomdp, space.model
+    def __init__(self, program: InverseProgram) -> None:
+        self._program, self._pomdp, self._m = program, program.pomdp, program.model
         variables, function = dict(self._m.parameter.items()), self._pomdp.function
         self._model, self._offset = _symbolic(self._pomdp, variables)
         self._discount = self._model.discount if function.discount_rate is None else self._pomdp.discount
@@ -170,8 +179,8 @@ class _Process:
     def _earned(self, epoch: int, action: int, state: int, kernel: Symbols) -> Any:
         pomdp, total = self._pomdp, 0.0
         for term, symbolic in zip(pomdp.terms, self._model.terms, strict=True):
-            is_given = term.name in self._space.unknowns.names or term.name in pomdp.function.held_terms
-            reward = self._space.reward(term.name, epoch) if is_given else self._at(symbolic.value, epoch)
+            is_given = term.name in self._program.unknowns.names or term.name in pomdp.function.held_terms
+            reward = self._program.reward(term.name, epoch) if is_given else self._at(symbolic.value, epoch)
             pattern = self._at(symbolic.pattern, epoch)
             if term.terminal:
                 is_last = epoch == pomdp.horizon - 1
@@ -202,3 +211,26 @@ def _mean(counts: Symbols, kernel: Symbols) -> Any:
 
 def _history(policy: Policy, epoch: int, node: int) -> str:
     return ",".join(policy.actions[: epoch + 1]) if isinstance(policy, Schedule) else f"{policy}, {epoch + 1}, {node}"
+
+
+def check_for_parameters(pomdp: POMDP, evidence: Sequence[Evidence], generate: bool | None) -> None:
+    require_exact(pomdp, "Unknown parameters need")
+    faults = {
+        "an infinite horizon": pomdp.timeline.is_endless,
+        "generated rows": generate,
+        "several processes": any(item.process is not None for item in evidence),
+        "a policy on the belief": any(pomdp.follows_the_belief(item.policy) for item in evidence),
+    }
+    for fault in (fault for fault, applies in faults.items() if applies):
+        raise InputError(f"The Pyomo model cannot have both unknown parameters and {fault}. {PROFILE_ADVICE}")
+
+
+def off_any_coincidence(pomdp: POMDP, bounds: Mapping[str, tuple[float, float]]) -> POMDP:
+    """The model at nearby values, where a rival ties with the policy only if it does so at all values."""
+    odd = {
+        name: 0.99 * np.clip(pomdp.value_of(name), low, high) + 0.01 * (low + (high - low) / math.e)
+        for name, (low, high) in bounds.items()
+    }
+    with suppress(InputError):
+        return pomdp.with_parameters(odd) if odd else pomdp
+    return pomdp

@@ -1,51 +1,70 @@
 """The inverse program as users meet it: state it, edit its Pyomo model, solve it, and ask why."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
+import pyomo.environ as pyo
+from pyomo.common.collections import ComponentMap
 
 from pomdp_inverse.activity import deadline_after, limited_to
-from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError, LimitError, unknown_name
-from pomdp_inverse.formats.files import PathLike, write_text
-from pomdp_inverse.forward.arithmetic import EXACT
+from pomdp_inverse.files.text import PathLike, write_text
 from pomdp_inverse.inverse.blocks import BlockLike, add_block, add_declared_blocks
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, belief_weights
+from pomdp_inverse.inverse.compiling import reward_unit, without_policy_rows
+from pomdp_inverse.inverse.components import (
+    InverseModel,
+    PyomoBlock,
+    PyomoConstraint,
+    PyomoExpression,
+    PyomoVariable,
+    belief_weights,
+)
 from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis, Wanted, diagnose_answer
 from pomdp_inverse.inverse.diagnostics.duals import clear_suffixes
-from pomdp_inverse.inverse.diagnostics.feasible_set import FeasibleSet, find_feasible_set
-from pomdp_inverse.inverse.diagnostics.polygon import find_polygon
-from pomdp_inverse.inverse.diagnostics.ranges import ExplainingSet, find_ranges, term_means
+from pomdp_inverse.inverse.diagnostics.feasible_set import FeasibleSet
 from pomdp_inverse.inverse.diagnostics.regret import RewardsLike, find_regret
 from pomdp_inverse.inverse.diagnostics.trace import find_trace
-from pomdp_inverse.inverse.evidence import Evidence
-from pomdp_inverse.inverse.explain.export import exported_text
+from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence, with_common_terms
 from pomdp_inverse.inverse.explain.latex import program_latex
-from pomdp_inverse.inverse.explain.overview import program_view
-from pomdp_inverse.inverse.explain.recording import record_answer
-from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.explain.recording import program_report, record_answer
+from pomdp_inverse.inverse.model import declare_rewards, in_rewards
 from pomdp_inverse.inverse.objectives import ObjectiveLike, resolve_objectives
-from pomdp_inverse.inverse.result import Result, range_frame
-from pomdp_inverse.inverse.reward_space import FromModel
-from pomdp_inverse.inverse.rivals import RivalsLike
-from pomdp_inverse.inverse.rivals.adaptive import no_least_gap
+from pomdp_inverse.inverse.objectives.regret import MinRegret
+from pomdp_inverse.inverse.parameters import (
+    PROFILE_ADVICE,
+    check_for_parameters,
+    declare_parameters,
+    off_any_coincidence,
+)
+from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.inverse.reward_set import NothingExplains, RewardSet
+from pomdp_inverse.inverse.rival_rows import RivalRows
 from pomdp_inverse.inverse.solve.chain import solve_and_average, solve_chain
-from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings, recompiling
+from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings, exported_text, recompiling
 from pomdp_inverse.inverse.stages import Stages
-from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.part import Part
+from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
+from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
+from pomdp_inverse.report import Report, Reported
+from pomdp_inverse.rivals.decision import Decision
+from pomdp_inverse.rivals.names import RivalsLike, default_rivals, resolve_rivals
+from pomdp_inverse.rivals.searched import no_least_gap
 from pomdp_inverse.solvers.solver import Solver, SolverLike, resolve_solver
 from pomdp_inverse.workers import Progress
 
-Found = TypeVar("Found")
+FromModel = Literal["model"]
 _TIGHTEN = {"auto": None, "outer": False, "exact": True, "none": None}
 
 
-class InverseProgram(Formulation, Displayed):
+class InverseProgram(Reported):
     """The rewards under which a designated policy beats its rivals, as a Pyomo model that you can edit.
 
     Args:
@@ -72,6 +91,13 @@ class InverseProgram(Formulation, Displayed):
     Attributes:
         model: The Pyomo ConcreteModel. Every solve reads it afresh.
         variables: The unknown rewards' variables, in the order of `model.reward`.
+        pomdp: The process.
+        unknowns: Which rewards are unknown, as an `Unknowns`.
+        parameter_names: Which parameters are unknown.
+        rivals: The set of rivals.
+        blocks: The blocks that were added, by their names on the model.
+        has_populations: Whether the evidence has processes or private terms of its own.
+        private: For each private term, by its name TERM@LABEL, the model's term and the label.
         decisions: A `rivals.Decision` for each label in `model.beliefs`, with its process and designated policy.
 
     Raises:
@@ -98,21 +124,42 @@ class InverseProgram(Formulation, Displayed):
         private: Iterable[str] | str | None = None,
         allowed_regret: float = 0.0,
     ) -> None:
-        super().__init__(
-            pomdp,
-            designated,
-            belief,
-            weights,
-            unknown,
-            rivals,
-            tolerance,
-            margin,
-            value_bounds,
-            arithmetic,
-            generate,
-            private,
-            allowed_regret,
+        evidence = [
+            item if item.process is None else replace(item, process=item.process.with_arithmetic(arithmetic))
+            for item in as_evidence(designated, belief, weights)
+        ]
+        self._assumptions = Evidence.assumptions(pomdp, evidence)
+        self._stated, evidence, unknown, self.private = with_common_terms(
+            pomdp.with_arithmetic(arithmetic), evidence, unknown, private
         )
+        self.has_populations = bool(private) or any(item.process is not None for item in evidence)
+        terms, self.parameter_names = split_unknowns(self._stated, unknown)
+        bounds = {name: self._stated.bounds_of(name) for name in self.parameter_names}
+        if bounds:
+            check_for_parameters(self._stated, evidence, generate)
+        self.pomdp = off_any_coincidence(self._stated, bounds)
+        self.unknowns = Unknowns(self.pomdp, terms, may_be_none=bool(bounds))
+        self.model = _rewards_of(self.unknowns, tolerance, margin, value_bounds, allowed_regret)
+        self.variables: list[PyomoVariable] = list(self.model.reward.values())
+        unit = reward_unit(self)
+        self.model.scaling_factor.update((variable, 1 / unit) for variable in self.variables if None in variable.bounds)
+
+        self.decisions, shares = resolve_evidence(self.unknowns, evidence, weights)
+        usual = default_rivals(decision.reacts for decision in self.decisions.values())
+        self.rivals = resolve_rivals(usual if rivals is None else rivals, self.pomdp)
+        self._oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
+        can_list = all(oracle.can_list_all for oracle in self._oracles.values())
+        if bounds and (not can_list or any(map(pomdp.follows_the_belief, self.rivals.policies(self.pomdp)))):
+            raise InputError(
+                f"Unknown parameters need rivals that can be listed, and none on the belief. {PROFILE_ADVICE}"
+            )
+        self.rival_rows = RivalRows(self.model, self._oracles, shares, False if bounds else generate)
+        if bounds:
+            declare_parameters(self, bounds, self.decisions, self.rival_rows.policies)
+            self._move_to({})
+
+        self.blocks: dict[str, Part] = {}
+        self.row_descriptions = ComponentMap()  # constraint -> function from an index to words
         add_declared_blocks(self, order, without)
         self.stages = Stages(self)
         self.stages.reset()
@@ -126,8 +173,83 @@ class InverseProgram(Formulation, Displayed):
             f"beliefs: {len(self.decisions)}, {rows}>"
         )
 
-    def _view(self) -> View:
-        return program_view(self, self.stages)
+    def report(self) -> Report:
+        """What the program asks, and the components of its Pyomo model."""
+        return program_report(self)
+
+    @property
+    def has_nonlinear_constraints(self) -> bool:
+        """Whether it has any, as no LP or MPS file can."""
+        return bool(without_policy_rows(self).nonlinear)
+
+    def reward(self, term: str, epoch: int = 0) -> PyomoExpression:
+        """Look up a term's reward at an epoch.
+
+        Args:
+            term: Any term's name.
+            epoch: Counted from 0, or back from the end if it is negative.
+
+        Returns:
+            Its variable where the term is unknown, and otherwise its number.
+
+        Raises:
+            InputError: If there is no such term or epoch.
+        """
+        if not -self.pomdp.horizon <= epoch < self.pomdp.horizon:
+            raise InputError(f"Epoch {epoch} is outside the program's 0 to {self.pomdp.horizon - 1}.")
+        slot = self.pomdp.terms.index(self.pomdp.term(term)), epoch
+        column = self.unknowns.column[slot]
+        return self.variables[column] if column >= 0 else float(self.pomdp.rewards[slot])
+
+    def mean(self, term: str, ages: tuple[float, float] | str | range | None = None) -> PyomoExpression:
+        """Average a term's reward over some ages.
+
+        Args:
+            term: Any term's name.
+            ages: Such as (50, 54) or "50-54", or a `range` of epochs. By default, all.
+
+        Returns:
+            The mean, as a Pyomo expression.
+
+        Raises:
+            InputError: If there is no such term, or the ages are outside the model.
+        """
+        ages = range(self.pomdp.horizon) if ages is None else ages
+        epochs = ages if isinstance(ages, range) else self.pomdp.timeline.epochs_of(ages)
+        return pyo.quicksum(self.reward(term, epoch) for epoch in epochs) / len(epochs)
+
+    def gap(self, rival: PolicyLike, belief: str | None = None) -> PyomoExpression:
+        """Express how much worse any policy is than the designated one, whether or not it has a row.
+
+        Args:
+            rival: A schedule or a closed-loop policy.
+            belief: A label in `model.beliefs`. It may be left out where there is only one.
+
+        Returns:
+            The gap, as a Pyomo expression in the unknown rewards.
+
+        Raises:
+            InputError: If the policy does not fit the model, or there is no such belief.
+        """
+        label = next(iter(self.decisions)) if belief is None and len(self.decisions) == 1 else belief
+        if label not in self.decisions:
+            raise unknown_name("belief", label, self.decisions)
+        decision = self.decisions[label]
+        policy = decision.pomdp.policy(rival, decision.belief)
+        if not self.parameter_names:
+            return in_rewards(self.model, decision.gap_forms([policy])[0])
+        if (label, str(policy)) not in self.model.comparisons:
+            raise InputError("Where parameters are unknown, only the listed rivals have a gap.")
+        return self.model.gap[label, str(policy)]
+
+    def describe_rows(self, constraint: PyomoConstraint, words: Callable[[Any], str]) -> None:
+        """Say how conflicts and duals should word the rows of a constraint.
+
+        Args:
+            constraint: A Pyomo Constraint of the model.
+            words: A function from a row's index to its description.
+        """
+        self.row_descriptions[constraint] = words
 
     def add(self, block: BlockLike, name: str | None = None) -> PyomoBlock:
         """Add a family of constraints.
@@ -278,67 +400,49 @@ class InverseProgram(Formulation, Displayed):
         self._follow_the_model()
         return find_regret(self, rewards, _settings(Solver(time_limit=time_limit)).deadline)
 
-    def ranges(
-        self,
-        expressions: Mapping[str, PyomoExpression] | None = None,
-        *,
-        per: Literal["group", "epoch"] = "epoch",
-        tighten: bool | None = None,
-        solver: SolverLike = "highs",
-        progress: Progress | None = None,
-    ) -> pd.DataFrame:
-        """Find the least and greatest value of each reward, over all the rewards that explain the policy.
-
-        After an objective that loosens the program, that means those within its `leeway` of the best fit.
+    def reward_set(self, objective: ObjectiveLike = None, **solve: Any) -> RewardSet:
+        """Solve, and give all the rewards that explain the policy as one object.
 
         Args:
-            expressions: Linear Pyomo expressions by name, in place of the rewards. A term's name stands for its mean.
-            per: Each "epoch"'s reward, or each age "group"'s mean.
-            tighten: Whether to generate rivals until each end is exact. By default, wherever that is quick.
-            solver: Used only where a constraint is nonlinear. HiGHS solves the rest.
-            progress: Called with (done, total).
+            objective: As for `solve`. After one that measures a fit, the set holds the rewards within its leeway.
+            solve: Other arguments of `solve`. A time limit holds for each later question to the set, too.
 
         Returns:
-            A table with the columns `low`, `high` and `exact`. A range that is not exact is an outer bound.
+            The set.
 
         Raises:
-            InputError: If no rewards explain the policy, or an expression is not linear.
+            InputError: If no rewards are proven to explain the policy.
         """
-        if expressions is not None and not isinstance(expressions, Mapping):
-            raise InputError('Give the expressions by name, as in {"benefit": expression}.')
-        given = {(name, ""): self.mean(e) if isinstance(e, str) else e for name, e in (expressions or {}).items()}
-        named = term_means(self, per) if expressions is None else given
-        found = self._measure(partial(find_ranges, expressions=named, tighten=tighten, progress=progress), solver)
-        frame = range_frame(found).drop(columns="value")
-        return frame if expressions is None else frame.droplevel("ages").rename_axis("expression")
+        if solve.get("combine", "joint") != "joint":
+            raise InputError("An average of separate answers is one point, and no set of rewards. Solve jointly.")
+        result = self.solve(objective, **{**solve, "ranges": "none"})
+        if result.status != "optimal":
+            advice = f' Allow some regret, as with `objective="{MinRegret.name}"`.' * (result.status == "infeasible")
+            raise NothingExplains(f"The program is {result.status}. {result.message}{advice}")
+        solver = resolve_solver(solve.get("solver", "highs"), solve.get("options"), solve.get("time_limit"))
+        with self._current_set(solver, solve.get("precision")) as found:
+            found.result = result
+            return found
+
+    def ranges(
+        self, expressions: Mapping[str, PyomoExpression] | None = None, *, solver: SolverLike = "highs", **options: Any
+    ) -> pd.DataFrame:
+        """`RewardSet.ranges` of the model as it stands, with its `expressions` and other `options`.
+
+        The `solver` is used only where a constraint is nonlinear. HiGHS solves the rest.
+        """
+        with self._current_set(solver) as found:
+            return found.ranges(expressions, **options)
 
     def polygon(self, x: PyomoExpression, y: PyomoExpression, *, solver: SolverLike = "highs") -> pd.DataFrame:
-        """Project the rewards that the ranges cover on two axes, exactly.
-
-        Args:
-            x: A linear Pyomo expression, or a term's name for its mean.
-            y: Another.
-            solver: As for `ranges`.
-
-        Returns:
-            The vertices, in counter-clockwise order.
-
-        Raises:
-            InputError: If the set is empty or unbounded, or the program has integers or nonlinear constraints.
-        """
-        first, second = (self.mean(axis) if isinstance(axis, str) else axis for axis in (x, y))
-        columns = [axis if isinstance(axis, str) else name for axis, name in ((x, "x"), (y, "y"))]
-        return pd.DataFrame(self._measure(partial(find_polygon, first=first, second=second), solver), columns=columns)
+        """`RewardSet.polygon` of the model as it stands, on the axes `x` and `y`. The `solver` is as for `ranges`."""
+        with self._current_set(solver) as found:
+            return found.polygon(x, y)
 
     def feasible_set(self) -> FeasibleSet:
-        """The rewards that the ranges cover, as labelled inequalities A x <= b. Rivals that can be listed all get rows.
-
-        Raises:
-            InputError: If a constraint, or a loss that limits the ranges, is not linear.
-        """
-        if self.rival_rows.can_list_all:
-            self.rival_rows.list_all()
-        return self._measure(partial(find_feasible_set, stages=self.stages), "highs")
+        """`RewardSet.inequalities` of the model as it stands."""
+        with self._current_set("highs") as found:
+            return found.inequalities()
 
     def trace(
         self, parameter: Any, values: Iterable[float], objective: ObjectiveLike = None, **solve: Any
@@ -392,7 +496,7 @@ class InverseProgram(Formulation, Displayed):
             return
         settings = _settings(resolve_solver(solver, time_limit=time_limit))
         self.stages.install(objective)
-        write_text(path, recompiling(partial(exported_text, self, self.stages[-1], settings, path, suffix)), overwrite)
+        write_text(path, recompiling(partial(exported_text, self, settings, path, suffix)), overwrite)
 
     def to_latex(self, objective: ObjectiveLike = None) -> str:
         """Write the formulation as LaTeX.
@@ -409,14 +513,59 @@ class InverseProgram(Formulation, Displayed):
         self.stages.install(objective)
         return program_latex(self, self.stages)
 
-    def _measure(self, question: Callable[[ExplainingSet], Found], solver: SolverLike) -> Found:
-        """Put a question to the set of rewards that explain the policy."""
-        settings = _settings(resolve_solver(solver))
+    def _move_to(self, values: Mapping[str, float | None]) -> None:
+        """Rebuild the process at these values of the unknown parameters, so that forward checks are made there.
+
+        One that has no value keeps the model's own.
+        """
+        if not self.parameter_names:
+            return
+        given = {
+            name: float(np.clip(value, *self._stated.bounds_of(name)))
+            for name, value in values.items()
+            if value is not None
+        }
+        self.pomdp = self._stated.with_parameters(given)
+        self.unknowns = Unknowns(self.pomdp, self.unknowns.names, may_be_none=True)
+        for label, old in self.decisions.items():
+            belief = self.pomdp.belief() if old.belief is old.pomdp.start else old.belief
+            self.decisions[label] = Decision(label, self.unknowns, belief, old.designated)
+            self._oracles[label] = self.rivals.oracle(self.decisions[label])
+
+    def _follow_the_model(self) -> None:
+        self._move_to({name: self.model.parameter[name].value for name in self.parameter_names})
+
+    @contextmanager
+    def _current_set(self, solver: SolverLike, precision: float | None = None) -> Iterator[RewardSet]:
+        settings = _settings(resolve_solver(solver), precision)
         with self.stages.without_the_default():
-            return recompiling(lambda: question(ExplainingSet(RestrictedProgram(self, settings), self.stages)))
+            yield recompiling(lambda: RewardSet(RestrictedProgram(self, settings)))
 
 
 def _settings(solver: Solver, precision: float | None = None) -> Settings:
     if precision is not None and not 0 < precision < math.inf:
         raise InputError(f"The precision is {precision:g}. Give a positive number.")
     return Settings(solver, precision, deadline_after(solver.time_limit))
+
+
+def _rewards_of(
+    unknowns: Unknowns,
+    tolerance: float | FromModel | None,
+    margin: float,
+    value_bounds: tuple[float, float] | FromModel | None,
+    allowed_regret: float,
+) -> InverseModel:
+    """The unknown rewards and their limits, which are the same whichever policy is designated."""
+    defaults = unknowns.pomdp.defaults
+    epsilon = defaults.tolerance if tolerance == "model" else tolerance
+    limits = defaults.value_bounds if value_bounds == "model" else value_bounds
+    for name, number in (("tolerance", epsilon), ("margin", margin), ("allowed regret", allowed_regret)):
+        if number is not None and not 0 <= number < math.inf:
+            raise InputError(f"The {name} is {number:g}. Give a finite number of at least 0.")
+    if margin and allowed_regret:
+        raise InputError("A margin and an allowed regret pull opposite ways. Give one of them.")
+    if limits is not None and not limits[0] <= limits[1]:
+        raise InputError(f"The value bounds {limits[0]:g} to {limits[1]:g} are empty. Put the smaller first.")
+    for name in unknowns.names:
+        unknowns.pomdp.require_per(name)
+    return declare_rewards(unknowns, margin, allowed_regret, epsilon, limits)

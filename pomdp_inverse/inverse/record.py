@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from pomdp_inverse.formats.schema import Section
+from pomdp_inverse.files.schema import Section
 
 FORMAT = 1
 Status = Literal["optimal", "infeasible", "unbounded", "unverified"]
@@ -148,6 +148,13 @@ class Record(Section):
     per: dict[str, str]
     constraints_in_force: list[str]
     beliefs: list[BeliefRecord]
+    # For the report.
+    time_label: str = ""
+    caveat: str = ""
+    is_discounted: bool = False
+    has_variable_tolerance: bool = False
+    bounds: dict[str, tuple[float | None, float | None]] = Field(default_factory=dict)
+    meanings: dict[str, str] = Field(default_factory=dict)  # of the objectives
     # The long tables.
     constraints: list[ConstraintRecord] = Field(default_factory=list)
     variables: list[VariableRecord] = Field(default_factory=list)

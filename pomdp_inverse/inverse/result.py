@@ -1,17 +1,19 @@
 """The answer to an inverse program: an immutable copy that later edits and solves cannot change."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError, located, unknown_name
-from pomdp_inverse.formats.files import PathLike, read_json, write_text
-from pomdp_inverse.formats.schema import Section, check_format, validate
+from pomdp_inverse.files.schema import Section, check_format, validate
+from pomdp_inverse.files.text import PathLike, read_json, write_text
+from pomdp_inverse.inverse.explain.report import result_report
 from pomdp_inverse.inverse.record import (
     FORMAT,
     BeliefRecord,
@@ -26,14 +28,23 @@ from pomdp_inverse.inverse.record import (
 )
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.report import Report, Reported
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
-class Result(Displayed):
+class Result(Reported):
     """What `InverseProgram.solve` found. It is a copy: every table is a fresh DataFrame, and nothing can change it.
 
     Args:
         record: Its contents. Results come from `solve` and `Result.load`.
     """
+
+    TABLES: ClassVar = (
+        *("rewards", "single_rewards", "parameters", "own_variables", "ranges", "expected", "binding_rivals"),
+        *("beliefs", "duals", "reduced_costs", "conflict", "closest"),
+    )
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -96,7 +107,7 @@ class Result(Displayed):
         return self._record.value
 
     @property
-    def expected(self) -> "pd.Series[float]":
+    def expected(self) -> pd.Series[float]:
         """Each term's expected (discounted) count under the designated policy."""
         return pd.Series(self._record.expected, dtype=float, name="expected")
 
@@ -107,7 +118,7 @@ class Result(Displayed):
         return pd.DataFrame(self._record.rewards, index, dtype=float)
 
     @property
-    def terminal_rewards(self) -> "pd.Series[float]":
+    def terminal_rewards(self) -> pd.Series[float]:
         """Each terminal term's reward, known ones included."""
         return pd.Series(self._record.terminal_rewards, dtype=float, name="reward")
 
@@ -118,7 +129,7 @@ class Result(Displayed):
         return frame.set_axis(pd.Index(self._record.parameters, name="parameter"))
 
     @property
-    def variables(self) -> "pd.Series[float]":
+    def variables(self) -> pd.Series[float]:
         """Every variable other than the rewards, by its Pyomo name: your own, and the objective's under `goal`."""
         return pd.Series(self._record.other_variables, dtype=float, name="value").rename_axis("variable")
 
@@ -128,7 +139,7 @@ class Result(Displayed):
         return tuple(self._record.undetermined)
 
     @property
-    def tolerance_used(self) -> "pd.Series[float]":
+    def tolerance_used(self) -> pd.Series[float]:
         """How far the rewards move from each age group's first epoch."""
         return pd.Series(self._record.tolerance_used, dtype=float, name="tolerance")
 
@@ -136,6 +147,13 @@ class Result(Displayed):
     def ranges(self) -> pd.DataFrame:
         """The least and greatest mean of each term in each age group, over all rewards that explain the policy."""
         return range_frame(self._record.ranges)
+
+    @property
+    def covered(self) -> str:
+        """Which rewards the ranges cover, in words."""
+        if (self.regret or 0.0) > self.precision:
+            return f"the rewards that fit the policy about as well as the best, by {self._record.objective_name}"
+        return "the rewards that explain the policy"
 
     @property
     def beliefs(self) -> pd.DataFrame:
@@ -295,7 +313,7 @@ class Result(Displayed):
         write_text(path, json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n", overwrite)
 
     @classmethod
-    def load(cls, path: PathLike) -> "Result":
+    def load(cls, path: PathLike) -> Result:
         """Read a saved result.
 
         Args:
@@ -315,26 +333,17 @@ class Result(Displayed):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Result) and self._record == other._record
 
-    def _view(self) -> View:
-        record = self._record
-        imputed = record.unknown if record.regret is not None else []
-        varying = [name for name in imputed if record.per[name] != "one"]
-        values = {name: row[0] for name, row in record.rewards.items()} | record.terminal_rewards
-        single = pd.Series({name: values[name] for name in imputed if name not in varying}, dtype=float, name="value")
-        conflict = pd.DataFrame([(m.kind, m.description) for m in record.conflict], columns=["kind", "constraint"])
-        tables = {
-            "Imputed rewards": single.rename_axis("term").to_frame(),
-            f"Imputed rewards by {record.time_unit}": self.rewards[varying],
-            "Imputed parameters": self.parameters,
-            "Your variables": users_variables(self).to_frame(),
-            "Ranges": self.ranges,
-            "By population": self.beliefs[["weight", "value", "regret"]].iloc[
-                : len(record.beliefs) * bool(record.has_populations and imputed)
-            ],
-            "Conflict: these cannot all hold, though any one fewer can": conflict,
-            "The rewards of the least regret": self.closest[["value"]],
-        }
-        return View([record.summary, repr(self)], tables, record.notes)
+    def report(self, program: InverseProgram | None = None) -> Report:
+        """Say what was found, in sentences, tables and a picture.
+
+        Args:
+            program: The program that gave this result, as it stood then. With it, the picture also has each epoch's
+                range and the polygon of two unknown terms, wherever those are quick to find.
+
+        Returns:
+            The report.
+        """
+        return result_report(self, program)
 
     def __repr__(self) -> str:
         record = self._record
@@ -350,13 +359,6 @@ class Result(Displayed):
         if record.arithmetic != "exact":
             parts.append(record.arithmetic)
         return f"<Result: {', '.join(parts)}>"
-
-
-def users_variables(result: Result) -> "pd.Series[float]":
-    """`result.variables` without the objective's helpers."""
-    variables = result.variables
-    ours = ("goal[", "parameter[") if len(result.parameters) else ("goal[",)
-    return variables[[not name.startswith(ours) for name in variables.index]]
 
 
 def range_frame(ranges: Sequence[RangeRecord]) -> pd.DataFrame:

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from pomdp_inverse.activity import require_time
-from pomdp_inverse.forward.enumeration import as_schedule, one_epoch_changes
-from pomdp_inverse.forward.mean import mean_counts
+from pomdp_inverse.errors import InputError, check_array
+from pomdp_inverse.forward.schedules import as_schedule, mean_counts, one_epoch_changes
 from pomdp_inverse.inverse import model
 from pomdp_inverse.inverse.components import AffineForms, InverseModel, PyomoConstraint, RowKey, value_limits
-from pomdp_inverse.inverse.evidence import Decision
-from pomdp_inverse.inverse.rivals.oracle import SeparationOracle
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.controllers import Policy
-from pomdp_inverse.process.limits import check_array
+from pomdp_inverse.rivals.decision import Decision
+from pomdp_inverse.rivals.oracle import SeparationOracle
 
 LIST_UP_TO = 5_000  # rivals over all beliefs; past this, rows are generated as they are needed
+_ALWAYS_TIGHTEN_UP_TO = 3  # unknowns; with so few, each end takes only a few searches
+_QUICK_TO_CHECK = 1_000_000  # rivals x epochs
 _NUMBERS_PER_TERM = 20  # the memory that a Pyomo term takes
 
 
@@ -40,6 +41,8 @@ class RivalRows:
         self.may_matter: dict[str, Bools] = {}  # by belief: the unknowns that rivals without rows may depend on
         self.generated = 0  # how many comparisons were added after the first ones
         self.on_new_row: list[Callable[[RowKey], None]] = []  # for objectives that relax each row
+        if any(oracle.count == 0 for oracle in oracles.values()):
+            raise InputError("There is no rival to compare with. Give at least one other schedule.")
         if generate is None:
             generate = not self.can_list_all or self.count > LIST_UP_TO
         self.is_complete = not generate  # whether every rival has its row
@@ -72,6 +75,14 @@ class RivalRows:
     @property
     def some_react(self) -> bool:
         return any(oracle.reacts for oracle in self.oracles.values())
+
+    @property
+    def is_quick_to_measure(self) -> bool:
+        """Whether ranges are made exact by default."""
+        oracles = list(self.oracles.values())
+        if self.can_list_all and self.count * oracles[0].decision.pomdp.horizon <= _QUICK_TO_CHECK:
+            return True
+        return len(self._model.reward) <= _ALWAYS_TIGHTEN_UP_TO or all(oracle.is_quick for oracle in oracles)
 
     def list_all(self) -> list[PyomoConstraint]:
         """Give every rival its rows, and return those that are active."""

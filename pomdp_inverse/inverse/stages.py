@@ -1,11 +1,13 @@
 """Putting objectives on a program's model, and taking them off again."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
 from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
@@ -13,11 +15,14 @@ from pyomo.core.expr import identify_variables, replace_expressions
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.inverse.blocks.base import constraint_of
+from pomdp_inverse.inverse.compiling import gap_unit
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, RowKey, is_within, stated_gap
-from pomdp_inverse.inverse.formulation import Formulation, gap_unit
 from pomdp_inverse.inverse.objectives import ObjectiveLike, default_objective, resolve_objectives
 from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, Objective
-from pomdp_inverse.inverse.rivals.adaptive import no_least_gap
+from pomdp_inverse.rivals.searched import no_least_gap
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +59,7 @@ class _Change:
 class Stages:
     """The stages of a lexicographic chain, which are `model.goal[0]`, `model.goal[1]` and so on."""
 
-    def __init__(self, program: Formulation) -> None:
+    def __init__(self, program: InverseProgram) -> None:
         self._program, self._model = program, program.model
         self._stages: list[Stage] = []
         self._changes: list[_Change] = []

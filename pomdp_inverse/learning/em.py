@@ -1,14 +1,21 @@
-"""Expectation-maximisation for transitions and observations, vectorised over people."""
+"""Expectation-maximisation for transitions and observations, vectorised over people.
 
+People move from one entry of their history to the next in whole epochs (`EpochMoves`), or by rates over the true time
+between them (`TimedMoves`). Those work on arrays [state, person], where entry t holds only the people whose history
+is that long.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import gammaln, xlogy
 
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.errors import InputError, check_array
 from pomdp_inverse.learning.cohort import MISSING, Cohort, lie_within
-from pomdp_inverse.learning.moves import EpochMoves, Gaps, TimedMoves
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 
+EVERYTHING = ("transitions", "observations")  # what an action can change
 _MOST_MOVES_IN_A_GAP = 20  # visits cannot tell a faster rate from an infinite one
 
 
@@ -28,21 +35,13 @@ class Chain:
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """What the records are expected to hold, on the axes of a chain's arrays."""
+    """EM's expected counts, on the axes of a chain's arrays."""
 
     log_likelihood: float
     start: Floats
     moves: Floats
     exposure: Floats  # [action, state]: the epochs or the time spent there
     signals: Floats
-
-
-@dataclass(frozen=True)
-class Sharing:
-    """Which arrays are the same under every action."""
-
-    transitions: bool = False
-    observations: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +52,9 @@ class EMFit:
 
 
 def first_guess(allowed_moves: Bools, allowed_signals: Bools, n_actions: int, gap: float | None = None) -> Chain:
-    """States tend to stay, and later states show later observations. That breaks the symmetry without chance.
+    """States tend to stay, and later states show later observations. That breaks the symmetry deterministically.
 
-    With the usual `gap` between visits, the chain has rates.
+    If the usual `gap` between visits is given, the chain has rates in place of probabilities.
     """
     n_states, n_signals = allowed_signals.shape
     moves = allowed_moves * (1 + 4 * n_states * np.eye(n_states))
@@ -67,6 +66,101 @@ def first_guess(allowed_moves: Bools, allowed_signals: Bools, n_actions: int, ga
     return Chain(np.full(n_states, 1 / n_states), transition, observation, gap is not None)
 
 
+class EpochMoves:
+    """Moves in whole epochs. `took[t]` is [action, 1, person]: 1 for the action taken before entry t."""
+
+    def __init__(self, transition: Floats, took: list[Floats]) -> None:
+        self._transition, self._took, self._slopes = transition, took, np.zeros(transition.shape)
+
+    def _split(self, t: int, mass: Floats) -> Floats:
+        """[(action, state), person]."""
+        n_people = self._took[t].shape[2]
+        return np.asarray(self._took[t] * mass[:, :n_people]).reshape(-1, n_people)
+
+    def forwards(self, t: int, mass: Floats) -> Floats:
+        return np.asarray(self._transition.reshape(-1, len(mass)).T @ self._split(t, mass))
+
+    def backwards(self, t: int, before: Floats, arriving: Floats, weights: Floats) -> Floats:
+        """Carry the evidence `arriving` back to the entry before, and count the moves on the way."""
+        self._slopes += (self._split(t, before) @ (arriving * weights).T).reshape(self._slopes.shape)
+        return np.asarray((self._took[t] * (self._transition @ arriving)).sum(axis=0))
+
+    def totals(self) -> tuple[Floats, Floats]:
+        """The expected moves [action, state, next state], and the epochs spent in each state [action, state]."""
+        moves = self._slopes * self._transition
+        return moves, moves.sum(axis=2)
+
+
+class Gaps:
+    """The distinct pairs of an action and its duration, and each person's pair at each entry."""
+
+    def __init__(self, actions: list[Ints], gaps: list[Floats], dies: list[Bools]) -> None:
+        pairs, numbers = np.unique(np.concatenate(actions) + 1j * np.concatenate(gaps), return_inverse=True)
+        self.actions, self.lengths = pairs.real.astype(np.intp), pairs.imag
+        self.numbers = np.split(numbers, np.cumsum([len(part) for part in gaps])[:-1])
+        self.dies = dies  # [entry][person]: whether an absorbing state is entered at exactly that time
+
+
+class TimedMoves:
+    """A continuous-time chain with `rates` [action, state, next state]. A death is seen at its exact time.
+
+    The moves over a gap are found by uniformisation: a Poisson mixture of the powers of one jump matrix. That serves
+    all the gaps at once, and gives the derivatives too.
+    """
+
+    def __init__(self, rates: Floats, gaps: Gaps) -> None:
+        self._rates, self._gaps, stay = rates, gaps, np.eye(rates.shape[1])
+        self._pace = max(float(rates.sum(axis=2).max()), 1e-12)
+        self._jump = stay + (rates - stay * rates.sum(axis=2, keepdims=True)) / self._pace
+        means = self._pace * gaps.lengths[:, None]
+        jumps = np.arange(int(means.max() + 8 * np.sqrt(means.max())) + len(stay) + 12)
+        check_array("The moves over the gaps", (len(means), max(len(jumps), stay.size)), "Round the times.")
+        self._poisson = np.exp(xlogy(jumps, means) - means - gammaln(jumps + 1))
+        self._powers = np.empty((len(jumps), *rates.shape))
+        self._powers[0] = stay
+        for count in jumps[1:]:
+            self._powers[count] = self._powers[count - 1] @ self._jump
+        self._over = np.empty((len(means), *stay.shape))
+        for action in range(len(rates)):
+            own = gaps.actions == action
+            self._over[own] = np.tensordot(self._poisson[own], self._powers[:, action], 1)
+        self._slopes, self._deaths = np.zeros(self._over.shape), np.zeros(rates.shape)
+
+    def _dying(self, t: int) -> tuple[Bools, Ints, Floats]:
+        """Who dies at the entry t, under which action, and their rates [person, state, next state]."""
+        dies = self._gaps.dies[t]
+        actions = self._gaps.actions[self._gaps.numbers[t][dies]]
+        return dies, actions, self._rates[actions]
+
+    def _just_before(self, t: int, mass: Floats) -> Floats:
+        numbers = self._gaps.numbers[t]
+        return np.asarray(np.einsum("sp,psn->np", mass[:, : len(numbers)], self._over[numbers]))
+
+    def forwards(self, t: int, mass: Floats) -> Floats:
+        after, (dies, _, rates) = self._just_before(t, mass), self._dying(t)
+        after[:, dies] = np.einsum("sp,psn->np", after[:, dies], rates)
+        return after
+
+    def backwards(self, t: int, before: Floats, arriving: Floats, weights: Floats) -> Floats:
+        """As in `EpochMoves`."""
+        numbers, (dies, actions, rates), arriving = self._gaps.numbers[t], self._dying(t), arriving.copy()
+        dying = np.einsum("sp,psn,np->psn", self._just_before(t, before)[:, dies], rates, (arriving * weights)[:, dies])
+        np.add.at(self._deaths, actions, dying)
+        arriving[:, dies] = np.einsum("psn,np->sp", rates, arriving[:, dies])
+        np.add.at(self._slopes, numbers, np.einsum("sp,np->psn", before[:, : len(numbers)], arriving * weights))
+        return np.asarray(np.einsum("psn,np->sp", self._over[numbers], arriving))
+
+    def totals(self) -> tuple[Floats, Floats]:
+        """The expected moves, and the time spent in each state. Both follow from the slopes in the jump matrix."""
+        owners = [self._gaps.actions == action for action in range(len(self._rates))]
+        by_power = np.stack([np.tensordot(self._poisson[own].T, self._slopes[own], 1) for own in owners], axis=1)
+        slopes, carried = np.zeros(self._rates.shape), by_power[-1]
+        for count in range(len(by_power) - 2, -1, -1):
+            slopes += self._powers[count].swapaxes(1, 2) @ carried / self._pace
+            carried = by_power[count] + carried @ self._jump.swapaxes(1, 2)
+        return slopes * self._rates + self._deaths, np.diagonal(slopes, axis1=1, axis2=2)
+
+
 class Histories:
     """A cohort laid out for the forward and backward passes. Each epoch holds only the people still in it.
 
@@ -76,7 +170,7 @@ class Histories:
     def __init__(
         self, cohort: Cohort, n_actions: int, n_signals: int, exact: tuple[Bools, Bools] | None = None
     ) -> None:
-        """`exact` has the states that are entered at just the time of a row, and of an entry between the visits."""
+        """With rates, `exact` marks the states whose time of entry is exact: at a visit, and between visits."""
         self.cohort, self.places = cohort.merged()
         cohort, self._shape = self.cohort, (n_actions, n_signals + 1)
         self._starts = None if cohort.starts is None else cohort.starts.T.copy()
@@ -146,11 +240,12 @@ class Histories:
         start = mass[:, : len(self.cohort)].sum(axis=1)
         return Counts(log_likelihood, start, *moves, signals.transpose(1, 0, 2)[..., :-1])
 
-    def step(self, chain: Chain, sharing: Sharing) -> tuple[float, Chain]:
-        """The log-likelihood of `chain`, and the chain that one EM step makes of it."""
+    def step(self, chain: Chain, changes: Collection[str] = EVERYTHING) -> tuple[float, Chain]:
+        """The log-likelihood of `chain`, and its EM update. `changes` says what the action affects."""
         counts = self.counts(chain)
-        transition = _frequencies(counts.moves, counts.exposure, chain.transition, sharing.transitions)
-        observation = _frequencies(counts.signals, counts.signals.sum(axis=2), chain.observation, sharing.observations)
+        transition = _frequencies(counts.moves, counts.exposure, chain.transition, "transitions" in changes)
+        seen = counts.signals.sum(axis=2)
+        observation = _frequencies(counts.signals, seen, chain.observation, "observations" in changes)
         start = counts.start / counts.start.sum()
         return counts.log_likelihood, Chain(
             start, np.minimum(transition, self.fastest_rate), observation, chain.has_rates
@@ -164,11 +259,10 @@ class Histories:
         return states
 
     def beliefs(self, chain: Chain, absorbing: Bools, gone: Bools) -> Floats:
-        """[merged person, epoch, state]: what could be known when each action was chosen.
+        """[merged person, epoch, state]: the clinician's belief when each action was chosen.
 
-        That is the observations so far, the earlier actions, that the person is in none of the states `gone`, and that
-        earlier labels did not put them in an `absorbing` one, or they would have left. Otherwise labels are hindsight,
-        and play no part.
+        It uses the observations so far and the earlier actions. State labels are hindsight, and are used for only two
+        things: whether the person is now in a `gone` state, and whether they were earlier in an `absorbing` one.
         """
         table, moves, before = self._likelihoods(chain), self._moves(chain), self._start(chain)
         beliefs = np.zeros((*self.cohort.labels.shape, len(chain.start)))
@@ -187,30 +281,34 @@ def _conditioned(belief: Floats, likelihood: Floats) -> Floats:
     return np.where(total > 0, joint / np.where(total > 0, total, 1), belief)
 
 
-def _frequencies(counts: Floats, exposure: Floats, before: Floats, shared: bool) -> Floats:
-    """A row that nobody visited stays as it was."""
-    if shared:
+def _frequencies(counts: Floats, exposure: Floats, before: Floats, by_action: bool) -> Floats:
+    """Counts over exposure, pooled over the actions unless `by_action`. A row that nobody visited is unchanged."""
+    if not by_action:
         counts, exposure = counts.sum(axis=0), exposure.sum(axis=0)
     return np.where(exposure[..., None] > 1e-200, counts / np.maximum(exposure[..., None], 1e-200), before)
 
 
 def fit_chain(
-    histories: Histories, chain: Chain, sharing: Sharing, tolerance: float = 1e-8, max_rounds: int = 300
+    histories: Histories,
+    chain: Chain,
+    changes: Collection[str] = EVERYTHING,
+    tolerance: float = 1e-8,
+    max_rounds: int = 300,
 ) -> EMFit:
     """EM until the log-likelihood gains less than `tolerance` of itself in a round.
 
-    A round takes two steps and leaps along their direction (Varadhan and Roland's SQUAREM). A leap that would
-    lose likelihood is not taken, so the likelihood never falls.
+    A round takes two steps and extrapolates from them (Varadhan and Roland's SQUAREM). An extrapolation that lowers
+    the likelihood is rejected.
     """
     history: list[float] = []
     for _ in range(max_rounds):
-        value, once = histories.step(chain, sharing)
+        value, once = histories.step(chain, changes)
         history.append(value)
         if len(history) > 1 and value - history[-2] <= tolerance * abs(value):
             return EMFit(chain, history, True)
-        value, twice = histories.step(once, sharing)
+        value, twice = histories.step(once, changes)
         leap, chain = _leap(chain, once, twice), twice
-        landed, after = histories.step(leap, sharing)
+        landed, after = histories.step(leap, changes)
         if landed >= value:
             chain = after
     return EMFit(chain, history, False)
@@ -224,7 +322,7 @@ def _leap(start: Chain, once: Chain, twice: Chain) -> Chain:
         return twice
     leaps = []
     for origin, first, bend, safe in zip(start.arrays, firsts, bends, twice.arrays, strict=True):
-        # No probability may be thrown to zero, from where EM could not bring it back.
+        # Keep each probability above zero, since EM could never raise it again.
         rows = np.maximum(origin + 2 * length * first + length**2 * bend, safe / 10)
         leaps.append(rows if twice.has_rates and safe is twice.transition else rows / rows.sum(axis=-1, keepdims=True))
     return replace(twice, start=leaps[0], transition=leaps[1], observation=leaps[2])

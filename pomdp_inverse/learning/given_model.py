@@ -1,38 +1,47 @@
 """Estimating a given model's unknown terms from records of the decisions that were made in it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.display import Displayed, View
 from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
+from pomdp_inverse.files.text import PathLike
 from pomdp_inverse.formats.catalog import load
-from pomdp_inverse.formats.files import PathLike
 from pomdp_inverse.formats.model_schema import NOT_ESTIMABLE
-from pomdp_inverse.inverse.evidence import Evidence
-from pomdp_inverse.inverse.populations import Names, with_common_terms
+from pomdp_inverse.inverse.evidence import Evidence, Names, with_common_terms
 from pomdp_inverse.inverse.record import finite
-from pomdp_inverse.learning.coding import label_key
-from pomdp_inverse.learning.filtering import recorded_choices
-from pomdp_inverse.learning.likelihood import NO_OPTIMUM, NOT_CONVERGED, NOT_IDENTIFIED, Maximum, maximise
+from pomdp_inverse.learning.cohort import MISSING, Cohort
+from pomdp_inverse.learning.likelihood import (
+    NO_OPTIMUM,
+    NOT_CONVERGED,
+    NOT_IDENTIFIED,
+    ChoiceModel,
+    Choices,
+    Maximum,
+    maximise,
+)
 from pomdp_inverse.learning.records import Records, Source, read_records
-from pomdp_inverse.learning.soft_bellman import ChoiceModel
+from pomdp_inverse.learning.report import learning_report, of_terms, records_as_data
 from pomdp_inverse.learning.spec import check_agreement, read_spec
+from pomdp_inverse.learning.visits import label_key
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.dynamics import at_epoch
 from pomdp_inverse.process.parameters import Z_95
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns, split_unknowns, unknown_terms
-from pomdp_inverse.process.wording import in_words
+from pomdp_inverse.report import Report, Reported
+from pomdp_inverse.wording import in_words
 
 Models = POMDP | PathLike | Mapping[str, POMDP | PathLike]
 MAX_UNKNOWNS = 100
-_VAGUE = 30  # a standard error, in units of the noise: it spans both never and always
+_VAGUE = 30  # a standard error, in units of the noise, that allows any choice probability from 0 to 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LearnedTerms(Displayed):
+class LearnedTerms(Reported):
     """A given model's unknown terms as estimated from records, from `learn` with a `model`.
 
     Attributes:
@@ -113,7 +122,7 @@ class LearnedTerms(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """The findings as plain data, ready for JSON."""
-        return {
+        return records_as_data(self.records) | {
             "terms": self.terms.astype(object).where(self.terms.notna(), None).to_dict("index"),
             "noise": finite(self.noise),
             **{key: getattr(self, key) for key in ("log_likelihood", "decisions", "problems", "summary", "notes")},
@@ -123,24 +132,26 @@ class LearnedTerms(Displayed):
     def __repr__(self) -> str:
         return f"<LearnedTerms: {len(self.terms):,} from {self.decisions:,} decisions>"
 
-    def _view(self) -> View:
-        notes = [f"{name}: {meaning}" for name, meaning in self.problems.items()]
-        return View(
-            [*self.records.caveats, *self.summary], {"": self.terms}, [*self.records.warnings, *notes, *self.notes]
-        )
+    def report(self, brief: bool = False) -> Report:
+        """The records' audit and the estimates. If it is `brief`, the audit has only what was found."""
+        return learning_report(self, of_terms(self), brief)
 
 
-def learn_terms(source: Source, spec: PathLike, models: Models, unknown: Names, private: Names) -> LearnedTerms:
-    given = models if isinstance(models, Mapping) else {"": models}
-    loaded = {name: model if isinstance(model, POMDP) else load(model) for name, model in given.items()}
-    if len({(m.states, m.actions, m.observations, m.sense, m.timeline) for m in loaded.values()}) != 1:
-        raise InputError("Give models with the same states, actions, observations, sense and epochs.")
+def learn_terms(
+    source: Source,
+    spec: PathLike,
+    models: Models,
+    unknown: Names,
+    private: Names,
+    values: Mapping[str, float] | None = None,
+    per: Mapping[str, str] | None = None,
+) -> LearnedTerms:
+    """`learn` with a given model."""
+    loaded = _loaded(models, values or {}, per or {})
     first = next(iter(loaded.values()))
-    if parameters := split_unknowns(first, unknown)[1]:
-        raise InputError(f"{parameters[0]} is a parameter, and only reward terms are learned from the decisions.")
+    wanted = _terms_to_estimate(first, unknown, values or {}, per or {})
     records = read_records(source, read_spec(spec, first), first.timeline)
     records, processes = _with_a_model_each(records, loaded, bool(private))
-    groups, wanted = np.array(records.groups, dtype=object), unknown_terms(first, unknown)
     for name, process in processes.items():
         with located(f"{spec}, group {name}" if name else spec):
             check_agreement(records.spec, process)
@@ -151,21 +162,53 @@ def learn_terms(source: Source, spec: PathLike, models: Models, unknown: Names, 
                 f'`with_values({{"{unvalued[0]}": X}})`.'
             )
     evidence = [Evidence("", label=name or None, process=process) for name, process in processes.items()]
-    common = with_common_terms(first, evidence, wanted, private)
-    unknowns = Unknowns(common.pomdp, common.unknown)
+    common, evidence, wanted_in_all, _ = with_common_terms(first, evidence, wanted, private)
+    unknowns = Unknowns(common, wanted_in_all)
     if len(unknowns) > MAX_UNKNOWNS:
         raise LimitError(
             f"{len(unknowns):,} unknowns are past the limit of {MAX_UNKNOWNS}. Name fewer as `unknown`, or make each "
             'one number, as in `with_per({"TERM": "one"})`.'
         )
+    groups = np.array(records.groups, dtype=object)
     choices = [
-        recorded_choices(records, groups == name, _choice_model(item.process or first, unknowns))
-        for name, item in zip(processes, common.evidence, strict=True)
+        _recorded_choices(records, groups == name, _choice_model(item.process or first, unknowns))
+        for name, item in zip(processes, evidence, strict=True)
     ]
     count = round(sum(tally.sum() for group in choices for tally in group.tallies.values()))
     if not count:
         raise InputError(f"{records.path}: no visit has an action that matters. Check the spec's [action].")
     return _estimates(records, processes, unknowns, maximise(choices, np.zeros(len(unknowns) + 1)), count)
+
+
+def _loaded(models: Models, values: Mapping[str, float], per: Mapping[str, str]) -> dict[str, POMDP]:
+    """The models by group, with `values` and `per` applied. A single model has an empty name."""
+    loaded = {}
+    for name, given in (models if isinstance(models, Mapping) else {"": models}).items():
+        model = given if isinstance(given, POMDP) else load(given)
+        with located("`values`"):
+            model = model.with_parameters(values) if values else model
+        with located("`per`"):
+            loaded[name] = model.with_per(per) if per else model
+    if len({(m.states, m.actions, m.observations, m.sense, m.timeline) for m in loaded.values()}) != 1:
+        raise InputError("Give models with the same states, actions, observations, sense and epochs.")
+    return loaded
+
+
+def _terms_to_estimate(model: POMDP, unknown: Names, values: Collection[str], per: Collection[str]) -> list[str]:
+    """By default, the model's own unknowns, except those that `values` sets."""
+    named, parameters = split_unknowns(model, unknown)
+    if parameters:
+        raise InputError(f"{parameters[0]} is a parameter, and only reward terms are learned from the decisions.")
+    terms = unknown_terms(model, named)
+    if unknown is None:
+        terms = [name for name in terms if name not in values]
+        if not terms:
+            raise InputError("`values` leaves no term to estimate. Name one with `unknown`, or set fewer.")
+    if both := [name for name in values if name in terms]:
+        raise InputError(f"{both[0]} is given a value by `values`, and is `unknown` too. Keep one of the two.")
+    if fixed := [name for name in per if name not in terms]:
+        raise InputError(f"`per`: {fixed[0]} is not estimated. Add it to `unknown`, or leave it out here.")
+    return terms
 
 
 def _with_a_model_each(
@@ -214,7 +257,7 @@ def _spelt_as(group: str, names: Iterable[str]) -> str:
 
 
 def _in_scenario(model: POMDP, scenario: str) -> POMDP:
-    """What was set in the model is kept."""
+    """The model in a scenario, keeping any values that the user had set."""
     own = model.function
     held = {name: model.term(name).value for name in own.held_terms if name not in own.term_settings}
     return model.with_parameters({**own.settings, **own.term_settings}, scenario=scenario).with_values(held)
@@ -266,3 +309,72 @@ def _estimates(
     has_noise = is_estimable.any() and not has_failed and found.is_estimable(np.eye(size + 1)[-1:])[0]
     noise = (float(1 / scale) if has_noise else np.nan) if has_units else None
     return LearnedTerms(records, models, unknowns, table, noise, found.point.log_likelihood, count, problems)
+
+
+def _recorded_choices(records: Records, members: Bools, model: ChoiceModel) -> Choices:
+    """The decisions of the people in `members`, each with the belief behind it in the given model.
+
+    An epoch with no recorded action takes the idle one, and is not a decision.
+    """
+    pomdp, (cohort, places) = model.pomdp, records.cohort.only(members).merged()
+    people = np.flatnonzero(members)[np.unique(places, return_index=True)[1]]  # one for each merged history
+    beliefs = np.tile(pomdp.belief(), (len(cohort), 1)) if cohort.starts is None else cohort.starts
+    taken, decisions = np.where(cohort.decisions, cohort.actions, pomdp.idle), []
+    last_epoch = np.inf if model.is_endless else pomdp.horizon - 1
+    if len(late := np.argwhere(cohort.decisions & (np.arange(taken.shape[1]) > last_epoch))):
+        raise InputError(
+            f"{records.path}, line {records.lines[people[late[0, 0]], late[0, 1]]}: this decision falls after the "
+            f"model's {pomdp.timeline.label}. Check visits.origin and visits.step, or lengthen the model."
+        )
+    observations = _results_in_place(pomdp, cohort)
+    for epoch in range(int(min(cohort.lengths.max(), last_epoch + 1))):
+        present = int((cohort.lengths > epoch).sum())
+        seen, actions = observations[:present, epoch], taken[:present, epoch - 1]
+        mass = _updated(pomdp, epoch - 1, beliefs[:present], actions, seen) if epoch else _first(pomdp, beliefs, seen)
+        for person in np.flatnonzero(~mass.any(axis=1))[:1]:
+            after = f"after {pomdp.actions[actions[person]]} and what came before" if epoch else "at its start"
+            raise records.impossible(
+                people[person], epoch, f"The model never shows {pomdp.observations[seen[person]]} {after}."
+            )
+        is_open = ~_is_over(model, epoch)
+        decides = cohort.decisions[:present, epoch] & mass[:, is_open].any(axis=1)
+        mass[decides] *= is_open  # anyone who is given an action has not yet left the process
+        beliefs = mass / mass.sum(axis=1, keepdims=True)
+        columns = np.full(present, epoch), beliefs, taken[:present, epoch], cohort.weights[:present]
+        decisions.append([column[decides] for column in columns])
+    return Choices.of(model, *map(np.concatenate, zip(*decisions, strict=True)))
+
+
+def _results_in_place(pomdp: POMDP, cohort: Cohort) -> Ints:
+    """The observations, with late results moved back to the action that produced them.
+
+    An observation after missed epochs is such a result if the idle action can never show it.
+    """
+    is_never_idle = np.append(~pomdp.dynamics.observation[:, pomdp.idle].any(axis=(0, 1)), False)
+    last = np.maximum.accumulate(np.where(cohort.decisions, np.arange(cohort.actions.shape[1]), -1), axis=1)
+    person, epoch = np.nonzero(is_never_idle[cohort.observations[:, 1:]] & (last[:, :-1] >= 0))
+    observations, due = cohort.observations.copy(), last[person, epoch] + 1
+    is_late = observations[person, due] == MISSING
+    person, due, epoch = person[is_late], due[is_late], epoch[is_late] + 1
+    observations[person, due], observations[person, epoch] = observations[person, epoch], MISSING
+    return observations
+
+
+def _first(pomdp: POMDP, starts: Floats, seen: Ints) -> Floats:
+    """Update the start beliefs by an observation that precedes any action, as if the idle action had been taken."""
+    likelihoods = at_epoch(pomdp.dynamics.observation, 0)[pomdp.idle].T[seen]
+    return np.asarray(starts * np.where(seen[:, None] == MISSING, 1.0, likelihoods))
+
+
+def _updated(pomdp: POMDP, epoch: int, beliefs: Floats, actions: Ints, seen: Ints) -> Floats:
+    kernel, mass = pomdp.dynamics.kernel(epoch), np.empty(beliefs.shape)
+    for action, signal in {*zip(actions.tolist(), seen.tolist(), strict=True)}:
+        alike = (actions == action) & (seen == signal)
+        mass[alike] = beliefs[alike] @ (pomdp.moves(epoch)[action] if signal == MISSING else kernel[action, :, signal])
+    return mass
+
+
+def _is_over(model: ChoiceModel, epoch: int) -> Bools:
+    """[state]: whether it is absorbing, and every action earns the same there. Then there is nothing to decide."""
+    counts = model.counts(epoch)
+    return np.asarray(model.pomdp.dynamics.absorbing & np.isclose(counts, counts[0], 1e-12, 0).all(axis=(0, 2)))

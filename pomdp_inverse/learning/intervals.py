@@ -1,12 +1,13 @@
 """Intervals for the learned probabilities and rates, from the likelihood's curvature; and which are not estimable."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit, logit
 
 from pomdp_inverse import activity
-from pomdp_inverse.learning.em import Chain, Counts, Histories, Sharing
+from pomdp_inverse.learning.em import Chain, Counts, Histories
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.parameters import Z_95
 
@@ -17,17 +18,17 @@ _STEP, _FLOOR = 1e-4, 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Intervals:
-    """For one array of a chain, on its axes."""
+    """The 95% intervals for one array of a chain, on that array's axes."""
 
     low: Floats
     high: Floats
-    is_learned: Bools  # and not fixed by the spec
+    is_learned: Bools  # False where the spec fixes the value
     is_estimable: Bools
     is_unseen: Bools  # nobody was in this row under any action, so it still holds the first guess
 
 
 class _Cells:
-    """One array's free entries. In a row of probabilities, the greatest is what the others leave."""
+    """One array's free entries. In a row of probabilities, the greatest is 1 less the sum of the others."""
 
     def __init__(self, values: Floats, allowed: Bools, is_shared: bool, unit: float | None) -> None:
         """`unit` is the size of a rate that makes one move in a usual gap, or None for probabilities."""
@@ -75,15 +76,17 @@ class _Cells:
         return Intervals(*(np.broadcast_to(array, self.shape) for array in arrays))
 
 
-def chain_intervals(histories: Histories, chain: Chain, allowed: list[Bools], sharing: Sharing) -> list[Intervals]:
+def chain_intervals(
+    histories: Histories, chain: Chain, allowed: list[Bools], changes: Collection[str]
+) -> list[Intervals]:
     """95% Wald intervals for the start, the transitions and the observations, on the logit scale, or the log for rates.
 
-    An estimate at 0 reaches up to where its slope has cost 1.92 in log-likelihood. One whose standard error is that
-    of a blind guess is not estimable, whether the records are too few or cannot tell it from others.
+    For an estimate of 0, the interval ends where the log-likelihood has fallen by 1.92 along its slope. An estimate is
+    not estimable if its standard error is as large as that of a uniform guess.
     """
     arrays = [chain.start[None, None], chain.transition, chain.observation]
     units = [None, 1 / histories.cohort.usual_gap if chain.has_rates else None, None]
-    shared = [False, sharing.transitions, sharing.observations]
+    shared = [False, "transitions" not in changes, "observations" not in changes]
     parts = [_Cells(*given) for given in zip(arrays, allowed, shared, units, strict=True)]
     splits = np.cumsum([len(part.units) for part in parts])[:-1]
 

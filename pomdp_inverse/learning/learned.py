@@ -2,26 +2,29 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import tomli_w
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.formats.model_schema import NOT_ESTIMABLE
-from pomdp_inverse.formats.model_writer import model_file_text
+from pomdp_inverse.formats.model_schema import FORMAT, NOT_ESTIMABLE
 from pomdp_inverse.learning.cohort import MISSING
 from pomdp_inverse.learning.fit import METHODS, Fit, Learner
 from pomdp_inverse.learning.intervals import Intervals
 from pomdp_inverse.learning.likelihood import NOT_CONVERGED
 from pomdp_inverse.learning.records import Records
+from pomdp_inverse.learning.report import learning_report, of_process, records_as_data
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.process.core import Presentation
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.wording import in_words
+from pomdp_inverse.process.pomdp import POMDP, Presentation
+from pomdp_inverse.process.reading import BeliefsLike
+from pomdp_inverse.report import Report, Reported, plain_data
+from pomdp_inverse.wording import in_words
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Learned:
+class Learned(Reported):
     """A process and its rewards as estimated from records, from `learn`.
 
     Rewards are fitted by both methods: "causal" (maximum causal entropy on beliefs) and "petousis" (the maximum-entropy
@@ -73,10 +76,10 @@ class Learned:
         if len(samples):
             table["low"] = np.quantile(samples, 0.025, axis=0, method="lower")
             table["high"] = np.quantile(samples, 0.975, axis=0, method="higher")
-        marks = [fit.is_estimable & ~self.learner.outline.gone for fit in self.fit.rewards.values()]
+        marks = [fit.is_estimable & ~self.learner.gone for fit in self.fit.rewards.values()]
         is_estimable = np.concatenate([[own[spec.intervention, spec.target], *own.ravel()] for own in marks])
         table.loc[~is_estimable] = np.nan
-        is_decided = np.tile([True, *np.tile(~self.learner.outline.gone, len(process.actions))], len(METHODS))
+        is_decided = np.tile([True, *np.tile(~self.learner.gone, len(process.actions))], len(METHODS))
         return table.assign(estimable=is_estimable)[is_decided].drop(list(self.failures), level="method")
 
     @cached_property
@@ -85,26 +88,22 @@ class Learned:
 
         Its `kind` is "start", "transition", "rate" or "observation". The `action` is empty where all share it.
         """
-        process, chain, sharing, rows = self.records.spec.process, self.fit.em.chain, self.learner.sharing, []
+        process, chain, rows = self.records.spec.process, self.fit.em.chain, []
+        states, changes = process.states, process.action_changes
+        moves = "rate" if chain.has_rates else "transition"
         kinds: list[tuple[str, Floats, bool, list[str], list[str]]] = [
-            ("start", chain.start[None, None], True, [""], process.states),
-            (
-                "rate" if chain.has_rates else "transition",
-                chain.transition,
-                sharing.transitions,
-                process.states,
-                process.states,
-            ),
-            ("observation", chain.observation, sharing.observations, process.states, process.observations),
+            ("start", chain.start[None, None], True, [""], states),
+            (moves, chain.transition, "transitions" not in changes, states, states),
+            ("observation", chain.observation, "observations" not in changes, states, process.observations),
         ]
-        for (kind, values, is_shared, states, outcomes), found in zip(kinds, self.intervals, strict=True):
+        for (kind, values, is_shared, origins, outcomes), found in zip(kinds, self.intervals, strict=True):
             for a, s, n in np.argwhere(found.is_learned[: 1 if is_shared else None]):
                 numbers = [
                     array[a, s, n] if found.is_estimable[a, s, n] else np.nan
                     for array in (values, found.low, found.high)
                 ]
                 action = "" if is_shared else process.actions[a]
-                rows.append((kind, action, states[s], outcomes[n], *numbers, found.is_estimable[a, s, n]))
+                rows.append((kind, action, origins[s], outcomes[n], *numbers, found.is_estimable[a, s, n]))
         return pd.DataFrame(
             rows, columns=["kind", "action", "state", "outcome", "estimate", "low", "high", "estimable"]
         )
@@ -122,7 +121,7 @@ class Learned:
     @property
     def failures(self) -> dict[str, str]:
         """For each method that did not converge, why."""
-        return failures_of(self.fit)
+        return self.fit.failures
 
     @property
     def _rows_not_estimable(self) -> list[str]:
@@ -176,18 +175,18 @@ class Learned:
             if blanks.any():
                 raise InputError(
                     f"The {kind} {pomdp.states[blanks.argmax()]} are {NOT_ESTIMABLE}: the records hold none. "
-                    "Fill them in in the model.toml of `write_learned`."
+                    "Complete them in the model.toml of `write_learned`."
                 )
         return pomdp
 
     def _model_file(self, method: str) -> str:
-        return model_file_text(self._with_placeholders(method), *self._blank_rows)
+        return _model_file_text(self._with_placeholders(method), *self._blank_rows)
 
     @property
     def _blank_rows(self) -> tuple[Bools, Bools]:
         """By state: whether its moves, and its observations, still hold EM's first guess."""
         moves, signals = (np.asarray(found.is_unseen.any(axis=(0, 2))) for found in self.intervals[1:])
-        return moves, signals & ~self.learner.outline.shows_its_end
+        return moves, signals & ~self.learner.shows_its_end
 
     def _with_placeholders(self, method: str) -> POMDP:
         pomdp, fit, spec = self.fit.pomdp, self.fit.rewards[known_method(method)], self.records.spec
@@ -196,7 +195,7 @@ class Learned:
             warnings.append(f"These are {NOT_ESTIMABLE}, and any number for them is a placeholder: {in_words(rows)}.")
         caveat = " ".join([*self.records.caveats, *warnings])
         if method not in self.failures:
-            values = dict(zip(pomdp.term_names, fit.rewards[:, ~self.learner.outline.gone].ravel(), strict=True))
+            values = dict(zip(pomdp.term_names, fit.rewards[:, ~self.learner.gone].ravel(), strict=True))
             low, high = min(0, *values.values()), max(0, *values.values())
             pomdp = pomdp.with_values(values).with_bounds(dict.fromkeys(values, (low, high + (low == high))))
         description = (
@@ -223,7 +222,7 @@ class Learned:
         beliefs = self.learner.beliefs(self.fit.em.chain, records.cohort)[visited]
         epochs = records.cohort.epochs(records.spec.visits.step)[visited]
         best = self.fit.rewards[known_method(method)].recommend(epochs, beliefs)
-        is_open = beliefs[:, ~self.learner.outline.gone].any(axis=1) & (method not in self.failures)
+        is_open = beliefs[:, ~self.learner.gone].any(axis=1) & (method not in self.failures)
         return pd.DataFrame(
             {
                 "person": np.array(records.people, dtype=object)[np.nonzero(visited)[0]],
@@ -236,16 +235,76 @@ class Learned:
             }
         )
 
+    def report(self, brief: bool = False) -> Report:
+        """The audit, the estimates and their cross-validation. If it is `brief`, only the headline tables print."""
+        return learning_report(self, of_process(self, brief), brief)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The findings as plain data, as learned.json holds them."""
+        return records_as_data(self.records) | {
+            "summary": self.summary,
+            "problems": self.problems,
+            "estimates": plain_data(self.estimates.reset_index()),
+            "probabilities": plain_data(self.probabilities),
+            "process_log_likelihood": self.fit.em.history[-1],
+            "metrics": plain_data(self.metrics),
+            "log_likelihoods": self.log_likelihoods,
+            "settings": self.settings,
+        }
+
     def __repr__(self) -> str:
         return "\n".join([*self.records.caveats, *self.summary, repr(self.estimates)])
-
-
-def failures_of(fit: Fit) -> dict[str, str]:
-    problems = ((method, *problem) for method, own in fit.rewards.items() for problem in own.problems.items())
-    return {method: f"{name.capitalize()}: {why}" for method, name, why in problems if name.endswith(NOT_CONVERGED)}
 
 
 def known_method(method: str) -> str:
     if method not in METHODS:
         raise unknown_name("method", method, METHODS)
     return method
+
+
+def _model_file_text(pomdp: POMDP, unknown_moves: Bools, unknown_signals: Bools) -> str:
+    """A learned model as a model file. It is stationary, and its terms depend on the action and state alone.
+
+    The two masks mark the states whose moves, and whose observations, are written as "not estimable".
+    """
+    dynamics, states = pomdp.dynamics, pomdp.states
+    assert dynamics.stationary and dynamics.order == "move-then-observe"
+
+    def rules(array: Floats, outcome: str, names: tuple[str, ...], unknown: Bools) -> list[dict[str, Any]]:
+        return [
+            {
+                "action": pomdp.actions[a],
+                "state": states[s],
+                outcome: names[n],
+                "value": NOT_ESTIMABLE if unknown[s : s + 1].any() else float(array[a, s, n]),
+            }
+            for a, s, n in np.argwhere(array)
+        ]
+
+    def belief(given: BeliefsLike) -> dict[str, float]:
+        return dict(zip(states, pomdp.belief(given).tolist(), strict=True))
+
+    terms = {
+        term.name: {
+            "on": [{"action": pomdp.actions[a], "state": states[s]} for a, s, _ in np.argwhere(term.pattern)],
+            **({"value": float(term.value[0]), "bounds": list(term.bounds)} if term.valued else {}),
+        }
+        for term in pomdp.terms
+    }
+    document = {
+        "format": FORMAT,
+        **{key: getattr(pomdp, key) for key in ("name", "description", "sense", "discount", "idle_action")},
+        **{key: list(getattr(pomdp, key)) for key in ("states", "actions", "observations")},
+        "order": dynamics.order,
+        "start": belief("start"),
+        "time": {"horizon": "infinite" if pomdp.timeline.is_endless else pomdp.horizon},
+        "probabilities": {
+            "transition": rules(pomdp.moves(0), "next", states, unknown_moves),
+            "observation": rules(dynamics.observation[0], "observation", pomdp.observations, unknown_signals),
+        },
+        "terms": terms,
+        "report": {"caveat": pomdp.presentation.caveat},
+        "beliefs": {name: [belief(name)] for name in pomdp.named_beliefs},
+        "schedules": dict(pomdp.named_schedules),
+    }
+    return tomli_w.dumps(document)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.forward.qmdp import action_values
+from pomdp_inverse.forward.tree import action_values
 from pomdp_inverse.learning.cohort import MISSING
 from pomdp_inverse.learning.rewards import RewardFit
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
@@ -76,7 +76,7 @@ class Demonstrations:
         pieces, weights, live, ended = (array[live[:, 0]] for array in (pieces, weights, live, ended))
         shares = weights / weights.sum()
         self.visits = np.bincount(pieces[live], (shares[:, None] * live)[live], len(terminal))
-        # Someone who reached a terminal state was on course for the whole horizon; others, for as long as they stayed.
+        # A path that reaches a terminal state counts as planned for the whole horizon, and any other for its length.
         planned = np.where((ended & live).any(axis=1), horizon, live.sum(axis=1))
         self._starts = np.zeros((horizon, len(terminal)))  # [steps that remain, state]
         np.add.at(self._starts, (planned - 1, pieces[:, 0]), shares)
@@ -108,7 +108,7 @@ class Demonstrations:
 def climb(gradient: Callable[[Floats], Floats], size: int, settings: Settings, step: str) -> tuple[Floats, bool]:
     """Eqs. 5 and 7 from zero rewards: the path [iteration, reward], and whether it settled.
 
-    The raw rewards may grow without end. As in Figure 3, it is the normalised ones that must settle.
+    The raw rewards may diverge, so as in Figure 3 only the normalised ones must settle.
     """
     path, clock, before = [np.zeros(size)], 0.0, np.zeros(size)
     for _ in range(settings.iterations):

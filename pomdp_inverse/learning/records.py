@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.errors import InputError, check_array, check_count, located
+from pomdp_inverse.files.text import PathLike
 from pomdp_inverse.formats.table import Table, heading, read_table
 from pomdp_inverse.learning.clock import Clock, check_gaps, in_years, read_clock
-from pomdp_inverse.learning.coding import start_beliefs
 from pomdp_inverse.learning.cohort import MISSING, Cohort
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.learning.visits import (
@@ -20,11 +19,11 @@ from pomdp_inverse.learning.visits import (
     decoded,
     one_row_per_visit,
     one_visit_per_epoch,
+    start_beliefs,
     under_observation,
 )
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.limits import check_array, check_count
-from pomdp_inverse.process.rates import can_reach
+from pomdp_inverse.process.dynamics import can_reach
 from pomdp_inverse.process.timeline import Timeline
 
 Source = PathLike | pd.DataFrame
@@ -97,7 +96,7 @@ def _table(source: Source, spec: Spec) -> Table:
 
 
 def _as_text(frame: pd.DataFrame) -> Table:
-    """Its rows count from 1, and the named levels of its index are columns too."""
+    """A DataFrame as a table. Its rows are numbered from 1, and the named levels of its index become columns."""
     if frame.empty:
         raise InputError("The DataFrame is empty. Give it a row for each visit.")
     frame = frame.reset_index([name for name in frame.index.names if name is not None and name not in frame])
@@ -107,7 +106,7 @@ def _as_text(frame: pd.DataFrame) -> Table:
 
 
 def read_records(source: Source, spec: Spec, timeline: Timeline | None = None) -> Records:
-    """`timeline` is that of a given model."""
+    """Read a table of visits. `timeline` is the given model's, if there is one."""
     table = _table(source, spec)
     path = table.path
     table.check_widths()
@@ -143,7 +142,7 @@ def read_records(source: Source, spec: Spec, timeline: Timeline | None = None) -
     if spec.diagnosis is not None:
         labels, label_sets = _with_diagnoses(labels, label_sets, entry_numbers == diagnosed[:, None], spec.target)
     observations, starts = spread(visits["observation"], MISSING), start_beliefs(table, spec, firsts.index.to_numpy())
-    if spec.process.first_state is not None:  # it is certain, so what is seen of it says nothing of errors
+    if spec.process.first_state is not None:  # the first observation then says nothing about misclassification
         starts = np.tile(np.array(spec.process.states) == spec.process.first_state, (len(firsts), 1)) * 1.0
         observations[:, 0] = MISSING
     gaps = None
@@ -208,7 +207,7 @@ def _by_epoch(visits: pd.DataFrame, spec: Spec, clock: Clock) -> tuple[pd.DataFr
 
 
 def _by_moment(visits: pd.DataFrame, spec: Spec, clock: Clock) -> tuple[pd.DataFrame, Floats, Floats]:
-    """The same with an entry for each visit, and for the origin and the end of follow-up. Those have the index -1."""
+    """As `_by_epoch`, for rates: an entry per visit, and ones indexed -1 for the origin and the end of follow-up."""
     firsts, lasts = (visits.drop_duplicates("person", keep=side) for side in ("first", "last"))
     followed = lasts["time"].where(lasts["dead"], lasts["time"].clip(lower=_follow_up(spec)))
     ends = np.fmin(followed, lasts["diagnosis"])
@@ -225,13 +224,13 @@ def _by_moment(visits: pd.DataFrame, spec: Spec, clock: Clock) -> tuple[pd.DataF
 
 
 def _with_deaths(visits: pd.DataFrame, label_sets: Bools, deaths: Bools) -> tuple[Ints, Bools]:
-    """Each row's label, now that whoever comes to a visit is alive."""
+    """Each row's label and the label sets, adding the fact that anyone who attends a visit is alive."""
     labels = visits["state"].to_numpy() + len(label_sets) * (1 + visits["dead"].to_numpy()) * deaths.any()
     return labels, np.vstack([label_sets, label_sets & ~deaths, label_sets & deaths]) if deaths.any() else label_sets
 
 
 def _with_diagnoses(labels: Ints, label_sets: Bools, diagnosed: Bools, target: int) -> tuple[Ints, Bools]:
-    """The target at the epoch of diagnosis, and at no epoch before."""
+    """The labels and label sets, with the target certain at the epoch of diagnosis and ruled out before it."""
     is_target = np.arange(label_sets.shape[1]) == target
     before = np.where((label_sets & ~is_target).any(axis=1, keepdims=True), label_sets & ~is_target, label_sets)
     return np.where(diagnosed, 1, labels + 2), np.vstack([label_sets[0], is_target, before])

@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.files.text import PathLike
 from pomdp_inverse.learning.em import Chain
+from pomdp_inverse.learning.likelihood import log_chances
 from pomdp_inverse.learning.records import SIMULATED
 from pomdp_inverse.learning.risk import NO_BIRTHS, gail, plcom2012
-from pomdp_inverse.learning.soft_bellman import log_chances
-from pomdp_inverse.learning.spec import Spec
-from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.process.beliefs import parse_belief
+from pomdp_inverse.learning.spec import Spec, read_spec
+from pomdp_inverse.process.arrays import Floats, Ints, distributions
+from pomdp_inverse.process.reading import parse_belief
 
 MAX_PEOPLE = 500_000
 
@@ -20,14 +21,38 @@ def planted(spec: Spec) -> tuple[Chain, Floats]:
     if spec.simulation is None or spec.start is None:
         raise InputError(f"The spec {spec.name} has no [simulation]. Use lung or breast.")
     truth, n_actions = spec.simulation, len(spec.process.actions)
+    _check_rows("transition", truth.transition, spec.process.states, spec.process.states)
+    _check_rows("observation", truth.observation, spec.process.states, spec.process.observations)
     values = np.zeros((n_actions, len(spec.process.states)))
     values[spec.intervention] = truth.sharpness * ((np.arange(values.shape[1]) == spec.target) - truth.threshold)
     transition, observation = (np.tile(rows, (n_actions, 1, 1)) for rows in (truth.transition, truth.observation))
     return Chain(parse_belief(spec.start.rest, spec.process.states), transition, observation), values
 
 
-def simulate(spec: Spec, people: int = 5_000, seed: int = 0) -> pd.DataFrame:
-    """A table of visits that `spec` reads. Clinicians act on their belief, and people miss visits and leave."""
+def _check_rows(key: str, rows: list[list[float]], states: list[str], outcomes: list[str]) -> None:
+    if [len(row) for row in rows] != [len(outcomes)] * len(states):
+        raise InputError(f"simulation.{key}: give {len(states)} rows of {len(outcomes)} probabilities.")
+    distributions(np.array(rows), lambda row: f"simulation.{key}, state {states[row[0]]}", outcomes)
+
+
+def simulate_records(spec: Spec | PathLike, people: int = 5_000, seed: int = 0) -> pd.DataFrame:
+    """Simulate a table of visits to a screening programme, for `learn` to read with the same spec.
+
+    The true probabilities and the clinicians' threshold come from the spec's [simulation]. Clinicians act on their
+    belief, with noise, and people miss visits and drop out.
+
+    Args:
+        spec: "lung" or "breast", or the path of an edited copy of one of those specs.
+        people: How many people to simulate, from 1 to 500,000.
+        seed: The random seed.
+
+    Returns:
+        A row for each visit, with the person's risk factors. Its column `simulated` marks all results as simulated.
+
+    Raises:
+        InputError: The spec is invalid or lacks [simulation], [start] or [diagnosis], or a number is out of range.
+    """
+    spec = spec if isinstance(spec, Spec) else read_spec(spec)
     chain, values = planted(spec)
     assert spec.simulation and spec.start
     if spec.diagnosis is None:

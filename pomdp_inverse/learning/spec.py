@@ -1,4 +1,4 @@
-"""The spec file, which says how a table of visits maps onto a process. docs/learning.md explains its keys."""
+"""The spec file, which says how a table of visits maps onto a process. docs/reference/records.md explains its keys."""
 
 import math
 import re
@@ -12,14 +12,13 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, FiniteFloat, PositiveInt
 
-from pomdp_inverse.errors import InputError, located, unknown_name
-from pomdp_inverse.formats.files import PathLike
+from pomdp_inverse.errors import InputError, check_count, located, unknown_name
+from pomdp_inverse.files.schema import Section, check_format, read_toml, validate
+from pomdp_inverse.files.text import PathLike
 from pomdp_inverse.formats.model_schema import Names
-from pomdp_inverse.formats.schema import Section, check_format, read_toml, validate
 from pomdp_inverse.process.arrays import Bools, distinct_names, position
-from pomdp_inverse.process.beliefs import parse_belief
-from pomdp_inverse.process.limits import check_count
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import parse_belief
 from pomdp_inverse.process.timeline import INFINITE
 
 FORMAT = 1
@@ -183,7 +182,7 @@ def read_spec(spec: PathLike, model: POMDP | None = None) -> Spec:
 
 
 def _with_the_models_names(process: dict[str, Any], model: POMDP) -> dict[str, Any]:
-    """The spec may repeat them, and so serve with a model and without one."""
+    """Fill in the model's names. A spec may repeat them, so that it can be used both with and without the model."""
     names = {key: list(getattr(model, key)) for key in ("states", "actions", "observations")}
     for key, own in names.items():
         stated = process.get(key, own)

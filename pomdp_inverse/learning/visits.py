@@ -1,22 +1,33 @@
-"""From the rows of a table to each person's visits. Every row is used or counted: none is dropped in silence."""
+"""From the cells of a table to each person's visits and start belief. Every row that is left out is counted."""
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.formats.table import Table
+from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.formats.table import AmbiguousNumber, Table, is_number
 from pomdp_inverse.learning.clock import Clock
-from pomdp_inverse.learning.coding import binned, code_of, decode, one_spelling_each, people, spec_code
 from pomdp_inverse.learning.cohort import MISSING, lie_within
-from pomdp_inverse.learning.spec import Spec
-from pomdp_inverse.process.arrays import Bools, Ints
+from pomdp_inverse.learning.risk import NO_BIRTHS, OutsideDomain, gail, gail_relative_risks, plcom2012, require
+from pomdp_inverse.learning.spec import Coding, Spec, Visits
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.reading import parse_belief
 
 SKIPPED = "rows that the spec skips by"
 _LINES_LISTED = 5
 _UNKNOWN = {"observation": MISSING, "action": MISSING, "state": 0}
 
+_WORDS = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0, "unknown": np.nan, "?": np.nan}
+_ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+[1-9]\d")  # as a spreadsheet shows a long number
+
 
 class Audit:
+    """What was found in the rows, and what was done about it."""
+
     def __init__(self, table: Table) -> None:
         self._lines, self.rows = np.array(table.lines), list[tuple[str, int, str, str]]()
         self._path = table.path
@@ -40,25 +51,25 @@ class Audit:
 
 
 def decoded(table: Table, spec: Spec, clock: Clock, audit: Audit) -> tuple[pd.DataFrame, Bools]:
-    """The rows in numbers, indexed by their place in the table; and what each state label allows."""
+    """The rows as numeric codes, indexed by their position in the table; and the states that each label allows."""
     process = spec.process
-    visits = pd.DataFrame({"person": people(table, spec.visits), "time": clock.times})
+    visits = pd.DataFrame({"person": _people(table, spec.visits), "time": clock.times})
     visits["diagnosis"] = clock.diagnoses
     visits["group"] = table.texts(spec.visits.group) if spec.visits.group else ""
-    visits["group"] = visits["group"].map(one_spelling_each(visits["group"].unique()))
+    visits["group"] = visits["group"].map(_one_spelling_each(visits["group"].unique()))
     for kind, coding, names in (
         ("observation", spec.observation, process.observations),
         ("action", spec.action, process.actions),
     ):
         visits[kind] = MISSING
         if coding.column is not None:
-            sets, unknown = decode(table, coding, names)
+            sets, unknown = _decode(table, coding, names)
             visits[kind] = np.where(sets.any(axis=1), sets.argmax(axis=1), MISSING)
             audit.note(f"unknown {kind} codes", np.flatnonzero(unknown), f"kept, with the {kind} missing")
             audit.note(f"rows with no {kind}", np.flatnonzero(~sets.any(axis=1) & ~unknown), "kept")
     visits["state"], label_sets = 0, np.ones((1, len(process.states)), dtype=bool)
     if spec.state is not None:
-        sets, unknown = decode(table, spec.state, process.states)
+        sets, unknown = _decode(table, spec.state, process.states)
         audit.note("unknown state codes", np.flatnonzero(unknown), "kept, with the state unknown")
         excluded: Bools = np.vstack([~label_sets, ~sets & sets.any(axis=1, keepdims=True)])
         ruled_out, numbers = np.unique(excluded, return_inverse=True, axis=0)
@@ -74,10 +85,10 @@ def decoded(table: Table, spec: Spec, clock: Clock, audit: Audit) -> tuple[pd.Da
     visits["risk inputs"] = pd.factorize(pd.Series(list(zip(*inputs, strict=True))))[0] if inputs else 0
     visits = audit.leave_out(visits, (visits["person"] == "") | visits["time"].isna(), "rows with no person or time")
     for column, values in spec.visits.skip.items():
-        codes = {spec_code(value) for value in values}
+        codes = {_spec_code(value) for value in values}
         cells = pd.Series(table.texts(column, codes))
         with located(f"{table.path}, column {column}"):
-            skipped = cells.isin([cell for cell in cells.unique() if cell in values or code_of(table, cell) in codes])
+            skipped = cells.isin([cell for cell in cells.unique() if cell in values or _code_of(table, cell) in codes])
         visits = audit.leave_out(visits, skipped[visits.index], f"{SKIPPED} {column}")
     return visits, label_sets
 
@@ -113,7 +124,7 @@ def one_row_per_visit(visits: pd.DataFrame, audit: Audit) -> pd.DataFrame:
 
 
 def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock: Clock, audit: Audit) -> pd.DataFrame:
-    """Those from the origin until the person leaves, with their epoch and action, and whether they are a death."""
+    """Keep the visits from the origin until the person leaves. Add each one's epoch and action, and mark deaths."""
 
     def shows(states: Bools) -> Bools:
         return np.asarray(np.append(spec.shown_only_in(states), False)[visits["observation"]])
@@ -125,7 +136,8 @@ def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock
     visits = visits.assign(origin=origin, dead=is_labelled(spec.deaths) | shows(spec.deaths))
     visits["epoch"] = clock.epochs(visits["time"].to_numpy(), visits["origin"].to_numpy())
     visits["action"] = _actions(visits, spec)
-    # The target's label is hindsight, so a recorded action stands. A gap after it lies outside the record.
+    # The target's label is hindsight, so an action recorded with it was still a decision. An action inferred from
+    # the wait for the next visit was not, since that wait comes after the record has ended.
     has_ended = is_labelled(spec.absorbing if spec.action.source == "interval" else spec.deaths) | shows(spec.absorbing)
     visits["is_over"] = has_ended
     is_too_late = has_ended & (visits["action"] != MISSING)
@@ -139,7 +151,7 @@ def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock
 
 
 def one_visit_per_epoch(visits: pd.DataFrame, audit: Audit) -> pd.DataFrame:
-    """Visits within an epoch merge, but none into a first visit, and a death or other end merges with nothing."""
+    """Merge the visits within an epoch. A first visit, and a row that ends the record, each keep their own epoch."""
     people, nearest = visits["person"], visits["epoch"]
     epoch = np.maximum(nearest, nearest.groupby(people).transform("first") + people.duplicated())
     visits = visits.assign(epoch=epoch)
@@ -170,8 +182,146 @@ def _actions(visits: pd.DataFrame, spec: Spec) -> "pd.Series[int]":
     if coding.source == "interval":
         waits = visits.groupby("person")["time"].shift(-1) - visits["time"]
         waits = waits.mask(visits.groupby("person")["dead"].shift(-1, fill_value=False))  # nobody chose that gap
-        return waits.map(lambda wait: number(binned(round(float(wait), 9), coding))).astype(int)
+        return waits.map(lambda wait: number(_binned(round(float(wait), 9), coding))).astype(int)
     if coding.source == "observation":
         by_signal = {z: number(coding.codes.get(name)) for z, name in enumerate(spec.process.observations)}
         return visits["observation"].map({**by_signal, MISSING: MISSING})
     return visits["action"]
+
+
+def _code_of(table: Table, cell: str) -> object:
+    """What a cell is matched by: its number, so that 4 and 4.0 are one code, or else its text in any case."""
+    try:
+        return table.number(cell)
+    except AmbiguousNumber:
+        raise
+    except InputError:
+        return _folded(cell)
+
+
+def _decode(table: Table, coding: Coding, names: Sequence[str]) -> tuple[Bools, Bools]:
+    """[row, name]: the names that each cell stands for, which are none if it is missing; and the unknown codes."""
+    assert coding.column is not None
+    coded = {_spec_code(code) for code in coding.codes}
+    spellings = {name: [name] for name in names if not coding.bins and _spec_code(name) not in coded} | coding.codes
+    alike: dict[object, list[str]] = {}
+    for spelling in spellings:
+        alike.setdefault(_spec_code(spelling), []).append(spelling)
+
+    def meaning(cell: str) -> list[str] | None:
+        if not cell:
+            return coding.blank
+        if cell in spellings:
+            return spellings[cell]
+        code = _code_of(table, cell)
+        if code not in alike:
+            return _binned(code, coding)
+        first, *others = alike[code]
+        if rivals := [other for other in others if spellings[other] != spellings[first]]:
+            raise InputError(f"{cell!r} could be {first!r} or {rivals[0]!r}. Spell it as one of them.")
+        return spellings[first]
+
+    numbers, cells = pd.factorize(np.array(table.texts(coding.column, alike), dtype=object))
+    meanings = []
+    for cell, row in zip(cells, np.unique(numbers, return_index=True)[1], strict=True):
+        with located(table.place(row, coding.column)):
+            meanings.append(meaning(cell))
+    if all(found is None for found, cell in zip(meanings, cells, strict=True) if cell) and any(cells):
+        example = next(cell for cell in cells if cell)
+        raise InputError(
+            f"{table.path}: the spec knows no code of the column {coding.column}, which holds {example!r}. "
+            "Add `codes` or `bins`."
+        )
+    sets = np.array([np.isin(names, found or []) for found in meanings])
+    return sets[numbers], np.array([found is None for found in meanings])[numbers]
+
+
+def _spec_code(code: str) -> object:
+    """As `_code_of`, for a code in the spec, where numbers always use a decimal point."""
+    try:
+        return float(code) if is_number(code) else _folded(code)
+    except ValueError:
+        return _folded(code)
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def label_key(label: str) -> str:
+    """A key that all spellings of one person or group share. A float would confuse long ids, and 1.1 with 1.10."""
+    return re.sub(r"^0+(?=\d)", "", _without_decimals(_folded(label)))
+
+
+def _without_decimals(label: str) -> str:
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", label)
+
+
+def _one_spelling_each(labels: Iterable[str]) -> dict[str, str]:
+    """Map each label to one spelling that stands for all its variants, whatever the order of the rows."""
+    chosen: dict[str, str] = {}
+    return {label: chosen.setdefault(label_key(label), label) for label in sorted(set(labels))}
+
+
+def _people(table: Table, visits: Visits) -> list[str]:
+    """Each row's person. 7.0 is 7, but the spec must say whether p7 is P7, or 007 is 7: registries differ."""
+    cells = table.texts(visits.person)
+
+    def place(cell: str) -> str:
+        return f"{table.place(cells.index(cell), visits.person)}: {cell!r}"
+
+    if rounded := next(filter(_ROUNDED_ID.fullmatch, dict.fromkeys(cells)), None):
+        raise InputError(f"{place(rounded)} has lost its last digits, so it may be several people. Save ids as text.")
+    if visits.alike_ids == "different people":
+        return cells
+    spellings = _one_spelling_each(cells)
+    for cell, chosen in spellings.items():
+        if visits.alike_ids is None and _without_decimals(cell) != _without_decimals(chosen):
+            raise InputError(
+                f"{place(cell)} may be the same person as {chosen!r} on line {table.lines[cells.index(chosen)]}. Set "
+                'visits.alike_ids to "same person" or "different people".'
+            )
+    return [spellings[cell] for cell in cells]
+
+
+def _binned(value: object, coding: Coding) -> list[str] | None:
+    reached = [(low, name) for name, low in coding.bins.items() if isinstance(value, float) and value >= low]
+    return [max(reached)[1]] if reached else None
+
+
+def start_beliefs(table: Table, spec: Spec, rows: Ints) -> Floats | None:
+    """Each person's belief before their first visit, from the row of that visit."""
+    if (start := spec.start) is None:
+        return None
+    models: dict[str, Callable[..., Any]] = {"column": _given_risk, "gail": gail, "plcom2012": plcom2012}
+    parameters = dict(inspect.signature(models[start.model]).parameters)
+    if parameters.pop("factors", None):
+        parameters = {**inspect.signature(gail_relative_risks).parameters, **parameters}
+    with located("start.inputs"):
+        if unknown := [name for name in start.inputs if name not in parameters]:
+            raise unknown_name("input", unknown[0], parameters)
+        if missing := [name for name, p in parameters.items() if p.default is p.empty and name not in start.inputs]:
+            raise InputError(f"{start.model} also needs: {', '.join(missing)}.")
+    inputs = {name: _input(table, name, given, rows) for name, given in start.inputs.items()}
+    try:
+        belief = start.multiplier * np.broadcast_to(models[start.model](**inputs), rows.shape)
+        require(belief < 1, "multiplier x risk must stay below 1")
+    except OutsideDomain as error:
+        raise InputError(f"{table.path}, line {table.lines[rows[error.first]]}: {error}") from None
+    beliefs = np.outer(1 - belief, parse_belief(start.rest, spec.process.states))
+    beliefs[:, spec.target] = belief
+    return beliefs
+
+
+def _given_risk(*, risk: Floats) -> Floats:
+    require((risk >= 0) & (risk <= 1), "The risk must be a probability, and cannot be missing")
+    return risk
+
+
+def _input(table: Table, name: str, given: str | float, rows: Ints) -> object:
+    if not isinstance(given, str):
+        return np.full(len(rows), given)
+    if name == "race":
+        return np.array(table.texts(given), dtype=object)[rows]
+    words = {**_WORDS, "none": NO_BIRTHS if name == "first_birth" else 0.0}
+    return table.numbers(given, allow_blank=True, words=words)[rows]

@@ -1,7 +1,8 @@
-"""Array types, and the checks that every labelled array shares."""
+"""Checked arrays and names, and arrays whose entries may be Pyomo expressions."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ Bools = NDArray[np.bool_]
 
 # Published files round their probabilities; 1e-5 is what pomdp-solve lets through.
 ROW_SUM_TOLERANCE = 1.0001e-5
+Symbols = NDArray[Any]
 
 
 def frozen(values: ArrayLike, what: str) -> Floats:
@@ -77,3 +79,35 @@ def distributions(array: Floats, describe_row: Callable[[tuple[int, ...]], str],
         )
     # Rows that are already exact keep their bits.
     return frozen(array / np.where(np.abs(sums - 1) > 1e-15, sums, 1.0), "Probabilities")
+
+
+@dataclass(frozen=True, eq=False)
+class SymbolicTerm:
+    """The axes are those of `Term`, each with the epoch's in front."""
+
+    pattern: Symbols
+    on_move: Symbols | None
+    at_end: Symbols | None
+    value: Symbols
+
+
+@dataclass(frozen=True, eq=False)
+class SymbolicModel:
+    """The axes are those of `Dynamics`. The epochs are all those of the model's file, whatever its window."""
+
+    transition: Symbols
+    rates: Symbols | None  # the moves that they make in an epoch, after `transition`
+    observation: Symbols
+    start: list[Any]
+    discount: Any
+    terms: list[SymbolicTerm]
+
+
+def is_number(entry: Any) -> bool:
+    return isinstance(entry, int | float)
+
+
+def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:
+    """A sum of products that leaves out the zeros, which would otherwise stay in an expression."""
+    pairs = zip(left, right, strict=True)
+    return sum((a * b for a, b in pairs if not (is_number(a) and a == 0) and not (is_number(b) and b == 0)), 0.0)

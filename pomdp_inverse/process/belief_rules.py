@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pomdp_inverse import activity
+from pomdp_inverse import activity, round_off
 from pomdp_inverse.errors import InputError, LimitError, located
 from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows, position
 from pomdp_inverse.process.controllers import Labels, PolicyGraph
@@ -16,7 +16,6 @@ from pomdp_inverse.process.timeline import AGE_ROUNDING, end_of, parse_ages
 
 MAX_BELIEFS = 500_000  # over all epochs
 _MOST_ENTRIES = 20_000_000  # in one epoch's updated beliefs
-_ROUND_OFF = 1e-12  # relative: beliefs that differ by less are the same, and a risk that is so near is not above
 _HISTORIES = 10_000  # simulated, to measure an approximation
 
 Chooser = Callable[[int, Floats], Ints]  # from an epoch and beliefs [belief, state] to their actions
@@ -90,7 +89,7 @@ class Threshold(OnTheBelief):
         applies = (ages >= first - AGE_ROUNDING) & (ages < end_of(last))
 
         def choose(epoch: int, beliefs: Floats) -> Ints:
-            limits = np.outer(beliefs @ among, levels) * (1 + _ROUND_OFF)
+            limits = np.outer(beliefs @ among, levels) * (1 + round_off.SAME)
             return np.asarray(actions[applies[epoch] * ((beliefs @ at_risk)[:, None] > limits).sum(axis=1)])
 
         return choose

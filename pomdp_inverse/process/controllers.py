@@ -1,4 +1,4 @@
-"""Policies that react to what is observed."""
+"""Closed-loop policies, whose actions depend on what is observed."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.errors import InputError, check_array, located
 from pomdp_inverse.process.arrays import Floats, Ints, position
-from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.schedules import Schedule, from_age_rules, last_epoch_of, whole_epochs
 from pomdp_inverse.process.timeline import Timeline
 

@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.errors import InputError, check_array, located
 from pomdp_inverse.process.arrays import Floats, position
-from pomdp_inverse.process.core import InverseDefaults
 from pomdp_inverse.process.dynamics import Dynamics
-from pomdp_inverse.process.limits import check_array
 from pomdp_inverse.process.parameters import ModelFunction
-from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.pomdp import POMDP, InverseDefaults
 from pomdp_inverse.process.terms import Term
 
 

@@ -1,29 +1,82 @@
-"""The POMDP that everything else works on: making one, and copies with other parameters, rewards or epochs."""
+"""The POMDP that everything else works on."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pomdp_inverse.display import Displayed, View
-from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.process.arrays import Floats, frozen, position
-from pomdp_inverse.process.beliefs import BeliefLike, parse_belief
-from pomdp_inverse.process.dynamics import Dynamics, Order
+from pomdp_inverse.errors import InputError, check_array, located, unknown_name
+from pomdp_inverse.process.arrays import Floats, distinct_names, frozen, position
+from pomdp_inverse.process.belief_rules import OnTheBelief
+from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, Rule
+from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, with_all_axes
+from pomdp_inverse.process.overview import model_report
 from pomdp_inverse.process.parameters import KeywordCall, ModelFunction, Parameter
-from pomdp_inverse.process.rates import with_all_axes
-from pomdp_inverse.process.reading import ProcessReader
+from pomdp_inverse.process.reading import (
+    BeliefLike,
+    BeliefsLike,
+    PolicyLike,
+    Reacting,
+    ScheduleLike,
+    lay_out,
+    looked_up,
+    parse_belief,
+    read_beliefs,
+    read_schedule,
+)
+from pomdp_inverse.process.rebuilding import (
+    DISCOUNT_RATE,
+    built_by,
+    changed,
+    discount_factor,
+    during,
+    made_infinite,
+    rebuilt,
+    with_function,
+)
+from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import INFINITE, Horizon, Timeline
+from pomdp_inverse.report import Report, Reported
 
-DISCOUNT_RATE = "discount_rate"
+EXACT = "exact"
+ARITHMETICS = (EXACT, "buch-recursion", "buch-example")
+Sense = Literal["minimize", "maximize"]
+_LARGEST_TERMINAL = 100  # a lifetime's years, in a model whose rewards per epoch are at most 1
+
+
+@dataclass(frozen=True)
+class InverseDefaults:
+    """What a model asks of its inverse programs, unless the user says otherwise."""
+
+    unknown: tuple[str, ...] | None = None  # None: every running term
+    tolerance: float | None = None
+    value_bounds: tuple[float, float] | None = None
+    blocks: tuple[Mapping[str, Any], ...] = ()  # each a block's `type` and its arguments
+    implied_cost: str | None = None  # the term whose cost `compare` implies
+    per_unstated: tuple[str, ...] = ()  # terms whose value a file gives by age, without saying how to impute them
+
+
+@dataclass(frozen=True)
+class Presentation:
+    """How reports speak of a model."""
+
+    value: str = "value"  # what a policy's value counts, such as "breast cancer deaths"
+    unit: str = ""  # one unit of value gained, such as "death averted"
+    cohort: int = 1
+    people: str = "people"
+    caveat: str = ""
+    notes: tuple[str, ...] = ()  # on how the model was read
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class POMDP(ProcessReader, Displayed):
+class POMDP(Reported):
     """A POMDP whose reward is a sum of named terms.
 
     Make one with `load`, `POMDP.from_arrays` or `POMDP.from_function`. It is immutable: `window` and the `with_`
@@ -47,11 +100,48 @@ class POMDP(ProcessReader, Displayed):
         defaults: The default unknowns, tolerance, value bounds and blocks of the model's inverse programs.
         presentation: The words, cohort size and caveat that reports use.
         function: How the model follows from its parameters, if it has any.
+        arithmetic: How expectations are computed: see `with_arithmetic`.
 
     Raises:
-        InputError: The sense or the discount is invalid, a named action or term does not exist, two terms share a name,
-            or a term's shape does not fit the model.
+        InputError: The sense, discount or arithmetic is invalid, a named action or term does not exist, two terms share
+            a name, or a term's shape does not fit the model.
     """
+
+    dynamics: Dynamics
+    timeline: Timeline
+    terms: tuple[Term, ...]
+    start: Floats | None  # None in a window whose start belief cannot be computed
+    sense: Sense = "minimize"
+    discount: float = 1.0
+    idle_action: str | None = None
+    name: str = "model"
+    description: str = ""
+    source: str = ""
+    verbs: Mapping[str, str] = field(default_factory=dict)
+    named_beliefs: Mapping[str, Sequence[BeliefLike]] = field(default_factory=dict)
+    named_schedules: Mapping[str, str] = field(default_factory=dict)
+    named_policies: Mapping[str, Controller | Rule | OnTheBelief] = field(default_factory=dict)
+    defaults: InverseDefaults = field(default_factory=InverseDefaults)
+    presentation: Presentation = field(default_factory=Presentation)
+    function: ModelFunction = field(default_factory=ModelFunction)
+    arithmetic: str = EXACT
+
+    def __post_init__(self) -> None:
+        if self.sense not in get_args(Sense):
+            raise unknown_name("sense", self.sense, get_args(Sense))
+        if self.arithmetic not in ARITHMETICS:
+            raise unknown_name("arithmetic", self.arithmetic, ARITHMETICS)
+        if not 0 <= self.discount <= 1:
+            raise InputError(f"The discount is {self.discount:g}. Give a number from 0 to 1.")
+        with located("idle_action and verbs"):
+            for action in filter(None, [self.idle_action, *self.verbs]):
+                position(action, self.actions, "action")
+        mentioned = [*(self.defaults.unknown or ()), self.defaults.implied_cost, *(t.follows for t in self.terms)]
+        for name in filter(None, mentioned):
+            self.term(name)
+        distinct_names(self.term_names, "reward term")
+        for term in self.terms:
+            term._check_shapes(self.dynamics, self.horizon)
 
     @classmethod
     def from_arrays(
@@ -109,12 +199,12 @@ class POMDP(ProcessReader, Displayed):
         if discount_rate is not None:
             if "discount" in settings:
                 raise InputError("Give either `discount`, which is per epoch, or `discount_rate`, which is per year.")
-            settings["discount"] = _discount_factor(discount_rate, timeline)
+            settings["discount"] = discount_factor(discount_rate, timeline)
         uniform = np.full(len(dynamics.states), 1 / len(dynamics.states))
         with located("start"):
             belief = parse_belief(uniform if start is None else start, dynamics.states)
         pomdp = cls(dynamics, timeline, tuple(terms), belief, **settings)
-        return pomdp._made_endless() if horizon in INFINITE else pomdp
+        return made_infinite(pomdp) if horizon in INFINITE else pomdp
 
     @classmethod
     def from_function(
@@ -142,17 +232,7 @@ class POMDP(ProcessReader, Displayed):
             with located(f"Parameter {name}"):
                 declared[name] = given if isinstance(given, Parameter) else Parameter(given)
         function = ModelFunction(KeywordCall(build), declared, dict(scenarios or {}))
-        return _built(function)._with_function(function)
-
-    def _with_function(self, function: ModelFunction) -> "POMDP":
-        for name in set(function.parameters) & set(self.term_names):
-            if (self.term(name).value != function.values[name]).any():
-                raise InputError(f"{name} names both a parameter and a term that has another value. Rename one.")
-        pomdp = replace(self, function=function)
-        for name, values in function.scenarios.items():
-            with located(f"scenarios.{name}"):
-                function.with_settings(pomdp._parameters_among(values))
-        return pomdp
+        return with_function(built_by(function), function)
 
     def __repr__(self) -> str:
         return (
@@ -160,14 +240,365 @@ class POMDP(ProcessReader, Displayed):
             f"{len(self.observations)} observations, {self.timeline.label}, {self.sense}>"
         )
 
-    def _view(self) -> View:
-        labels = {"States": self.states, "Actions": self.actions, "Observations": self.observations}
-        labels["Named policies"] = (*self.named_schedules, *self.named_policies)
-        labels["Scenarios"] = tuple(self.scenarios)
-        sentences = [f"{title}: {', '.join(names)}" for title, names in labels.items() if names]
-        terms = pd.DataFrame([_term_row(term) for term in self.terms], pd.Index(self.term_names, name="term"))
-        tables = {"Reward terms": terms, "Parameters": self.parameter_table}
-        return View([repr(self), *filter(None, [self.description]), *sentences], tables, self.notes)
+    def report(self) -> Report:
+        """What the model holds: its states, actions, reward terms and parameters."""
+        return model_report(self)
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """The names of the states."""
+        return self.dynamics.states
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The names of the actions."""
+        return self.dynamics.actions
+
+    @property
+    def observations(self) -> tuple[str, ...]:
+        """The names of the observations."""
+        return self.dynamics.observations
+
+    @property
+    def horizon(self) -> int:
+        """The number of decision epochs."""
+        return self.timeline.horizon
+
+    @property
+    def sign(self) -> float:
+        """The factor that turns a value into a cost: 1 when minimising, -1 when maximising."""
+        return 1.0 if self.sense == "minimize" else -1.0
+
+    @property
+    def idle(self) -> int:
+        """The index of the idle action, or 0 if there is none. Ties are broken in its favour."""
+        return self.actions.index(self.idle_action) if self.idle_action else 0
+
+    @cached_property
+    def term_names(self) -> tuple[str, ...]:
+        """The names of the reward terms."""
+        return tuple(term.name for term in self.terms)
+
+    def term(self, name: str) -> Term:
+        """Look up a reward term.
+
+        Args:
+            name: The term's name.
+
+        Returns:
+            The term.
+
+        Raises:
+            InputError: No term has this name.
+        """
+        return self.terms[position(name, self.term_names, "reward term")]
+
+    @property
+    def stationary(self) -> bool:
+        """Whether every epoch has the same probabilities and rewards, and no term is terminal."""
+        return self.dynamics.stationary and not any(term.terminal or term.varies for term in self.terms)
+
+    @property
+    def unvalued(self) -> list[str]:
+        """The names of the terms that have no known value."""
+        return [term.name for term in self.terms if not term.valued]
+
+    def require_values(self) -> None:
+        """Check that every term has a known value.
+
+        Raises:
+            InputError: A term has none.
+        """
+        if self.unvalued:
+            name = self.unvalued[0]
+            raise InputError(
+                f'{name} has no known value. Give one with `with_values({{"{name}": X}})`, or impute it and use '
+                "`Result.apply`."
+            )
+
+    def require_bounds(self, name: str) -> None:
+        """Check that a term has stated bounds, or that the default of 0 to 1 suits the scale of the model's rewards.
+
+        Args:
+            name: The term's name.
+
+        Raises:
+            InputError: No term has this name. Or it has no stated bounds, and its known value lies outside 0 to 1, some
+                non-terminal term earns more than 1 in an epoch, or some terminal term more than 100.
+        """
+        term = self.term(name)
+        if term.has_stated_bounds:
+            return
+        earned = {t.name: t._largest_reward for t in self.terms}
+        large = [t.name for t in self.terms if earned[t.name] > (_LARGEST_TERMINAL if t.terminal else 1)]
+        outside = term.value[(term.value < 0) | (term.value > 1)]
+        if len(outside):
+            reason = f"its known value is {outside[0]:g}"
+        elif large:
+            largest = max(large, key=earned.__getitem__)
+            reason = f"{largest} earns up to {earned[largest]:g}"
+        else:
+            return
+        raise InputError(
+            f"{name} has no bounds, and the default of 0 to 1 does not fit this model, in which {reason}. State them "
+            f'with `with_bounds({{"{name}": (LOW, HIGH)}})`, or as `bounds = [LOW, HIGH]` in the model file.'
+        )
+
+    def require_per(self, name: str) -> None:
+        """Check that imputing a term would not drop a column of the model's table unasked.
+
+        Args:
+            name: The term's name.
+
+        Raises:
+            InputError: Its known value changes with age, and the model file does not say how many numbers to impute.
+        """
+        if name in self.defaults.per_unstated and np.ptp(self.term(name).value) > 0:
+            raise InputError(
+                f"The `value` of {name} changes with {self.timeline.unit}, and imputing one number would drop that. "
+                "If it is a weight, such as a utility, give it as `times` in the term's events. Otherwise state "
+                f'`per` in the model file, or use `with_per({{"{name}": "one"}})`.'
+            )
+
+    def terms_matching(self, pattern: str) -> list[str]:
+        """Find the terms whose names match a pattern.
+
+        Args:
+            pattern: A term's name, or a shell-style pattern such as `open-*@*`.
+
+        Returns:
+            The names, in the model's order.
+
+        Raises:
+            InputError: No term matches.
+        """
+        found = [] if pattern in self.term_names else [name for name in self.term_names if fnmatchcase(name, pattern)]
+        return found or [self.term(pattern).name]
+
+    @cached_property
+    def rewards(self) -> Floats:
+        """The known values as [term, epoch]. A terminal term's row repeats its value at the last epoch."""
+        values = [term.value[-1:] if term.terminal else term.value for term in self.terms]
+        return frozen([np.broadcast_to(value, self.horizon) for value in values], "rewards")
+
+    def moves(self, epoch: int) -> Floats:
+        """The transition probabilities at one epoch, averaged over the observations.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            P(next state | state, action) as [action, state, next state].
+        """
+        return at_epoch(self.dynamics.moves, epoch)
+
+    @property
+    def all_moves(self) -> Floats:
+        """`moves` for every epoch, as [epoch, action, state, next state]."""
+        return np.broadcast_to(self.dynamics.moves, (self.horizon, *self.dynamics.moves.shape[1:]))
+
+    def incidence(self, epoch: int) -> Floats:
+        """Each term's expected count at one epoch, discounted to epoch 0.
+
+        Terminal terms are counted in the last epoch.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            The counts as [action, state, term].
+        """
+        counts = self.undiscounted_incidence(epoch)
+        return counts if self.discount == 1 else counts * self.discount**epoch
+
+    def undiscounted_incidence(self, epoch: int) -> Floats:
+        """Each term's expected count at one epoch, not discounted to epoch 0.
+
+        Terminal terms are counted in the last epoch, with one epoch's discount.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            The counts as [action, state, term].
+        """
+        return self._last_incidence if epoch == self.horizon - 1 else at_epoch(self._running_incidence, epoch)
+
+    @cached_property
+    def _last_incidence(self) -> Floats:
+        self.timeline._require_no_tail(self.discount)
+        terminal = self.discount * self.moves(self.horizon - 1) @ self.terminal_patterns
+        return frozen(at_epoch(self._running_incidence, self.horizon - 1) + terminal, "counts")
+
+    def running_incidence(self, epoch: int) -> Floats:
+        """Each non-terminal term's expected count at one epoch, discounted to epoch 0.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            The counts as [action, state, term], with zeros for the terminal terms.
+        """
+        return at_epoch(self._running_incidence, epoch) * self.discount**epoch
+
+    @cached_property
+    def _running_incidence(self) -> Floats:
+        shape = (len(self.actions), len(self.states), len(self.terms))
+        running = {k: term._expected_counts(self.dynamics) for k, term in enumerate(self.terms) if not term.terminal}
+        epochs = max(map(len, running.values()), default=1)
+        check_array("The reward terms", (epochs, *shape), "Use fewer terms.")
+        counts = np.zeros((epochs, *shape))
+        for k, expected in running.items():
+            counts[..., k] = expected
+        counts.flags.writeable = False
+        return counts
+
+    @cached_property
+    def terminal_patterns(self) -> Floats:
+        """Each terminal term's count in each final state, as [state, term]; zeros for the other terms."""
+        patterns = [term._timed_pattern[-1] if term.terminal else 0.0 for term in self.terms]
+        return np.stack([np.broadcast_to(pattern, len(self.states)) for pattern in patterns], axis=1)
+
+    def stage_costs(self, rewards: Floats) -> Floats:
+        """The expected discounted cost of each action in each state and epoch.
+
+        Args:
+            rewards: The terms' values as [term, epoch], such as `pomdp.rewards`.
+
+        Returns:
+            The costs as [epoch, action, state]. In a model that maximises, they are the negated rewards.
+        """
+        return self.sign * self._by_epoch(self._running_incidence, self._last_incidence, rewards)
+
+    def stage_sizes(self, rewards: Floats) -> Floats:
+        """Bound what each action can add to a value in each state, or take from it.
+
+        Args:
+            rewards: An array [term, epoch]. Only their sizes count.
+
+        Returns:
+            The discounted bounds, as [epoch, action, state].
+        """
+        return self._by_epoch(np.abs(self._running_incidence), np.abs(self._last_incidence), np.abs(rewards))
+
+    def _by_epoch(self, running: Floats, last: Floats, rewards: Floats) -> Floats:
+        earned = (running @ rewards.T[:, None, :, None])[..., 0]
+        earned[-1] = last @ rewards[:, -1]
+        return np.asarray(earned * (self.discount ** np.arange(self.horizon))[:, None, None])
+
+    def beliefs(self, beliefs: BeliefsLike = None) -> dict[str, Floats]:
+        """Read one or more beliefs.
+
+        Args:
+            beliefs: A belief as in `belief`, the name of one of the model's sets of beliefs, or a list of these. By
+                default, the start belief.
+
+        Returns:
+            Each belief as a vector over the states, by its label.
+
+        Raises:
+            InputError: A name is unknown, a belief is not a distribution over the states or is given twice, or the
+                start belief is asked for and the model has none.
+        """
+        return read_beliefs(self, beliefs)
+
+    def belief(self, belief: BeliefsLike = None) -> Floats:
+        """Read one belief.
+
+        Args:
+            belief: A vector, a mapping from states to probabilities, one state's name, or text such as "0.9,0.1" or
+                "well=0.9,ill=0.1". None or "start" is the start belief.
+
+        Returns:
+            The probability of each state.
+
+        Raises:
+            InputError: It is not exactly one distribution over the states, or the start belief is asked for and the
+                model has none.
+        """
+        found = self.beliefs(belief)
+        if len(found) != 1:
+            raise InputError(f"{belief!r} is a set of {len(found)} beliefs. Give one here.")
+        return next(iter(found.values()))
+
+    @cached_property
+    def fitting_schedules(self) -> list[Schedule]:
+        """The named schedules, without any that lists the actions of another horizon."""
+        fitting = []
+        for name in self.named_schedules:
+            with suppress(InputError):
+                fitting.append(self.schedule(name))
+        return fitting
+
+    @cached_property
+    def _schedule_names(self) -> dict[tuple[int, ...], str | None]:
+        return {schedule.indices: schedule.name for schedule in reversed(self.fitting_schedules)}
+
+    def name_of(self, policy: Policy) -> str | None:
+        """Find what a policy is called.
+
+        Args:
+            policy: As `policy` gives it.
+
+        Returns:
+            Its own name; or else that of the model's first schedule with the same actions; or None.
+        """
+        return policy.name or (None if isinstance(policy, PolicyGraph) else self._schedule_names.get(policy.indices))
+
+    def reacts(self, policy: PolicyLike) -> bool:
+        """Tell whether a policy is of a kind that depends on the observations, without laying it out.
+
+        Args:
+            policy: In any form that `policy` takes.
+
+        Returns:
+            False for a schedule.
+        """
+        return isinstance(looked_up(self, policy), Reacting)
+
+    def follows_the_belief(self, policy: PolicyLike) -> bool:
+        """Tell whether a policy acts on the belief, and so depends on the start belief and on the probabilities.
+
+        Args:
+            policy: In any form that `policy` takes.
+
+        Returns:
+            True for a `Threshold`, a `BeliefRule` or a function.
+        """
+        return isinstance(looked_up(self, policy), OnTheBelief)
+
+    def policy(self, policy: PolicyLike, belief: BeliefLike | None = None) -> Policy:
+        """Read any policy, over this model's horizon.
+
+        Args:
+            policy: A schedule as in `schedule`; a `Controller`, `Rule`, `Threshold`, `BeliefRule` or `PolicyGraph`; a
+                function of the epoch and the belief; or the name of one of the model's policies.
+            belief: Where a policy that acts on the belief starts; the model's start belief by default.
+
+        Returns:
+            A `Schedule` if the policy has one node in each epoch, and otherwise a `PolicyGraph`.
+
+        Raises:
+            InputError: The policy cannot be read, or does not fit the model's actions, observations or horizon.
+            LimitError: It is too large to lay out.
+        """
+        return lay_out(self, policy, belief)
+
+    def schedule(self, schedule: ScheduleLike) -> Schedule:
+        """Read a schedule, which fixes one action per epoch in advance.
+
+        Args:
+            schedule: A `Schedule`; one of the model's schedules by name; the actions, as a list or as "S,NS,S"; or age
+                rules, such as "50-74/2" for every two years from 50 to 74. A model with an idle action also takes
+                "never", and "always" if it has just one other action.
+
+        Returns:
+            The schedule over this model's horizon.
+
+        Raises:
+            InputError: It cannot be read, does not fit the model, or is a policy that depends on the observations.
+        """
+        return read_schedule(self, schedule)
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -233,24 +664,7 @@ class POMDP(ProcessReader, Displayed):
         Raises:
             InputError: A name is unknown, a value lies outside its parameter's bounds, or the new model is invalid.
         """
-        scenario, values = (values, None) if isinstance(values, str) else (scenario, values)
-        given = {**({} if scenario is None else self.function.scenario_values(scenario)), **(values or {}), **named}
-        rate = None if DISCOUNT_RATE in (*self.function.names, *self.term_names) else given.pop(DISCOUNT_RATE, None)
-        settings = self._parameters_among(given)
-        function = replace(self.function.with_settings(settings), scenario=scenario or self.function.scenario, drawn=())
-        pomdp = self._rebuilt(function) if settings else replace(self, function=function)
-        if rate is not None:
-            pomdp = replace(pomdp, function=replace(pomdp.function, discount_rate=rate))._discounted(pomdp.discount)
-        terms = {name: value for name, value in given.items() if name not in settings}
-        pomdp = pomdp.with_values(terms)
-        noted = {name: float(term.value[0]) for name in terms if len((term := pomdp.term(name)).value) == 1}
-        return replace(pomdp, function=replace(pomdp.function, term_settings={**function.term_settings, **noted}))
-
-    def _discounted(self, own_factor: float) -> "POMDP":
-        """At the rate that has been set, if one has. An infinite horizon is cut to suit."""
-        rate = self.function.discount_rate
-        pomdp = replace(self, discount=own_factor if rate is None else _discount_factor(rate, self.timeline))
-        return pomdp._made_endless() if self.timeline.is_endless else pomdp
+        return changed(self, values, scenario, named)
 
     def is_parameter(self, name: str) -> bool:
         """Tell whether a name that may be unknown stands for a parameter, and not for a term.
@@ -326,31 +740,7 @@ class POMDP(ProcessReader, Displayed):
         for name in factors:
             position(name, self.function.scalable, "column or rate")
         scaled = {name: factor * self.function.factors.get(name, 1) for name, factor in factors.items()}
-        return self._rebuilt(replace(self.function, factors={**self.function.factors, **scaled})) if factors else self
-
-    def _parameters_among(self, values: Mapping[str, float]) -> dict[str, float]:
-        """The others must be terms."""
-        names = self.function.names
-        for name in values:
-            if name != DISCOUNT_RATE:
-                position(name, (*names, *self.term_names), "parameter or reward term" if names else "reward term")
-        return {name: value for name, value in values.items() if name in names}
-
-    def _rebuilt(self, function: ModelFunction) -> "POMDP":
-        built = _built(function)
-        labels = [(model.states, model.actions, model.observations, model.term_names) for model in (self, built)]
-        first = self.timeline.offset - built.timeline.offset
-        if first >= 0 and (first, built.horizon) != (0, self.horizon):
-            built = built._during(range(first, first + self.horizon))
-        if labels[0] != labels[1] or not np.array_equal(built.timeline.ages, self.timeline.ages):
-            raise InputError("A parameter may change a model's numbers, but not its names or its epochs.")
-        terms = []
-        for old, new in zip(self.terms, built.terms, strict=True):
-            known = old if old.name in function.held_terms else new
-            bounds = old.bounds if old.name in function.searched else new.bounds
-            terms.append(replace(new, value=known.value, valued=known.valued, bounds=bounds, per=old.per))
-        changes = {name: getattr(built, name) for name in ("dynamics", "start", "named_beliefs", "named_policies")}
-        return replace(self, terms=tuple(terms), function=function, **changes)._discounted(built.discount)
+        return rebuilt(self, replace(self.function, factors={**self.function.factors, **scaled})) if factors else self
 
     def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> "POMDP":
         """Copy the model with new bounds for some terms or parameters, which apply when those are unknown.
@@ -367,6 +757,18 @@ class POMDP(ProcessReader, Displayed):
         terms = self._terms_with("bounds", {name: ends for name, ends in bounds.items() if not self.is_parameter(name)})
         function = replace(self.function, searched={**self.function.searched, **bounds})
         return replace(self, terms=terms, function=function)
+
+    def with_arithmetic(self, arithmetic: str) -> "POMDP":
+        """Copy the model, changing how expectations are computed.
+
+        Args:
+            arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of
+                Buch's dissertation, and take only schedules.
+
+        Returns:
+            The model itself, if that is its arithmetic already.
+        """
+        return self if arithmetic == self.arithmetic else replace(self, arithmetic=arithmetic)
 
     def with_per(self, per: Mapping[str, str]) -> "POMDP":
         """Copy the model, changing how many values some terms have when they are unknown.
@@ -407,57 +809,10 @@ class POMDP(ProcessReader, Displayed):
         if ages is not None and horizon is not None:
             raise InputError("Give either ages or a horizon, not both.")
         if ages is not None:
-            return self._during(self.timeline.epochs_of(ages))
+            return during(self, self.timeline.epochs_of(ages))
         if horizon is None:
             return self
-        return self._made_endless() if horizon in INFINITE else self._during(range(Timeline(horizon).horizon))
-
-    def _made_endless(self) -> "POMDP":
-        if not self.dynamics.stationary or any(term.varies for term in self.terms):
-            raise InputError("An infinite horizon is for a model in which no probability or reward changes with time.")
-        return replace(self, timeline=self.timeline.endless(self.discount))
-
-    def _during(self, epochs: range) -> "POMDP":
-        changes = not self.dynamics.stationary or any(term.varies for term in self.terms)
-        if changes and epochs.stop > self.horizon:
-            raise InputError(
-                f"The horizon {epochs.stop} is outside the model, whose data cover {self.horizon} epochs. "
-                "Choose a shorter one."
-            )
-        return replace(
-            self,
-            dynamics=self.dynamics.window(epochs),
-            timeline=self.timeline.window(epochs),
-            terms=tuple(term._during(epochs) for term in self.terms),
-            start=self._carried_forward(epochs.start),
-        )
-
-    def _carried_forward(self, epoch: int) -> Floats | None:
-        if epoch == 0 or self.start is None:
-            return self.start
-        if self.idle_action is None:
-            return None
-        mass = self.start
-        for t in range(epoch):
-            mass = np.where(self.dynamics.absorbing, 0.0, mass @ self.moves(t)[self.idle])
-            if not mass.any():
-                return None
-            mass = mass / mass.sum()
-        return frozen(mass, "start")
-
-
-def _discount_factor(rate: float, timeline: Timeline) -> float:
-    if not 0 <= rate < 1:
-        raise InputError(f"The discount rate is {rate:g}. Give one from 0 to 1: 0.03 is 3% a year.")
-    return float((1 + rate) ** (-1 / timeline.epochs_per_year))
-
-
-def _built(function: ModelFunction) -> POMDP:
-    assert function.build is not None  # it has parameters
-    built = function.build(function.values, function.factors)
-    if not isinstance(built, POMDP):
-        raise InputError(f"The function must return a POMDP, and it returned {type(built).__name__}.")
-    return built
+        return made_infinite(self) if horizon in INFINITE else during(self, range(Timeline(horizon).horizon))
 
 
 def _parameter_row(value: float, parameter: Parameter | None) -> tuple[float, str, str]:
@@ -467,14 +822,3 @@ def _parameter_row(value: float, parameter: Parameter | None) -> tuple[float, st
         return value, bounds, ""
     spread = f"se {parameter.se:g}" if parameter.ci is None else "95% from {:g} to {:g}".format(*parameter.ci)
     return value, bounds, f"{parameter.distribution}, {spread}"
-
-
-def _term_row(term: Term) -> dict[str, object]:
-    low, high = term.value.min(), term.value.max()
-    known = f"{low:.6g}" if low == high else f"{low:.6g} to {high:.6g}"
-    return {
-        "known value": known if term.valued else "none",
-        "bounds": "{:g} to {:g}".format(*term.bounds) if term.has_stated_bounds else "",
-        "per": "terminal" if term.terminal else term.per,
-        "unit": term.unit,
-    }

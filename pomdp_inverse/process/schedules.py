@@ -105,7 +105,7 @@ def last_epoch_of(rule: str, timeline: Timeline) -> tuple[int, int]:
     match = _AGE_RULE.fullmatch(rule)
     if not match or not match[3]:
         raise InputError(
-            f"A rule that reacts has one age band, of the form FROM-TO/EVERY, such as 50-74/2. {rule!r} is not that. "
+            f"A closed-loop rule has one age band, of the form FROM-TO/EVERY, such as 50-74/2. {rule!r} is not that. "
             "For several bands, write a schedule or a controller."
         )
     last = int((timeline.ages < end_of(float(match[2]))).sum()) - 1

@@ -8,9 +8,8 @@ from typing import Final, Literal
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError, LimitError
+from pomdp_inverse.errors import LIMITS, InputError, LimitError, check_count
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.limits import LIMITS, check_count
 
 AGE_ROUNDING = 1e-9
 INFINITE: Final = ("infinite", "endless")  # the two names of a horizon without end

@@ -1,14 +1,19 @@
 """Which rewards are unknown, and how expected counts become their coefficients."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Floats, distinct_names
-from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.terms import Term
+
+if TYPE_CHECKING:
+    from pomdp_inverse.process.pomdp import POMDP
 
 Key = tuple[str, int]
 
@@ -44,6 +49,20 @@ class Unknowns:
     """The unknown rewards in a fixed order. Each has the key (term, first epoch that it covers).
 
     An *affine form* holds one coefficient per unknown and then the constant, which comes from the known terms.
+
+    Args:
+        pomdp: The process.
+        names: The unknown terms, or patterns for them. By default, the model's own.
+        may_be_none: Whether to allow an empty list.
+
+    Attributes:
+        terms: The unknown terms.
+        keys: The unknowns' keys.
+        spans: The epochs that each key covers.
+        column: For each [term, epoch], the number of its unknown, or -1 where the reward is known.
+
+    Raises:
+        InputError: If there is no such term, or another has no known value.
     """
 
     def __init__(self, pomdp: POMDP, names: Iterable[str] | str | None = None, *, may_be_none: bool = False) -> None:
@@ -80,10 +99,23 @@ class Unknowns:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The unknown terms' names."""
         return tuple(term.name for term in self.terms)
 
+    def groups(self, per: Literal["group", "epoch"] = "group") -> dict[tuple[str, str], range]:
+        """The epochs of each term's age groups, or of each of its values if `per` is "epoch", by (term, ages)."""
+        timeline, found = self.pomdp.timeline, {}
+        for term in self.terms:
+            spans = timeline.groups
+            if term.per == "one":
+                spans = {timeline.span_label(range(timeline.horizon)): range(1)}
+            elif term.per == per == "epoch":
+                spans = {f"{age:g}": range(t, t + 1) for t, age in enumerate(timeline.ages)}
+            found.update({(term.name, label): span for label, span in spans.items()})
+        return found
+
     def describe(self, key: Key) -> str:
-        """Such as "mortality_clinical at age 51.5"."""
+        """The unknown with this `key` in words, such as "mortality_clinical at age 51.5"."""
         name, epoch = key
         timeline, per = self.pomdp.timeline, self.pomdp.term(name).per
         if per == "group":
@@ -96,7 +128,7 @@ class Unknowns:
         return np.where(self.column >= 0, padded[..., self.column], self._known)
 
     def rewards_or_known(self, values: Floats) -> Floats:
-        """As `rewards`, where NaN falls back on the known value."""
+        """As `rewards`, where a NaN among the `values` falls back on the known value."""
         rewards = self.rewards(values)
         return np.where(np.isnan(rewards), self.pomdp.rewards, rewards)
 
@@ -105,11 +137,11 @@ class Unknowns:
         return self._affine(rewards, self._known)[:-1] / [len(span) for span in self.spans.values()]
 
     def affine(self, counts: Floats) -> Floats:
-        """The value of expected counts [..., term, epoch] as affine forms [..., unknown + 1]."""
+        """The value of expected `counts` [..., term, epoch] as affine forms [..., unknown + 1]."""
         return self._affine(counts, self._known)
 
     def magnitude(self, counts: Floats) -> Floats:
-        """`affine` with nothing cancelling: the size that its round-off is relative to."""
+        """`affine` of the `counts` with nothing cancelling: the size that its round-off is relative to."""
         return self._affine(np.abs(counts), np.abs(self._known))
 
     def _affine(self, counts: Floats, known: Floats) -> Floats:
@@ -118,7 +150,7 @@ class Unknowns:
         return np.concatenate([coefficients, (flat @ known.ravel())[..., None]], axis=-1)
 
     def difference(self, forms: Floats, others: Floats, magnitude: Floats) -> Floats:
-        """`forms - others`, with pure round-off set to zero.
+        """`forms` less `others`, with pure round-off set to zero.
 
         Equal coefficients can differ by 1e-16, and row scaling would turn that into a false constraint.
         `magnitude` is the sum of both sides' magnitudes.

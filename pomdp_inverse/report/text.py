@@ -1,57 +1,58 @@
-"""A document on the terminal."""
+"""A report as text."""
 
-import re
+from __future__ import annotations
+
+import io
 import shutil
 import sys
 import textwrap
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from pomdp_inverse.report.document import Document, Facts, Paragraphs, Picture, Table
+from pomdp_inverse.report.sections import Facts, Paragraphs, Picture, Table, harmless, has_content
+
+if TYPE_CHECKING:
+    from pomdp_inverse.report.report import Report
 
 _PIPED_WIDTH = 120
 _NARROWEST_TEXT = 30
 _MOST_LINES_OF_A_HEADING = 4
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-def plain(words: object) -> str:
-    """Users' text with nothing left that a terminal would act on."""
-    return _CONTROL.sub("?", str(words))
+def render_text(report: Report, for_terminal: bool) -> str:
+    is_terminal = for_terminal and sys.stdout.isatty()
+    room = shutil.get_terminal_size().columns if is_terminal else _PIPED_WIDTH
 
+    def lines(part: Text | RichTable, width: int = room) -> str:
+        console = Console(file=(written := io.StringIO()), width=width, force_terminal=is_terminal, force_jupyter=False)
+        console.print(part)
+        return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
 
-def render_text(document: Document) -> str:
-    """The document as it is printed, laid out for where stdout goes."""
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
-    parts = [_lines(_text(document.title, "bold"), room)]
-    for section in (section for section in document.visible if not isinstance(section, Picture)):
+    parts = [lines(_text(report.title, "bold"))]
+    for section in (
+        section for section in report.sections if has_content(section) and not isinstance(section, Picture)
+    ):
         parts.append("")
         if section.title:
-            parts.append(_lines(_text(section.title, "bold"), room))
+            parts.append(lines(_text(section.title, "bold")))
         if isinstance(section, Facts):
-            parts.append(_lines(_grid(list(section.rows), 2), room))
+            parts.append(lines(_grid(list(section.rows), 2)))
         elif isinstance(section, Paragraphs):
-            parts.append(_lines(_grid([("-", item) for item in section.items], 1), room))
+            parts.append(lines(_grid([("-", item) for item in section.items], 1)))
         elif isinstance(section, Table):
             drawn = _table(section, room)
-            parts.append(_lines(drawn, drawn.width or room))
+            parts.append(lines(drawn, drawn.width or room))
             if section.caption:
-                parts.append(_lines(_text(section.caption), room))
+                parts.append(lines(_text(section.caption)))
     return "\n".join(parts)
 
 
-def _lines(part: Text | RichTable, width: int) -> str:
-    console = Console(width=width)
-    with console.capture() as captured:
-        console.print(part)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
-
-
 def _text(words: object, style: str = "") -> Text:
-    return Text(plain(words), style)
+    return Text(harmless(words), style)
 
 
 def _grid(rows: list[tuple[str, str]], gap: int) -> RichTable:

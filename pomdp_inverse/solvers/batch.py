@@ -1,21 +1,20 @@
 """Many small programs that share their columns and most of their rows, in one HiGHS object."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.solvers.duality import gain_within_bounds
+from pomdp_inverse.solvers.duality import active_sides, gap_by_bounds, gap_by_duals
 from pomdp_inverse.solvers.highs import allow_seconds, load_highs, run, search
 from pomdp_inverse.solvers.linear import MAGNIFICATION
-from pomdp_inverse.solvers.matrix import MatrixProgram, Solution
-from pomdp_inverse.solvers.rows import NEGLIGIBLE, row_scales
+from pomdp_inverse.solvers.matrix import NEGLIGIBLE, MatrixProgram, Solution, row_scales
 from pomdp_inverse.solvers.solver import Solver
 
 _GAP = 1e-7  # relative to the objective's terms
-_CANCELLED = 1e-9  # relative to its terms: a smaller sum counts as 0
-_NOISE = 1e-13  # of a scaled cost, whose largest coefficient is 1
+_BOUND_ERROR = 1e-9  # relative: the margin on each row's bound in a proof of infeasibility
+_NOISE = 1e-13  # relative: what HiGHS's linear algebra leaves of a sum that should be 0
 
 
 @dataclass(frozen=True)
@@ -33,14 +32,14 @@ class DenseRows:
 class BatchSolver:
     """Holds the shared rows, and swaps the cost and each program's own rows.
 
-    HiGHS drops tiny coefficients and works to tolerances. So the rows are also kept here whole, and each verdict is
-    checked against them by duality, as in `duality.py`.
+    HiGHS drops tiny coefficients and works to tolerances. So the complete rows are kept here too, and each verdict is
+    proven on them by `duality.py`.
     """
 
     def __init__(self, program: MatrixProgram, solver: Solver) -> None:
         units, rows, scales = program.units, program.rows, program.row_scales
         self._units, self._is_integer = units, bool(program.integer.any())
-        self._columns = replace(program, lower=program.lower / units, upper=program.upper / units)
+        self._program = program
         self._highs, self._options = load_highs(program, solver.options), solver.options
         self._time_limit = min(solver.time_limit or np.inf, self._highs.getOptionValue("time_limit")[1])
         self._shared = DenseRows(rows.dense(len(units)) * units / scales[:, None], rows.lower / scales, 0 * scales)
@@ -84,7 +83,7 @@ class BatchSolver:
         self._own.append(rows)
 
     def solve(self) -> Solution:
-        """HiGHS's own word, which `are_optimal` or `is_surely_infeasible` must then confirm."""
+        """HiGHS's unverified answer, which `are_optimal` or `is_surely_infeasible` must then confirm."""
         if self._is_integer:
             self._last_solution = found = search(self._highs, self._options, self._time_limit)
             return found if found.x is None else Solution("optimal", found.x * self._units)
@@ -99,49 +98,49 @@ class BatchSolver:
         return np.asarray(rows.lower - rows.matrix @ (x / self._units) - NEGLIGIBLE)
 
     def proof(self) -> Floats:
-        """After an optimal solve, what `are_optimal` needs: the rows' sum by their duals, and last its bound."""
+        """After an optimal solve, for `are_optimal`: the rows summed by their duals, and last that sum's bound."""
         if self._is_integer:
             is_closed = self._last_solution.termination == "optimal"
             return np.full(len(self._units) + 1, 0.0 if is_closed and not self._drops_what_matters() else np.nan)
-        weights, matrix, bounds = self._weighted_rows(np.array(self._last_solution.row_dual))
-        return np.append(weights @ matrix, weights @ bounds)
+        duals, matrix, sides = self._rows_with_duals(np.array(self._last_solution.row_dual))
+        return np.append(duals @ matrix, duals @ sides)
 
     def are_optimal(self, costs: Floats, points: Floats, proofs: Floats) -> Bools:
-        """[program]: whether each point [program, column] is proven the best for its scaled cost."""
+        """[program]: whether each point [program, column] is proven optimal for its scaled cost."""
         if self._is_integer:
             return np.asarray(~np.isnan(proofs[:, 0]))
-        x, sums, bounds = points / self._units, proofs[:, :-1], proofs[:, -1]
-        reduced = np.where(np.abs(costs - sums) > _CANCELLED * np.abs(costs), costs - sums, 0.0)
-        reduced[np.abs(reduced) < _NOISE] = 0.0
-        by_duals = (sums * x).sum(axis=1) - bounds + gain_within_bounds(self._columns, x, reduced, 0 * x, 0 * x)
-        by_bounds = gain_within_bounds(self._columns, x, costs, 0 * x, 0 * x)
-        return np.asarray(np.minimum(by_duals, by_bounds) <= _GAP * np.abs(costs * x).sum(axis=1))
+        linear, sums = costs / self._units, proofs[:, :-1] / self._units
+        slack = (sums * points).sum(axis=1) - proofs[:, -1]
+        reduced = np.where(np.abs(costs - proofs[:, :-1]) < _NOISE, 0.0, linear - sums)  # scaled costs are at most 1
+        by_duals = gap_by_duals(self._program, points, slack, reduced, np.abs(linear) + np.abs(sums), 0 * sums)
+        gap = np.minimum(by_duals, gap_by_bounds(self._program, linear, points))
+        return np.asarray(gap <= _GAP * np.abs(linear * points).sum(axis=1))
 
     def is_surely_infeasible(self) -> bool:
-        """After an infeasible solve: whether its ray proves that, with room to spare."""
+        """After an infeasible solve: whether its dual ray proves infeasibility, allowing for round-off."""
         if self._is_integer:
             return not self._drops_what_matters()
         _, exists, ray = self._highs.getDualRay()
         if not exists:
             return False
-        weights, matrix, bounds = self._weighted_rows(np.asarray(ray))
-        sums, terms = weights @ matrix, np.abs(weights) @ np.abs(matrix)
-        x = np.clip(0.0, self._columns.lower, self._columns.upper)
-        reachable = sums @ x + gain_within_bounds(self._columns, x, -sums, terms, _NOISE * terms)
-        errors = np.concatenate([rows.errors for rows in (self._shared, *self._own)]) + _CANCELLED * np.abs(bounds)
-        return bool(weights @ bounds - reachable > np.abs(weights) @ errors)
+        duals, matrix, sides = self._rows_with_duals(np.asarray(ray))
+        sums, terms = duals @ matrix / self._units, np.abs(duals) @ np.abs(matrix) / self._units
+        errors = np.concatenate([rows.errors for rows in (self._shared, *self._own)]) + _BOUND_ERROR * np.abs(sides)
+        x = np.clip(0.0, self._program.lower, self._program.upper)
+        slack = sums @ x - duals @ sides + np.abs(duals) @ errors
+        return bool(gap_by_duals(self._program, x, slack, -sums, terms, _NOISE * terms) < 0)
 
-    def _weighted_rows(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """The weights of the rows in HiGHS, the whole rows, and the bound of each that its weight's sign picks."""
+    def _rows_with_duals(self, duals: Floats) -> tuple[Floats, Floats, Floats]:
+        """The usable duals, the current program's rows, and the bound of each that its dual selects."""
         matrix = np.concatenate([rows.matrix for rows in (self._shared, *self._own)])
-        bounds = np.concatenate([rows.lower for rows in (self._shared, *self._own)])
-        upper = np.full(len(bounds), np.inf)
+        lower = np.concatenate([rows.lower for rows in (self._shared, *self._own)])
+        upper = np.full(len(lower), np.inf)
         upper[: len(self._shared_upper)] = self._shared_upper
-        bounds = np.where(weights > 0, bounds, upper)
-        usable = np.isfinite(bounds)
-        return weights * usable, matrix, np.where(usable, bounds, 0.0)
+        duals, sides = active_sides(lower, upper, duals)
+        return duals, matrix, sides
 
     def _drops_what_matters(self) -> bool:
         sizes = np.abs(np.concatenate([rows.matrix for rows in self._own]))
         dropped = np.where(sizes <= NEGLIGIBLE, sizes, 0.0).max(axis=0, initial=0.0)
-        return bool((dropped[dropped > 0] * self._columns.reach[dropped > 0] > 10 * NEGLIGIBLE).any())
+        reach = self._program.reach / self._units
+        return bool((dropped[dropped > 0] * reach[dropped > 0] > 10 * NEGLIGIBLE).any())

@@ -1,16 +1,17 @@
-"""What each solver can do, how to install it, and the options that hold it to our precision."""
+"""What each solver can do, how to install it, and the options that set its tolerances."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pomdp_inverse.solvers.backend import MIP_GAP
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 
-INTEGER, QUADRATIC, NONLINEAR = (
-    "integer variables",
-    "a quadratic objective",
-    "nonlinear or nonconvex expressions",
-)
+MIP_GAP = 1e-9  # the relative optimality gap that solvers are asked for
+_CLOSED_GAP = 1e-8  # the largest that is accepted in their reports
+
+INTEGER = "integer variables"
+QUADRATIC = "a quadratic objective"
+NONLINEAR = "nonlinear or nonconvex expressions"
 INTEGER_QUADRATIC = "integer variables with a quadratic objective"
 _EVERYTHING = frozenset({INTEGER, QUADRATIC, INTEGER_QUADRATIC, NONLINEAR})
 
@@ -27,7 +28,7 @@ HIGHS_TOLERANCES = {
 
 @dataclass(frozen=True)
 class Traits:
-    """The defaults are for a solver that we know nothing about: let it try anything, and trust it with nothing."""
+    """What we know of a solver. By default it may try any program, and its verdicts prove nothing."""
 
     install: str = "Install it and put it on the PATH"
     handles: frozenset[str] = _EVERYTHING
@@ -35,7 +36,7 @@ class Traits:
     duals: bool = False
     time_option: str | None = None
     options: Mapping[str, object] = field(default_factory=dict)
-    quadratic_options: Mapping[str, object] = field(default_factory=dict)  # for a convex one, which we finish
+    quadratic_options: Mapping[str, object] = field(default_factory=dict)  # for convex quadratic programs
     accuracy: float = 1e-9  # relative, of the values that it reports
 
 
@@ -124,6 +125,12 @@ ALIASES = {"scip": "scip_direct"}
 def traits_of(name: str) -> Traits:
     """The traits of the solver that Pyomo knows by this name."""
     return next((TRAITS[part] for part in name.split("_") if part in TRAITS), Traits())
+
+
+def gap_is_closed(objective: float, bound: float) -> bool:
+    """Whether a branch-and-bound search has proven its scaled objective optimal."""
+    gap = abs(objective - bound)
+    return math.isfinite(gap) and gap <= _CLOSED_GAP * max(1.0, abs(objective))
 
 
 def features_of(program: MatrixProgram, cost: Cost) -> list[str]:

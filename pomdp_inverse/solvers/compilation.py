@@ -1,7 +1,7 @@
 """The hull kernel as machine code.
 
-Numba takes some seconds to compile it, and cannot be stopped meanwhile. So a process of its own compiles it into a
-cache, and a search waits for that only as long as it has time. If the search ends first, that process still finishes.
+Numba takes some seconds to compile it, and cannot be interrupted. So a separate process compiles it into a cache, and
+a search waits for that only until its own deadline. The process finishes even if the search ends first.
 """
 
 import functools
@@ -17,9 +17,8 @@ from typing import Any
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from pomdp_inverse.imports import without_pyomos_import_hook
 from pomdp_inverse.solvers.isolation import start_module
-from pomdp_inverse.stopping import SECONDS_BETWEEN_LOOKS
+from pomdp_inverse.workers import SECONDS_BETWEEN_LOOKS, without_pyomos_import_hook
 
 with without_pyomos_import_hook():
     import numba
@@ -44,7 +43,7 @@ def kernel_by(deadline: float) -> Any | None:
 
 @functools.cache
 def _compiler() -> subprocess.Popen[bytes] | None:
-    """The process that fills the cache, if the cache needs that and allows it."""
+    """The process that fills the cache, or None if the cache is already filled or cannot be used."""
     if IS_INTERPRETED or _cache_folder() is None or _from_cache() is not None:
         return None
     _from_cache.cache_clear()
@@ -65,7 +64,7 @@ def _kernel() -> Any:
 
 @functools.cache
 def _cache_folder() -> Path | None:
-    """None if it takes no new file. Numba's own test of that uses `tempfile`, which on Windows tries for ever."""
+    """None if it is not writable. Numba's own test uses `tempfile`, which on Windows retries for ever."""
     folder = Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("pomdp-inverse", appauthor=False)).absolute()
     trial = folder / uuid.uuid4().hex
     try:
@@ -110,7 +109,7 @@ def _from_cache() -> Any | None:
 
 def _fill_cache() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with FileLock(f"{_cache_folder()}/hull_kernel.lock"):  # of several workers' compilers, only the first works
+    with FileLock(f"{_cache_folder()}/hull_kernel.lock"):  # so that only one of several workers compiles
         if _from_cache() is None:
             kernel = _with_cache()
             kernel.recompile()  # which empties the cache's index, in case that is damaged

@@ -1,4 +1,4 @@
-"""From a Pyomo model to arrays, refusing the numbers that a solver would mishandle in silence."""
+"""From a Pyomo model to arrays, refusing the numbers that a solver would silently mishandle."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,11 +16,10 @@ from pyomo.repn import generate_standard_repn
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram
-from pomdp_inverse.solvers.rows import NEGLIGIBLE, ROUND_OFF, Rows
+from pomdp_inverse.solvers.matrix import NEGLIGIBLE, ROUND_OFF, ROW_TOLERANCE, Cost, MatrixProgram, Rows
 
 LARGEST_COEFFICIENT = 1e15
-_LEAST_SHARE = 1e-3  # of a row's largest coefficient: what each column should reach in some row
+_LEAST_SHARE = 1e-3  # in some row, each scaled column should reach this share of the largest coefficient
 _UNDERSTOOD = (pyo.Block, pyo.Constraint, pyo.Objective, pyo.Suffix)
 
 
@@ -86,7 +85,7 @@ class Compiler:
                 raise InputError(f"The scaling factor of {variable.name} is {factor:g}. Give a positive number.")
         # With narrow bounds a variable is measured in their size, so that the solver's tolerances shrink with it.
         units = np.where(np.isnan(given), np.where(reach > 0, np.minimum(reach, 1.0), 1.0), 1 / given)
-        # One whose coefficients are all tiny, like dollars beside probabilities, gets a larger unit.
+        # A variable with only tiny coefficients, such as dollars beside probabilities, gets a larger unit.
         sizes, share = np.abs(rows.values) * units[rows.columns], np.zeros(len(units))
         np.maximum.at(share, rows.columns, sizes / rows.extremes(sizes)[0][rows.owners])
         larger = np.minimum(reach, _LEAST_SHARE / np.where(share > 0, share, 1.0))

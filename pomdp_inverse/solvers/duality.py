@@ -13,8 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.solvers.matrix import MatrixProgram
-from pomdp_inverse.solvers.rows import ROUND_OFF
+from pomdp_inverse.solvers.matrix import ROUND_OFF, MatrixProgram
 
 _NOISE = 1e-14  # relative: what a solver's linear algebra leaves of a number that should be 0
 _FEASIBLE = 1e-13  # relative to a row's own terms
@@ -24,38 +23,47 @@ _REDUCED_COST_TOLERANCE = 1e-8  # relative to a reduced cost's own terms
 
 @dataclass(frozen=True)
 class DualityGap:
-    """How much less than at some point the cost can be."""
+    """How far above the optimum a point's cost can be."""
 
-    proven: float  # anywhere within the bounds, and whatever round-off did to the rows
-    apparent: float  # taking the rows as they are, and reduced costs that are nearly 0 as 0
+    proven: float  # a rigorous bound, which allows for round-off in the rows
+    apparent: float  # taking the rows as exact, and reduced costs that are nearly 0 as 0
     round_off: float  # how far round-off in the rows moves the optimum, to first order
 
 
 def duality_gap(program: MatrixProgram, linear: Floats, x: Floats, duals: Floats) -> DualityGap:
     """The gap at x when minimising linear . x. A row's dual is positive at its lower bound."""
     rows, n_columns = program.rows, len(x)
-    sides = np.where(duals > 0, rows.lower, rows.upper)
     weights = np.abs(duals) * program.row_scales
-    duals = np.where(np.isfinite(sides) & (weights > _NOISE * weights.max(initial=0)), duals, 0.0)
-    slack = float(duals @ (rows.times(x) - np.where(duals != 0, sides, 0.0)))
+    duals, sides = active_sides(rows.lower, rows.upper, np.where(weights > _NOISE * weights.max(initial=0), duals, 0.0))
+    slack = duals @ (rows.times(x) - sides)
     reduced = linear - rows.transposed_times(duals, n_columns)
     terms = np.abs(linear) + rows.absolute.transposed_times(np.abs(duals), n_columns)
     errors = rows.uncertainty.transposed_times(np.abs(duals), n_columns)
-    nearly_zero = np.abs(reduced) <= _REDUCED_COST_TOLERANCE * terms
+    significant = np.where(np.abs(reduced) <= _REDUCED_COST_TOLERANCE * terms, 0.0, reduced)
     return DualityGap(
-        slack + float(np.abs(duals) @ rows.bound_errors + gain_within_bounds(program, x, reduced, terms, errors)),
-        slack + float(gain_within_bounds(program, x, np.where(nearly_zero, 0.0, reduced), terms, 0 * errors)),
+        float(gap_by_duals(program, x, slack + np.abs(duals) @ rows.bound_errors, reduced, terms, errors)),
+        float(gap_by_duals(program, x, slack, significant, terms, 0 * errors)),
         float(np.abs(duals) @ rows.round_off(x)),
     )
 
 
-def gain_within_bounds(program: MatrixProgram, x: Floats, reduced: Floats, terms: Floats, errors: Floats) -> Floats:
-    """The most that moving each of x [..., column] to a bound can gain, summed over the columns.
+def active_sides(lower: Floats, upper: Floats, duals: Floats) -> tuple[Floats, Floats]:
+    """The duals, and for each row the bound that its dual's sign selects. Both are 0 where that bound is infinite."""
+    sides = np.where(duals > 0, lower, upper)
+    is_finite = np.isfinite(sides)
+    return np.where(is_finite, duals, 0.0), np.where(is_finite, sides, 0.0)
+
+
+def gap_by_duals(
+    program: MatrixProgram, x: Floats, slack: Floats | float, reduced: Floats, terms: Floats, errors: Floats
+) -> Floats:
+    """The two sums above, at points x [..., column]. Leading axes number programs that share their bounds.
 
     Args:
-        reduced: The reduced costs.
-        terms: The size of the terms that cancel in each.
-        errors: How far round-off in the rows may have moved each.
+        slack: The first sum: the rows' slacks at x, weighted by their duals.
+        reduced: The reduced costs d.
+        terms: The size of the terms that cancel in each reduced cost.
+        errors: How far round-off in the rows may have moved each reduced cost.
     """
     gains = []
     former = program.former_bounds or (program.lower, program.upper)
@@ -64,11 +72,17 @@ def gain_within_bounds(program: MatrixProgram, x: Floats, reduced: Floats, terms
         runs_away = np.isinf(bound) & (direction * reduced > errors + _NOISE * terms)
         gain = reduced * (x - end) + errors * np.abs(end)
         if runs_away.any():
-            # A row may still stop it, as a cap on their sum stops slacks. Twice the way there allows for round-off.
+            # A row may still bound the variable, as a cap on a sum of slacks does. The factor 2 covers round-off.
             way = np.abs(program.implied_upper) + np.abs(x) if direction < 0 else np.inf
             gain = np.where(runs_away, 2 * (np.abs(reduced) + errors) * np.where(runs_away, way, 0.0), gain)
         gains.append(gain)
-    return np.asarray(np.maximum(*gains).sum(axis=-1))
+    return np.asarray(slack + np.maximum(*gains).sum(axis=-1))
+
+
+def gap_by_bounds(program: MatrixProgram, linear: Floats, x: Floats) -> Floats:
+    """The gap at points x [..., column] from the variables' bounds alone, which can beat degenerate duals."""
+    best = np.where(linear > 0, program.lower, np.where(linear < 0, program.upper, x))
+    return np.asarray((linear * (x - best)).sum(axis=-1))
 
 
 def proves_infeasible(program: MatrixProgram, ray: Floats) -> bool:
@@ -87,14 +101,14 @@ def broken_constant_row(program: MatrixProgram) -> Floats | None:
 
 
 def is_feasible(program: MatrixProgram, x: Floats) -> bool:
-    """Whether every row holds at x, but for round-off."""
+    """Whether every row holds at x, up to round-off."""
     rows = program.rows
     allowed = rows.round_off(x) + _FEASIBLE * rows.absolute.times(np.abs(x))
     return bool((rows.excess(x) <= allowed).all())
 
 
 def is_complementary(program: MatrixProgram, x: Floats, duals: Floats) -> bool:
-    """Whether each row with a dual binds at x. Beside a large objective, a small row can miss that unseen."""
+    """Whether each row with a nonzero dual binds at x. The gap alone can miss this if the objective is large."""
     rows = program.rows
     slacks, weights = -rows.excess(x), np.abs(duals) * program.row_scales
     allowed = rows.round_off(x) + _BINDING * rows.absolute.times(np.abs(x))
@@ -102,7 +116,7 @@ def is_complementary(program: MatrixProgram, x: Floats, duals: Floats) -> bool:
 
 
 def tidied(program: MatrixProgram, x: Floats) -> Floats:
-    """x within its bounds, with a solver's noise around 0 and around the bounds taken off."""
+    """x clipped to its bounds, with values very near 0 or a bound set exactly to it."""
     x = np.where(np.abs(x) <= _NOISE * program.units, 0.0, x)
     for bound in (program.lower, program.upper):
         x = np.where(np.abs(x - bound) <= ROUND_OFF * np.abs(x), bound, x)

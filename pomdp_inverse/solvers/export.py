@@ -1,4 +1,7 @@
-"""LP and MPS files with readable names, which HiGHS, GLPK and CBC all read alike."""
+"""A compiled program for other software: as a new Pyomo model, or as an LP or MPS file.
+
+The files have readable names, and HiGHS, GLPK and CBC all read them alike.
+"""
 
 import re
 import tempfile
@@ -9,15 +12,74 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
+from pyomo.core.expr import (
+    LinearExpression,
+    MonomialTermExpression,
+    identify_mutable_parameters,
+    identify_variables,
+    replace_expressions,
+)
 from pyomo.opt import ProblemFormat
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
-from pomdp_inverse.solvers.mirror import add_rows, mirror
-from pomdp_inverse.solvers.rows import NEGLIGIBLE, Rows
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.solvers.matrix import NEGLIGIBLE, Cost, MatrixProgram, Rows
 
 _LONGEST_NAME = 90  # CBC's reader allows 100 characters, with the writer's prefix
 _SMALL = 1e-4
+
+
+def mirror(program: MatrixProgram, units: Floats, cost: Cost, cost_scale: float) -> Any:
+    """The program as a new Pyomo model, with x[column], nonlinear[n] and an objective. `add_rows` adds the rest.
+
+    It measures x in `units`, and minimises cost / cost_scale. It refers to nothing in the user's model, so it can be
+    sent to another process.
+    """
+    model = pyo.ConcreteModel()
+    model.x = pyo.Var(pyo.NonNegativeIntegers, dense=False)
+    x = [model.x[column] for column in range(len(units))]
+    for column, (new, old) in enumerate(zip(x, program.variables, strict=True)):
+        new.domain = pyo.Integers if program.integer[column] else pyo.Reals
+        new.bounds = (float(program.lower[column] / units[column]), float(program.upper[column] / units[column]))
+        if old is not None and old.value is not None and (program.nonlinear or not cost.is_linear):
+            new.set_value(old.value / units[column], skip_validation=True)  # a local solver's starting point
+    # Solvers' file formats have no empty rows or objectives, so those get a variable that is always 0.
+    model.zero = pyo.Var(bounds=(0, 0))
+    substitutes = {id(old): float(unit) * new for old, new, unit in zip(program.variables, x, units, strict=True)}
+
+    def translated(expression: Any) -> Any:
+        numbers = [*identify_mutable_parameters(expression), *identify_variables(expression)]
+        return replace_expressions(expression, {id(number): number.value for number in numbers} | substitutes)
+
+    model.nonlinear = pyo.Constraint(range(len(program.nonlinear)))
+    for number, constraint in enumerate(program.nonlinear):
+        body = translated(constraint.body)
+        model.nonlinear[number] = body == constraint.ub if constraint.equality else (constraint.lb, body, constraint.ub)
+    used = np.flatnonzero(cost.linear)
+    objective = _linear(model, used.tolist(), (cost.linear * units / cost_scale)[used].tolist())
+    if cost.hessian is not None:
+        curvature = cost.hessian * np.outer(units, units) / (2 * cost_scale)
+        objective += pyo.quicksum(float(curvature[i, j]) * x[i] * x[j] for i, j in np.argwhere(curvature).tolist())
+    if cost.expression is not None:
+        objective = translated(cost.expression) / cost_scale
+    model.objective = pyo.Objective(expr=objective)
+    return model
+
+
+def add_rows(model: Any, rows: Rows) -> None:
+    """Add the linear rows to a model from `mirror`. They must already be scaled for its units."""
+    model.row = pyo.Constraint(range(len(rows)))
+    for number in range(len(rows)):
+        columns, values, lower, upper = rows[number]
+        if lower == upper:
+            model.row[number] = _linear(model, columns, values) == lower
+        elif lower > -np.inf or upper < np.inf:
+            model.row[number] = (lower, _linear(model, columns, values), upper)
+
+
+def _linear(model: Any, columns: list[int], values: list[float]) -> Any:
+    terms = [MonomialTermExpression((value, model.x[column])) for column, value in zip(columns, values, strict=True)]
+    return LinearExpression(terms) if terms else model.zero
 
 
 def require_writable(program: MatrixProgram, cost: Cost) -> None:
@@ -94,6 +156,6 @@ def _written(model: Any, suffix: str, label: Any) -> str:
             return path.read_text()
         options = {"labeler": label, "skip_objective_sense": True}
         model.write(str(path), ProblemFormat.mps, io_options=options, int_marker=True)
-        # Pyomo writes 10E20 for an integer without a bound, which GLPK takes at its word.
+        # Pyomo writes 10E20 for an integer without a bound, which GLPK reads as a real bound.
         text = re.sub(r"^ UI BOUND (\S+) 10E20$", r" PL BOUND \1", path.read_text(), flags=re.MULTILINE)
         return re.sub(r"^ LI BOUND (\S+) -10E20$", r" MI BOUND \1", text, flags=re.MULTILINE)

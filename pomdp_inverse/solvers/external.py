@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,11 +16,9 @@ from pyomo.solvers.plugins.solvers.persistent_solver import PersistentSolver
 
 from pomdp_inverse.errors import SolverError
 from pomdp_inverse.solvers import isolation
-from pomdp_inverse.solvers.backend import Backend, gap_is_closed
-from pomdp_inverse.solvers.catalog import traits_of
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution, Termination
-from pomdp_inverse.solvers.mirror import add_rows, mirror
-from pomdp_inverse.solvers.rows import Rows
+from pomdp_inverse.solvers.catalog import gap_is_closed, traits_of
+from pomdp_inverse.solvers.export import add_rows, mirror
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution, Termination
 
 _TERMINATIONS: dict[str, Termination] = {
     "optimal": "optimal",
@@ -56,7 +54,7 @@ class Interface:
 
     @classmethod
     def named(cls, name: str, kind: type | None, executable: str | None) -> "Interface":
-        """A new process would not know a class that the user registered with `SolverFactory`, so that is sent along."""
+        """Keep the class if the user registered it with `SolverFactory`, since a new process would not know it."""
         registered = pyo.SolverFactory.get_class(name) if name in pyo.SolverFactory else None
         is_the_users = registered is not None and not registered.__module__.startswith("pyomo.")
         return cls(name, kind or (registered if is_the_users else None), executable)
@@ -68,49 +66,40 @@ class Interface:
         return pyo.SolverFactory(self.name, **arguments) if self.kind is None else self.kind(**arguments)
 
 
-@dataclass(frozen=True)
-class _Run:
-    """One solve, as it is sent to the solver's process."""
-
-    interface: Interface
-    tee: bool
-    options: Mapping[str, object]
-    seconds: float | None  # for a solver whose option for it we do not know
-    wants_duals: bool
-    searches: bool  # whether only branch and bound can prove the optimum
-
-    @property
-    def name(self) -> str:
-        return self.interface.name
-
-
 def is_available(interface: Interface) -> bool:
     try:
         return isolation.call(_is_available, interface)
-    except isolation.Stopped as error:
+    except ChildProcessError as error:
         raise SolverError(f"{interface.name} could not be started: {error}") from None
 
 
-class ExternalBackend(Backend):
-    """Hands the solver a scaled mirror of the program at each solve."""
+class ExternalBackend:
+    """One program for a Pyomo solver, which gets a scaled copy at each solve. Its answers are not yet verified."""
 
     def __init__(self, program: MatrixProgram, interface: Interface, options: Mapping[str, object], tee: bool) -> None:
-        super().__init__(program)
+        self.program = program
         self._interface, self._name, self._tee = interface, interface.name, tee
         self._traits = traits_of(interface.name)
         self._options = {**self._traits.options, **options}
 
+    def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
+        self.program = self.program.with_rows(constraints, rows)
+
     def solve(self, cost: Cost, deadline: float) -> Solution:
+        """The deadline is on `time.monotonic`'s clock."""
         program, units = self.program, self.program.units
         scale = cost.scale(units) * cost.sign
-        model, run = mirror(program, units, cost, scale), self._run(cost, deadline - time.monotonic())
+        model = mirror(program, units, cost, scale)
+        if self._traits.duals and program.is_linear and cost.is_linear:
+            model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
+        arguments = self._arguments(cost, deadline - time.monotonic())
+        is_convex = program.is_linear and cost.is_convex
+        request = (self._interface, model, program.scaled_rows, arguments, is_convex)
         try:
-            found = isolation.call(
-                _solve, run, model, program.scaled_rows, deadline=deadline + isolation.GRACE, echo=self._tee
-            )
+            found = isolation.call(_solve, *request, deadline=deadline + isolation.GRACE, echo=self._tee)
         except TimeoutError:
             return Solution("limit", message=f"{self._name} was stopped at the time limit")
-        except isolation.Stopped as error:
+        except ChildProcessError as error:
             raise SolverError(f"{self._name} crashed. {error}".strip()) from None
         if isinstance(found, SolverError):
             raise found
@@ -121,20 +110,17 @@ class ExternalBackend(Backend):
         duals = None if found.duals is None else found.duals * scale / program.row_scales
         return replace(found, x=found.x * units, duals=duals)
 
-    def _run(self, cost: Cost, seconds: float) -> _Run:
+    def _arguments(self, cost: Cost, seconds: float) -> dict[str, object]:
+        """The keyword arguments of the Pyomo solver's `solve`."""
         options, time_option = dict(self._options), self._traits.time_option
         if self.program.is_linear and cost.is_convex and not cost.is_linear:
             options = {**self._traits.quadratic_options, **options}
+        arguments: dict[str, object] = {"tee": True} if self._tee else {}
         if math.isfinite(seconds) and time_option:
             options.setdefault(time_option, max(1, math.ceil(seconds)))
-        return _Run(
-            self._interface,
-            self._tee,
-            options,
-            seconds if math.isfinite(seconds) and not time_option else None,
-            self._traits.duals and self.program.is_linear and cost.is_linear,
-            not (self.program.is_linear and cost.is_convex),
-        )
+        elif math.isfinite(seconds):
+            arguments["timelimit"] = seconds
+        return {**arguments, "options": options}
 
 
 # The rest runs in the solver's process.
@@ -144,47 +130,46 @@ def _is_available(interface: Interface) -> bool:
     return bool(interface.make().available(exception_flag=False))
 
 
-def _solve(run: _Run, model: Any, rows: Rows) -> Solution | SolverError:
-    """The answer in the mirror's units."""
+def _solve(
+    interface: Interface, model: Any, rows: Rows, arguments: Mapping[str, object], is_convex: bool
+) -> Solution | SolverError:
+    """The answer in the scaled model's units, with duals if the model has a `dual` Suffix."""
     add_rows(model, rows)
-    if run.wants_duals:
-        model.dual = pyo.Suffix(direction=pyo.Suffix.IMPORT)
-    solver = run.interface.make()
-    arguments: dict[str, object] = {"tee": True} if run.tee else {}
-    if run.seconds is not None:
-        arguments["timelimit"] = run.seconds
+    solver, name = interface.make(), interface.name
     with LoggingIntercept(module="pyomo") as warnings:
         try:
             if isinstance(solver, PersistentSolver):
                 solver.set_instance(model)
-            results = solver.solve(model, options=dict(run.options), load_solutions=False, **arguments)
+            results = solver.solve(model, load_solutions=False, **arguments)
         except Exception as error:  # each solver's interface raises its own kinds
             if "error in LP solver" in str(error):  # SCIP's way to report numerical trouble
-                return Solution("failed", message=f"{run.name}: {error}")
+                return Solution("failed", message=f"{name}: {error}")
             said = " ".join(warnings.getvalue().split())[-300:]
-            return SolverError(f"{run.name} could not solve the program: {error} {said}".strip())
+            return SolverError(f"{name} could not solve the program: {error} {said}".strip())
     log = getattr(solver, "_log", None) or ""
     if ignored := re.search(r"No match for (\S+)", log):  # CBC carries on after it
-        return SolverError(f"{run.name} does not know the option {ignored[1]}. Check its name.")
-    return _read(run, model, results, log)
+        return SolverError(f"{name} does not know the option {ignored[1]}. Check its name.")
+    return _read(name, model, results, log, is_convex)
 
 
-def _read(run: _Run, model: Any, results: Any, log: str) -> Solution:
+def _read(name: str, model: Any, results: Any, log: str, is_convex: bool) -> Solution:
     condition = str(results.solver.termination_condition)
     termination = _TERMINATIONS.get(condition, "failed")
     for line, meaning in _LOG_LINES.items():
         if found := re.search(line, log):
-            return Solution(meaning, message=f"{run.name}: {found[0].lower()}")
+            return Solution(meaning, message=f"{name}: {found[0].lower()}")
     if termination not in ("optimal", "unproven"):
-        return Solution(termination, message=f"{run.name}: {condition}")
+        return Solution(termination, message=f"{name}: {condition}")
     if not len(results.solution):
-        return Solution("failed", message=f"{run.name}: {condition}, but with no solution")
+        return Solution("failed", message=f"{name}: {condition}, but with no solution")
     model.solutions.load_from(results)
     x = np.array([variable.value or 0.0 for variable in model.x.values()])
     bounds = [results.problem.lower_bound, results.problem.upper_bound]
-    if termination == "unproven" or (run.searches and (None in bounds or not gap_is_closed(*map(float, bounds)))):
-        return Solution("unproven", x, message=f"{run.name} stopped at a local optimum, or with a gap")
-    if not run.wants_duals:
+    # Without convexity, only branch and bound can prove an optimum.
+    is_proven = is_convex or (None not in bounds and gap_is_closed(*map(float, bounds)))
+    if termination == "unproven" or not is_proven:
+        return Solution("unproven", x, message=f"{name} stopped at a local optimum, or with a gap")
+    if model.component("dual") is None:
         return Solution("optimal", x)
     duals = [model.dual.get(model.row[row], 0.0) if row in model.row else 0.0 for row in model.row.index_set()]
     return Solution("optimal", x, np.array(duals, dtype=float))

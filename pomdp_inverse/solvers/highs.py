@@ -1,7 +1,8 @@
 """HiGHS, driven directly through highspy.
 
-Linear and quadratic programs are solved here, where HiGHS keeps its basis. Integer programs go to a process of their
-own, since that search can run for many seconds without a look at the clock or at Ctrl-C.
+Linear and quadratic programs are solved here, where HiGHS keeps its basis. Integer programs go to a separate process,
+since branch and bound can run for many seconds without checking the clock or Ctrl-C. Quadratic programs that HiGHS's
+active-set method cannot solve, as when many rivals tie, go to PIQP's interior-point method.
 """
 
 import signal
@@ -16,12 +17,9 @@ import numpy as np
 from pomdp_inverse.errors import SolverError
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers import isolation
-from pomdp_inverse.solvers.backend import Backend, gap_is_closed
-from pomdp_inverse.solvers.catalog import HIGHS_TOLERANCES
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution, Termination
-from pomdp_inverse.solvers.quadratic import solve_by_interior_point
-from pomdp_inverse.solvers.rows import Rows
-from pomdp_inverse.stopping import on_ctrl_c
+from pomdp_inverse.solvers.catalog import HIGHS_TOLERANCES, gap_is_closed
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution, Termination
+from pomdp_inverse.workers import on_ctrl_c
 
 _DEFAULTS = {
     **HIGHS_TOLERANCES,
@@ -30,7 +28,7 @@ _DEFAULTS = {
 }
 _ACTIVE_SET_UP_TO = 100  # columns; past this HiGHS's quadratic method is slow, and often fails
 _ACTIVE_SET_COEFFICIENTS = 200_000  # with more, its first phase keeps Ctrl-C waiting
-_QUICK_UP_TO = 10_000  # coefficients; so small a run ends too soon for Ctrl-C to be worth its callbacks
+_QUICK_UP_TO = 10_000  # coefficients; a smaller run is too short to need callbacks for Ctrl-C
 _INTERRUPTS = [int(kind) for name, kind in highspy.cb.HighsCallbackType.__members__.items() if "Interrupt" in name]
 _Status = highspy.HighsModelStatus
 _TERMINATIONS: dict[Any, Termination] = {
@@ -119,7 +117,7 @@ def search(highs: Any, options: Mapping[str, object], seconds: float, tee: bool 
         return isolation.call(_search, model, options, deadline=deadline, echo=tee)
     except TimeoutError:
         return Solution("limit", message="HiGHS: Time limit reached")
-    except isolation.Stopped as error:
+    except ChildProcessError as error:
         raise SolverError(f"HiGHS crashed. {error}".strip()) from None
 
 
@@ -139,11 +137,19 @@ def _status_of(highs: Any) -> str:
     return f"HiGHS: {highs.modelStatusToString(highs.getModelStatus())}"
 
 
-class HighsBackend(Backend):
-    """Keeps the scaled program and its basis in HiGHS between solves."""
+class HighsBackend:
+    """One program in HiGHS, which keeps its basis between solves. Its answers are not yet verified.
 
-    def __init__(self, program: MatrixProgram, options: Mapping[str, object], tee: bool = False) -> None:
-        super().__init__(program)
+    Args:
+        loosening: How far to relax every row, relative to the row's scale.
+    """
+
+    def __init__(
+        self, program: MatrixProgram, options: Mapping[str, object], tee: bool = False, loosening: float = 0.0
+    ) -> None:
+        if loosening:
+            program = replace(program, rows=program.rows.loosened(loosening * program.row_scales))
+        self.program, self._loosening = program, loosening
         self._highs, self._row_scales = load_highs(program, options), program.row_scales
         self._options, self._tee = options, tee
         if tee:  # through Python's own stdout, which is the one that a notebook shows
@@ -156,12 +162,15 @@ class HighsBackend(Backend):
         self._curved = False
 
     def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
-        super().add_rows(constraints, rows)
+        if self._loosening:
+            rows = rows.loosened(self._loosening * self.program.scales_of(rows))
+        self.program = self.program.with_rows(constraints, rows)
         scales = self.program.scales_of(rows)
         _add_rows(self._highs, rows.scaled(self.program.units, scales))
         self._row_scales = np.concatenate([self._row_scales, scales])
 
     def solve(self, cost: Cost, deadline: float) -> Solution:
+        """The deadline is on `time.monotonic`'s clock."""
         highs, units = self._highs, self.program.units
         # HiGHS always minimises here; the scale carries the sign.
         self._cost_scale = cost.scale(units) * cost.sign
@@ -180,7 +189,7 @@ class HighsBackend(Backend):
             found = self._read(run(highs))
             if found.x is not None or highs.getModelStatus() in (_Status.kTimeLimit, _Status.kUnbounded):
                 return found
-        return solve_by_interior_point(self.program, cost, deadline)
+        return _solve_by_interior_point(self.program, cost, deadline)
 
     def _read(self, termination: Termination) -> Solution:
         highs, message = self._highs, _status_of(self._highs)
@@ -211,3 +220,37 @@ class HighsBackend(Backend):
         units = self.program.units
         ends = np.array([ranging.col_cost_dn.value_[: len(units)], ranging.col_cost_up.value_[: len(units)]])
         return np.sort(ends * self._cost_scale / units, axis=0).T
+
+
+def _solve_by_interior_point(program: MatrixProgram, cost: Cost, deadline: float) -> Solution:
+    """PIQP has no time limit and does not notice Ctrl-C, so it runs in a process of its own."""
+    assert cost.hessian is not None
+    units = program.units
+    scale = cost.scale(units) * cost.sign
+    objective = cost.hessian * np.outer(units, units) / scale, cost.linear * units / scale
+    bounds = program.lower / units, program.upper / units
+    try:
+        found = isolation.call(_by_piqp, *objective, program.scaled_rows, *bounds, deadline=deadline)
+    except TimeoutError:
+        return Solution("limit", message="PIQP was stopped at the time limit")
+    except ChildProcessError as error:
+        return Solution("failed", message=f"PIQP crashed. {error}".strip())
+    if found.x is None or found.duals is None:
+        return found
+    return Solution("optimal", found.x * units, found.duals * scale / program.row_scales)
+
+
+def _by_piqp(hessian: Floats, linear: Floats, rows: Rows, lower: Floats, upper: Floats) -> Solution:
+    # Only PIQP's process needs these.
+    import piqp
+    from scipy import sparse
+
+    solver = piqp.SparseSolver()
+    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = solver.settings.eps_duality_gap_rel = 1e-10
+    solver.settings.eps_rel = 1e-11
+    matrix = sparse.csr_matrix((rows.values, rows.columns, rows.starts), shape=(len(rows), len(linear))).tocsc()
+    solver.setup(sparse.csc_matrix(hessian), linear, None, None, matrix, rows.lower, rows.upper, lower, upper)
+    status = solver.solve()
+    if status != piqp.PIQP_SOLVED:
+        return Solution("failed", message=f"the quadratic program was not solved ({status.name})")
+    return Solution("optimal", np.array(solver.result.x), solver.result.z_l - solver.result.z_u)

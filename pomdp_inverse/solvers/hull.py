@@ -1,7 +1,10 @@
 """Pruning a set of affine functions to those that are the least somewhere in a region: their lower convex hull.
 
-Both exact searches rest on this. A function is dropped only when a mixture of kept ones is shown to lie below it
-everywhere, to within a slack, and the most that this can lose is returned.
+Both exact policy searches use this. A function is dropped only when a mixture of kept ones lies below it everywhere,
+to within a slack. The largest error that this causes is returned.
+
+Vectors that differ in only two states are points in a plane, and have a faster method. That case is common: it
+covers any model with two hidden states and some absorbing ones.
 """
 
 import time
@@ -11,14 +14,15 @@ from typing import Literal
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.solvers.planar import WORK_PER_POINT, planar_hull, plane_of
 
 Region = Literal["box", "simplex"]
-FEW = 100  # vectors: so few are compared in pairs, which spares small searches the second that Numba takes to load
-MANY = 500  # vectors: for more, it pays to look whether they lie in a plane
-_WORK_AT_ONCE = 2e8  # between looks at the clock
+FEW = 100  # up to this many vectors are compared in pairs, so that small searches need not load Numba
+MANY = 500  # with more vectors, it pays to check whether they lie in a plane
+_WORK_AT_ONCE = 2e8  # between checks of the clock
 _INTERPRETED_WORK_AT_ONCE = 2e5
 _WORK_PER_CALL = 5e4  # what NumPy's calls around the kernel cost
+
+WORK_PER_POINT = 400  # in the units of a WorkLimit
 
 
 class OverBudget(Exception):
@@ -30,13 +34,13 @@ class TooMany(Exception):
 
 
 @dataclass
-class Budget:
-    """What a search may still spend. A unit of work is about one multiplication and addition."""
+class WorkLimit:
+    """The work and time that a search may still spend. A unit of work is about one multiplication and addition."""
 
     work: float
     deadline: float = np.inf
-    is_small: bool = True  # until the search first has more than a few vectors, and needs the kernel
-    is_overdue: bool = False  # once its time has run out, even if the deadline is then lifted for it to finish
+    is_small: bool = True  # until the search first needs the compiled kernel
+    is_overdue: bool = False  # stays true if the deadline is later lifted to let the search finish
 
     def spend(self, work: float) -> None:
         self.work -= work
@@ -48,7 +52,7 @@ class Budget:
 
 
 def lower_hull(
-    vectors: Floats, region: Region, slack: float, budget: Budget, room: int | None = None, settled: int = 0
+    vectors: Floats, region: Region, slack: float, budget: WorkLimit, room: int | None = None, settled: int = 0
 ) -> tuple[Ints, float]:
     """Prune `vectors` [vector, column], in memory that is linear in their number.
 
@@ -57,10 +61,10 @@ def lower_hull(
             y . w + c, with each entry of w from 0 to 1.
         slack: How far above a vector the mixture that drops it may lie.
         room: The most vectors to keep.
-        settled: So many vectors at the start are kept without a test.
+        settled: How many leading vectors to keep without a test.
 
     Returns:
-        The numbers of the kept vectors, in order; and the most by which their least exceeds that of all, anywhere.
+        The indices of the kept vectors, in order; and the most that pruning has raised the minimum at any point.
 
     Raises:
         OverBudget: If the budget runs out.
@@ -100,7 +104,7 @@ def lower_hull(
 
 
 def _by_pairs(vectors: Floats, region: Region, slack: float, settled: int) -> tuple[Ints, float]:
-    """Drop the vectors that one other beats alone, which is a mixture too."""
+    """Drop the vectors that a single other vector dominates."""
     columns = vectors.T.copy()
     excess, middle = _greatest(columns[:, :, None] - columns[:, None, :], region), _middle(columns, region)
     middle[:settled] = -np.inf
@@ -115,9 +119,9 @@ def _by_pairs(vectors: Floats, region: Region, slack: float, settled: int) -> tu
 
 
 def _one_by_one(
-    vectors: Floats, region: Region, slack: float, budget: Budget, room: int, settled: int
+    vectors: Floats, region: Region, slack: float, budget: WorkLimit, room: int, settled: int
 ) -> tuple[Ints, float]:
-    """As `_by_pairs`, for many vectors and little room: a late search ends so if the kernel is not yet compiled."""
+    """As `_by_pairs`, in less memory. It lets a search that is out of time finish without the compiled kernel."""
     columns, kept = vectors.T.copy(), list[int]()
     middle, losses = _middle(columns, region), np.full(len(vectors), np.inf)
     middle[:settled] = -np.inf
@@ -139,5 +143,56 @@ def _greatest(columns: Floats, region: Region) -> Floats:
 
 
 def _middle(columns: Floats, region: Region) -> Floats:
-    """What orders the functions by their values in the middle of the region."""
+    """A key that sorts the functions by their values at the centre of the region."""
     return np.asarray(columns.sum(axis=0) if region == "simplex" else columns[:-1].sum(axis=0) / 2 + columns[-1])
+
+
+def plane_of(*sets: Floats) -> Ints | None:
+    """The columns in which vectors of the same set differ, if there are exactly two."""
+    varying = np.flatnonzero(np.any([(vectors != vectors[0]).any(axis=0) for vectors in sets], axis=0))
+    return varying if len(varying) == 2 else None
+
+
+def planar_hull(points: Floats, slack: float) -> tuple[Ints, float]:
+    """As `lower_hull` on the simplex, for points (x, y). The kept ones come in the order of x.
+
+    This is Quickhull. A point is dropped once the chord between the kept ones on either side is within the slack of it.
+    """
+    order = np.argsort(points[:, 0], kind="stable")
+    y = points[order, 1]
+    order = order[np.append(True, y[1:] < np.minimum.accumulate(y)[:-1])]  # the others are beaten in both columns
+    x, y = points[order].T.copy()
+    is_kept, loss = np.zeros(len(order), dtype=bool), 0.0
+    is_kept[[0, -1]] = True
+    waiting = np.arange(1, len(order) - 1)
+    left, right = np.zeros_like(waiting), np.full_like(waiting, len(order) - 1)
+    while len(waiting):
+        width, height = x[right] - x[left], y[left] - y[right]
+        # How far each point must rise in both columns to reach its chord.
+        depth = (width * (y[left] - y[waiting]) - height * (x[waiting] - x[left])) / (width + height)
+        starts = np.flatnonzero(np.append(True, left[1:] != left[:-1]))
+        sizes = np.diff(starts, append=len(waiting))
+        deepest = np.repeat(np.maximum.reduceat(depth, starts), sizes)
+        chosen = np.repeat(np.maximum.reduceat(np.where(depth == deepest, waiting, 0), starts), sizes)
+        loss = max(loss, float(deepest[deepest <= slack].max(initial=0.0)))
+        is_kept[chosen[deepest > slack]] = True
+        left, right = np.where(waiting > chosen, chosen, left), np.where(waiting < chosen, chosen, right)
+        stays = (deepest > slack) & (depth > 0) & (waiting != chosen)
+        waiting, left, right = waiting[stays], left[stays], right[stays]
+    return order[is_kept], loss
+
+
+def planar_sums(first: Floats, second: Floats) -> tuple[Ints, Ints]:
+    """The pairs of points, one from each set, whose sums form the lower hull of all sums. It merges edges by slope."""
+    hulls = [_corners(points) for points in (first, second)]
+    edges = np.vstack([np.diff(first[hulls[0]], axis=0), np.diff(second[hulls[1]], axis=0)])
+    is_seconds = np.argsort(np.arctan2(edges[:, 1], edges[:, 0]), kind="stable") >= len(hulls[0]) - 1
+    return hulls[0][np.append(0, np.cumsum(~is_seconds))], hulls[1][np.append(0, np.cumsum(is_seconds))]
+
+
+def _corners(points: Floats) -> Ints:
+    """The vertices of the lower hull, in order. Points that were already pruned are usually all vertices."""
+    order = np.argsort(points[:, 0], kind="stable")
+    edges = np.diff(points[order], axis=0)
+    is_convex = (edges[:, 1] < 0).all() and (np.diff(np.arctan2(edges[:, 1], edges[:, 0])) >= 0).all()
+    return order if is_convex else planar_hull(points, 0.0)[0]

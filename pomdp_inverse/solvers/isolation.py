@@ -22,16 +22,12 @@ from typing import Any, TypeVar
 import cloudpickle
 import psutil
 
-from pomdp_inverse.stopping import SECONDS_BETWEEN_LOOKS, kill_tree
+from pomdp_inverse.workers import SECONDS_BETWEEN_LOOKS, kill_tree
 
 Answer = TypeVar("Answer")
-GRACE = 0.5  # seconds past a time limit, for a solver to stop by itself and so keep its process
+GRACE = 0.5  # seconds past a time limit, in which a solver can stop by itself so that its process can be reused
 _idle: list["_Process"] = []
 _lock = threading.Lock()
-
-
-class Stopped(Exception):
-    """The process ended without an answer. The message holds the last that it printed."""
 
 
 def call(
@@ -41,7 +37,7 @@ def call(
 
     Raises:
         TimeoutError: At the `deadline`, on `time.monotonic`'s clock.
-        Stopped: If the function raises, or its process dies.
+        ChildProcessError: If the function raises or its process dies. The message is the end of what it printed.
     """
     request = cloudpickle.dumps((dict(os.environ), Path.cwd(), function, arguments))
     with _lock:
@@ -62,8 +58,8 @@ def call(
 def start_module(name: str, *arguments: str, **streams: Any) -> subprocess.Popen[bytes]:
     """Run one of our modules as a program.
 
-    It starts in another folder, since Windows cannot remove one that a process is in. In a session of its own it
-    misses the terminal's Ctrl-C, which is for the caller to act on. On Windows it must ignore that itself.
+    It starts in the temporary folder, since Windows cannot remove a process's working folder. It gets its own session,
+    so that only the caller receives Ctrl-C. On Windows the module must ignore Ctrl-C itself.
     """
     return subprocess.Popen(
         [sys.executable, "-P", "-m", name, *arguments],
@@ -80,9 +76,9 @@ class _Process:
         self._folder = tempfile.mkdtemp(prefix="pomdp-inverse-")
         self._log_path = Path(self._folder) / "output.txt"
         self._log = self._log_path.open("wb", buffering=0)  # the child shares its position
-        self._child = start_module(__name__, self._folder, stdout=subprocess.PIPE, stderr=self._log)
+        self._child = start_module(__name__, "serve", self._folder, stdout=subprocess.PIPE, stderr=self._log)
         self._tree = psutil.Process(self._child.pid)
-        self._guard = start_module(f"{__package__}.guard", str(self._child.pid), self._folder)
+        self._guard = start_module(__name__, "guard", self._folder, str(self._child.pid))
 
     @property
     def is_usable(self) -> bool:
@@ -107,7 +103,7 @@ class _Process:
                 if time.monotonic() >= deadline:
                     raise TimeoutError
         if not answers:
-            raise Stopped(" ".join(self._log_path.read_text(errors="replace").split())[-300:])
+            raise ChildProcessError(" ".join(self._log_path.read_text(errors="replace").split())[-300:])
         return answers[0]
 
     def _exchange(self, request: bytes, answers: list[Any]) -> None:
@@ -153,5 +149,22 @@ def _serve(folder: str) -> None:
         answers.flush()
 
 
+def _guard(folder: str, pid: str) -> None:
+    """End the serving process and remove its folder if the caller is killed.
+
+    This needs a process of its own: a thread in the serving process would never run while a solver holds the GIL.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    with suppress(psutil.Error):
+        solver = psutil.Process(int(pid))
+        sys.stdin.read()  # returns when the caller ends, which closes the pipe
+        kill_tree(solver)
+        solver.wait(1)  # Windows cannot remove its files until it has ended
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    if sys.argv[1] == "serve":
+        _serve(*sys.argv[2:])
+    else:
+        _guard(*sys.argv[2:])

@@ -2,11 +2,11 @@
 
 A solver works to tolerances on scaled rows, and with rare events or dollars beside probabilities that is not enough.
 So an answer must be proven by duality: to the last few digits in a small program, and to the solver's own accuracy in
-a large one. Failing that, the program is solved in exact arithmetic, or put to HiGHS in other ways.
+a large one. Failing that, the program is solved in exact arithmetic, or rescaled and solved again.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers.duality import (
     broken_constant_row,
     duality_gap,
+    gap_by_bounds,
     is_complementary,
     is_feasible,
     proves_infeasible,
@@ -22,32 +23,15 @@ from pomdp_inverse.solvers.duality import (
 )
 from pomdp_inverse.solvers.exact import is_quick_to_solve_exactly, solve_exactly
 from pomdp_inverse.solvers.highs import HighsBackend
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
-from pomdp_inverse.solvers.rows import Rows
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
 
 PROVEN_GAP = 1e-9  # relative to the objective's terms
 NEARBY = 1e-6  # relative: how far a solver's printed digits and tolerances can leave it from its vertex
 _USABLE_GAP = 1e-6  # where exact arithmetic would be slow
 _USABLE_VIOLATION = 2e-8  # relative to a row's size: the solver's tolerance, and the coefficients that scaling drops
 _LOOSENING = _USABLE_VIOLATION / 4
-MAGNIFICATION = 1e3  # of rows: HiGHS then drops less of them, and holds them more tightly
+MAGNIFICATION = 1e3  # a factor on all rows, so that HiGHS drops fewer coefficients and allows less violation
 _FINEST: dict[str, object] = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
-
-
-@dataclass(frozen=True)
-class _Variant:
-    """The program in HiGHS, perhaps scaled otherwise, or with its rows loosened by a little of their scale."""
-
-    backend: HighsBackend
-    loosening: float = 0.0
-
-    @classmethod
-    def of(cls, program: MatrixProgram, options: Mapping[str, object], loosening: float = 0.0) -> "_Variant":
-        rows = program.rows.loosened(loosening * program.row_scales)
-        return cls(HighsBackend(replace(program, rows=rows), options), loosening)
-
-    def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
-        self.backend.add_rows(constraints, rows.loosened(self.loosening * self.backend.program.scales_of(rows)))
 
 
 class LinearProgram:
@@ -55,7 +39,7 @@ class LinearProgram:
 
     def __init__(self, backend: HighsBackend) -> None:
         self._backend = backend
-        self._substitute: _Variant | None = None  # one that has done better on this program, and now goes first
+        self._substitute: HighsBackend | None = None  # a rescaled copy that succeeded, and is now tried first
         self._basis_is_current = self._was_sharpened = False
 
     def add_rows(self, constraints: Sequence[Any], rows: Rows) -> None:
@@ -64,10 +48,10 @@ class LinearProgram:
             self._substitute.add_rows(constraints, rows)
 
     def sharpen(self) -> bool:
-        """Hold the rows to finer tolerances from now on. False if that was done already."""
+        """Use finer row tolerances from now on. False if that was done already."""
         if self._was_sharpened:
             return False
-        self._substitute = _Variant.of(replace(self._backend.program, magnification=MAGNIFICATION), {})
+        self._substitute = HighsBackend(replace(self._backend.program, magnification=MAGNIFICATION), {})
         self._was_sharpened = True
         return True
 
@@ -77,7 +61,7 @@ class LinearProgram:
 
     @property
     def _first(self) -> HighsBackend:
-        return self._substitute.backend if self._substitute else self._backend
+        return self._substitute or self._backend
 
     def solve(self, cost: Cost, deadline: float) -> Solution:
         program, self._basis_is_current = self._backend.program, False
@@ -99,7 +83,7 @@ class LinearProgram:
     def _solve_in_other_ways(self, cost: Cost, first: Solution, deadline: float) -> Solution:
         program, attempts = self._backend.program, [first]
         for variant in _variants(program, first):
-            attempts.append(variant.backend.solve(cost, deadline))
+            attempts.append(variant.solve(cost, deadline))
             if attempts[-1].termination == "limit":
                 return attempts[-1]
             if usable := proven(program, cost, attempts[-1], strictly=False):
@@ -118,21 +102,21 @@ class LinearProgram:
         return replace(min(bounded, key=lambda answer: answer.gap), termination="unproven", message=message)
 
 
-def _variants(program: MatrixProgram, first: Solution) -> Iterator[_Variant]:
-    """Other ways to put the program to HiGHS, the likeliest to succeed first."""
+def _variants(program: MatrixProgram, first: Solution) -> Iterator[HighsBackend]:
+    """Rescaled or slightly relaxed copies of the program, the likeliest to succeed first."""
     magnified = replace(program, magnification=MAGNIFICATION)
     if first.x is not None:
-        yield _Variant.of(magnified, _FINEST)
-    # Where nearly every row is tight, they can miss each other by less than the solver can tell.
-    yield _Variant.of(magnified, {}, _LOOSENING)
-    yield _Variant.of(program, {}, _LOOSENING / 20)
-    yield _Variant.of(program, {}, _LOOSENING)
-    yield _Variant.of(program, {"solver": "ipm", "presolve": "on"}, _LOOSENING)
+        yield HighsBackend(magnified, _FINEST)
+    # Where nearly every row binds, the feasible set can be thinner than the solver's tolerance.
+    yield HighsBackend(magnified, {}, loosening=_LOOSENING)
+    yield HighsBackend(program, {}, loosening=_LOOSENING / 20)
+    yield HighsBackend(program, {}, loosening=_LOOSENING)
+    yield HighsBackend(program, {"solver": "ipm", "presolve": "on"}, loosening=_LOOSENING)
     if first.x is not None:
-        yield _Variant.of(replace(program, units=np.where(first.x != 0, np.abs(first.x), program.units)), _FINEST)
+        yield HighsBackend(replace(program, units=np.where(first.x != 0, np.abs(first.x), program.units)), _FINEST)
     reach = np.where(np.isfinite(program.reach) & (program.reach > 0), program.reach, program.units)
     if (reach != program.units).any():
-        yield _Variant.of(replace(program, units=reach), _FINEST)
+        yield HighsBackend(replace(program, units=reach), _FINEST)
 
 
 def solve_linear(program: MatrixProgram, cost: Cost, deadline: float) -> Solution:
@@ -175,15 +159,14 @@ def _with_gap(program: MatrixProgram, cost: Cost, found: Solution) -> tuple[Solu
     assert found.x is not None and found.duals is not None
     x, linear = tidied(program, found.x), cost.sign * cost.linear
     by_duals = duality_gap(program, linear, x, cost.sign * found.duals)
-    moving = linear != 0  # the bounds alone can prove more than degenerate duals do
-    by_bounds = float(linear[moving] @ (x - np.where(linear > 0, program.lower, program.upper))[moving])
+    by_bounds = float(gap_by_bounds(program, linear, x))
     gap, error = max(min(by_duals.proven, by_bounds), 0.0), max(-by_duals.apparent, 0.0) + by_duals.round_off
     answer = Solution("optimal", x, found.duals, gap=gap, error=error)
     return answer, min(by_duals.apparent, by_bounds), by_duals.round_off
 
 
 def confirmed(program: MatrixProgram, cost: Cost, found: Solution, deadline: float) -> Solution:
-    """Another solver's answer, proven. It keeps that solver's vertex, in full precision, unless that is wrong."""
+    """Verify another solver's answer. If it is optimal, keep that solver's vertex and refine it to full precision."""
     if answer := proven(program, cost, found):
         return answer
     reference = solve_linear(program, cost, deadline)

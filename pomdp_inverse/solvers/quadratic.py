@@ -1,23 +1,18 @@
-"""Convex quadratic programs.
+"""Refining and proving the answer to a convex quadratic program.
 
-HiGHS's active-set method gives up where many rows meet in one point, as they do when many rivals tie. PIQP's
-interior-point method is not troubled by that. But a distance is flat at its least, so any solver's objective that is
-right to 1e-10 can leave the point wrong by 1e-5. `finish_quadratic` takes it the rest of the way.
+A quadratic is flat at its minimum, so an objective that is right to 1e-10 can leave the point wrong by 1e-5.
 """
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.solvers import isolation
 from pomdp_inverse.solvers.duality import is_feasible, tidied
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Solution
-from pomdp_inverse.solvers.rows import ROUND_OFF, Rows
+from pomdp_inverse.solvers.linear import solve_linear
+from pomdp_inverse.solvers.matrix import ROUND_OFF, Cost, MatrixProgram, Rows, Solution
 
-LinearSolver = Callable[[MatrixProgram, Cost, float], Solution]
 _MOST_STEPS = 50
 _MOST_FACES = 30
 _TIGHT = 1e-8  # relative to a row's size
@@ -25,43 +20,7 @@ _NOT_FINISHED = "the quadratic program's optimum could not be proven"
 _GAP = 1e-8  # relative to what the gradient could gain with no rows at all
 
 
-def solve_by_interior_point(program: MatrixProgram, cost: Cost, deadline: float) -> Solution:
-    """PIQP has no time limit and does not notice Ctrl-C, so it runs in a process of its own."""
-    assert cost.hessian is not None
-    units = program.units
-    scale = cost.scale(units) * cost.sign
-    objective = cost.hessian * np.outer(units, units) / scale, cost.linear * units / scale
-    bounds = program.lower / units, program.upper / units
-    try:
-        found = isolation.call(_by_piqp, *objective, program.scaled_rows, *bounds, deadline=deadline)
-    except TimeoutError:
-        return Solution("limit", message="PIQP was stopped at the time limit")
-    except isolation.Stopped as error:
-        return Solution("failed", message=f"PIQP crashed. {error}".strip())
-    if found.x is None or found.duals is None:
-        return found
-    return Solution("optimal", found.x * units, found.duals * scale / program.row_scales)
-
-
-def _by_piqp(hessian: Floats, linear: Floats, rows: Rows, lower: Floats, upper: Floats) -> Solution:
-    # Only PIQP's process needs these.
-    import piqp
-    from scipy import sparse
-
-    solver = piqp.SparseSolver()
-    solver.settings.eps_abs = solver.settings.eps_duality_gap_abs = solver.settings.eps_duality_gap_rel = 1e-10
-    solver.settings.eps_rel = 1e-11
-    matrix = sparse.csr_matrix((rows.values, rows.columns, rows.starts), shape=(len(rows), len(linear))).tocsc()
-    solver.setup(sparse.csc_matrix(hessian), linear, None, None, matrix, rows.lower, rows.upper, lower, upper)
-    status = solver.solve()
-    if status != piqp.PIQP_SOLVED:
-        return Solution("failed", message=f"the quadratic program was not solved ({status.name})")
-    return Solution("optimal", np.array(solver.result.x), solver.result.z_l - solver.result.z_u)
-
-
-def finish_quadratic(
-    program: MatrixProgram, cost: Cost, rough: Solution, solve_linear: LinearSolver, deadline: float
-) -> Solution:
+def finish_quadratic(program: MatrixProgram, cost: Cost, rough: Solution, deadline: float) -> Solution:
     """The optimum and its duals, from a solver's rough answer, or from none.
 
     A point is optimal when no feasible direction descends, which one linear program settles. Where one does descend,
@@ -76,7 +35,7 @@ def finish_quadratic(
     else:
         x = _best_on_face(program, cost, tidied(program, rough.x), deadline)
         if not is_feasible(program, x):
-            point = _nearest_feasible(program, x, solve_linear, deadline)
+            point = _nearest_feasible(program, x, deadline)
             if point.x is None:
                 return point
             x = point.x[: len(x)]
@@ -106,7 +65,7 @@ def finish_quadratic(
 
 
 def _best_on_face(program: MatrixProgram, cost: Cost, x: Floats, deadline: float) -> Floats:
-    """The best point at which the rows and bounds that are tight at x stay tight, with any that get in the way."""
+    """The best point that keeps the rows and bounds that bind at x binding. Any that block the way are added."""
     assert cost.hessian is not None
     rows, n_columns = program.rows, len(x)
     normals = np.vstack([rows.dense(n_columns), np.eye(n_columns)])
@@ -123,7 +82,7 @@ def _best_on_face(program: MatrixProgram, cost: Cost, x: Floats, deadline: float
         lengths = np.linalg.norm(face, axis=1)
         face, ends = face / lengths[:, None], np.where(at_lower, lower, upper)[tight]
         onto_face = np.linalg.pinv(face, rtol=1e-12)
-        for _ in range(2):  # the second time takes off the first's round-off
+        for _ in range(2):  # the second pass removes the first's round-off
             x[~held] += onto_face @ ((ends - normals[tight] @ x) / lengths)
         spread, directions = np.linalg.eigh(onto_face @ face)
         free = directions[:, spread < 0.5]
@@ -142,7 +101,7 @@ def _best_on_face(program: MatrixProgram, cost: Cost, x: Floats, deadline: float
     return tidied(program, x)
 
 
-def _nearest_feasible(program: MatrixProgram, x: Floats, solve_linear: LinearSolver, deadline: float) -> Solution:
+def _nearest_feasible(program: MatrixProgram, x: Floats, deadline: float) -> Solution:
     """A feasible point that differs least from x in any one variable. That difference is its last entry."""
     n_columns = len(x)
     distances = np.column_stack([np.vstack([np.eye(n_columns), -np.eye(n_columns)]), np.ones(2 * n_columns)])

@@ -6,30 +6,26 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.activity import deadline_after
-from pomdp_inverse.display import Displayed, View
-from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.arithmetic import EXACT
-from pomdp_inverse.forward.evaluation import value_scale
-from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence
-from pomdp_inverse.inverse.objectives import MinMaxRegret, MinRegret, resolve_objectives
-from pomdp_inverse.inverse.populations import assumptions
-from pomdp_inverse.inverse.record import finite
-from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.inverse.rivals import Query, default_rivals, resolve_rivals
-from pomdp_inverse.inverse.solve.forward_check import check_forward
-from pomdp_inverse.inverse.solve.verdict import RELATIVE_PRECISION
-from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
-from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.process.wording import in_words
-from pomdp_inverse.studies.recipe import Recipe
+from pomdp_inverse import (
+    POMDP,
+    BeliefsLike,
+    Evidence,
+    Floats,
+    InputError,
+    PolicyLike,
+    Recipe,
+    Report,
+    Result,
+    objectives,
+)
+from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Section, Table, panel, plain_data
+from pomdp_inverse.rivals import resolve_rivals
+from pomdp_inverse.wording import in_words, report_on
 from pomdp_inverse.workers import Progress, in_order, workers
 
 MAX_POINTS = 10_201
@@ -37,13 +33,12 @@ _DEFAULT_POINTS = {1: 41, 2: 21}  # per side, by the number of parameters
 _FINE, _COARSE = 1e-8, 1e-4  # how closely a change of verdict is found: on the model's own line, and on others
 _SMALLEST = 1e-6  # of its range: a smaller value counts as so much
 _MOST_DIPS = 3
-_ROUND_OFF = 1e-11  # of the largest value: a regret that a forward solve cannot tell from none
 BEST, BEATEN, INVALID, UNVERIFIED = "best", "beaten", "invalid", "unverified"
 BETWEEN_POINTS = "Every point is certified, but what lies between the points is not."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Profile(Displayed):
+class Profile(Reported):
     """Where a policy can be the best, as one or two parameters vary. It comes from `profile`.
 
     Attributes:
@@ -61,6 +56,8 @@ class Profile(Displayed):
         result: The inverse program's answer at `values`, if any rewards are unknown.
         notes: What a reader should know of the model, or of the populations.
     """
+
+    TABLES: ClassVar = ("parameters", "ranges", "points")
 
     pomdp: POMDP
     status: str
@@ -92,8 +89,8 @@ class Profile(Displayed):
         else:
             found = f"The search found no point at which the policy is {claim}, against {self.rivals}."
             found += f" It comes closest at {at}, with a regret of {self.regret:.4g}." * math.isfinite(self.regret)
-        doubts = int((self.table["verdict"] == UNVERIFIED).sum())
-        return f"{found} " + (f"At {doubts:,} points a search reached its limit." if doubts else BETWEEN_POINTS)
+        unproven = int((self.table["verdict"] == UNVERIFIED).sum())
+        return f"{found} " + (f"At {unproven:,} points a search reached its limit." if unproven else BETWEEN_POINTS)
 
     def _in_words(self, name: str, low: float, high: float) -> str:
         """An end that is only the parameter's bound is no finding."""
@@ -106,7 +103,6 @@ class Profile(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """The findings and every point as plain data, ready for JSON."""
-        points = self.table.replace(np.inf, np.nan).astype(object)
         return {
             "status": self.status,
             "summary": self.summary,
@@ -114,9 +110,9 @@ class Profile(Displayed):
                 name: {"value": value, "known": self.pomdp.value_of(name), "intervals": self.intervals[name]}
                 for name, value in self.values.items()
             },
-            "regret": finite(self.regret),
+            "regret": plain_data(self.regret),
             "rivals": self.rivals,
-            "points": points.where(points.notna(), None).to_dict("records"),
+            "points": plain_data(self.table),
             "result": None if self.result is None else self.result.to_dict(brief=True),
             "notes": self.notes,
             "model": self.pomdp.name,
@@ -125,9 +121,29 @@ class Profile(Displayed):
     def __repr__(self) -> str:
         return f"<Profile: {self.status}, {self.intervals}>"
 
-    def _view(self) -> View:
-        ranges = {} if self.result is None else {"The rewards there": self.result.ranges}
-        return View([self.summary], ranges, self.notes)
+    def report(self) -> Report:
+        """The intervals, the rewards at the imputed point, and the picture of the profile."""
+        rows = [
+            (
+                name,
+                self.pomdp.value_of(name),
+                value,
+                "; ".join(f"{a:.6g} to {b:.6g}" for a, b in self.intervals[name]) or "none",
+            )
+            for name, value in self.values.items()
+        ]
+        columns = ["parameter", "known", "imputed", "where the policy can be the best" + ", at least" * (len(rows) > 1)]
+        counts = ", ".join(f"{count:,} {verdict}" for verdict, count in self.table["verdict"].value_counts().items())
+        ranges = pd.DataFrame() if self.result is None else self.result.ranges.reset_index()
+        sections: list[Section] = [
+            Paragraphs([self.summary]),
+            Facts([("Rivals", self.rivals), ("Points", counts), ("Status", self.status)]),
+            Table("parameters", "Parameters", pd.DataFrame(rows, columns=columns)),
+            Table("ranges", "The rewards at the imputed point", ranges),
+            Table("points", "Points", self.table, shown=0),
+            Picture("profile", "The profile", [panel("profile", self)]),
+        ]
+        return report_on(self.pomdp, "Imputed parameters", sections, self.notes)
 
 
 class _Point(NamedTuple):
@@ -144,7 +160,6 @@ class _Question:
     evidence: Sequence[Evidence]
     names: Sequence[str]
     recipe: Recipe  # whose objective is the regret
-    is_worst_case: bool
 
     def at(self, values: Iterable[float]) -> _Point:
         point = tuple(map(float, values))
@@ -152,9 +167,7 @@ class _Question:
             pomdp, evidence = self.moved(point)
         except InputError:
             return _Point(point, np.nan, INVALID)
-        solve = self._by_program if self.recipe.building["unknown"] else self._forward
-        with self.recipe.time_limit():
-            regret, bound, precision = solve(pomdp, evidence)
+        regret, bound, precision = self.recipe.least_regret(pomdp, evidence)
         if bound <= precision:
             return _Point(point, 0.0, BEST)
         is_proven = regret > precision or bound - regret <= precision
@@ -167,44 +180,6 @@ class _Question:
             for item in self.evidence
         ]
         return self.pomdp.with_parameters(settings), evidence
-
-    def _by_program(self, pomdp: POMDP, evidence: list[Evidence]) -> tuple[float, float, float]:
-        """The least regret, the most that it can be, and how much counts as none."""
-        program = self.recipe.build(pomdp, evidence, None, quickly=True)
-        result = program.solve(**{**self.recipe.solving, "diagnose": False, "ranges": "none"})
-        if result.status == "infeasible":
-            return np.inf, np.inf, result.precision
-        regret = result.objective or 0.0
-        return regret, regret if result.status == "optimal" else np.inf, result.precision
-
-    def _forward(self, pomdp: POMDP, evidence: list[Evidence]) -> tuple[float, float, float]:
-        """The same where every reward is known, and so there is nothing to solve for."""
-        building, rows, weights = self.recipe.building, [], []
-        required = building.get("margin", 0.0) - building.get("allowed_regret", 0.0)
-        deadline, limits = deadline_after(), building.get("value_bounds", "model")
-        limits = pomdp.defaults.value_bounds if limits == "model" else limits
-        for item in (item for item in evidence if item.weight):
-            process = item.process or pomdp
-            process.require_values()
-            unknowns, alone = Unknowns(process, (), may_be_none=True), replace(item, process=None)
-            for decision in resolve_evidence(unknowns, [alone], None, building.get("arithmetic", EXACT))[0].values():
-                given, scale = building.get("rivals"), value_scale(process, decision.belief, process.rewards)
-                rivals = default_rivals([decision]) if given is None else resolve_rivals(given, process)
-                oracle = rivals.oracle(decision)
-                # The search among closed-loop policies is slow at the last digits.
-                precision = (
-                    self.recipe.solving.get("precision")
-                    or (RELATIVE_PRECISION if oracle.reacts else _ROUND_OFF) * scale
-                )
-                query = Query(process.rewards, required, (), precision / 10, deadline)
-                check = check_forward(oracle, query, (), limits)
-                low, high = limits or (-np.inf, np.inf)
-                if check.out_of_bounds or not low - precision <= decision.value(process.rewards) <= high + precision:
-                    return np.inf, np.inf, precision
-                rows.append((check.shortfall, max(check.possible_shortfall, check.value_excess), precision))
-                weights.append(item.weight)
-        regret, bound, precision = np.max(rows, axis=0) if self.is_worst_case else np.average(rows, 0, weights)
-        return float(regret), float(bound), float(precision)
 
     def explore(self, line: "_Line") -> list[_Point]:
         """Search a line's dips of the regret, and narrow down each change of verdict. Gives the new points."""
@@ -282,8 +257,8 @@ def profile(
         jobs: How many processes to use.
         executor: A `concurrent.futures.Executor` to use in place of `jobs`.
         progress: A function called with (points of the grid solved, points in all).
-        recipe: The options, already collected in a `Recipe`, in place of `options`.
-        **options: Arguments of `InverseProgram` and of its `solve`, and `blocks` and `variant`, as in `sweep`.
+        recipe: How to build and solve each program.
+        **options: Arguments of `Recipe`, which take the place of the recipe's.
             `unknown` lists rewards to impute at each point: by default, only those with no known value.
 
     Returns:
@@ -299,14 +274,10 @@ def profile(
     own_points, points = (_DEFAULT_POINTS[count] if points is None else points for count in (1, len(names)))
     if not isinstance(points, Integral) or points < 3 or points ** len(names) > MAX_POINTS:
         raise InputError(f"Give a whole number of at least 3 points per parameter, and at most {MAX_POINTS:,} in all.")
-    question = _question(pomdp, designated, belief, names, Recipe.given(recipe, options))
+    question = _question(pomdp, designated, belief, names, (recipe or Recipe()).with_options(**options))
     axes = [_axis(*ends, points, pomdp.value_of(name)) for name, ends in zip(names, bounds, strict=True)]
     with workers(jobs, executor) as pool:
-        grid = []
-        for point in in_order(question.at, itertools.product(*axes), pool):
-            grid.append(point)
-            if progress:
-                progress(len(grid), math.prod(map(len, axes)))
+        grid = list(in_order(question.at, list(itertools.product(*axes)), pool, progress))
         if all(point.verdict == INVALID for point in grid):
             question.moved(grid[len(grid) // 2].values)  # which raises the cause
         own = np.array([pomdp.value_of(name) for name in names])
@@ -339,33 +310,28 @@ def _axis(low: float, high: float, points: int, own: float) -> Floats:
 def _question(
     pomdp: POMDP, designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike, names: list[str], recipe: Recipe
 ) -> _Question:
-    building, given = dict(recipe.building), recipe.solving.get("objective")
-    evidence = as_evidence(designated, belief, weights := building.pop("weights", None))
-    if weights is not None:
-        beliefs = pomdp.beliefs(belief).values()
-        if len(weights) != len(beliefs):
-            raise InputError(f"There are {len(weights)} weights for {len(beliefs)} beliefs. Give one each.")
-        evidence = [replace(evidence[0], belief=b, weight=w) for b, w in zip(beliefs, weights, strict=True)]
-    building["unknown"] = pomdp.unvalued if building.get("unknown") is None else building["unknown"]
-    if not building["unknown"] and (recipe.blocks or recipe.variant):
+    evidence = Evidence.listed(pomdp, designated, belief, recipe.weights)
+    unknown = pomdp.unvalued if recipe.unknown is None else recipe.unknown
+    recipe = recipe.with_options(weights=None, unknown=unknown)
+    if not unknown and (recipe.blocks or recipe.variant or recipe.normalize is not None or recipe.tie_terminal):
         raise InputError("Blocks and variants constrain unknown rewards, and there are none. Name some as `unknown`.")
-    if building.get("private") and not building["unknown"]:
+    if recipe.private and not unknown:
         raise InputError("Only unknown reward terms can be private. Profile each population apart.")
-    if not all(item.weight >= 0 for item in evidence) or not 0 < sum(item.weight for item in evidence) < math.inf:
-        raise InputError("Give finite weights of at least 0, and not all 0.")
     for name in names:
         if len({(item.process or pomdp).value_of(name) for item in evidence}) > 1:
             raise InputError(
                 f"The populations differ in {name}, and a profile gives all one value. Profile each apart."
             )
-    objective, *later = [MinRegret()] if given is None else resolve_objectives(given)
-    if later or objective.name not in (MinRegret.name, MinMaxRegret.name) or recipe.solving.get("l1_penalty"):
+    objective, *later = objectives.resolve_objectives(
+        objectives.MinRegret() if recipe.objective is None else recipe.objective
+    )
+    regrets = (objectives.MinRegret.name, objectives.MinMaxRegret.name)
+    if later or objective.name not in regrets or recipe.l1_penalty:
         raise InputError(
-            f"A profile shows the least regret, so its objective is {MinRegret.name} or {MinMaxRegret.name} alone. "
+            f"A profile shows the least regret, so its objective is {' or '.join(regrets)} alone. "
             "For another, put the parameter in the Pyomo model, and solve that with SCIP."
         )
-    recipe = replace(recipe, building=building).with_options(objective=objective)
-    return _Question(pomdp, evidence, names, recipe, objective.name == MinMaxRegret.name)
+    return _Question(pomdp, evidence, names, recipe.with_options(objective=objective))
 
 
 def _dips(line: list[_Point], most: int) -> list[tuple[_Point, _Point]]:
@@ -418,12 +384,11 @@ def _profile(question: _Question, grid: list[_Point], more: list[_Point], widths
     )
     table = table.assign(on_the_grid=table.index < len(grid)).sort_values(list(names), ignore_index=True)
     there, evidence = question.moved(chosen.values)
-    result = recipe.solve(recipe.build(there, evidence, None)) if recipe.building["unknown"] else None
+    result = recipe.solve(there, evidence) if recipe.unknown else None
     status = "optimal" if chosen.verdict == BEST and not (table["verdict"] == UNVERIFIED).any() else UNVERIFIED
-    given = recipe.building.get("rivals")
     reacts = pomdp.timeline.is_endless or any((item.process or pomdp).reacts(item.policy) for item in evidence)
-    rivals = resolve_rivals(given or ("adaptive" if reacts else "all"), pomdp).description
-    notes = assumptions(pomdp, question.evidence)
+    rivals = resolve_rivals(recipe.rivals or ("adaptive" if reacts else "all"), pomdp).description
+    notes = Evidence.assumptions(pomdp, question.evidence)
     if any(item.process is not None for item in evidence):
         notes.insert(0, f"The policy is held against its rivals in {len(evidence):,} populations at once.")
     values = dict(zip(names, chosen.values, strict=True))

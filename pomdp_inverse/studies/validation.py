@@ -1,29 +1,37 @@
-"""Validation (section 5.1): solve forward under given or imputed rewards, and see which schedule wins."""
+"""Validation: solve forward under given or imputed rewards, and see which schedule wins."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.display import View
-from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.arithmetic import EXACT, counter
-from pomdp_inverse.forward.enumeration import all_schedules, as_schedule, count_tests
-from pomdp_inverse.forward.evaluation import Evaluation, best_of, evaluate, optimize
-from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.process.beliefs import BeliefLike
-from pomdp_inverse.process.limits import check_array
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.reading import PolicyLike
-from pomdp_inverse.process.unknowns import unknown_terms
-from pomdp_inverse.process.wording import describe_policy
-from pomdp_inverse.studies.recipe import Recipe
+from pomdp_inverse import (
+    POMDP,
+    BeliefLike,
+    Evaluation,
+    Floats,
+    InputError,
+    Ints,
+    PolicyLike,
+    Recipe,
+    Report,
+    Result,
+    Schedule,
+    evaluate,
+    optimize,
+    round_off,
+)
+from pomdp_inverse.errors import check_array
+from pomdp_inverse.report import Facts, Picture, Reported, Section, Table, panel, plain_data
+from pomdp_inverse.rivals import All, Optimizer
+from pomdp_inverse.wording import describe_arithmetic, describe_policy, report_on
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PolicyMap:
+class PolicyMap(Reported):
     """The best schedule at each point of a grid of two reward terms, from `policy_map`.
 
     Attributes:
@@ -35,15 +43,19 @@ class PolicyMap:
         schedules: The schedules that are optimal somewhere, fewest tests first. The columns are `description`, `tests`,
             `share` (of the grid) and `schedule`.
         arithmetic: How the expectations were computed.
+        round_trip: That of the designated policy, if one was given.
     """
+
+    TABLES: ClassVar = ("schedules", "map")
 
     pomdp: POMDP
     terms: tuple[str, str]
     x: Floats
     y: Floats
     best: Ints
-    schedules: pd.DataFrame  # those that win somewhere, fewest tests first, with their share of the grid
+    schedules: pd.DataFrame
     arithmetic: str
+    round_trip: RoundTrip | None = None
 
     def to_frame(self) -> pd.DataFrame:
         """A table with one row per point of the grid: the two terms' values and the best schedule."""
@@ -51,11 +63,28 @@ class PolicyMap:
         winners = self.schedules["schedule"].to_numpy()[self.best.ravel()]
         return pd.DataFrame({self.terms[0]: x, self.terms[1]: y, "schedule": winners})
 
+    def to_dict(self) -> dict[str, Any]:
+        """The schedules and the round trip as plain data, ready for JSON."""
+        data = {"terms": self.terms, "arithmetic": self.arithmetic, "schedules": plain_data(self.schedules)}
+        return (
+            data | {"notes": self.pomdp.notes} | ({"round_trip": self.round_trip.to_dict()} if self.round_trip else {})
+        )
+
+    def report(self) -> Report:
+        """The best schedules, the map, and any round trip."""
+        grid = ("Grid", f"{len(self.x)} x {len(self.y)} values of {' and '.join(self.terms)}")
+        best = self.schedules.drop(columns="schedule")
+        sections: list[Section] = [
+            Facts([grid, *describe_arithmetic(self.arithmetic)]),
+            Table("schedules", "The best schedules; ties go to fewer tests", best, {"share": ".2%"}, shown=30),
+            Table("map", "The map", self.to_frame(), shown=0),
+            Picture("map", "The map", [panel("policy_map", self)]),
+            *(self.round_trip.report().sections if self.round_trip else ()),
+        ]
+        return report_on(self.pomdp, "Validation", sections, self.pomdp.notes)
+
     def __repr__(self) -> str:
         return repr(self.schedules)
-
-    def _repr_html_(self) -> str:
-        return View([], {"": self.schedules}).html()
 
 
 def policy_map(
@@ -64,7 +93,9 @@ def policy_map(
     belief: BeliefLike | None = None,
     *,
     points: int = 101,
-    arithmetic: str = EXACT,
+    arithmetic: str = "exact",
+    designated: PolicyLike | None = None,
+    **options: Any,
 ) -> PolicyMap:
     """Find the best schedule at each point of a grid of two reward terms.
 
@@ -77,6 +108,8 @@ def policy_map(
         points: The number of grid points along each side, at least 2.
         arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
             dissertation, and take only schedules.
+        designated: A policy for which to impute the two terms, and make the `round_trip`.
+        **options: Arguments of `Recipe`, for that.
 
     Returns:
         The grid, with the best schedule at each point.
@@ -85,7 +118,7 @@ def policy_map(
         InputError: There are not exactly two terms, one lacks suitable finite bounds, or another argument does not fit.
         LimitError: There are too many schedules to enumerate, or too many points.
     """
-    names = terms.replace(" ", "").split(",") if isinstance(terms, str) else terms or unknown_terms(pomdp)
+    names = terms.replace(" ", "").split(",") if isinstance(terms, str) else terms or Recipe().imputed(pomdp)[0]
     if len(set(names)) != 2 or len(names) != 2:
         raise InputError(f'A map needs two terms, not {len(set(names))}. Name two, as in `terms="A,B"`.')
     for name in names:
@@ -93,34 +126,38 @@ def policy_map(
     bounds = [pomdp.term(name).bounds for name in names]
     if points < 2 or not np.isfinite(bounds).all():
         raise InputError("A map needs at least 2 points per side, and finite bounds on both terms.")
-    schedules = all_schedules(pomdp)
-    check_array("The map", (points, max(points, len(schedules))), "Use fewer points or ages.")
-    counts = counter(arithmetic)(pomdp, pomdp.belief(belief), schedules)
-    along_x, along_y = (counts[:, pomdp.term_names.index(name)].sum(axis=1) for name in names)
-    others = pomdp.with_values(dict.fromkeys(names, 0))
-    others.require_values()
-    constants = np.tensordot(counts, others.rewards)
+    if options and designated is None:
+        raise InputError(
+            f"The option {next(iter(options))} is for the round trip. Designate a policy, or leave it out."
+        )
+    check_array("The map", (points, max(points, len(pomdp.actions) ** pomdp.horizon)), "Use fewer points or ages.")
+    constant = pomdp.with_values(dict.fromkeys(names, 0)).with_per(dict.fromkeys(names, "one"))
+    constant.require_values()
+    optimizer = Optimizer(constant.with_arithmetic(arithmetic), All(search=False), pomdp.belief(belief), unknown=names)
+    assert optimizer.listed is not None
+    policies, forms = optimizer.listed
+    along_x, along_y = (forms[:, optimizer.unknowns.names.index(name)] for name in names)
     x, y = (np.linspace(low, high, points) for low, high in bounds)
-    scale = float(np.abs([np.abs(x).max() * along_x, np.abs(y).max() * along_y, constants]).max()) or 1.0
-    best = np.array(
-        [best_of(pomdp, schedules, np.outer(x, along_x) + level * along_y + constants, scale) for level in y]
-    )
-    winners = sorted(set(best.ravel().tolist()), key=lambda n: (count_tests(pomdp, schedules[n]), -n))
-    rows = np.zeros(len(schedules), dtype=np.intp)
-    rows[winners] = np.arange(len(winners))
+    tie = round_off.TIE * np.abs([np.abs(x).max() * along_x, np.abs(y).max() * along_y, forms[:, -1]]).max()
+    rows = (np.outer(x, along_x) + level * along_y + forms[:, -1] for level in y)
+    best = np.array([(costs <= costs.min(axis=1, keepdims=True) + tie).argmax(axis=1) for costs in rows])
+    numbers, wins = np.unique(best, return_counts=True)
+    winners = [policy for number in numbers if isinstance(policy := policies[number], Schedule)]
     table = pd.DataFrame(
         {
-            "description": [describe_policy(pomdp, as_schedule(pomdp, schedules[n])) for n in winners],
-            "tests": count_tests(pomdp, schedules[winners]),
-            "share": np.bincount(rows[best].ravel()) / best.size,
-            "schedule": [str(as_schedule(pomdp, schedules[n])) for n in winners],
+            "description": [describe_policy(pomdp, schedule) for schedule in winners],
+            "tests": [len(schedule) - schedule.indices.count(pomdp.idle) for schedule in winners],
+            "share": wins / best.size,
+            "schedule": list(map(str, winners)),
         }
     )
-    return PolicyMap(pomdp, (names[0], names[1]), x, y, rows[best], table, arithmetic)
+    options = {"unknown": terms, "arithmetic": arithmetic, **options}
+    trip = None if designated is None else round_trip(pomdp, designated, belief, **options)
+    return PolicyMap(pomdp, (names[0], names[1]), x, y, np.searchsorted(numbers, best), table, arithmetic, trip)
 
 
 @dataclass(frozen=True)
-class RoundTrip:
+class RoundTrip(Reported):
     """An imputation and the forward solve under its rewards, from `round_trip`.
 
     Attributes:
@@ -130,8 +167,20 @@ class RoundTrip:
     """
 
     result: Result
-    best: Evaluation | None  # None where nothing was imputed
+    best: Evaluation | None
     difference: float | None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The outcome as plain data, ready for JSON."""
+        best = self.best and str(self.best.policy)
+        return {"status": self.result.status, "schedule": best, "difference": self.difference}
+
+    def report(self) -> Report:
+        """The designated policy beside the best one under its imputed rewards."""
+        facts = [("Designated", self.result.beliefs["description"].iloc[0]), ("Imputation", self.result.status)]
+        if self.best is not None:
+            facts += [("Best under it", self.best.description), ("Its gain", f"{self.difference:.3g}")]
+        return Report(f"Validation: {self.result.record.model}", [Facts(facts, "The round trip")])
 
 
 def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None = None, **options: Any) -> RoundTrip:
@@ -141,7 +190,7 @@ def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None =
         pomdp: The model.
         designated: The policy that the rewards should make optimal, in any form that `POMDP.policy` takes.
         belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
-        **options: Arguments of `InverseProgram` and of its `solve`, and `blocks` and `variant`, as in `sweep`.
+        **options: Arguments of `Recipe`.
 
     Returns:
         The inverse result, the forward optimum and the difference in value between the two policies.
@@ -150,13 +199,13 @@ def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None =
         InputError: The policy, the belief or an option does not fit the model.
         SolverError: The solver is missing, or cannot solve the program.
     """
-    recipe = Recipe.of(**options)
-    with recipe.time_limit():
+    recipe = Recipe(diagnose=False).with_options(**options)
+    with recipe.limited():
         program = recipe.build(pomdp, designated, pomdp.belief(belief))
-        result = recipe.solve(program, diagnose=False)
+        result = program.solve(**recipe.solving)
         if result.regret is None:
             return RoundTrip(result, None, None)
-        imputed = result.apply(pomdp)
-        best = optimize(imputed, belief, adaptive=program.rival_rows.some_react, arithmetic=program.arithmetic)
-    own = evaluate(imputed, designated, belief, arithmetic=program.arithmetic)
+        imputed, (decision,) = result.apply(pomdp), program.decisions.values()
+        best = optimize(imputed, belief, adaptive=program.rivals.oracle(decision).reacts, arithmetic=recipe.arithmetic)
+    own = evaluate(imputed, designated, belief, arithmetic=recipe.arithmetic)
     return RoundTrip(result, best, max(0.0, pomdp.sign * (own.value - best.value)))

@@ -1,4 +1,4 @@
-"""The best belief-dependent policy, in CPU time without imports; beside pomdp-solve, where that is on the PATH."""
+"""The best closed-loop policy, in CPU time without imports; beside pomdp-solve, where that is on the PATH."""
 
 import os
 import shutil

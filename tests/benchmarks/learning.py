@@ -11,9 +11,9 @@ from hmmlearn.hmm import CategoricalHMM
 from timing import command, report, seconds
 
 import pomdp_inverse as pi
-from pomdp_inverse.learning.em import Histories, Sharing, first_guess
+from pomdp_inverse.learning.em import Histories, first_guess
 from pomdp_inverse.learning.records import read_records
-from pomdp_inverse.learning.simulate import simulate
+from pomdp_inverse.learning.simulate import simulate_records
 from pomdp_inverse.learning.spec import read_spec
 
 from planted import bus_engines, bus_spec, coverage, four_stages, informative_test  # isort: skip
@@ -37,7 +37,7 @@ with tempfile.TemporaryDirectory() as scratch:
     growth("NLST, five folds", line.format(nlst, "nlst"), line.format(f"{scratch}/ten.csv", "nlst"))
     # Copies of one person merge into one history. With a risk score each, these people do not.
     for people in (5_000, 50_000):
-        simulate(read_spec("lung"), people).to_csv(f"{scratch}/{people}.csv", index=False)
+        simulate_records(read_spec("lung"), people).to_csv(f"{scratch}/{people}.csv", index=False)
     growth("5,000 simulated people", *(line.format(f"{scratch}/{people}.csv", "lung") for people in (5_000, 50_000)))
 
     folder, buses = Path(scratch), pd.read_csv(nlst.with_name("bus_months.csv"))
@@ -69,7 +69,7 @@ fitted = {}
 def ours(cohort=cohort):
     histories, chain = Histories(cohort, 1, 5), guess
     for _ in range(5):
-        chain = histories.step(chain, Sharing())[1]
+        chain = histories.step(chain)[1]
     fitted["ours"] = chain.transition[0]
 
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from timing import report_command
 
-from pomdp_inverse.formats.catalog import copy_bundled
+from pomdp_inverse.formats.catalog import copy_model
 
 
 def finer_steps(folder):
     """breast_cancer in twenty steps a year, with the progression per half-year spread over ten of them."""
-    model = copy_bundled("breast_cancer", folder)
+    model = copy_model("breast_cancer", folder)
     model.write_text(model.read_text().replace("epochs_per_year = 2", "epochs_per_year = 20"))
     header, *rows = (line.split(",") for line in (folder / "rates.csv").read_text().splitlines())
     for row in rows:

@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 from timing import command, report
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward.product import all_values
+from pomdp_inverse.forward.schedules import all_values
 
 BELIEFS = ["NBC=0.9,P=0.1", "NBC=0.6,P=0.2,C=0.2", "NBC=0.3,P=0.7", "NBC=0.2,P=0.1,C=0.7"]
 window = pi.load("breast_cancer").window(ages=(50, 54))

@@ -23,7 +23,7 @@ def test_the_version_is_the_project_s(run):
 
 
 def test_help_lists_each_command_with_its_whole_summary(run):
-    listed = run("--help").out.partition("Commands:")[2]
+    listed = run("--help").out.partition("Ask what a policy implies:")[2]
     assert "reproduce" in listed and "..." not in listed
 
 

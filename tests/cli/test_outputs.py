@@ -16,9 +16,8 @@ import openpyxl
 import pytest
 
 import pomdp_inverse as pi
-from pomdp_inverse.cli.files import Files
-from pomdp_inverse.formats import atomic
-from pomdp_inverse.report import export
+from pomdp_inverse.files import atomic
+from pomdp_inverse.report import rendering as export
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 IMPUTE = "impute breast_cancer --ages 50 --schedule always"
@@ -27,12 +26,12 @@ EVALUATE = "evaluate tiger --schedule never"
 LEARN = "learn --bootstrap 0 --folds 2 --out out"
 DEMO = f"{LEARN} --demo lung --people 300"
 WORK = [
-    "studies.recipe.Recipe.build",
+    "inverse.recipe.Recipe.build",
     "forward.evaluation.evaluate",
-    "forward.evaluation.optimize",
-    "studies.comparison.run.compare",
+    "rivals.optimizer.optimize",
+    "studies.comparison.compare",
     "studies.validation.policy_map",
-    "studies.sensitivity.run.sensitivity",
+    "studies.sensitivity.sensitivity",
     "learning.pipeline.learn",
 ]
 
@@ -52,7 +51,7 @@ def mode(path):
 @pytest.fixture
 def refusal(run, monkeypatch):
     """Why a command is refused. It must not have started its work, or changed anything."""
-    importlib.import_module("pomdp_inverse.report.dissertation")  # now, or it would keep the patched functions
+    importlib.import_module("pomdp_inverse.dissertation")  # now, or it would keep the patched functions
 
     def refuse(line):
         before = snapshot()
@@ -231,8 +230,13 @@ def test_a_run_with_no_tables_removes_the_earlier_ones(run):
 )
 def test_a_command_foresees_every_table_that_it_writes(run, monkeypatch, line):
     """Otherwise a table's file would be refused only after the work."""
-    foreseen, made, checked = [], [], Files.checked
-    monkeypatch.setattr(Files, "checked", lambda self, keys, *more: foreseen.extend(keys) or checked(self, keys, *more))
+    foreseen, made, output = [], [], pi.Report.output
+
+    def foreseeing(path, tables=(), *more, **named):
+        foreseen.extend(tables)
+        return output(path, tables, *more, **named)
+
+    monkeypatch.setattr(pi.Report, "output", staticmethod(foreseeing))
     monkeypatch.setattr(export, "table_files", lambda tables, _: made.extend(table.key for table in tables) or {})
     run(f"{line} --out out")
     assert made and set(made) <= set(foreseen)
@@ -384,7 +388,9 @@ def test_what_cannot_be_written_is_refused_before_the_work(run, refusal, options
 
 
 def test_a_nonlinear_program_is_not_solved_for_an_export_that_cannot_hold_it(run, monkeypatch):
-    monkeypatch.setattr("pomdp_inverse.studies.recipe.Recipe.solve", lambda *_, **__: pytest.fail("it was solved"))
+    monkeypatch.setattr(
+        "pomdp_inverse.inverse.program.InverseProgram.solve", lambda *_, **__: pytest.fail("it was solved")
+    )
     Path("mine.py").write_text(
         "import pyomo.environ as pyo\ndef edit(p):\n    p.model.c = pyo.Constraint(expr=p.variables[0] ** 3 <= 1)\n"
     )
@@ -434,7 +440,7 @@ def test_a_receipt_that_cannot_be_used_is_named(run, refusal, change, words):
 
 
 def test_learning_again(run, refusal, monkeypatch):
-    monkeypatch.setattr("pomdp_inverse.report.learning._pictures", lambda learned: [])  # they take the longest
+    monkeypatch.setattr("pomdp_inverse.learning.report._pictures", lambda learned: [])  # they take the longest
     assert run(f"{DEMO} --recommendations each.csv").code == 0
     assert mode("each.csv") == 0o600
     Path("each.csv").chmod(0o640)

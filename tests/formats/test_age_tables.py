@@ -100,6 +100,10 @@ LAYOUTS = {
         "age,Risk (%)\n50,10%\n51,20%\n52,30%\n",
         'columns = { qx = "Risk (%)" }',
     ),
+    "year-olds": ("age,qx\n50-year-olds,.1\n51-J\u00e4hrige,.2\n52-54-year-olds,.3\n", ""),
+    "bands that became dates": ("age,qx\n0-4,.9\n5-Sep,.9\n14-Oct,.9\n50,.1\n51,.2\n52,.3\n", ""),
+    "ages across, after a code": ("ICD 9,ICD 10,Site,50,51,52\n174,C50,qx,.1,.2,.3\n", "across = true"),
+    "ages across, with a word": ("x,Alter 50,Alter 51,ab 52\nqx,.1,.2,.3\n", "across = true"),
     "bad cells and gaps at unused ages": ("age,qx\n<1,Suppressed\n50,.1\n51,.2\n52,.3\n60-64,\n", ""),
 }
 
@@ -133,6 +137,8 @@ def test_a_rate_per_100000_is_converted_by_an_expression_and_refused_without_one
         ("50 tot 55 jaar", "55 tot 60 jaar"),
         ("50\uff5e54\u6b73", "55\u6b73\u4ee5\u4e0a"),
         ("54 or younger", "over 54"),
+        ("50- bis unter 55-J\u00e4hrige", "55-J\u00e4hrige und \u00e4lter"),
+        ("AGE50-54", "AGE55PLUS"),
     ],
 )
 def test_bands_as_offices_spell_them(load, ages):
@@ -146,6 +152,7 @@ def test_bands_as_offices_spell_them(load, ages):
         ("age;Rate per 100'000\n50+;0.18\n", "", 100000),
         ("age;Rate per 1\u202f000\n50+;0.18\n", "", 1000),
         ("age;Taux pour 100\u00a0000\n50+;0,18\n", "", 100000),
+        ("age;Rate per 1,00,000\n50+;0.18\n", "", 100000),
         ("age;Rate (\u2030)\n50+;0.18\n", "", 1000),
         ("age;Incidence (%)\n50+;0.18\n", "", 100),
         ("age;Cases/10\u2075\n50+;0.18\n", "", 100000),
@@ -232,6 +239,8 @@ def test_a_chance_over_a_band_holds_over_that_band(load):
         ("age,qx\n50,.1\n55,.2\n", "first_ages = false", "no row for the ages 51-54, 56-59"),
         ("age,qx\n50-54,.1\n55-59,.2\n50-54,.3\n", "", "line 4.*pick one, as in where"),
         ("age,qx\n50,.1\n,.2\n55,.3\n", "", "line 3.*cannot read the age ''"),
+        ("age,qx\n50-J\u00e4hrige,.1\n", "", "no row for the ages 51-59"),
+        ("age,qx\n5-Sep,.1\n60+,.2\n", "", "cannot read the age '5-Sep'"),
         ("age,qx\n50,.1\nfifty-five,.2\n", "", "cannot read the age 'fifty-five'"),
         ("age,qx,qx\n50+,.1,.2\n", "", '"qx#2" is the second'),
         ("age,qx,age\n50+,.1,60+\n", "", '"age#2" is the second'),
@@ -410,3 +419,8 @@ def test_the_corpus_of_sheets(corpus, tmp_path, name, keys, refusal, expected):
             pi.load(model)
         model.write_text(model.read_text().replace("table = {", f"table = {{ {keys},"))
     assert np.unique(deaths(pi.load(model))) == pytest.approx(expected, rel=2e-4)
+
+
+def test_a_percentage_is_not_divided_twice(load):
+    with pytest.raises(pi.InputError, match="divide them already"):
+        load("age,qx\n50+,2%\n", keys="per = { qx = 100 }", value="qx")

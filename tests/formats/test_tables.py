@@ -8,7 +8,7 @@ import openpyxl
 import pytest
 
 import pomdp_inverse as pi
-from pomdp_inverse.formats.catalog import copy_bundled
+from pomdp_inverse.formats.catalog import copy_model
 from pomdp_inverse.formats.table import read_table
 
 
@@ -49,7 +49,7 @@ SAME = {
 @pytest.fixture
 def rewritten(tmp_path):
     def load(change):
-        model = copy_bundled("breast_cancer", tmp_path / "m")
+        model = copy_model("breast_cancer", tmp_path / "m")
         table = model.with_name("rates.csv")
         changed = change(table.read_text())
         table.write_bytes(changed if isinstance(changed, bytes) else changed.encode())

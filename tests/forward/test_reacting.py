@@ -65,14 +65,14 @@ def test_bad_policies(window, policy, message):
 @pytest.mark.parametrize("tree_entries", [0, 200, 10**7], ids=["vectors", "both", "either"])
 @pytest.mark.parametrize("seed", range(10))
 def test_the_adaptive_optimum_equals_brute_force(seed, tree_entries, monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_ENTRIES", tree_entries)
+    monkeypatch.setattr(adaptive, "_MOST_TREE_ENTRIES", tree_entries)
     model = random_model(seed, states=2 + seed % 4)
     found = pi.optimize(model.pomdp, adaptive=True)
     assert (found.status, found.value) == ("optimal", pytest.approx(model.adaptive_value(), abs=1e-9))
 
 
 def test_at_a_limit_the_policy_is_real_and_the_bound_true(monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_ENTRIES", 100)
+    monkeypatch.setattr(adaptive, "_MOST_TREE_ENTRIES", 100)
     model = random_model(0, states=5)
     pomdp = model.pomdp
     found = adaptive.best_policy(pomdp, pomdp.start, pomdp.stage_costs(pomdp.rewards), max_work=0)
@@ -83,7 +83,7 @@ def test_at_a_limit_the_policy_is_real_and_the_bound_true(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_adaptive_bound_holds_under_any_slack_or_limit(seed, monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_ENTRIES", 100 * (seed % 2))
+    monkeypatch.setattr(adaptive, "_MOST_TREE_ENTRIES", 100 * (seed % 2))
     monkeypatch.setattr(hull, "FEW", 0)
     model = random_model(seed, states=3 + seed % 3)
     pomdp, truth = model.pomdp, model.pomdp.sign * model.adaptive_value()
@@ -95,8 +95,8 @@ def test_the_adaptive_bound_holds_under_any_slack_or_limit(seed, monkeypatch):
 
 
 def test_too_large_a_cross_sum_ends_unverified(monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_ENTRIES", 0)
-    monkeypatch.setattr("pomdp_inverse.forward.vectors._MOST_ENTRIES", 20)
+    monkeypatch.setattr(adaptive, "_MOST_TREE_ENTRIES", 0)
+    monkeypatch.setattr("pomdp_inverse.forward.adaptive._MOST_ENTRIES", 20)
     model = random_model(0, states=5)
     found = pi.optimize(model.pomdp, adaptive=True)
     assert found.status == "unverified" and found.bound <= model.adaptive_value() <= found.value + 1e-12

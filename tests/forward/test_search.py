@@ -6,10 +6,9 @@ from published_models import BEST_COLORECTAL, colorectal, many_actions
 from support import random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward.enumeration import all_schedules, count_tests, schedule_numbers
-from pomdp_inverse.forward.product import all_values, schedule_values
+from pomdp_inverse.forward.schedules import all_schedules, all_values, count_tests, schedule_numbers, schedule_values
 from pomdp_inverse.forward.search import Restrictions, search_schedules
-from pomdp_inverse.solvers.hull import Budget
+from pomdp_inverse.solvers.hull import WorkLimit
 
 
 def case(seed):
@@ -53,7 +52,10 @@ def test_the_bound_holds_under_any_slack_or_limit(seed, method):
     for rules, truth in restrictions.items():
         rules = (None, schedules[order[:2]]) if len(rules) == 2 else rules
         every = [{"tolerance": slack} for slack in (1e-6, 1e-2, 1, 100)] + [{"max_labels": n} for n in (1, 2, 5)]
-        every += [{"budget": Budget(work)} for work in (0, 3e5)] + [{"budget": Budget(1e9, 0)}, {"good_enough": np.inf}]
+        every += [{"budget": WorkLimit(work)} for work in (0, 3e5)] + [
+            {"budget": WorkLimit(1e9, 0)},
+            {"good_enough": np.inf},
+        ]
         for limits in every:
             found = search(pomdp, *rules, **limits)
             assert found.bound - 1e-12 <= truth <= found.cost + 1e-12

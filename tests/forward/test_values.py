@@ -4,9 +4,7 @@ import pytest
 from support import BELIEF, ORDERS, random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward.enumeration import all_schedules
-from pomdp_inverse.forward.mean import mean_counts
-from pomdp_inverse.forward.product import all_values, schedule_counts, schedule_values
+from pomdp_inverse.forward.schedules import all_schedules, all_values, exact_counts, mean_counts, schedule_values
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -16,7 +14,7 @@ def test_tree_product_and_monte_carlo_agree(seed, order):
     rng = np.random.default_rng(seed)
     actions = rng.integers(len(model.pomdp.actions), size=4)
     schedule = model.schedule(actions)
-    product = schedule_counts(model.pomdp, model.pomdp.start, actions[None])[0]
+    product = exact_counts(model.pomdp, model.pomdp.start, actions[None])[0]
     for merge in (True, False):
         assert pi.BeliefTree(model.pomdp, schedule, merge=merge).counts() == pytest.approx(product, abs=1e-13)
     value = pi.evaluate(model.pomdp, schedule).value
@@ -32,7 +30,7 @@ def test_every_way_to_value_all_schedules_matches_brute_force(seed):
     schedules = all_schedules(pomdp)
     assert schedule_values(pomdp, pomdp.start, schedules, pomdp.rewards) == expected
     assert all_values(pomdp, pomdp.start, pomdp.rewards[None])[0] == expected
-    assert np.tensordot(schedule_counts(pomdp, pomdp.start, schedules), pomdp.rewards) == expected
+    assert np.tensordot(exact_counts(pomdp, pomdp.start, schedules), pomdp.rewards) == expected
     assert pi.optimize(pomdp).policy.indices == model.best()
 
 
@@ -41,7 +39,7 @@ def test_every_way_to_value_all_schedules_matches_brute_force(seed):
 def test_the_closed_form_is_the_mean_over_schedules(seed, budget):
     pomdp = random_model(seed).pomdp
     schedules = pi.rivals.All(budget).schedules(pomdp)
-    expected = schedule_counts(pomdp, pomdp.start, schedules).mean(axis=0)
+    expected = exact_counts(pomdp, pomdp.start, schedules).mean(axis=0)
     assert mean_counts(pomdp, pomdp.start, budget) == pytest.approx(expected, abs=1e-13)
 
 

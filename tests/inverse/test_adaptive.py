@@ -6,7 +6,7 @@ import pytest
 from support import random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.inverse.rivals import Adaptive, All
+from pomdp_inverse.rivals.searched import Adaptive, All
 
 
 def assert_recovers(pomdp):
@@ -92,7 +92,7 @@ def test_what_is_not_defined_is_refused_with_the_reason(settings, objective, rea
 def test_at_a_limit_the_result_is_unverified_with_bounds(monkeypatch):
     machine = pi.load("machine")
     exact = pi.InverseProgram(machine, "on-condition", rivals="adaptive").solve("min-regret", diagnose=False)
-    monkeypatch.setattr("pomdp_inverse.forward.adaptive._MOST_ENTRIES", 100)
+    monkeypatch.setattr("pomdp_inverse.forward.adaptive._MOST_TREE_ENTRIES", 100)
     result = pi.InverseProgram(machine, "on-condition", rivals=Adaptive(max_work=0)).solve("min-regret")
     assert (exact.status, result.status) == ("optimal", "unverified")
     assert result.objective - 1e-6 <= exact.objective <= result.regret_bound
@@ -102,6 +102,6 @@ def test_the_optimal_policy_can_be_saved_drawn_and_designated(run):
     best = run("optimize tiger --adaptive --save best.json --plot p.png --out p.xlsx --json").json
     assert run("evaluate tiger --schedule best.json --json").json["value"] == best["value"]
     done = run("impute tiger --schedule best.json --rivals adaptive --objective nearest-l1")
-    assert (done.code, "all belief-dependent policies" in done.out) == (0, True)
+    assert (done.code, "all closed-loop policies" in done.out) == (0, True)
     assert "horizon that it was made for" in run("evaluate tiger --horizon 4 --schedule best.json").err
     assert Path("p.png").stat().st_size

@@ -6,7 +6,8 @@ import pytest
 from support import BELIEF, CLINICAL, PRECLINICAL, one_choice, random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.inverse import blocks, rivals
+from pomdp_inverse import rivals
+from pomdp_inverse.inverse import blocks
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from support import require_solver, surveillance
 
 import pomdp_inverse as pi
-from pomdp_inverse.solvers.mirror import mirror
+from pomdp_inverse.solvers.export import mirror
 
 IRREGULAR = "wait,biopsy,wait,wait,biopsy,wait"
 

@@ -107,7 +107,7 @@ def test_compare_and_the_round_trip_hold_it_against_its_own_kind_too():
 
 def test_the_command_line_has_the_same_defaults(run):
     found = run("impute machine --schedule on-condition --horizon 6 --json").json
-    assert (found["rivals"], found["objective_name"]) == ("all belief-dependent policies", "min-regret")
+    assert (found["rivals"], found["objective_name"]) == ("all closed-loop policies", "min-regret")
 
 
 def test_apply_moves_only_the_imputed_terms():
@@ -133,7 +133,7 @@ def test_a_result_starts_with_what_it_found(run):
         "best fit of burst is 4,920 euros, and the values that fit almost as well are from 4,525 to 5,171"
         in result.summary
     )
-    assert " ".join(str(result).split()).startswith(result.summary)
+    assert result.report().sections[0].items == [result.summary] and result.summary in " ".join(str(result).split())
     printed = " ".join(run("impute --schedule company", PUMPS).out.split())
     assert (
         printed.index("No rewards within the constraints")

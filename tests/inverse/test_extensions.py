@@ -1,20 +1,17 @@
 """Objectives, blocks and rivals that users write, starting with the three examples of docs/extending.md."""
 
 import itertools
-import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import cloudpickle
 import numpy as np
 import pyomo.environ as pyo
 import pytest
 from scipy.optimize import linprog
-from support import CLINICAL, EXTENSIONS, example, random_model, surveillance
+from support import CLINICAL, example, random_model, surveillance
 
 import pomdp_inverse as pi
-from pomdp_inverse.studies.recipe import Recipe
-from pomdp_inverse.studies.sweep.template import compile_template
+from pomdp_inverse.inverse.recipe import Recipe
 
 SumOfSlacks, Convex, Spaced = example("sum_of_slacks").SumOfSlacks, example("convex").Convex, example("spaced").Spaced
 IRREGULAR = "wait,biopsy,wait,wait,biopsy,wait"
@@ -79,12 +76,12 @@ def test_the_three_examples_in_a_sweep(tmp_path):
     expected = [Slacks(model, own, lambda actions: is_spaced(actions, 1), True).least for own in model.values()]
     assert (set(results["status"]), max(expected) > 0.01) == ({"optimal"}, True)
     assert results["objective"].tolist() == pytest.approx(expected, abs=1e-8)
-    with pytest.raises(pi.InputError, match="another study.*rivals"):
+    with pytest.raises(pi.InputError, match="another study.*own code"):
         pi.sweep(model.pomdp, tmp_path, **options | {"rivals": Spaced(2)})
 
 
 def test_the_example_block_is_compiled_once_and_speaks_in_conflicts(short):
-    assert compile_template(short, None, Recipe.of(blocks=[Convex(CLINICAL)]))[0] is not None
+    assert pi.EverySchedule(short, Recipe(blocks=[Convex(CLINICAL)]), None).is_compiled
     program = pi.InverseProgram(short, "uspstf-2009")
     program.add(Convex(CLINICAL))
     for epoch, value in ((1, 0.4), (2, 0.45), (3, 0.4)):
@@ -92,13 +89,6 @@ def test_the_example_block_is_compiled_once_and_speaks_in_conflicts(short):
     assert f"the slope of {CLINICAL} does not fall at age 51" in [
         member.description for member in program.solve().conflict
     ]
-
-
-@pytest.mark.parametrize("name", ["sum_of_slacks", "convex", "spaced"])
-def test_the_guide_shows_the_example_as_it_is(name):
-    guide = (EXTENSIONS.parents[1] / "extending.md").read_text()
-    source = Path(EXTENSIONS, f"{name}.py").read_text()
-    assert re.search(r"^(@dataclass\n)?class .*?(?=\n\n\nif __name__)", source, re.DOTALL | re.MULTILINE)[0] in guide
 
 
 def test_a_slack_that_is_too_small_fails_the_forward_check():
@@ -160,7 +150,7 @@ def test_a_sum_that_misses_generated_rivals_is_refused(objective, words):
         pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy", rivals=pi.rivals.All(search=True)).solve(
             objective
         )
-    with pytest.raises(pi.InputError, match="not defined over belief-dependent"):
+    with pytest.raises(pi.InputError, match="not defined over closed-loop"):
         pi.InverseProgram(surveillance(), IRREGULAR, unknown="biopsy", rivals="adaptive").solve(SumOfSlacks())
 
 

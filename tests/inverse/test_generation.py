@@ -6,7 +6,7 @@ import pytest
 from support import CLINICAL, PRECLINICAL, random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.inverse.rivals import All
+from pomdp_inverse.rivals.searched import All
 
 OBJECTIVES = [
     *["max-sum-gap", "max-min-gap", "min-tolerance", "min-regret"],

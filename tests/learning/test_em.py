@@ -7,7 +7,7 @@ from hmmlearn.hmm import CategoricalHMM
 
 import pomdp_inverse as pi
 from pomdp_inverse.learning.cohort import MISSING, Cohort
-from pomdp_inverse.learning.em import Chain, Histories, Sharing, fit_chain
+from pomdp_inverse.learning.em import Chain, Histories, fit_chain
 
 LABEL_SETS = np.array([[1, 1, 1], [1, 1, 0], [0, 0, 1]], dtype=bool)
 
@@ -35,7 +35,7 @@ def test_em_equals_hmmlearn_without_actions_or_labels():
     theirs.startprob_, theirs.transmat_, theirs.emissionprob_ = chain.start, chain.transition[0], chain.observation[0]
     theirs.fit(cohort.observations[cohort.visited][:, None], cohort.lengths)
     for expected in theirs.monitor_.history:
-        value, chain = Histories(cohort, 1, 4).step(chain, Sharing())
+        value, chain = Histories(cohort, 1, 4).step(chain)
         assert value == pytest.approx(expected, rel=1e-13)
     for ours, expected in zip(chain.arrays, (theirs.startprob_, theirs.transmat_, theirs.emissionprob_), strict=True):
         assert ours.ravel() == pytest.approx(expected.ravel(), abs=1e-12)
@@ -66,7 +66,7 @@ def test_em_equals_brute_force_with_actions_labels_gaps_and_risks(seed, shared):
         for (path, chance, before), t in itertools.product(paths, range(length)):
             moves[before[t], path[t - 1], path[t]] += chance / total * (t > 0)
             signals[before[t], path[t], cohort.observations[person, t]] += chance / total
-    value, after = Histories(cohort, 2, 4).step(chain, Sharing(shared, shared))
+    value, after = Histories(cohort, 2, 4).step(chain, () if shared else ("transitions", "observations"))
     assert value == pytest.approx(expected, rel=1e-12)
     for ours, counts in ((after.transition, moves), (after.observation, signals[..., :4])):
         counts = counts + shared * counts[::-1]
@@ -89,7 +89,7 @@ def test_the_likelihood_never_falls_and_zeros_stay(seed):
     chain = random_chain(rng, 2)
     chain.transition[:, 1] = [0, 0.5, 0.5]
     cohort = random_cohort(rng, 100, plain=False)
-    fit = fit_chain(Histories(replace(cohort, labels=cohort.labels % 2), 2, 4), chain, Sharing(), max_rounds=60)
+    fit = fit_chain(Histories(replace(cohort, labels=cohort.labels % 2), 2, 4), chain, max_rounds=60)
     assert len(fit.history) > 5
     assert np.diff(fit.history).min() > -1e-9
     assert not fit.chain.transition[:, 1, 0].any()
@@ -101,9 +101,9 @@ def test_a_long_stay_in_an_absorbing_state_gives_no_nan():
     zeros = np.zeros((1, 3000), dtype=int)
     labels = np.where(np.arange(3000) == 1, 2, zeros)
     cohort = Cohort(zeros, zeros, labels, LABEL_SETS, zeros == 0, np.array([3000]), np.ones(1))
-    value, after = Histories(cohort, 1, 4).step(chain, Sharing())
+    value, after = Histories(cohort, 1, 4).step(chain)
     assert all(np.isfinite(array).all() for array in (value, *after.arrays))
     assert after.transition[0, 2].tolist() == [0, 0, 1]
     labels[0, 5] = 1
     with pytest.raises(pi.InputError, match="epoch 5, the records of 1 people are impossible"):
-        Histories(cohort, 1, 4).step(chain, Sharing())
+        Histories(cohort, 1, 4).step(chain)

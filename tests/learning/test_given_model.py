@@ -9,8 +9,7 @@ from planted import SPEC, Chooser, bus_engines, bus_spec, coverage, four_stages,
 from support import random_model, render_in_chromium
 
 import pomdp_inverse as pi
-from pomdp_inverse.learning.likelihood import Choices, Likelihood
-from pomdp_inverse.learning.soft_bellman import ChoiceModel, SoftValues
+from pomdp_inverse.learning.likelihood import ChoiceModel, Choices, Likelihood, SoftValues
 
 DOLLARS = ["blood_test", "surgery"]
 

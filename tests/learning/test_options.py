@@ -9,7 +9,7 @@ import pytest
 from planted import SPEC, Chooser
 
 import pomdp_inverse as pi
-from pomdp_inverse.formats.catalog import copy_bundled
+from pomdp_inverse.formats.catalog import copy_model
 
 GROUPED = SPEC.replace('time = "epoch"', 'time = "epoch", group = "site"')
 GIVEN = "learn v.csv --spec s.toml --out out --horizon 3 --model prostate_surveillance"
@@ -164,6 +164,29 @@ def test_groups_that_would_change_nothing_are_refused(learn, model):
     assert "All groups have the same probabilities." in learn(GROUPED, ("north", "south"), private="biopsy").notes
 
 
+def test_values_and_per_do_what_the_commands_options_do(learn, command, model):
+    assert command(f"{GIVEN} --set delay=2 --set progression=0.2 --per biopsy=epoch").code == 0
+    terms = learn(values={"delay": 2, "progression": 0.2}, per={"biopsy": "epoch"}).to_dict()["terms"]
+    assert len(terms) == 3 and terms == json.loads(Path("out/learned.json").read_text())["terms"]
+    both = replace(model, defaults=replace(model.defaults, unknown=("biopsy", "delay")))
+    assert list(learn(model=both, values={"delay": 2}).terms.index) == ["biopsy"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"values": {"biopsy": 1}, "unknown": "biop*"}, "biopsy is given a value by `values`"),
+        ({"values": {"biopsy": 1}}, "`values` leaves no term to estimate"),
+        ({"values": {"nonsense": 1}}, "`values`: Unknown parameter or reward term"),
+        ({"per": {"delay": "epoch"}}, "`per`: delay is not estimated"),
+        ({"per": {"biopsy": "epoch"}, "model": None}, "change a given `model`"),
+    ],
+)
+def test_values_and_per_are_refused_where_they_would_do_nothing(learn, options, words):
+    with pytest.raises(pi.InputError, match=words):
+        learn(**options)
+
+
 def test_a_scenario_does_not_undo_a_value_that_was_set(learn, model):
     scenarios = {name: {"delay": 5.0} for name in ("north", "south")}
     given = replace(model, function=replace(model.function, scenarios=scenarios)).with_values({"delay": 1})
@@ -189,7 +212,7 @@ def test_the_report_and_the_json_say_what_was_set(command):
 
 
 def test_the_notes_say_which_rows_of_a_table_were_stretched(command):
-    copy_bundled("prostate_surveillance", Path("mine"))
+    copy_model("prostate_surveillance", Path("mine"))
     text = (
         Path("mine/model.toml")
         .read_text()

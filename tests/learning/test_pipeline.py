@@ -9,15 +9,15 @@ from sklearn.metrics import precision_score, recall_score
 from support import render_in_chromium
 
 import pomdp_inverse as pi
-from pomdp_inverse.learning.evaluation import assign_folds, hold_out
 from pomdp_inverse.learning.petousis import by_range
-from pomdp_inverse.learning.simulate import simulate
-from pomdp_inverse.learning.spec import read_spec
+from pomdp_inverse.learning.pipeline import assign_folds, hold_out
+from pomdp_inverse.learning.simulate import simulate_records
+from pomdp_inverse.learning.spec import bundled_specs, read_spec
 from pomdp_inverse.process.controllers import as_graph
 
 
 def simulated(folder, name, people, **settings):
-    table = simulate(read_spec(name), people)
+    table = simulate_records(name, people)
     table.to_csv(folder / "visits.csv", index=False)
     return table, pi.learn(folder / "visits.csv", name, **settings)
 
@@ -47,6 +47,16 @@ def test_the_recorded_metrics_match_scikit_learn_on_the_raw_table(small):
         assert row[["precision", "recall", "tn_rate"]].tolist() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [("[0.88, 0.12]", "give 3 rows of 3"), ("[0.5, 0.11, 0.01]", "simulation.transition, state NC: .* sum to 0.62")],
+)
+def test_a_simulation_needs_true_probabilities(tmp_path, row, words):
+    (tmp_path / "s.toml").write_text(bundled_specs()["lung"].read_text().replace("[0.88, 0.11, 0.01]", row))
+    with pytest.raises(pi.InputError, match=words):
+        simulate_records(tmp_path / "s.toml", 10)
+
+
 def test_folds_are_stratified_and_nothing_held_out_is_fitted(small):
     learner, cohort = small[1].learner, small[1].records.cohort
     fold = assign_folds(cohort, learner.spec, 5, 0)
@@ -58,9 +68,9 @@ def test_folds_are_stratified_and_nothing_held_out_is_fitted(small):
         cohort, observations=np.where(others, 3, cohort.observations), actions=np.where(others, 1, cohort.actions)
     )
     own = slice(cohort.decisions[first].sum())
-    before, after = (hold_out((learner, given, testing)).log_likelihoods for given in (cohort, spoiled))
+    before, after = (hold_out((learner, given, testing))[1] for given in (cohort, spoiled))
     for policy in ("causal", "logistic"):
-        assert before[policy][own] == pytest.approx(after[policy][own], rel=1e-12)
+        assert before[policy].to_numpy()[own] == pytest.approx(after[policy].to_numpy()[own], rel=1e-12)
 
 
 def test_a_recommendation_follows_from_the_belief_behind_it(small):

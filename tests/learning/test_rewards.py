@@ -6,10 +6,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward.qmdp import action_values
-from pomdp_inverse.learning.causal import fit_causal
-from pomdp_inverse.learning.evaluation import cohens_kappa
+from pomdp_inverse.forward.tree import action_values
 from pomdp_inverse.learning.petousis import NORMALISATIONS, Demonstrations, PetousisFit, Settings, climb, fit_petousis
+from pomdp_inverse.learning.pipeline import cohens_kappa
+from pomdp_inverse.learning.rewards import fit_causal
 
 NONE_TERMINAL = np.zeros(3, dtype=bool)
 

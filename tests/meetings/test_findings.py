@@ -226,3 +226,38 @@ def test_the_time_limit_covers_building(run, monkeypatch):
     monkeypatch.setattr("pomdp_inverse.activity.time", type("Clock", (), {"monotonic": lambda: real() + next(ticks)}))
     done = run(f"impute {Clinic.random(0).write()} --schedule always --draws 50 --time-limit 100")
     assert done.code == 2 and "The time limit passed while" in done.err
+
+
+CHAIN = """
+format = 1
+name = "chain"
+sense = "minimize"
+order = "observe-then-move"
+states = ["a", "b", "c", "dead"]
+actions = ["wait"]
+observations = ["none"]
+start = { a = 1 }
+time = { first_age = 50, last_age = 51 }
+terms.count = { on = %s, value = 1 }
+[probabilities]
+observation = [{ observation = "none", value = 1 }]
+rates = [
+    { state = "a", next = "b", value = 1 },
+    { state = "b", next = "c", value = 2 },
+    { state = "c", next = "dead", value = 3 },
+]
+"""
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_entering_a_state_and_being_there_are_added(tmp_path, order):
+    events = ['{ enters = "b", times = 10 }', '{ next = "b" }'][::order]
+    (path := tmp_path / "chain.toml").write_text(CHAIN % f"[{', '.join(events)}]")
+    in_b = sum(np.exp(-t) - np.exp(-2 * t) for t in (1, 2))
+    assert pi.evaluate(pi.load(path), "wait,wait").value == pytest.approx(10 * (1 - np.exp(-2)) + in_b)
+
+
+def test_under_rates_one_event_may_not_name_both_stays_and_moves(tmp_path):
+    (path := tmp_path / "chain.toml").write_text(CHAIN % '[{ state = ["a", "b", "c"], next = ["a", "b", "c"] }]')
+    with pytest.raises(pi.InputError, match="both staying in a and moving"):
+        pi.load(path)

@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import brentq
 
 import pomdp_inverse as pi
-from pomdp_inverse.formats.catalog import copy_bundled, locate
+from pomdp_inverse.formats.catalog import copy_model, locate
 
 OUTCOMES = {  # cost, QALYs, and undiscounted cancer deaths per 1,000
     "never": (8_322.0659, 19.6848937, 56.4534),
@@ -44,7 +44,7 @@ def test_colorectal_dominance_and_prices(colorectal_study):
 
 @pytest.mark.parametrize("epochs_per_year", [1, 2])
 def test_changing_only_the_epochs_per_year_gives_the_best_values(tmp_path, epochs_per_year):
-    model = copy_bundled("colorectal", tmp_path / "mine")
+    model = copy_model("colorectal", tmp_path / "mine")
     model.write_text(model.read_text().replace("epochs_per_year = 1", f"epochs_per_year = {epochs_per_year}"))
     pomdp = pi.load(model)
     assert pomdp.dynamics.moves == pytest.approx(published_models.colorectal(epochs_per_year).dynamics.moves, abs=1e-14)

@@ -2,9 +2,9 @@ import pandas as pd
 import pytest
 from support import render_in_chromium
 
+from pomdp_inverse.dissertation import reproduce
+from pomdp_inverse.dissertation.run import run_experiments
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.report.dissertation import reproduce
-from pomdp_inverse.studies.dissertation.run import run_experiments
 
 OURS = "dissertation's arithmetic"
 
@@ -47,6 +47,6 @@ def test_the_quick_run(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="table_2_2.csv: it was changed"):
         reproduce(tmp_path, quick=True)
     (tmp_path / ".pomdp-inverse").unlink()  # the first release left no receipt
-    monkeypatch.setattr("pomdp_inverse.report.dissertation._pictures", lambda run: [])  # they take the longest
+    monkeypatch.setattr("pomdp_inverse.dissertation._pictures", lambda run: [])  # they take the longest
     reproduce(tmp_path, quick=True, progress=lambda *step: pytest.fail("it did not resume"), overwrite=True)
     assert len(table("table_2_2")) > 1

@@ -11,13 +11,13 @@ import pytest
 from scipy.optimize import linprog
 
 from pomdp_inverse.solvers import compilation, hull
-from pomdp_inverse.solvers.hull import Budget, OverBudget, TooMany, lower_hull
+from pomdp_inverse.solvers.hull import OverBudget, TooMany, WorkLimit, lower_hull
 
 REGIONS = ["box", "simplex"]
 
 
 def with_the_kernel(work=np.inf):
-    return Budget(work, is_small=False)
+    return WorkLimit(work, is_small=False)
 
 
 def advantage(vectors, j, others, region):
@@ -82,7 +82,7 @@ def test_the_kernel_drops_what_linprog_finds_needless_and_nothing_else(kind, see
 @pytest.mark.parametrize("slack", [1e-3, 0.03, 1])
 def test_the_loss_is_true_under_any_slack(region, is_small, slack):
     vectors = awkward("collinear", 1, region)
-    kept, loss = lower_hull(vectors, region, slack, Budget(np.inf, is_small=is_small), settled=3)
+    kept, loss = lower_hull(vectors, region, slack, WorkLimit(np.inf, is_small=is_small), settled=3)
     assert kept[:3].tolist() == [0, 1, 2] and loss <= slack
     lost = [advantage(vectors, j, kept, region) for j in range(len(vectors)) if j not in kept]
     assert max(lost, default=0) <= loss + 1e-14
@@ -128,10 +128,10 @@ print(pi.optimize(pi.load("breast_cancer").with_values({"mammogram": 0.0005})).s
 SEARCH = """
 import time
 import numpy as np
-from pomdp_inverse.solvers.hull import Budget, OverBudget, lower_hull
+from pomdp_inverse.solvers.hull import WorkLimit, OverBudget, lower_hull
 def search(deadline=np.inf):
     vectors = np.array([[0, 4], [3, 3], [4, 0]], float)
-    print(lower_hull(vectors, "simplex", 0, Budget(1e9, deadline, is_small=False))[0])
+    print(lower_hull(vectors, "simplex", 0, WorkLimit(1e9, deadline, is_small=False))[0])
 """
 
 
@@ -189,7 +189,7 @@ def test_with_numbas_compiler_switched_off_a_search_works_and_stops():
     large = """
 search()
 try:
-    lower_hull(np.random.default_rng(0).random((5000, 20)), "simplex", 0, Budget(np.inf, time.monotonic() + 0.1))
+    lower_hull(np.random.default_rng(0).random((5000, 20)), "simplex", 0, WorkLimit(np.inf, time.monotonic() + 0.1))
 except OverBudget:
     print("stopped")
 """

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward import vectors
+from pomdp_inverse.forward import adaptive as vectors
 from pomdp_inverse.forward.adaptive import best_policy
 from pomdp_inverse.solvers import hull
-from pomdp_inverse.solvers.planar import planar_hull, planar_sums
+from pomdp_inverse.solvers.hull import planar_hull, planar_sums
 
 BELIEFS = np.array([np.linspace(0, 1, 2001), np.linspace(1, 0, 2001)])
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 
-from pomdp_inverse.solvers.simplex import TooMuchWork, minimise
+from pomdp_inverse.solvers.exact import TooMuchWork, minimise
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -18,11 +18,11 @@ def test_it_agrees_with_scipy_on_degenerate_programs(seed):
     theirs = linprog(cost, -matrix, -bounds, bounds=np.column_stack([lower, upper]))
     assert (found.x is None) == (theirs.status == 2)
     if found.x is None:
-        named = found.multipliers > 0
+        named = found.ray > 0
         assert linprog(cost, -matrix[named], -bounds[named], bounds=np.column_stack([lower, upper])).status == 2
     else:
-        reduced = cost - found.multipliers @ matrix
-        dual_value = found.multipliers @ bounds + np.minimum(reduced * lower, reduced * upper).sum()
+        reduced = cost - found.duals @ matrix
+        dual_value = found.duals @ bounds + np.minimum(reduced * lower, reduced * upper).sum()
         assert [cost @ found.x, dual_value] == pytest.approx([theirs.fun] * 2, abs=1e-9)
 
 

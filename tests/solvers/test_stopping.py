@@ -15,13 +15,11 @@ import psutil
 import pytest
 
 from pomdp_inverse.solvers import isolation
+from pomdp_inverse.solvers.exact import minimise
 from pomdp_inverse.solvers.highs import HighsBackend
-from pomdp_inverse.solvers.hull import Budget, lower_hull
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
-from pomdp_inverse.solvers.rows import Rows
-from pomdp_inverse.solvers.simplex import minimise
-from pomdp_inverse.stopping import wait_for_end
-from pomdp_inverse.workers import in_order, workers
+from pomdp_inverse.solvers.hull import WorkLimit, lower_hull
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
+from pomdp_inverse.workers import in_order, wait_for_end, workers
 
 LONG = 60  # seconds: a solve that is not stopped runs into this limit
 GENEROUS = 15
@@ -89,9 +87,9 @@ def test_ctrl_c_stops_the_exact_simplex():
 
 def test_ctrl_c_stops_the_hull_kernel():
     vectors = np.random.default_rng(0).random((50_000, 40))
-    lower_hull(vectors[:200], "simplex", 0, Budget(np.inf))
+    lower_hull(vectors[:200], "simplex", 0, WorkLimit(np.inf))
     with stopped_by_ctrl_c(after=0.1):
-        lower_hull(vectors, "simplex", 0, Budget(np.inf, time.monotonic() + LONG))
+        lower_hull(vectors, "simplex", 0, WorkLimit(np.inf, time.monotonic() + LONG))
 
 
 def has_ended(pid):

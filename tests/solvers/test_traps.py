@@ -3,6 +3,7 @@
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyomo.environ as pyo
@@ -10,6 +11,7 @@ import pytest
 from support import BELIEF, CLINICAL, one_choice, require_solver
 
 import pomdp_inverse as pi
+from pomdp_inverse.solvers.batch import BatchSolver
 from pomdp_inverse.solvers.compiler import Compiler
 from pomdp_inverse.solvers.duality import duality_gap
 from pomdp_inverse.solvers.highs import HighsBackend
@@ -36,6 +38,17 @@ def test_noise_in_the_reduced_cost_of_a_capped_slack_does_not_void_a_proof():
     program, x, duals = Compiler(m).program(), np.array([3.0, 2.0]), np.array([1, -1 + 1e-12])
     assert 0 <= duality_gap(program, np.array([1.0, 0.0]), x, duals).proven < 1e-10
     assert duality_gap(program.only(np.array([True, False])), np.array([1.0, 0.0]), x, duals[:1]).proven == np.inf
+
+
+def test_a_batch_does_not_believe_a_false_ray_on_a_scaled_variable():
+    m = pyo.ConcreteModel()
+    m.x, m.scaling_factor = pyo.Var(within=pyo.NonNegativeReals), pyo.Suffix()
+    m.cap, m.scaling_factor[m.x] = pyo.Constraint(expr=m.x <= 1), 1e3
+    for least, is_infeasible in ((0.5, False), (3.0, True)):
+        batch = BatchSolver(Compiler(m).program(), pi.Solver())
+        batch.start(np.ones(1), batch.scale(np.ones((1, 1)), np.array([least]), np.zeros(1)))
+        batch._highs = SimpleNamespace(getDualRay=lambda: (None, True, [0.0, 1.0]))  # which names only x >= least
+        assert batch.is_surely_infeasible() == is_infeasible
 
 
 def test_a_big_m_row_is_not_loosened_by_scaling(program):

@@ -87,7 +87,7 @@ def test_other_rivals_give_what_the_pyomo_program_does(rivals):
 def test_a_frontier_that_is_cut_short_bounds_what_it_missed(lifetime, monkeypatch, searches):
     pomdp = lifetime.window(ages=(50, 64))
     truth = pi.compare(pomdp)
-    monkeypatch.setattr("pomdp_inverse.forward.frontier._MOST_SEARCHES", searches)
+    monkeypatch.setattr("pomdp_inverse.studies.comparison.frontier._MOST_POINTS", searches)
     found = pi.compare(pomdp)
     missed = (found.curve.values + truth.curve.prices[:, None] * found.curve.counts).min(
         axis=1

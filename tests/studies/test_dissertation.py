@@ -5,8 +5,8 @@ import pytest
 from support import CLINICAL, PRECLINICAL, random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.studies.dissertation import computations as compute
-from pomdp_inverse.studies.dissertation.computations import POLICIES
+from pomdp_inverse.dissertation import computations as compute
+from pomdp_inverse.dissertation.computations import POLICIES
 
 RECURSION = "buch-recursion"
 

@@ -73,7 +73,7 @@ def test_ties_and_collinear_strategies_equal_brute_force_in_fractions(seed):
 
 def test_a_strategy_that_dominates_all_is_named_first_and_fits_any_price():
     found = pi.compare(menu([5, 1, 3], [1, 4, 4]), term="qaly")
-    assert str(found).startswith(
+    assert "\n".join(found.report().sections[0].items).startswith(
         "a2 is dominated: a1 costs less for the same QALYs.\na0 is dominated: a1 costs less and gains"
     )
     row = found.to_dict()["schedules"]["a1"]
@@ -149,7 +149,7 @@ def test_a_far_policy_is_said_to_be_so_though_nothing_compared_dominates_it(colo
 
 def test_impute_says_dominance_first_and_names_its_rivals(colorectal):
     result = pi.InverseProgram(colorectal, "fit-yearly", rivals="named").solve("min-regret")
-    assert str(result).startswith("The policy is dominated: colonoscopy-10 costs less and gains more QALYs.")
+    assert result.summary.startswith("The policy is dominated: colonoscopy-10 costs less and gains more QALYs.")
     assert result.binding_rivals["description"].iloc[0].startswith("colonoscopy-10 (")
     assert "dominated" not in str(pi.InverseProgram(colorectal, "colonoscopy-5", rivals="named").solve("min-regret"))
 

@@ -5,9 +5,8 @@ from scipy import stats
 from support import CLINICAL, PRECLINICAL, random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.studies.sensitivity.box import Box
+from pomdp_inverse.draws.probabilities import SAMPLERS, Box
 from pomdp_inverse.studies.sensitivity.result import summarise
-from pomdp_inverse.studies.sensitivity.samplers import SAMPLERS
 
 
 def models(pomdp, sampler, count, amount=0.1):

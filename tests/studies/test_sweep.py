@@ -18,11 +18,10 @@ from support import BELIEF, CLINICAL, PRECLINICAL, random_model, require_solver
 
 import pomdp_inverse as pi
 from pomdp_inverse.errors import Interrupted
+from pomdp_inverse.files.folder import _read_manifest
+from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.solvers.batch import BatchSolver
 from pomdp_inverse.solvers.matrix import Solution
-from pomdp_inverse.studies.recipe import Recipe
-from pomdp_inverse.studies.sweep.folder import read_manifest
-from pomdp_inverse.studies.sweep.template import compile_template
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +42,10 @@ def own_objective(program):
     program.model.mine = pyo.Objective(expr=program.mean(CLINICAL), sense=pyo.maximize)
 
 
+for promised in (cap, on_a_grid):
+    promised.depends_on_policy = False
+
+
 def cap_the_value(program):
     program.model.cap = pyo.Constraint(program.model.beliefs, rule=lambda m, b: m.value[b] <= 0.03)
 
@@ -59,13 +62,13 @@ def only_for_two_screens(program):
 
 
 def assert_equals_pyomo(pomdp, folder, belief, compiled, **options):
-    recipe = Recipe.of(**options)
-    assert (compile_template(pomdp, belief, recipe)[0] is not None) == compiled
+    recipe = Recipe(**options)
+    assert (pi.EverySchedule(pomdp, recipe, belief).is_compiled) == compiled
     done = pi.sweep(pomdp, folder, belief=belief, **options)
     assert len(done.results) == len(pomdp.actions) ** pomdp.horizon
     for row, rewards in zip(done.results.itertuples(), done.rewards.iloc[:, 3:].to_numpy(), strict=True):
         program = recipe.build(pomdp, row.schedule, belief)
-        expected = recipe.solve(program, diagnose=False)
+        expected = program.solve(**recipe.solving, diagnose=False)
         assert row.status == expected.status, row
         if row.status == "optimal":
             assert row.objective == pytest.approx(expected.objective, rel=1e-6, abs=1e-10), row
@@ -79,7 +82,6 @@ def assert_equals_pyomo(pomdp, folder, belief, compiled, **options):
         {"variant": cap, "objective": "max-min-gap"},
         {"variant": cap, "objective": "nearest-l1", "margin": 1e-4},
         {"variant": on_a_grid},
-        {"variant": own_objective},
         {"objective": "min-tolerance", "margin": 1e-4},
         {"objective": "min-regret", "unknown": "mammogram"},
         {"objective": "smoothest", "margin": 1e-4, "rivals": "budget:1"},
@@ -90,6 +92,10 @@ def assert_equals_pyomo(pomdp, folder, belief, compiled, **options):
 )
 def test_the_fast_path_equals_the_pyomo_path(tiny, tmp_path, options):
     assert_equals_pyomo(tiny, tmp_path, BELIEF, True, **options)
+
+
+def test_a_variant_may_bring_its_own_objective(tiny, tmp_path):
+    assert_equals_pyomo(tiny, tmp_path, BELIEF, False, variant=own_objective)
 
 
 def test_the_fast_path_with_equivalent_rivals_and_on_a_random_model(tiny, tmp_path):
@@ -145,6 +151,7 @@ def on_two_screens(schedule):
         ({"blocks": [BrokenPromise()]}, lambda _: {"value_cap": 0.03}),
         ({"variant": only_for_two_screens}, on_two_screens),
         ({"blocks": [CapForTwoScreens(CLINICAL, "increasing")]}, on_two_screens),
+        ({"variant": lambda program: cap(program)}, lambda _: {"is_capped": True}),
         ({"variant": cap_any_gaps}, lambda _: {"gap_cap": 0.01}),
         ({"objective": lambda program, block: sum(program.model.value.values())}, lambda _: {"objective": "value"}),
         ({"objective": [pi.objectives.Minimize(0), "max-min-gap"]}, lambda _: {"objective": "max-min-gap"}),
@@ -153,7 +160,7 @@ def on_two_screens(schedule):
 )
 def test_what_cannot_be_compiled_once_is_built_each_time(tiny, tmp_path, options, program):
     require_solver(options.get("solver", "highs"))
-    assert compile_template(tiny, BELIEF, Recipe.of(**options))[0] is None
+    assert not pi.EverySchedule(tiny, Recipe(**options), BELIEF).is_compiled
     for row in pi.sweep(tiny, tmp_path, belief=BELIEF, **options).results.itertuples():
         expected = by_linprog(tiny, row.schedule, **program(row.schedule))
         assert row.status == ("infeasible" if expected is None else "optimal"), row
@@ -167,7 +174,7 @@ def test_the_fast_path_equals_linprog(tiny, tmp_path):
 
 
 def test_solve_and_the_fast_path_run_one_loop_and_one_rule(tiny, tmp_path, monkeypatch):
-    assert compile_template(tiny, BELIEF, Recipe.of())[0] is not None
+    assert pi.EverySchedule(tiny, Recipe(), BELIEF).is_compiled
     with monkeypatch.context() as patch:
         patch.setattr("pomdp_inverse.inverse.solve.row_generation.MAX_ROUNDS", 0)
         assert pi.sweep(tiny, tmp_path / "no rounds", belief=BELIEF).statuses == {"unverified": 16}
@@ -293,7 +300,7 @@ def test_a_stopped_sweep_resumes(run, tmp_path, longer, blow):
     command = [sys.executable, "-m", "pomdp_inverse", *LONGER, folder]
     default_ctrl_c = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.default_int_handler)}
     child = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True, **default_ctrl_c)
-    while child.poll() is None and not ((folder / "study.json").exists() and read_manifest(folder).done):
+    while child.poll() is None and not ((folder / "study.json").exists() and _read_manifest(folder).done):
         time.sleep(0.01)
     workers = [process for process in psutil.Process(child.pid).children() if "LokyProcess" in str(process.cmdline())]
     if blow == "ctrl-c":
@@ -303,7 +310,7 @@ def test_a_stopped_sweep_resumes(run, tmp_path, longer, blow):
     errors = child.communicate(timeout=120)[1]  # it returns once no worker is left
     if blow != "kill the parent":
         assert (child.returncode, "Traceback" in errors, "again to resume" in errors) == (1, False, True), errors
-    assert 0 < read_manifest(folder).done < 37 * 256
+    assert 0 < _read_manifest(folder).done < 37 * 256
     with (folder / "results.csv").open("a") as table:
         table.write("half a ro")
     assert run(" ".join(LONGER[:-3]), "--out", folder).code == 0

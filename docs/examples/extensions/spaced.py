@@ -14,6 +14,7 @@ class Spaced(pi.rivals.Generated):
 
     rest: int
     is_quick = True  # so that ranges are exact by default
+    depends_on_policy = False  # so that `compare` traces one frontier for all its policies
 
     @property
     def description(self):

@@ -1,9 +1,15 @@
-"""Families of constraints on the rewards. Each fills one named Pyomo Block."""
+"""Families of constraints on the rewards. Each fills one named Pyomo Block.
+
+Attributes:
+    BY_NAME: The classes of the built-in blocks, by their `type` in a model file.
+"""
+
+from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
 from pydantic import TypeAdapter, ValidationError
@@ -13,11 +19,25 @@ from pomdp_inverse.inverse.blocks.base import Block
 from pomdp_inverse.inverse.blocks.level import Anchored, Fixed, Normalized, TiedTerminal
 from pomdp_inverse.inverse.blocks.shape import MaxChange, Monotone, Ordered, Smoothed
 from pomdp_inverse.inverse.components import PyomoBlock
-from pomdp_inverse.inverse.part import Part
-from pomdp_inverse.inverse.reward_space import RewardSpace
+from pomdp_inverse.part import Part
 from pomdp_inverse.process.unknowns import Unknowns, unknown_terms
 
-__all__ = ["Anchored", "Block", "Fixed", "MaxChange", "Monotone", "Normalized", "Ordered", "Smoothed", "TiedTerminal"]
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
+
+__all__ = [
+    "BY_NAME",
+    "Anchored",
+    "Block",
+    "Fixed",
+    "MaxChange",
+    "Monotone",
+    "Normalized",
+    "Ordered",
+    "Smoothed",
+    "TiedTerminal",
+    "declared_blocks",
+]
 
 BlockLike = Block | Callable[[Any, PyomoBlock], None]
 BY_NAME: dict[str, type[Block]] = {
@@ -25,7 +45,7 @@ BY_NAME: dict[str, type[Block]] = {
 }
 
 
-def add_block(program: RewardSpace, block: BlockLike, name: str | None = None) -> PyomoBlock:
+def add_block(program: InverseProgram, block: BlockLike, name: str | None = None) -> PyomoBlock:
     """What `InverseProgram.add` does. A block that fails to build leaves nothing behind."""
     if isinstance(block, type) or hasattr(block, "ctype") or not (isinstance(block, Block) or callable(block)):
         raise InputError(
@@ -51,6 +71,8 @@ def add_block(program: RewardSpace, block: BlockLike, name: str | None = None) -
         m.del_component(name)
         raise
     program.blocks[name] = block if isinstance(block, Block) else Part()
+    if not isinstance(block, Block):
+        program.blocks[name].depends_on_policy = getattr(block, "depends_on_policy", None)
     component.rows_as_built = len(list(component.component_data_objects(pyo.Constraint)))
     rows = component.component("rows")
     if isinstance(block, Block) and rows is not None:
@@ -58,7 +80,7 @@ def add_block(program: RewardSpace, block: BlockLike, name: str | None = None) -
     return component
 
 
-def add_declared_blocks(program: RewardSpace, order: bool = True, without: Sequence[str] = ()) -> None:
+def add_declared_blocks(program: InverseProgram, order: bool = True, without: Sequence[str] = ()) -> None:
     """Add the blocks that the program's POMDP declares. `InverseProgram` documents the arguments."""
     with located(f"{program.pomdp.name}: inverse.blocks"):
         for block in declared_blocks(program.unknowns, without if order else [*without, Ordered.name]):
@@ -68,7 +90,8 @@ def add_declared_blocks(program: RewardSpace, order: bool = True, without: Seque
 def declared_blocks(unknowns: Unknowns, without: Sequence[str] = ()) -> list[Block]:
     """The blocks that a model declares, less the types in `without` and those on known terms alone.
 
-    A normalisation is for the model's own unknowns. With others, the terms left known set the scale.
+    A normalisation is for the model's own unknowns. With others, the terms left known set the scale. The model is that
+    of `unknowns`, and a block that does not fit it gives an `InputError`.
     """
     left_out = {_kind(name) for name in without}
     if list(unknowns.names) != unknown_terms(unknowns.pomdp):

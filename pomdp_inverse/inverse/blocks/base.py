@@ -1,18 +1,22 @@
 """The base class of all blocks."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
 from pydantic import ConfigDict
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.formulas import Formulas
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
-from pomdp_inverse.inverse.formulas import Formulas
-from pomdp_inverse.inverse.part import Part
-from pomdp_inverse.inverse.reward_space import RewardSpace
+from pomdp_inverse.part import Part
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
 class Block(Part, ABC):
@@ -26,7 +30,7 @@ class Block(Part, ABC):
     __pydantic_config__ = ConfigDict(extra="forbid")  # model files' blocks are checked against the fields
 
     @abstractmethod
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         """Declare the constraints, and any parameters and variables.
 
         Args:
@@ -38,7 +42,7 @@ class Block(Part, ABC):
         """The terms of which at least one must be unknown for the block to say anything. By default, none."""
         return ()
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: Any) -> str | None:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: Any) -> str | None:
         """Word one row of the constraint `block.rows`, for conflicts and duals.
 
         Args:
@@ -51,7 +55,7 @@ class Block(Part, ABC):
         """
         return None
 
-    def latex(self, program: RewardSpace, block: PyomoBlock) -> Formulas | None:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas | None:
         """Write the family in symbols.
 
         Args:
@@ -63,7 +67,7 @@ class Block(Part, ABC):
         """
         return None
 
-    def notes(self, program: RewardSpace, block: PyomoBlock) -> Iterable[str]:
+    def notes(self, program: InverseProgram, block: PyomoBlock) -> Iterable[str]:
         """Comment on an answer, whose values are in the model's variables.
 
         Args:

@@ -1,16 +1,21 @@
 """Blocks that set the level or the scale of the rewards."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.formulas import Formulas, number, text
 from pomdp_inverse.inverse.blocks.base import Block, constraint_of, parameter
 from pomdp_inverse.inverse.components import PyomoBlock
-from pomdp_inverse.inverse.formulas import Formulas, number, text
-from pomdp_inverse.inverse.reward_space import RewardSpace
 from pomdp_inverse.process.unknowns import Key
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
 @dataclass(frozen=True)
@@ -33,14 +38,14 @@ class Fixed(Block):
     def needs(self) -> Sequence[str]:
         return [self.term]
 
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         timeline, spans = program.pomdp.timeline, program.unknowns.spans
         epochs = set(range(timeline.horizon) if self.ages is None else timeline.epochs_of(self.ages))
         starts = [first for (term, first), span in spans.items() if term == self.term and epochs.intersection(span)]
         block.value = parameter(self.value, "fixed value")
         block.rows = constraint_of({t: program.reward(self.term, t) == block.value for t in starts})
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: int) -> str:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: int) -> str:
         return f"{program.unknowns.describe((self.term, index))} is {block.value.value:g}"
 
 
@@ -64,20 +69,20 @@ class Normalized(Block):
     def needs(self) -> Sequence[str]:
         return self.terms or []
 
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         block.total = parameter(self.total, "total")
         means = pyo.quicksum(program.mean(term) for term in self._terms(program))
         block.rows = constraint_of({"total": means == block.total})
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: str) -> str:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: str) -> str:
         return f"the means of {', '.join(self._terms(program))} add up to {block.total.value:g}"
 
-    def latex(self, program: RewardSpace, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         terms = text(", ".join(self.terms) if self.terms else "the unknown terms")
         total = rf"\frac{{1}}{{{program.pomdp.horizon}}} \sum_k \sum_t r_{{k,t}} = {number(block.total.value)}"
         return Formulas(constraints=[(total, rf"k \in {terms}")])
 
-    def _terms(self, program: RewardSpace) -> Sequence[str]:
+    def _terms(self, program: InverseProgram) -> Sequence[str]:
         return self.terms or program.unknowns.names
 
 
@@ -97,11 +102,11 @@ class Anchored(Block):
     def needs(self) -> Sequence[str]:
         return self.terms
 
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         known = {key: value for key, value in _known_values(program).items() if key[0] in self.terms}
         block.rows = constraint_of({key: program.model.reward[key] == value for key, value in known.items()})
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: Key) -> str:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: Key) -> str:
         return f"{program.unknowns.describe(index)} is anchored at {block.rows[index].ub:g}"
 
 
@@ -123,13 +128,13 @@ class TiedTerminal(Block):
     def needs(self) -> Sequence[str]:
         return [self.term]
 
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         block.rows = constraint_of({self.term: program.reward(self.term) == program.reward(self._running(program), -1)})
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: str) -> str:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: str) -> str:
         return f"{self.term} equals the last {self._running(program)}"
 
-    def _running(self, program: RewardSpace) -> str:
+    def _running(self, program: InverseProgram) -> str:
         terminal = program.pomdp.term(self.term)
         running = self.to or terminal.follows
         if not terminal.terminal or running is None:
@@ -137,5 +142,5 @@ class TiedTerminal(Block):
         return running
 
 
-def _known_values(program: RewardSpace) -> dict[Key, float]:
+def _known_values(program: InverseProgram) -> dict[Key, float]:
     return dict(zip(program.unknowns.keys, program.unknowns.means(program.pomdp.rewards).tolist(), strict=True))

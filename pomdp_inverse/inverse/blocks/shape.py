@@ -1,16 +1,20 @@
 """Blocks on the shape of the rewards: their order, and how they change with age."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.formulas import Formulas, number, reward
 from pomdp_inverse.inverse.blocks.base import Block, constraint_of, parameter
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
-from pomdp_inverse.inverse.formulas import Formulas, number, reward
-from pomdp_inverse.inverse.reward_space import RewardSpace
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 _LATER_EPOCHS = r"\forall t > 0"
 
@@ -35,7 +39,7 @@ class Ordered(Block):
     def needs(self) -> Sequence[str]:
         return [self.lower, self.upper]
 
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         block.distance = parameter(self.distance, "distance")
         epochs: Sequence[int] = sorted({epoch for term, epoch in program.unknowns.keys if term in self.needs()})
         if any(len(program.pomdp.term(term).value) > 1 for term in self.needs()):
@@ -44,11 +48,11 @@ class Ordered(Block):
             {t: program.reward(self.upper, t) - program.reward(self.lower, t) >= block.distance for t in epochs}
         )
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: int) -> str:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: int) -> str:
         plus = f" plus {block.distance.value:g}" if block.distance.value else ""
         return f"{self.upper} is at least {self.lower}{plus} at {program.pomdp.timeline.when(index)}"
 
-    def latex(self, program: RewardSpace, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         plus = f" + {number(block.distance.value)}" if block.distance.value else ""
         return Formulas(constraints=[(rf"{reward(self.lower)}{plus} \le {reward(self.upper)}", r"\forall t")])
 
@@ -71,18 +75,18 @@ class Monotone(Block):
     def needs(self) -> Sequence[str]:
         return [self.term]
 
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         signs = {"increasing": 1, "decreasing": -1}
         if self.direction not in signs:
             raise unknown_name("direction", self.direction, signs)
         changes = _changes(program, self.term)
         block.rows = constraint_of({t: signs[self.direction] * change >= 0 for t, change in changes.items()})
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: int) -> str:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: int) -> str:
         verb = "fall" if self.direction == "increasing" else "rise"
         return f"{self.term} does not {verb} at {program.pomdp.timeline.when(index)}"
 
-    def latex(self, program: RewardSpace, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         relation = r"\ge" if self.direction == "increasing" else r"\le"
         return Formulas(constraints=[(f"{reward(self.term)} {relation} {reward(self.term, 't-1')}", _LATER_EPOCHS)])
 
@@ -105,15 +109,15 @@ class MaxChange(Block):
     def needs(self) -> Sequence[str]:
         return [self.term]
 
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         block.limit = parameter(self.limit, "limit on the change", least=0)
         changes = _changes(program, self.term)
         block.rows = constraint_of({t: (-block.limit, change, block.limit) for t, change in changes.items()})
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: int) -> str:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: int) -> str:
         return f"{self.term} changes by at most {block.limit.value:g} at {program.pomdp.timeline.when(index)}"
 
-    def latex(self, program: RewardSpace, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         change = f"{reward(self.term)} - {reward(self.term, 't-1')}"
         return Formulas(constraints=[(rf"\lvert {change} \rvert \le {number(block.limit.value)}", _LATER_EPOCHS)])
 
@@ -138,7 +142,7 @@ class Smoothed(Block):
     def needs(self) -> Sequence[str]:
         return [self.term]
 
-    def build(self, program: RewardSpace, block: PyomoBlock) -> None:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> None:
         if not 0 < self.alpha <= 1:
             raise InputError(f"The smoothing factor is {self.alpha:g}. Give a number above 0 and at most 1.")
         m, changes = program.model, _changes(program, self.term)
@@ -147,10 +151,10 @@ class Smoothed(Block):
         pulls = {t: block.alpha * (block.signal[t] - program.reward(self.term, t - 1)) for t in changes}
         block.rows = constraint_of({t: changes[t] == pulls[t] for t in changes})
 
-    def describe(self, program: RewardSpace, block: PyomoBlock, index: int) -> str:
+    def describe(self, program: InverseProgram, block: PyomoBlock, index: int) -> str:
         return f"{self.term} is smoothed by {block.alpha.value:g} at {program.pomdp.timeline.when(index)}"
 
-    def latex(self, program: RewardSpace, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         alpha = block.alpha.value
         mixture = rf"{number(alpha)} \, u_t + {number(1 - alpha)} \, {reward(self.term, 't-1')}"
         return Formulas(
@@ -159,7 +163,7 @@ class Smoothed(Block):
         )
 
 
-def _changes(program: RewardSpace, term: str) -> dict[int, PyomoExpression]:
+def _changes(program: InverseProgram, term: str) -> dict[int, PyomoExpression]:
     """The change from the epoch before, at each epoch where an unknown term takes a new value."""
     epochs = [epoch for name, epoch in program.unknowns.keys if name == term and epoch > 0]
     return {t: program.reward(term, t) - program.reward(term, t - 1) for t in epochs}

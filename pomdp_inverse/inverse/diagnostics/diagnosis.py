@@ -4,19 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pomdp_inverse.inverse.components import PyomoExpression, belief_of_gap
-from pomdp_inverse.inverse.diagnostics.conflict import find_conflict
 from pomdp_inverse.inverse.diagnostics.duals import Duals
-from pomdp_inverse.inverse.diagnostics.ranges import (
-    ExplainingSet,
-    NothingExplains,
-    find_ranges,
-    room_without_the_policy,
-    term_means,
-)
-from pomdp_inverse.inverse.diagnostics.repairs import find_closest, find_repairs
+from pomdp_inverse.inverse.diagnostics.infeasibility import find_closest, find_conflict, find_repairs
 from pomdp_inverse.inverse.record import ConstraintRecord, Member, RangeRecord, Repair, VariableRecord
-from pomdp_inverse.inverse.solve.answer import Answer
+from pomdp_inverse.inverse.reward_set import NothingExplains, RewardSet, room_without_the_policy, term_means
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram
+from pomdp_inverse.inverse.solve.verdict import Answer
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.solvers.irreducible import Undecided
 from pomdp_inverse.workers import Progress
@@ -66,7 +59,7 @@ def diagnose_answer(restricted: RestrictedProgram, stages: Stages, answer: Answe
         binding = [row.binding for constraint, row in rows if belief_of_gap(restricted.program.model, constraint)]
         found.no_rival_binds = bool(binding) and not any(binding)
     if wanted.ranges and answer.status == "optimal":
-        _add_ranges(found, restricted, stages, answer, wanted)
+        _add_ranges(found, restricted, answer, wanted)
     duals.fill_suffixes()
     return found
 
@@ -84,18 +77,16 @@ def _add_conflict(found: Diagnosis, restricted: RestrictedProgram) -> None:
         found.least_regret, found.closest = find_closest(restricted)
 
 
-def _add_ranges(
-    found: Diagnosis, restricted: RestrictedProgram, stages: Stages, answer: Answer, wanted: Wanted
-) -> None:
+def _add_ranges(found: Diagnosis, restricted: RestrictedProgram, answer: Answer, wanted: Wanted) -> None:
     means = term_means(restricted.program)
     try:
-        explaining = ExplainingSet(restricted, stages, answer.precision)
-        found.ranges = find_ranges(explaining, means, wanted.tighten, wanted.progress)
+        explaining = RewardSet(restricted, answer.precision)
+        found.ranges = explaining._find_ranges(means, wanted.tighten, wanted.progress)
         variables = {
             (name, ""): restricted.program.model.parameter[name] for name in restricted.program.parameter_names
         }
-        found.parameters = find_ranges(explaining, variables, tighten=True)
+        found.parameters = explaining._find_ranges(variables, tighten=True)
     except NothingExplains as reason:
         found.notes.append(f"The ranges are withheld, since they could not be proven. {reason}")
         return
-    found.rooms, found.least = room_without_the_policy(explaining.restricted, means), explaining.least
+    found.rooms, found.least = room_without_the_policy(explaining._restricted, means), explaining._least

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pyomo.environ as pyo
 
+from pomdp_inverse.inverse.compiling import unused_columns
 from pomdp_inverse.inverse.components import InverseModel
 from pomdp_inverse.inverse.describe import describe_constraint, describe_variable
 from pomdp_inverse.inverse.record import ConstraintRecord, VariableRecord, finite
-from pomdp_inverse.inverse.solve.answer import Answer
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram
-from pomdp_inverse.inverse.solve.usage import unused_columns
+from pomdp_inverse.inverse.solve.verdict import Answer
 from pomdp_inverse.inverse.stages import Stage
 from pomdp_inverse.solvers.solver import traits_of
 

@@ -1,21 +1,20 @@
 """The rewards that explain a policy, as a system of linear inequalities."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.display import Displayed, View
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.errors import check_array
 from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
-from pomdp_inverse.inverse.diagnostics.ranges import ExplainingSet
-from pomdp_inverse.inverse.stages import Stages
-from pomdp_inverse.process.limits import check_array
+from pomdp_inverse.inverse.solve.restricted import RestrictedProgram
+from pomdp_inverse.inverse.stages import Stage
+from pomdp_inverse.report import Report, Reported, Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FeasibleSet(Displayed):
+class FeasibleSet(Reported):
     """The points x with A x <= b. It unpacks as `A, b`.
 
     Attributes:
@@ -40,14 +39,16 @@ class FeasibleSet(Displayed):
         extent = "" if self.is_complete else "; an outer approximation, with only the rivals generated so far"
         return f"<FeasibleSet: A x <= b with {len(self.A):,} rows and {len(self.A.columns):,} columns{extent}>"
 
-    def _view(self) -> View:
-        return View([repr(self)], {"": self.A.assign(**{"<= b": self.b})})
+    def report(self) -> Report:
+        """The inequalities as one table."""
+        return Report(
+            repr(self), [Table("inequalities", "", self.A.assign(**{"<= b": self.b}).reset_index(), shown=20)]
+        )
 
 
-def find_feasible_set(explaining: ExplainingSet, stages: Stages) -> FeasibleSet:
-    program, matrix = explaining.restricted.program, explaining.restricted.matrix
-    if not explaining.is_polyhedral:
-        raise InputError("With nonlinear constraints or a quadratic loss, the feasible set has no form A x <= b.")
+def find_feasible_set(restricted: RestrictedProgram, capped: Sequence[Stage]) -> FeasibleSet:
+    """`capped` has the stage behind each row that holds a loss near its best."""
+    program, matrix = restricted.program, restricted.matrix
     rows, n_columns = matrix.rows, len(matrix.variables)
     check_array("The feasible set", (2 * (len(rows) + n_columns), n_columns), "Use fewer ages, beliefs or rivals.")
     normals = np.vstack([rows.dense(n_columns), np.eye(n_columns)])
@@ -57,10 +58,10 @@ def find_feasible_set(explaining: ExplainingSet, stages: Stages) -> FeasibleSet:
     # An objective's helper variable that can only make rows harder to meet is left out, as if it were 0.
     only_tightens = (sides[: len(rows)][has_limit[: len(rows)]] >= 0).all(axis=0) & (matrix.lower == 0)
     is_unused = ~normals[: len(rows)].any(axis=0)
-    is_helper = np.array([stages.stage_of(variable) is not None for variable in matrix.variables])
+    is_helper = np.array([program.stages.stage_of(variable) is not None for variable in matrix.variables])
     kept = ~(is_helper & (only_tightens | is_unused))
     has_limit[len(rows) :] &= kept[:, None]
-    caps = iter(explaining.capped)
+    caps = iter(capped)
     names, descriptions = [], []
     for index, is_upper in np.argwhere(has_limit).tolist():
         side = "upper" if is_upper else "lower"

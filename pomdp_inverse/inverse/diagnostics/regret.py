@@ -1,25 +1,38 @@
 """The regret of the designated policies under any rewards, by a forward solve."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.forward.evaluation import value_scale
+from pomdp_inverse.forward.search import value_scale
 from pomdp_inverse.inverse.components import belief_weights
-from pomdp_inverse.inverse.formulation import Formulation
+from pomdp_inverse.inverse.evidence import Evidence, resolve_evidence
+from pomdp_inverse.inverse.objectives import resolve_objectives
+from pomdp_inverse.inverse.objectives.regret import MinMaxRegret, MinRegret
 from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.inverse.rivals.oracle import Query
-from pomdp_inverse.inverse.solve.forward_check import check_forward
-from pomdp_inverse.inverse.solve.verdict import default_precision
+from pomdp_inverse.inverse.solve.verdict import check_forward, default_precision
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.rivals.names import default_rivals, resolve_rivals
+from pomdp_inverse.rivals.oracle import Query
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
+    from pomdp_inverse.inverse.recipe import Recipe
 
 RewardsLike = Mapping[str, ArrayLike] | pd.DataFrame | Result | ArrayLike | None
 
 
-def find_regret(program: Formulation, rewards: RewardsLike, deadline: float) -> float:
+def find_regret(program: InverseProgram, rewards: RewardsLike, deadline: float) -> float:
     """What `InverseProgram.regret` does."""
     given, regrets = _by_term(program, rewards), []
     for label in belief_weights(program.model):
@@ -43,7 +56,7 @@ def _as_one_number(values: ArrayLike) -> ArrayLike:
     return distinct if len(distinct) == 1 else values
 
 
-def _by_term(program: Formulation, rewards: RewardsLike) -> Mapping[str, ArrayLike]:
+def _by_term(program: InverseProgram, rewards: RewardsLike) -> Mapping[str, ArrayLike]:
     """NaN and None, which mark a reward that a program never used, become the known value."""
     pomdp, unknowns = program.pomdp, program.unknowns
     if isinstance(rewards, Result):
@@ -58,7 +71,7 @@ def _by_term(program: Formulation, rewards: RewardsLike) -> Mapping[str, ArrayLi
     return {name: table[pomdp.term_names.index(name)] for name in unknowns.names}
 
 
-def _from_table(program: Formulation, table: pd.DataFrame) -> dict[str, Floats]:
+def _from_table(program: InverseProgram, table: pd.DataFrame) -> dict[str, Floats]:
     """A result's table repeats the model's known rewards, which must not replace those of another process."""
     pomdp = program.pomdp
     if len(table) != pomdp.horizon:
@@ -74,7 +87,7 @@ def _from_table(program: Formulation, table: pd.DataFrame) -> dict[str, Floats]:
     return values
 
 
-def _one_per_unknown(program: Formulation, rewards: ArrayLike | None) -> Floats:
+def _one_per_unknown(program: InverseProgram, rewards: ArrayLike | None) -> Floats:
     if rewards is None:
         rewards = [variable.value for variable in program.variables]
         if all(value is None for value in rewards):
@@ -91,3 +104,27 @@ def _one_per_unknown(program: Formulation, rewards: ArrayLike | None) -> Floats:
             f"Give the rewards by term, as in {{{program.unknowns.names[0]!r}: 0.5}}, or as {len(program.unknowns)} "
             "numbers in the order of model.reward."
         ) from None
+
+
+def known_regret(recipe: Recipe, pomdp: POMDP, evidence: Sequence[Evidence]) -> tuple[float, float, float]:
+    """What `Recipe.least_regret` does where every reward is known, and so there is no program."""
+    limits = pomdp.defaults.value_bounds if recipe.value_bounds == "model" else recipe.value_bounds
+    (low, high), rows, weights = limits or (-np.inf, np.inf), [], []
+    for item in (item for item in evidence if item.weight):
+        process = (item.process or pomdp).with_arithmetic(recipe.arithmetic)
+        process.require_values()
+        unknowns = Unknowns(process, (), may_be_none=True)
+        for decision in resolve_evidence(unknowns, [replace(item, process=None)], None)[0].values():
+            rivals = default_rivals([decision.reacts]) if recipe.rivals is None else recipe.rivals
+            oracle = resolve_rivals(rivals, process).oracle(decision)
+            share = round_off.PRECISION if oracle.reacts else round_off.SEARCH  # that search is slow at the last digits
+            precision = recipe.precision or share * value_scale(process, decision.belief, process.rewards)
+            query = Query(process.rewards, recipe.margin - recipe.allowed_regret, (), precision / 10)
+            check = check_forward(oracle, query, (), limits)
+            if check.out_of_bounds or not low - precision <= decision.value(process.rewards) <= high + precision:
+                return np.inf, np.inf, precision
+            rows.append((check.shortfall, max(check.possible_shortfall, check.value_excess), precision))
+            weights.append(item.weight)
+    is_worst_case = resolve_objectives(recipe.objective or MinRegret())[0].name == MinMaxRegret.name
+    regret, bound, precision = np.max(rows, axis=0) if is_worst_case else np.average(rows, 0, weights)
+    return float(regret), float(bound), float(precision)

@@ -1,21 +1,25 @@
 """Solving again and again as one parameter moves."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.result import Result
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
 def find_trace(
-    program: Formulation, parameter: Any, values: Iterable[float], solve: Callable[[], Result]
+    program: InverseProgram, parameter: Any, values: Iterable[float], solve: Callable[[], Result]
 ) -> pd.DataFrame:
     """What `InverseProgram.trace` does."""
     label, parameter = _parameter(program, parameter)
@@ -40,7 +44,7 @@ def find_trace(
     return pd.DataFrame(rows, columns=columns).astype({"objective": float, "regret": float}).set_index(label)
 
 
-def _parameter(program: Formulation, given: Any) -> tuple[str, Any]:
+def _parameter(program: InverseProgram, given: Any) -> tuple[str, Any]:
     """Its name in the table, and the Param."""
     if not isinstance(given, str):
         if getattr(given, "ctype", None) is not pyo.Param or not given.parent_component().mutable:

@@ -1,15 +1,19 @@
 """The program as LaTeX (amsmath). Objectives and blocks bring their own formulas, and the rest is written out."""
 
+from __future__ import annotations
+
 import math
 import re
 import zlib
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import pyomo.environ as pyo
 from pyomo.repn import generate_standard_repn
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.formats.latex import escape
+from pomdp_inverse.files.text import escape
+from pomdp_inverse.formulas import Formulas, number, reward, text
 from pomdp_inverse.inverse.blocks import Block
 from pomdp_inverse.inverse.components import (
     PyomoBlock,
@@ -22,10 +26,11 @@ from pomdp_inverse.inverse.components import (
     tolerances,
     value_limits,
 )
-from pomdp_inverse.inverse.formulas import Formulas, number, reward, text
-from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.part import Part
 from pomdp_inverse.inverse.stages import Stage, Stages
+from pomdp_inverse.part import Part
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 Row = tuple[str, str]  # a constraint, and where it holds
 _MOST_ROWS = 6
@@ -34,7 +39,7 @@ _LINE = 100  # characters of source
 _LONGEST_NAME = 36
 
 
-def program_latex(program: Formulation, stages: Stages) -> str:
+def program_latex(program: InverseProgram, stages: Stages) -> str:
     by_stage = {stage: _checked(stage.objective.latex(program, stage.block), stage.objective) for stage in stages}
     described = {stage: formulas for stage, formulas in by_stage.items() if formulas is not None}
     objectives = [described.get(stage) or _written_objective(program, stage) for stage in stages]
@@ -62,7 +67,7 @@ def _checked(formulas: Formulas | None, part: Part) -> Formulas | None:
     return formulas
 
 
-def _legend(program: Formulation, objectives: Sequence[Formulas]) -> str:
+def _legend(program: InverseProgram, objectives: Sequence[Formulas]) -> str:
     m, pomdp = program.model, program.pomdp
     sentences = [
         rf"Here $r_{{k,t}}$ is the reward of the term $k$ at the epoch $t$ of {escape(pomdp.name)}, "
@@ -88,12 +93,12 @@ def _legend(program: Formulation, objectives: Sequence[Formulas]) -> str:
     return "\n".join(sentences)
 
 
-def _designated(program: Formulation) -> str:
+def _designated(program: InverseProgram) -> str:
     policies = {str(decision.designated) for decision in program.decisions.values()}
     return r"\tilde\varphi_b" if len(policies) > 1 else r"\tilde\varphi"
 
 
-def _gap_rows(program: Formulation, described: dict[Stage, Formulas]) -> list[Row]:
+def _gap_rows(program: InverseProgram, described: dict[Stage, Formulas]) -> list[Row]:
     m, rival, designated = program.model, r"V_b(\varphi; r)", f"V_b({_designated(program)}; r)"
     gap = f"{rival} - {designated}" if program.pomdp.sign > 0 else f"{designated} - {rival}"
     shifting = [stage for stage, formulas in described.items() if formulas.gap_shift]
@@ -119,7 +124,7 @@ def _is_accounted_for(expression: PyomoExpression, constant: float, stages: Sequ
     return theirs and parts.nonlinear_expr is None and bool(parts.constant == constant)
 
 
-def _bound_rows(program: Formulation) -> list[Row]:
+def _bound_rows(program: InverseProgram) -> list[Row]:
     m, rows = program.model, []
     for term in program.unknowns.names:
         rows.append((_between(m.lower[term].value, reward(term), m.upper[term].value), r"\forall t"))
@@ -128,7 +133,7 @@ def _bound_rows(program: Formulation) -> list[Row]:
     return rows
 
 
-def _tolerance_rows(program: Formulation, objectives: Sequence[Formulas]) -> list[Row]:
+def _tolerance_rows(program: InverseProgram, objectives: Sequence[Formulas]) -> list[Row]:
     if not any(term.per == "epoch" for term in program.unknowns.terms):
         return []
     change, limits = r"\lvert r_{k,t} - r_{k,\tau(\alpha)} \rvert", tolerances(program.model)
@@ -144,7 +149,7 @@ def _tolerance_rows(program: Formulation, objectives: Sequence[Formulas]) -> lis
     ]
 
 
-def _variable_rows(program: Formulation, described: Sequence[Stage]) -> list[Row]:
+def _variable_rows(program: InverseProgram, described: Sequence[Stage]) -> list[Row]:
     """The domains and bounds that the rows so far do not show."""
     m, rows = program.model, []
     symbolic = [stage.block for stage in described] + [
@@ -169,7 +174,7 @@ def _variable_rows(program: Formulation, described: Sequence[Stage]) -> list[Row
     return rows
 
 
-def _usual_bounds(program: Formulation, variable: PyomoVariable) -> tuple[float | None, ...]:
+def _usual_bounds(program: InverseProgram, variable: PyomoVariable) -> tuple[float | None, ...]:
     m = program.model
     if variable.parent_component() is not m.reward:
         return None, None
@@ -177,17 +182,17 @@ def _usual_bounds(program: Formulation, variable: PyomoVariable) -> tuple[float 
     return tuple(end if math.isfinite(end) else None for end in ends)
 
 
-def _written_objective(program: Formulation, stage: Stage) -> Formulas:
+def _written_objective(program: InverseProgram, stage: Stage) -> Formulas:
     rows = [row for row in _rows_of(stage.block) if row.parent_component() is not stage.block.component("hold")]
     return Formulas(_expression(program, stage.expression), _written_rows(program, rows, stage.objective.name))
 
 
-def _added_part(program: Formulation, component: PyomoBlock | PyomoConstraint) -> Formulas:
+def _added_part(program: InverseProgram, component: PyomoBlock | PyomoConstraint) -> Formulas:
     written = _block_formulas(program, component)
     return written or Formulas(constraints=_written_rows(program, _rows_of(component), component.name))
 
 
-def _block_formulas(program: Formulation, component: PyomoBlock | PyomoConstraint) -> Formulas | None:
+def _block_formulas(program: InverseProgram, component: PyomoBlock | PyomoConstraint) -> Formulas | None:
     """A block's own formulas, unless rows were added or switched off since, and they are no longer true."""
     block = program.blocks.get(component.local_name)
     if not isinstance(block, Block) or component.ctype is not pyo.Block:
@@ -204,7 +209,7 @@ def _rows_of(component: PyomoBlock | PyomoConstraint) -> list[PyomoConstraint]:
     return [row for row in members if row.active]
 
 
-def _written_rows(program: Formulation, rows: Sequence[PyomoConstraint], family: str) -> list[Row]:
+def _written_rows(program: InverseProgram, rows: Sequence[PyomoConstraint], family: str) -> list[Row]:
     written = [(_between(row.lb, _expression(program, row.body), row.ub), _name(row.name)) for row in rows[:_MOST_ROWS]]
     return written + _and_more(len(rows), family)
 
@@ -213,7 +218,7 @@ def _and_more(total: int, family: str) -> list[Row]:
     return [(r"\vdots", text(f"{total - _MOST_ROWS} more of {family}"))] if total > _MOST_ROWS else []
 
 
-def _expression(program: Formulation, expression: PyomoExpression) -> str:
+def _expression(program: InverseProgram, expression: PyomoExpression) -> str:
     parts = generate_standard_repn(expression)
     if parts.nonlinear_expr is not None:
         return text(str(expression))
@@ -236,7 +241,7 @@ def _expression(program: Formulation, expression: PyomoExpression) -> str:
     return r" \\ & \quad ".join(lines).removeprefix("+ ")
 
 
-def _symbol(program: Formulation, variable: PyomoVariable) -> str:
+def _symbol(program: InverseProgram, variable: PyomoVariable) -> str:
     return reward(*variable.index()) if variable.parent_component() is program.model.reward else _name(variable.name)
 
 

@@ -1,29 +1,45 @@
-"""From an answer to the record that a result holds."""
+"""What a program and its answer say of themselves: the record that a result holds, and the report on a program."""
+
+from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
 
-from pomdp_inverse.inverse.components import added_components, belief_weights, tolerances, value_limits
+from pomdp_inverse.inverse.components import (
+    added_components,
+    belief_weights,
+    has_variable_tolerance,
+    tolerances,
+    value_limits,
+)
 from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis
-from pomdp_inverse.inverse.explain.notes import general_notes, notes_of_the_parts, stages_that_fit
 from pomdp_inverse.inverse.explain.summary import (
+    general_notes,
+    notes_of_the_parts,
     on_dominance,
     on_the_closest,
     on_the_parameters,
     on_the_ranges,
     on_the_status,
+    stages_that_fit,
 )
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.record import BeliefRecord, ParameterRecord, Record, finite
-from pomdp_inverse.inverse.solve.answer import Answer
+from pomdp_inverse.inverse.solve.verdict import Answer
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.wording import describe_policy, describe_rival, epochs_of_tests
+from pomdp_inverse.report import Facts, Report, Table
+from pomdp_inverse.wording import describe_policy, describe_rival, epochs_of_tests
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
 def record_answer(
-    program: Formulation,
+    program: InverseProgram,
     stages: Stages,
     answer: Answer,
     diagnosis: Diagnosis,
@@ -80,7 +96,7 @@ def record_answer(
         is_endless=pomdp.timeline.is_endless,
         has_populations=program.has_populations,
         private=dict(program.private),
-        arithmetic=program.arithmetic,
+        arithmetic=program.pomdp.arithmetic,
         solver=solver,
         combine=combine,
         rivals=describe_rivals(program),
@@ -91,6 +107,12 @@ def record_answer(
         per={term.name: term.per for term in pomdp.terms},
         constraints_in_force=constraints_in_force(program),
         beliefs=beliefs,
+        time_label=pomdp.timeline.label,
+        caveat=pomdp.presentation.caveat,
+        is_discounted=pomdp.discount < 1,
+        has_variable_tolerance=has_variable_tolerance(program.model),
+        bounds={term.name: (finite(term.bounds[0]), finite(term.bounds[1])) for term in program.unknowns.terms},
+        meanings={stage.objective.name: stage.objective.meaning for stage in stages},
         constraints=diagnosis.constraints,
         variables=diagnosis.variables,
     )
@@ -108,7 +130,7 @@ def record_answer(
     return record.model_copy(update={"summary": " ".join(summary), "notes": notes})
 
 
-def _held_by_a_bound(program: Formulation, record: Record) -> set[str]:
+def _held_by_a_bound(program: InverseProgram, record: Record) -> set[str]:
     """The terms of one number that lie at a bound, and would fit the policy better beyond it."""
     rows, held = {row.name: row for row in record.variables}, set()
     for term in program.unknowns.terms:
@@ -119,7 +141,7 @@ def _held_by_a_bound(program: Formulation, record: Record) -> set[str]:
     return held
 
 
-def _parameter_records(program: Formulation, diagnosis: Diagnosis) -> dict[str, ParameterRecord]:
+def _parameter_records(program: InverseProgram, diagnosis: Diagnosis) -> dict[str, ParameterRecord]:
     ranges = {found.term: found.model_dump(include={"low", "high", "exact"}) for found in diagnosis.parameters}
     return {
         name: ParameterRecord(
@@ -131,7 +153,7 @@ def _parameter_records(program: Formulation, diagnosis: Diagnosis) -> dict[str, 
     }
 
 
-def describe_rivals(program: Formulation) -> str:
+def describe_rivals(program: InverseProgram) -> str:
     """Such as "all schedules (1,023)"."""
     counts = {oracle.count for oracle in program.rival_rows.oracles.values()}
     count = counts.pop() if len(counts) == 1 else None
@@ -140,7 +162,7 @@ def describe_rivals(program: Formulation) -> str:
     return f"{program.rivals.description} ({f'{count:,}' if count < 10**9 else f'about 10^{math.log10(count):.0f}'})"
 
 
-def constraints_in_force(program: Formulation) -> list[str]:
+def constraints_in_force(program: InverseProgram) -> list[str]:
     """The names of the constraints beyond the rivals and the reward bounds."""
     m = program.model
     names = [part.local_name for part in added_components(m)]
@@ -155,7 +177,7 @@ def constraints_in_force(program: Formulation) -> list[str]:
     return names
 
 
-def _belief_record(program: Formulation, label: str, answer: Answer) -> BeliefRecord:
+def _belief_record(program: InverseProgram, label: str, answer: Answer) -> BeliefRecord:
     decision, check = program.decisions[label], answer.checks.get(label)
     pomdp, designated, best = decision.pomdp, decision.designated, check.best_rival if check else None
     return BeliefRecord(
@@ -171,15 +193,45 @@ def _belief_record(program: Formulation, label: str, answer: Answer) -> BeliefRe
     )
 
 
-def _sample_gaps(program: Formulation, values: Floats) -> Floats:
+def _sample_gaps(program: InverseProgram, values: Floats) -> Floats:
     oracles = [program.rival_rows.oracles[label] for label in belief_weights(program.model)]
     return np.concatenate([each.sample_gaps(each.decision.unknowns.rewards_or_known(values)) for each in oracles])
 
 
-def _tolerance_used(program: Formulation, values: Floats) -> dict[str, float]:
+def _tolerance_used(program: InverseProgram, values: Floats) -> dict[str, float]:
     pomdp, rewards = program.pomdp, program.unknowns.rewards_or_known(values)
     varying = rewards[[term.per == "epoch" and term.name in program.unknowns.names for term in pomdp.terms]]
     return {
         group: float(np.abs(varying[:, span] - varying[:, span[:1]]).max(initial=0))
         for group, span in pomdp.timeline.groups.items()
     }
+
+
+def program_report(program: InverseProgram) -> Report:
+    """What a program asks, and the components of its Pyomo model."""
+    m, stages = program.model, program.stages
+    objectives = [own.name for own in stages.users_objectives()] or [stage.objective.name for stage in stages]
+    decisions = [program.decisions[label] for label in belief_weights(m)]
+    policies = dict.fromkeys(describe_policy(decision.pomdp, decision.designated) for decision in decisions)
+    facts = [
+        ("Designated", " | ".join(policies)),
+        ("Rivals", describe_rivals(program)),
+        ("Objective", ", then ".join(objectives) or "none"),
+        ("Constraints", "; ".join(["reward bounds", *constraints_in_force(program)])),
+    ]
+    sizes: dict[str, list[int]] = {}  # by component of the model: its variables and its active rows
+    for column, kind in enumerate((pyo.Var, pyo.Constraint)):
+        for member in m.component_data_objects(kind, active=True):
+            top = member.parent_component()
+            while top.parent_block() is not m:
+                top = top.parent_block().parent_component()
+            sizes.setdefault(top.local_name, [0, 0])[column] += 1
+    components = pd.DataFrame(
+        [(name, *size) for name, size in sizes.items()], columns=["component", "variables", "rows"]
+    )
+    values = pd.DataFrame([(v.name, v.value) for v in program.variables], columns=["variable", "value"]).dropna()
+    tables = [
+        Table("components", "The Pyomo model", components),
+        Table("values", "The rewards that it holds", values, shown=20),
+    ]
+    return Report(repr(program), [Facts(facts), *tables])

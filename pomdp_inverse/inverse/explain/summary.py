@@ -1,24 +1,34 @@
-"""The few plain sentences that a result starts with."""
+"""The plain sentences of a result: the summary that it starts with, and its notes."""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pomdp_inverse.forward.economics import Tradeoff, dominance
+from pomdp_inverse.inverse.blocks import Block
 from pomdp_inverse.inverse.describe import NOT_STATED
-from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.objectives import MinRegret
+from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis
+from pomdp_inverse.inverse.objectives import MinRegret, Optimum
 from pomdp_inverse.inverse.record import RangeRecord, Record
+from pomdp_inverse.inverse.solve.verdict import Answer
+from pomdp_inverse.inverse.stages import Stage, Stages
+from pomdp_inverse.process.pomdp import EXACT
 from pomdp_inverse.process.terms import Term
-from pomdp_inverse.process.wording import beyond_a_bound, in_words, rounded
+from pomdp_inverse.wording import beyond_a_bound, in_words, on_a_dropped_value, rounded
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 _MOST_NAMED = 3
 _WIDE = 0.9  # of the room that the constraints alone leave
 _MOSTLY = 0.75  # of the ranges
 
 
-def on_dominance(program: Formulation) -> list[str]:
+def on_dominance(program: InverseProgram) -> list[str]:
     """Where one price is imputed: a sentence if one of the model's named schedules is better on both counts."""
     if len(program.unknowns) != 1 or len(program.decisions) > 1 or program.parameter_names:
         return []
@@ -93,7 +103,7 @@ def on_the_parameters(record: Record) -> list[str]:
 
 
 def on_the_ranges(
-    program: Formulation,
+    program: InverseProgram,
     ranges: Sequence[RangeRecord],
     rooms: Sequence[tuple[float, float]],
     is_a_fit: bool,
@@ -148,7 +158,7 @@ def _next_to_nothing(ranges: Sequence[RangeRecord], n_unknowns: int, wide: int) 
     )
 
 
-def _better_question(program: Formulation) -> str:
+def _better_question(program: InverseProgram) -> str:
     if len(program.unknowns) == 1:
         return "Ask instead about a policy, or a longer horizon, in which that reward is traded against a known one."
     term, objective = program.pomdp.defaults.implied_cost, f'`objective="{MinRegret.name}"`'
@@ -164,7 +174,7 @@ def _better_question(program: Formulation) -> str:
 
 
 def _on_one_range(
-    program: Formulation, found: RangeRecord, room: tuple[float, float], is_a_fit: bool, is_held: bool
+    program: InverseProgram, found: RangeRecord, room: tuple[float, float], is_a_fit: bool, is_held: bool
 ) -> str:
     (low, high), (lower, upper), term = _ends(found), room, program.pomdp.term(found.term)
     name, unit = _name_and_unit(term, found)
@@ -190,7 +200,7 @@ def _on_one_range(
     )
 
 
-def on_the_closest(program: Formulation, record: Record) -> list[str]:
+def on_the_closest(program: InverseProgram, record: Record) -> list[str]:
     """Where no rewards fit: the least regret, and the rewards that give it if they are few."""
     if record.least_regret is None:
         return []
@@ -222,3 +232,70 @@ def _extent(low: float, high: float, room: tuple[float, float]) -> str:
     if _touches(low, room[0]) or _touches(high, room[1]):
         return f"at most {rounded(high)}" if _touches(low, room[0]) else f"at least {rounded(low)}"
     return f"from {rounded(low)} to {rounded(high)}"
+
+
+def general_notes(program: InverseProgram, record: Record, answer: Answer, diagnosis: Diagnosis) -> Iterator[str]:
+    """The notes that any program can get."""
+    if record.arithmetic != EXACT:
+        yield f"This uses the arithmetic {record.arithmetic}, which follows the dissertation and is not an expectation."
+    if answer.solution is not None and answer.solution.correction:
+        yield (
+            f"The answer of {record.solver} ({answer.solution.correction}) failed our proof, so this one comes from "
+            "HiGHS."
+        )
+    yield from diagnosis.notes
+    yield from record.assumptions
+    for term in program.unknowns.terms:
+        yield from on_a_dropped_value(program.pomdp, term) if term.per == "one" else ()
+    if record.regret is None:
+        return
+    if record.ties == record.ties_among:
+        who = "Every rival" if record.ties_among_all else "Every rival examined"
+        yield (
+            f"{who} ties with the designated policy: under these rewards the choice makes no difference, so they "
+            "do not explain it. Ask for a margin, or maximise the least gap."
+        )
+    elif diagnosis.no_rival_binds:
+        yield (
+            "No rival binds: this point is set by the bounds, the other constraints and the objective alone, "
+            "not by the policy. Read the ranges instead."
+        )
+    if record.undetermined:
+        names = [program.unknowns.describe(key) for key in record.undetermined]
+        listed = ", ".join(names[:_MOST_NAMED])
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        yield f"Not determined by the policy, since no rival's gap depends on it: {listed}{more}."
+    if not all(found.exact for found in record.ranges):
+        yield (
+            "Some ranges are outer bounds: the true ones lie within them. Where no time limit or round-off is the "
+            'cause, `ranges="exact"` tightens them.'
+        )
+
+
+def notes_of_the_parts(program: InverseProgram, stages: Stages, answer: Answer, diagnosis: Diagnosis) -> Iterator[str]:
+    """What the rivals, the blocks and the objectives have to say for themselves."""
+    yield from _sentences(program.rivals.notes())
+    if answer.status != "optimal" or answer.precision is None:
+        return
+    for name, block in program.blocks.items():
+        component = program.model.component(name)
+        if isinstance(block, Block) and component is not None and component.active:
+            yield from _sentences(block.notes(program, component))
+    for stage, optimum in zip(stages, answer.stages, strict=False):
+        told = Optimum(optimum.loss or 0.0, answer.precision, diagnosis.least)
+        yield from _sentences(stage.objective.notes(program, stage.block, told))
+        if diagnosis.ranges and stage.loosens and stage.leeway is None:
+            yield f"The ranges allow for as much as {stage.objective.name} can loosen the program."
+    if diagnosis.ranges:
+        for stage in stages_that_fit(stages, answer):
+            yield f"The ranges cover {stage.objective.describe_ranges(stage.leeway or 0.0)}."
+
+
+def _sentences(notes: Iterable[str] | None) -> Iterable[str]:
+    return [notes] if isinstance(notes, str) else notes or ()
+
+
+def stages_that_fit(stages: Stages, answer: Answer) -> list[Stage]:
+    """The stages whose leeway widens the ranges: their loss is more than round-off."""
+    pairs = zip(stages, answer.stages, strict=False)
+    return [stage for stage, optimum in pairs if stage.leeway and abs(optimum.loss or 0.0) > (answer.precision or 0.0)]

@@ -1,13 +1,19 @@
-"""Ways to choose one point among all the rewards that explain a policy."""
+"""Ways to choose one point among all the rewards that explain a policy.
+
+Attributes:
+    BY_NAME: The built-in objectives, by the names that `solve` takes.
+    ObjectiveLike: The type of anything that `solve` takes as an objective.
+"""
+
+from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives.base import UNLIMITED, Maximize, Minimize, Objective, Optimum, check_leeway
 from pomdp_inverse.inverse.objectives.center import Center
 from pomdp_inverse.inverse.objectives.distance import Nearest, Smoothest
@@ -16,7 +22,11 @@ from pomdp_inverse.inverse.objectives.penalty import Penalized
 from pomdp_inverse.inverse.objectives.regret import MinMaxRegret, MinRegret
 from pomdp_inverse.inverse.objectives.tolerance import MinTolerance
 
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
+
 __all__ = [
+    "BY_NAME",
     "Center",
     "MaxMinGap",
     "MaxSumGap",
@@ -27,9 +37,11 @@ __all__ = [
     "Minimize",
     "Nearest",
     "Objective",
+    "ObjectiveLike",
     "Optimum",
     "Penalized",
     "Smoothest",
+    "resolve_objectives",
 ]
 
 ObjectiveLike = Any  # a name, an Objective, a Pyomo objective or expression, a function, or a list of these
@@ -51,14 +63,21 @@ BY_NAME: dict[str, Objective] = {
 }
 
 
-def default_objective(program: Formulation) -> Objective:
+def default_objective(program: InverseProgram) -> Objective:
     return MaxSumGap() if has_mean_gap(program) else MinRegret()
 
 
 def resolve_objectives(
     objective: ObjectiveLike, l1_penalty: float = 0.0, leeway: float | None = None
 ) -> list[Objective]:
-    """A lexicographic chain, with any penalty on its last objective."""
+    """Read an `objective`, an `l1_penalty` and a `leeway`, in any of the forms that `InverseProgram.solve` takes.
+
+    Returns:
+        A lexicographic chain, with any penalty on its last objective.
+
+    Raises:
+        InputError: If it cannot be read, or takes no leeway.
+    """
     items = objective.split(",") if isinstance(objective, str) else objective
     chain = [_resolve(item) for item in (items if isinstance(items, Sequence) else [items])]
     if not chain:

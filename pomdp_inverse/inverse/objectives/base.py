@@ -1,20 +1,24 @@
 """The base class of all objectives."""
 
+from __future__ import annotations
+
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.formulas import Formulas
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
-from pomdp_inverse.inverse.formulas import Formulas
-from pomdp_inverse.inverse.formulation import Formulation
-from pomdp_inverse.inverse.part import Part
 from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.part import Part
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 USUAL_LEEWAY = 0.05
 UNLIMITED = math.inf  # the leeway of an objective that only picks among the rewards that explain the policy
@@ -61,7 +65,7 @@ class Objective(Part, ABC):
     _defining_methods = ("build", "relax")
 
     @abstractmethod
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         """State the objective.
 
         It may change the Expressions `model.required_gap[belief]` and `model.tolerance[group].limit`. That is undone,
@@ -75,7 +79,7 @@ class Objective(Part, ABC):
             The expression to minimise or maximise.
         """
 
-    def relax(self, program: Formulation, block: PyomoBlock, belief: str, rival: str) -> PyomoExpression | None:
+    def relax(self, program: InverseProgram, block: PyomoBlock, belief: str, rival: str) -> PyomoExpression | None:
         """Let one rival's gap fall short. It is called after `build` for every row, generated ones included.
 
         A rival with no row counts as not relaxed, so relaxing one by 0 must be possible and cost nothing.
@@ -107,7 +111,7 @@ class Objective(Part, ABC):
         """
         return block.objective.expr
 
-    def hold(self, program: Formulation, block: PyomoBlock, slack: float) -> Iterable[PyomoExpression]:
+    def hold(self, program: InverseProgram, block: PyomoBlock, slack: float) -> Iterable[PyomoExpression]:
         """Keep the optimum, which is in the model's variables, for the later stages of a chain.
 
         Args:
@@ -123,7 +127,7 @@ class Objective(Part, ABC):
             return [expression >= pyo.value(expression) - slack]
         return [expression <= pyo.value(expression) + slack]
 
-    def with_prior(self, prior: Prior | None, weights: Mapping[str, ArrayLike]) -> "Objective | None":
+    def with_prior(self, prior: Prior | None, weights: Mapping[str, ArrayLike]) -> Objective | None:
         """Give the objective a prior guess at the rewards.
 
         Args:
@@ -135,7 +139,7 @@ class Objective(Part, ABC):
         """
         return None
 
-    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas | None:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas | None:
         """Write the objective in symbols.
 
         Args:
@@ -147,7 +151,7 @@ class Objective(Part, ABC):
         """
         return None
 
-    def notes(self, program: Formulation, block: PyomoBlock, optimum: Optimum) -> Iterable[str]:
+    def notes(self, program: InverseProgram, block: PyomoBlock, optimum: Optimum) -> Iterable[str]:
         """Comment on an optimal answer.
 
         Args:
@@ -183,9 +187,10 @@ class Minimize(Objective):
     def __init__(self, expression: Any, name: str | None = None) -> None:
         self._is_rule = callable(expression) and not hasattr(expression, "is_expression_type")
         self._expression = expression
+        self.depends_on_policy = getattr(expression, "depends_on_policy", None) if self._is_rule else None
         self.name = name or (getattr(expression, "__name__", "custom") if self._is_rule else "custom")
 
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         return self._expression(program, block) if self._is_rule else self._expression
 
 

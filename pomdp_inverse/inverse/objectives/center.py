@@ -1,22 +1,27 @@
 """The Chebyshev centre: each inequality is moved inwards by the radius times its norm."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.formulas import Formulas
 from pomdp_inverse.inverse.blocks.base import constraint_of
+from pomdp_inverse.inverse.compiling import compiler_for, in_force
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, PyomoVariable, belief_of_gap
 from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
-from pomdp_inverse.inverse.formulas import Formulas
-from pomdp_inverse.inverse.formulation import Formulation, compiler_for, in_force
 from pomdp_inverse.inverse.objectives.base import UNLIMITED, Objective
 from pomdp_inverse.inverse.objectives.pieces import reward_sized_variable
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
-from pomdp_inverse.solvers.rows import Rows
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
 from pomdp_inverse.solvers.solver import Solver, load_program
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 _FLAT = 1e-9
 
@@ -30,7 +35,7 @@ class Center(Objective):
     leeway = UNLIMITED
     depends_on_policy = True
 
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         if not program.rival_rows.can_list_all:
             raise InputError(
                 f"{self.name} cannot be certified against rivals that are too many to list: no exact search is known "
@@ -47,7 +52,7 @@ class Center(Objective):
             block.radius.setub(0)
         return block.radius
 
-    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         return Formulas("R", legend="The ball of radius $R$ around $r$ lies within the constraints.")
 
 
@@ -60,7 +65,7 @@ class _Face:
     belief: str | None  # where it is a rival's row
 
 
-def _faces(program: Formulation, radius: PyomoVariable) -> list[_Face]:
+def _faces(program: InverseProgram, radius: PyomoVariable) -> list[_Face]:
     compiler = compiler_for(program)
     matrix = compiler.program(in_force(program.model))
     if matrix.nonlinear:

@@ -1,23 +1,27 @@
 """Objectives that keep the rewards near a prior guess, or near each other."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, unknown_name
+from pomdp_inverse.formulas import Formulas
+from pomdp_inverse.inverse.compiling import reward_unit
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
-from pomdp_inverse.inverse.formulas import Formulas
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives.base import UNLIMITED, Objective, Prior
 from pomdp_inverse.inverse.objectives.pieces import absolute_size
 from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.inverse.reward_space import reward_unit
 from pomdp_inverse.process.unknowns import Key
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 _NORMS = {
     "l1": ("sum of absolute", "1"),
@@ -53,14 +57,14 @@ class Nearest(Objective):
         self.name, self.squared = f"nearest-{self.norm}", self.norm == "l2"
         self.help = f"The least distance to the known values or a prior: the {_NORMS[self.norm][0]} differences."
 
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         deviations = self._deviations(program)
         if self.norm == "l2":
             block.deviation = pyo.Expression(list(deviations), initialize=deviations)
             return pyo.quicksum(deviation**2 for deviation in deviations.values())
         return absolute_size(program, block, deviations, largest=self.norm == "linf")
 
-    def hold(self, program: Formulation, block: PyomoBlock, slack: float) -> Iterable[PyomoExpression]:
+    def hold(self, program: InverseProgram, block: PyomoBlock, slack: float) -> Iterable[PyomoExpression]:
         if self.norm != "l2":
             return super().hold(program, block, slack)
         # The nearest point is unique in the rewards that count, so holding them keeps the program linear.
@@ -68,14 +72,14 @@ class Nearest(Objective):
         reach = _L2_HOLD * max(reward_unit(program), *(abs(pyo.value(part)) for part in deviations))
         return [pyo.inequality(pyo.value(part) - reach, part, pyo.value(part) + reach) for part in deviations]
 
-    def with_prior(self, prior: Prior | None, weights: Mapping[str, ArrayLike]) -> "Nearest":
+    def with_prior(self, prior: Prior | None, weights: Mapping[str, ArrayLike]) -> Nearest:
         return replace(self, prior=prior, weights=weights)
 
-    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         legend = r"The prior is $\bar r$, and $W$ holds the weights of its entries."
         return Formulas(rf"\lVert W (r - \bar r) \rVert_{_NORMS[self.norm][1]}", legend=legend)
 
-    def _deviations(self, program: Formulation) -> dict[Key, PyomoExpression]:
+    def _deviations(self, program: InverseProgram) -> dict[Key, PyomoExpression]:
         pomdp, unknowns = program.pomdp, program.unknowns
         prior = self.prior.values_for(pomdp) if isinstance(self.prior, Result) else self.prior
 
@@ -109,7 +113,7 @@ class Smoothest(Objective):
     leeway = UNLIMITED
     depends_on_policy = False
 
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         reward = program.model.reward
         pairs = itertools.pairwise(program.unknowns.keys)
         changes = {key: reward[key] - reward[before] for before, key in pairs if key[0] == before[0]}
@@ -117,5 +121,5 @@ class Smoothest(Objective):
             raise InputError(f"{self.name} needs an unknown term that can change with time, and there is none.")
         return absolute_size(program, block, changes)
 
-    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         return Formulas(r"\sum_k \sum_{t > 0} \lvert r_{k,t} - r_{k,t-1} \rvert")

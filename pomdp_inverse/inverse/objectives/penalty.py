@@ -1,17 +1,22 @@
 """An L1 penalty on top of another objective."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.formulas import Formulas, number
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
-from pomdp_inverse.inverse.formulas import Formulas, number
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives.base import Objective, Optimum
 from pomdp_inverse.inverse.objectives.pieces import absolute_size
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
 class Penalized(Objective):
@@ -33,13 +38,13 @@ class Penalized(Objective):
         self.maximize, self.leeway = objective.maximize, objective.leeway
         self.depends_on_policy = objective.depends_on_policy
 
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         block.unpenalized = pyo.Expression(expr=self.objective.build(program, block))
         block.penalty = pyo.Block()
         size = absolute_size(program, block.penalty, dict(program.model.reward.items()))
         return block.unpenalized + (-self.weight if self.maximize else self.weight) * size
 
-    def relax(self, program: Formulation, block: PyomoBlock, belief: str, rival: str) -> PyomoExpression | None:
+    def relax(self, program: InverseProgram, block: PyomoBlock, belief: str, rival: str) -> PyomoExpression | None:
         return self.objective.relax(program, block, belief, rival)
 
     @property
@@ -49,7 +54,7 @@ class Penalized(Objective):
     def loss(self, block: PyomoBlock) -> PyomoExpression:
         return block.unpenalized
 
-    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas | None:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas | None:
         formulas = self.objective.latex(program, block)
         if formulas is None:
             return None
@@ -58,7 +63,7 @@ class Penalized(Objective):
             formulas, objective=rf"{formulas.objective}{square} {sign} {number(self.weight)} \lVert r \rVert_1"
         )
 
-    def notes(self, program: Formulation, block: PyomoBlock, optimum: Optimum) -> Iterable[str]:
+    def notes(self, program: InverseProgram, block: PyomoBlock, optimum: Optimum) -> Iterable[str]:
         return self.objective.notes(program, block, optimum)
 
     def describe_ranges(self, leeway: float) -> str:

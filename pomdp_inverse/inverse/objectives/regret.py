@@ -1,12 +1,17 @@
 """The objectives for a policy that no rewards make exactly the best."""
 
-from collections.abc import Iterator
+from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from pomdp_inverse.formulas import Formulas
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
-from pomdp_inverse.inverse.formulas import Formulas
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, Objective, Optimum, check_leeway
 from pomdp_inverse.inverse.objectives.pieces import gap_sized_variable, shift_required_gap, weighted_mean
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
 class MinRegret(Objective):
@@ -28,14 +33,14 @@ class MinRegret(Objective):
         check_leeway(leeway)
         self.leeway = leeway
 
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         block.regret = shift_required_gap(program, -1)
         return weighted_mean(program, block.regret)
 
-    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         return Formulas(r"\sum_b w_b \, \rho_b", [(r"\rho_b \ge 0", r"\forall b")], gap_shift=r"- \rho_b")
 
-    def notes(self, program: Formulation, block: PyomoBlock, optimum: Optimum) -> Iterator[str]:
+    def notes(self, program: InverseProgram, block: PyomoBlock, optimum: Optimum) -> Iterator[str]:
         if optimum.value <= optimum.precision:
             yield (
                 "The least regret is 0: the policy is exactly optimal, here and wherever else the ranges allow. "
@@ -60,13 +65,13 @@ class MinMaxRegret(MinRegret):
     help = "The least regret in the worst-off belief, population or scenario."
     depends_on_policy = False
 
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         block.regret = gap_sized_variable(program)
         for required in program.model.required_gap.values():
             required.set_value(required.expr - block.regret)
         return block.regret
 
-    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         return Formulas(r"\rho", [(r"\rho \ge 0", "")], gap_shift=r"- \rho")
 
     def describe_ranges(self, leeway: float) -> str:

@@ -1,16 +1,21 @@
 """Objectives that make the tolerance a variable."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.formulas import Formulas
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, belief_weights, tolerances
-from pomdp_inverse.inverse.formulas import Formulas
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.model import declare_tolerance
 from pomdp_inverse.inverse.objectives.base import Objective, Optimum
 from pomdp_inverse.inverse.objectives.pieces import reward_sized_variable
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 
 class MinTolerance(Objective):
@@ -33,7 +38,7 @@ class MinTolerance(Objective):
                 "The least tolerance, in place of the model's. Use it with a margin.",
             )
 
-    def build(self, program: Formulation, block: PyomoBlock) -> PyomoExpression:
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         m, groups = program.model, program.pomdp.timeline.groups
         if not any(term.per == "epoch" for term in program.unknowns.terms):
             raise InputError(f"{self.name} needs an unknown term with one value per epoch, and there is none.")
@@ -47,19 +52,19 @@ class MinTolerance(Objective):
                 declare_tolerance(block.tolerance[group], program.unknowns, groups[group], epsilon)
         return pyo.quicksum(block.epsilon.values())
 
-    def latex(self, program: Formulation, block: PyomoBlock) -> Formulas:
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         if self.per_group:
             return Formulas(r"\sum_\alpha \varepsilon_\alpha", tolerance=r"\varepsilon_\alpha")
         return Formulas(r"\varepsilon", tolerance=r"\varepsilon")
 
-    def notes(self, program: Formulation, block: PyomoBlock, optimum: Optimum) -> Iterator[str]:
+    def notes(self, program: InverseProgram, block: PyomoBlock, optimum: Optimum) -> Iterator[str]:
         if self._all_can_tie(program, optimum):
             yield (
                 "At this tolerance there are rewards under which every schedule ties, so any schedule would get the "
                 "same answer. A margin makes the least tolerance mean something."
             )
 
-    def _all_can_tie(self, program: Formulation, optimum: Optimum) -> bool:
+    def _all_can_tie(self, program: InverseProgram, optimum: Optimum) -> bool:
         """Gaps are never negative, so all of them are zero exactly where their mean is."""
         m = program.model
         beliefs = belief_weights(m)

@@ -1,30 +1,33 @@
 """Solving a lexicographic chain of objectives: at all the beliefs jointly, or at each in turn."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyomo.environ as pyo
 
+from pomdp_inverse.inverse.compiling import in_some_gap, unused_columns
 from pomdp_inverse.inverse.components import PyomoVariable, belief_weights, stated_gap
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.inverse.objectives import Objective
 from pomdp_inverse.inverse.record import finite
-from pomdp_inverse.inverse.rivals.oracle import Query
-from pomdp_inverse.inverse.solve.answer import Answer, StageOptimum
-from pomdp_inverse.inverse.solve.forward_check import certify, check_forward, tolerances_at
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings
-from pomdp_inverse.inverse.solve.usage import in_some_gap, unused_columns
-from pomdp_inverse.inverse.solve.verdict import judge
+from pomdp_inverse.inverse.solve.verdict import Answer, StageOptimum, certify, check_forward, judge, tolerances_at
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.rivals.oracle import Query
 from pomdp_inverse.solvers.matrix import Cost, Solution
 from pomdp_inverse.solvers.solver import traits_of
 
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
+
 
 def solve_chain(
-    program: Formulation, stages: Stages, chain: Sequence[Objective], settings: Settings
+    program: InverseProgram, stages: Stages, chain: Sequence[Objective], settings: Settings
 ) -> tuple[Answer, RestrictedProgram]:
     """The answer of the last stage that was reached, and its restricted program. The model's variables hold it too."""
     stages.clear()
@@ -71,7 +74,7 @@ def _completed(answer: Answer, restricted: RestrictedProgram, cost: Cost) -> Ans
 
 
 def solve_and_average(
-    program: Formulation, stages: Stages, chain: Sequence[Objective], settings: Settings
+    program: InverseProgram, stages: Stages, chain: Sequence[Objective], settings: Settings
 ) -> Answer | None:
     """The dissertation's average of separate answers (2.44), or None if no belief has one."""
     m = program.model
@@ -92,7 +95,7 @@ def solve_and_average(
     return _average(program, answers, settings) if answers else None
 
 
-def _average(program: Formulation, answers: dict[str, Answer], settings: Settings) -> Answer:
+def _average(program: InverseProgram, answers: dict[str, Answer], settings: Settings) -> Answer:
     """Nothing guarantees an average, so it is checked afresh."""
     weights = belief_weights(program.model)
     shares = np.array([weights[label] for label in answers])

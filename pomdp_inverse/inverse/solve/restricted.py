@@ -3,30 +3,32 @@
 Each row that is generated goes into both, so the model always shows what was solved.
 """
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from pomdp_inverse import activity
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.errors import InputError, LimitError
+from pomdp_inverse.files.text import PathLike
+from pomdp_inverse.inverse.compiling import compiler_for, has_default_bounds, held_at_one, in_force, unused_columns
 from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, is_zero, value_limits
-from pomdp_inverse.inverse.formulation import Formulation, compiler_for, in_force
-from pomdp_inverse.inverse.reward_space import has_default_bounds
-from pomdp_inverse.inverse.rivals.oracle import Query
-from pomdp_inverse.inverse.solve.answer import Answer
-from pomdp_inverse.inverse.solve.forward_check import Check, Tolerances, certify, check_forward, tolerances_at
 from pomdp_inverse.inverse.solve.round_off import with_all_errors, with_errors
 from pomdp_inverse.inverse.solve.row_generation import generate_rows
-from pomdp_inverse.inverse.solve.usage import held_at_one, unused_columns
-from pomdp_inverse.inverse.solve.verdict import judge
+from pomdp_inverse.inverse.solve.verdict import Answer, Check, Tolerances, certify, check_forward, judge, tolerances_at
 from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.rivals.oracle import Query
 from pomdp_inverse.solvers.duality import proves_infeasible
-from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram, Solution
-from pomdp_inverse.solvers.rows import Rows
+from pomdp_inverse.solvers.export import program_text, require_writable
+from pomdp_inverse.solvers.matrix import ROW_TOLERANCE, Cost, MatrixProgram, Rows, Solution
 from pomdp_inverse.solvers.solver import Solver, is_highs, load_program, require_able
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 MAX_RELAXED_ROWS = 1_000  # generated ones, each of which brings a variable
 _FEW_UNKNOWNS = 30  # with more, chasing the rivals that win by less than the precision takes hundreds of rounds
@@ -62,7 +64,7 @@ class RestrictedProgram:
         matrix: The program to load, where that is not the whole model.
     """
 
-    def __init__(self, program: Formulation, settings: Settings, matrix: MatrixProgram | None = None) -> None:
+    def __init__(self, program: InverseProgram, settings: Settings, matrix: MatrixProgram | None = None) -> None:
         self.program, self.settings = program, settings
         self.compiler = compiler_for(program)
         self.reward_columns: Ints = np.array(
@@ -87,7 +89,7 @@ class RestrictedProgram:
 
     def for_diagnosis(
         self, matrix: MatrixProgram | None = None, keep: Callable[[PyomoConstraint], bool] | None = None
-    ) -> "RestrictedProgram":
+    ) -> RestrictedProgram:
         """A copy for ranges, conflicts and repairs, whose many solves go silently to HiGHS wherever it can do them.
 
         What it rules out is ruled out whatever round-off did to the rows.
@@ -345,3 +347,17 @@ class _Run:
         columns = self._restricted.reward_columns[[has_default_bounds(program, v) for v in program.variables]]
         column = held_at_one(matrix, self._cost, self._solution, columns)
         return "" if column is None else str(matrix.variables[column].index()[0])
+
+
+def exported_text(program: InverseProgram, settings: Settings, path: PathLike, suffix: str) -> str:
+    """The text of an LP or MPS file, once the rivals that the last objective needs have been generated."""
+    restricted, stage = RestrictedProgram(program, settings), program.stages[-1]
+    cost = restricted.compiler.cost(stage.expression, stage.objective.maximize)
+    require_writable(restricted.matrix, cost)
+    comments = ["The objective is the square of the distance."] if stage.objective.squared else []
+    if not program.rival_rows.is_complete:
+        answer = restricted.optimise(cost)
+        if answer.status == "unverified":
+            raise LimitError(f"{path} was not written, since it would lack rivals that matter. {answer.message}")
+        comments.append("It holds only the rivals that this objective needs: with another, it would lack some.")
+    return program_text(restricted.matrix, cost, suffix, comments)

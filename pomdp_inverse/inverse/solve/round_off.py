@@ -3,20 +3,27 @@
 A gap's coefficient is the difference of two expected counts, so its error follows their size and not its own.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pomdp_inverse.inverse.components import PyomoConstraint, belief_of_gap, is_about_a_policy
-from pomdp_inverse.inverse.formulation import Formulation
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.solvers.rows import ROUND_OFF, Rows
+from pomdp_inverse.solvers.matrix import ROUND_OFF, Rows
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
 
 _PRINTED = 1e-12  # relative: what typing a printed number in again can change
 
 
-def with_errors(program: Formulation, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints) -> Rows:
+def with_errors(
+    program: InverseProgram, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints
+) -> Rows:
     """The rows, with the errors of those numbers in them that are not 0."""
     growth = np.where([is_about_a_policy(program.model, c) for c in constraints], _longest_horizon(program), 1)
     errors = _count_errors(program, constraints)
@@ -30,7 +37,7 @@ def with_errors(program: Formulation, constraints: Sequence[PyomoConstraint], ro
 
 
 def with_all_errors(
-    program: Formulation, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints
+    program: InverseProgram, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints
 ) -> Rows:
     """Rows from `with_errors`, allowing also for the differences that were too small to tell from 0.
 
@@ -46,7 +53,7 @@ def with_all_errors(
     return replace(rows, bound_errors=rows.bound_errors + errors @ [*reach, 1.0] + printed)
 
 
-def _count_errors(program: Formulation, constraints: Sequence[PyomoConstraint]) -> Floats:
+def _count_errors(program: InverseProgram, constraints: Sequence[PyomoConstraint]) -> Floats:
     """[row, unknown + 1]: the error that round-off and the cut-off of a horizon bring to a rival's row; 0 in others."""
     errors = np.zeros((len(constraints), len(program.unknowns) + 1))
     beliefs = np.array([belief_of_gap(program.model, constraint) for constraint in constraints], dtype=object)
@@ -56,7 +63,7 @@ def _count_errors(program: Formulation, constraints: Sequence[PyomoConstraint]) 
     return errors
 
 
-def _longest_horizon(program: Formulation) -> int:
+def _longest_horizon(program: InverseProgram) -> int:
     return max(decision.pomdp.horizon for decision in program.decisions.values())
 
 

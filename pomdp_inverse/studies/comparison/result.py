@@ -4,19 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.display import Displayed, View
-from pomdp_inverse.forward.economics import Tradeoff, incremental_table
-from pomdp_inverse.forward.evaluation import evaluate
-from pomdp_inverse.forward.frontier import Frontier
-from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY
-from pomdp_inverse.inverse.record import finite
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.wording import (
+from pomdp_inverse import POMDP, Report, Tradeoff, evaluate
+from pomdp_inverse.report import Reported, plain_data
+from pomdp_inverse.studies.comparison.frontier import Frontier, Implication
+from pomdp_inverse.studies.comparison.report import comparison_report
+from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
+from pomdp_inverse.wording import (
     beyond_a_bound,
     describe_interval,
     describe_policy,
@@ -25,8 +23,6 @@ from pomdp_inverse.process.wording import (
     on_a_dropped_value,
     rounded,
 )
-from pomdp_inverse.studies.comparison.prices import Implication
-from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 
 # A policy is far from the frontier past either of these.
 _FAR_RATIO = 3  # between its two prices
@@ -34,7 +30,7 @@ _FAR_SHARE = 0.1  # its regret, over the worth of what it changes from doing not
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison(Displayed):
+class Comparison(Reported):
     """What `compare` found. Values leave out the priced term, and are for one person.
 
     Attributes:
@@ -49,6 +45,11 @@ class Comparison(Displayed):
         leeway: The share by which the regret exceeds its least at `cost_low` and `cost_high`.
     """
 
+    TABLES: ClassVar = (
+        *("schedules", "outcomes", "outcomes_undiscounted", "incremental", "implied", "accepted", "best"),
+        *("frontier_sample", "frontier", "uncertainty", "acceptability", "draws"),
+    )
+
     pomdp: POMDP
     term: str
     status: str
@@ -57,7 +58,7 @@ class Comparison(Displayed):
     rivals: str
     shortfall: float = 0.0
     uncertainty: Uncertainty | None = None
-    leeway: float = USUAL_LEEWAY
+    leeway: float = 0.05
 
     @cached_property
     def _tradeoff(self) -> Tradeoff:
@@ -65,7 +66,7 @@ class Comparison(Displayed):
 
     @property
     def table(self) -> pd.DataFrame:
-        """One row per policy, with everything that was found. docs/economics.md explains the columns."""
+        """One row per policy, with everything that was found. The manual's reference explains the columns."""
         rows = self._rows()
         for row in rows.values():
             for kind in ("expected", "expected_undiscounted"):
@@ -76,7 +77,7 @@ class Comparison(Displayed):
     def incremental(self) -> pd.DataFrame:
         """The policies from the cheapest up: each one's cost and effect, and its ICER or what dominates it."""
         rests, counts = np.array([self._point(name) for name in self.implications]).T
-        return incremental_table(list(self.implications), *self._tradeoff.costs_and_effects(rests, counts))
+        return self._tradeoff.incremental(list(self.implications), rests, counts)
 
     @property
     def frontier(self) -> pd.DataFrame:
@@ -126,9 +127,9 @@ class Comparison(Displayed):
     @property
     def notes(self) -> list[str]:
         """What else a reader should know, such as a search's limit, or a window that cuts off benefits."""
-        doubt = f"A search reached its limit, so a regret may be understated by up to {self.shortfall:.3g}."
+        cut_short = f"A search reached its limit, so a regret may be understated by up to {self.shortfall:.3g}."
         dropped = on_a_dropped_value(self.pomdp, self.pomdp.term(self.term))
-        return [*([] if self.status == "optimal" or not self.shortfall else [doubt]), *dropped, *self.pomdp.notes]
+        return [*([] if self.status == "optimal" or not self.shortfall else [cut_short]), *dropped, *self.pomdp.notes]
 
     def _point(self, name: str) -> tuple[float, float]:
         evaluation = self.implications[name].evaluation
@@ -139,8 +140,8 @@ class Comparison(Displayed):
         some = next(iter(self.implications.values())).evaluation
         if self.pomdp.idle_action is None:
             return None
-        idle, beliefs = [self.pomdp.idle_action] * self.pomdp.horizon, np.mean(list(some.beliefs.values()), axis=0)
-        found = evaluate(some.pomdp, idle, beliefs, arithmetic=some.arithmetic)
+        idle = [self.pomdp.idle_action] * self.pomdp.horizon
+        found = evaluate(some.pomdp, idle, some.mean_belief, arithmetic=some.arithmetic)
         return found.value, found.expected[self.term]
 
     def _needs_wider_bounds(self, found: Implication) -> bool:
@@ -199,7 +200,7 @@ class Comparison(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """The tables and the inputs as plain data, ready for JSON."""
-        inputs = next(iter(self.implications.values())).evaluation._inputs()
+        inputs = next(iter(self.implications.values())).evaluation.inputs
         return {
             "status": self.status,
             "warnings": self.warnings,
@@ -208,10 +209,7 @@ class Comparison(Displayed):
             "icer_unit": self._tradeoff.ratio_unit,
             "rivals": self.rivals,
             "shortfall": self.shortfall,
-            "schedules": {
-                name: {key: finite(cell) if isinstance(cell, float) else cell for key, cell in row.items()}
-                for name, row in self._rows().items()
-            },
+            "schedules": plain_data(self._rows()),
             "frontier": self.frontier.to_dict("records"),
             **({} if self.uncertainty is None else {"uncertainty": self.uncertainty.to_dict()}),
             "notes": self.notes,
@@ -221,19 +219,6 @@ class Comparison(Displayed):
     def __repr__(self) -> str:
         return str(self)
 
-    def _view(self) -> View:
-        tradeoff, table = self._tradeoff, self.table
-        heading = (
-            f"What each policy implies in {self.pomdp.name}, {self.pomdp.timeline.label}, against {self.rivals}. "
-            f"Prices are in {tradeoff.price_unit}, and ICERs in {tradeoff.ratio_unit}. From cost_low to cost_high the "
-            f"regret is within {100 * self.leeway:g}% of its least; that is no confidence interval."
-        )
-        sentences = [*self.warnings, heading]
-        shown = table[["value", "icer", "finding", "cost_at_equal_value", "cost_low", "cost_high", "regret"]]
-        if self.uncertainty is not None and self.uncertainty.best_share is not None:
-            shown = shown.assign(best_share=pd.Series(self.uncertainty.best_share))
-            sentences.append(
-                f"{self.uncertainty.description} At the price {self.uncertainty.price:g}, the expected value of "
-                f"perfect information is {self.uncertainty.evpi:.4g}."
-            )
-        return View(sentences, {"": shown}, self.notes)
+    def report(self) -> Report:
+        """The outcomes, the incremental analysis, the implied prices, the frontier and any probabilistic analysis."""
+        return comparison_report(self)

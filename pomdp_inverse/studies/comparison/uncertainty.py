@@ -5,26 +5,20 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pomdp_inverse import POMDP, BeliefsLike, Draws, Floats, InputError, PolicyLike, Tradeoff, Unknowns, round_off
 from pomdp_inverse.activity import deadline_after
-from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.arithmetic import policy_counts
-from pomdp_inverse.forward.economics import Tradeoff, incremental_table
-from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
-from pomdp_inverse.studies.sensitivity.draws import Draws
+from pomdp_inverse.rivals import Decision
 from pomdp_inverse.workers import Progress, in_order
 
 _DRAWS_PER_TASK = 25
 _PRICES = 101
-_TIE = 1e-12  # of a draw's largest value
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,8 +60,8 @@ class Uncertainty:
     def prices(self) -> Floats:
         """The curves' default prices: within the bounds, out to twice the known price or the last change of policy."""
         tradeoff, (low, high) = self._tradeoff, self._tradeoff.term.bounds
-        means = tradeoff.costs_and_effects(self.values.mean(), self.counts.mean())
-        ratios = incremental_table(list(self.values.columns), *means)["icer"].dropna().to_numpy()
+        means = tradeoff.incremental(list(self.values.columns), self.values.mean(), self.counts.mean())
+        ratios = means["icer"].dropna().to_numpy()
         changes = [abs(self.price or 0.0), *(1 / ratios if tradeoff.is_resource else ratios)]
         if reach := 2 * max(changes):
             low, high = np.clip([-reach, reach], low, high) if low < reach and -reach < high else (low, high)
@@ -85,7 +79,7 @@ class Uncertainty:
         index, shares = self._index(prices), []
         for price in index:
             burdens = self._burdens(price)
-            is_best = burdens <= (burdens.min(axis=1) + _TIE * np.abs(burdens).max(axis=1))[:, None]
+            is_best = burdens <= (burdens.min(axis=1) + round_off.SAME * np.abs(burdens).max(axis=1))[:, None]
             shares.append((is_best / is_best.sum(axis=1, keepdims=True)).mean(axis=0))
         return pd.DataFrame(shares, index, self.values.columns)
 
@@ -142,15 +136,14 @@ def under_draws(
     tradeoff: Tradeoff,
     policies: Mapping[str, PolicyLike],
     belief: BeliefsLike,
-    arithmetic: str,
     pool: Executor | None,
     progress: Progress | None,
 ) -> Uncertainty:
     models, outcomes = draws.models, list[Floats]()
-    shared = (tradeoff.term.name, list(policies.values()), belief, arithmetic)
-    tasks = ((models[first : first + _DRAWS_PER_TASK], *shared) for first in range(0, len(models), _DRAWS_PER_TASK))
+    work = partial(_outcomes, tradeoff.term.name, list(policies.values()), belief, tradeoff.pomdp.arithmetic)
+    tasks = (models[first : first + _DRAWS_PER_TASK] for first in range(0, len(models), _DRAWS_PER_TASK))
     description, deadline = draws.description, deadline_after()
-    with closing(in_order(_outcomes, tasks, pool)) as batches:
+    with closing(in_order(work, tasks, pool)) as batches:
         for answers in batches:
             outcomes += answers
             if progress:
@@ -165,16 +158,19 @@ def under_draws(
     return Uncertainty(values, counts, inputs, description, tradeoff)
 
 
-def _outcomes(task: tuple[Sequence[Callable[[], POMDP]], str, list[PolicyLike], BeliefsLike, str]) -> list[Floats]:
+def _outcomes(
+    term: str, policies: list[PolicyLike], belief: BeliefsLike, arithmetic: str, models: Sequence[Callable[[], POMDP]]
+) -> list[Floats]:
     """For each model, the policies' values without the priced term, and their counts of it."""
-    models, term, policies, belief, arithmetic = task
     outcomes = []
     for model in models:
-        free = model().with_values({term: 0})
-        starts = free.beliefs(belief).values()
-        counts = np.mean(
-            [policy_counts(free, b, [free.policy(p, b) for p in policies], arithmetic) for b in starts], axis=0
-        )
+        free, by_belief = model().with_values({term: 0}).with_arithmetic(arithmetic), []
+        for label, start in free.beliefs(belief).items():
+            laid_out = [free.policy(policy, start) for policy in policies]
+            by_belief.append(
+                Decision(label, Unknowns(free, (), may_be_none=True), start, laid_out[0]).counts_of(laid_out)
+            )
+        counts = np.mean(by_belief, axis=0)
         with np.errstate(over="ignore", invalid="ignore"):
             values = np.tensordot(counts, free.rewards)
         outcomes.append(np.array([values, counts[:, free.term_names.index(term)].sum(axis=1)]))

@@ -1,20 +1,21 @@
-"""What `sensitivity` found, and its statistics."""
+"""What `sensitivity` found, its statistics and its report."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
-from pomdp_inverse.display import View
-from pomdp_inverse.inverse.record import finite
-from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse import POMDP, Report, Result
+from pomdp_inverse.report import Facts, Panel, Paragraphs, Picture, Reported, Table, digits_for, panel, plain_data
+from pomdp_inverse.wording import report_on
+
+_SIDE_BY_SIDE = 3
+_MOST_FACTORS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Sensitivity:
+class Sensitivity(Reported):
     """Imputed rewards under many draws of the model, from `sensitivity`.
 
     The outputs studied are the means of each unknown term in each age group, indexed by (term, ages).
@@ -38,12 +39,14 @@ class Sensitivity:
         description: How they were drawn, in words.
     """
 
+    TABLES: ClassVar = ("summary", "ends", "tornado", "draws", "conflict", "closest")
+
     pomdp: POMDP
     baseline: Result
-    original: "pd.Series[float]"  # by (term, ages)
-    draws: pd.DataFrame  # a row per draw, and a column per (term, ages); NaN where it was not solved
-    statuses: "pd.Series[str]"  # per draw
-    tornado: pd.DataFrame  # by (term, ages, factor): `down`, `up` and `swing`, widest first
+    original: "pd.Series[float]"
+    draws: pd.DataFrame
+    statuses: "pd.Series[str]"
+    tornado: pd.DataFrame
     amount: float
     sampler: str
     seed: int
@@ -106,11 +109,6 @@ class Sensitivity:
 
     def to_dict(self) -> dict[str, Any]:
         """The settings, the summary and the tornado table as plain data that can be written as JSON."""
-
-        def records(table: pd.DataFrame) -> list[dict[Any, Any]]:
-            rows = table.reset_index().to_dict("records")
-            return [{key: finite(v) if isinstance(v, float) else v for key, v in row.items()} for row in rows]
-
         return {
             "status": self.baseline.status,
             **{key: getattr(self, key) for key in ("amount", "sampler", "seed", "description", "infeasible")},
@@ -118,20 +116,23 @@ class Sensitivity:
             "draws": len(self.draws),
             "draws_with_regret": int(self.has_regret.sum()),
             "statuses": self.statuses.value_counts().to_dict(),
-            "summary": records(self.summary),
-            "tornado": records(self.tornado),
+            "summary": plain_data(self.summary.reset_index()),
+            "tornado": plain_data(self.tornado.reset_index()),
             "notes": self.notes,
         }
 
     def __repr__(self) -> str:
         return repr(self.summary)
 
-    def _repr_html_(self) -> str:
-        return View([self.description], {"": self.summary}, self.notes).html()
+    def report(self) -> Report:
+        """The statistics over the draws, and the tornado diagram."""
+        return _report(self)
 
 
 def summarise(draws: pd.DataFrame) -> pd.DataFrame:
     """A row of statistics for each column of `draws`."""
+    from scipy.special import stdtrit  # slow to import
+
     solved, spread = draws.count(), draws.std()
     half_length = stdtrit((solved - 1).to_numpy(), 0.975) * spread / np.sqrt(solved)
     return pd.DataFrame(
@@ -147,3 +148,104 @@ def summarise(draws: pd.DataFrame) -> pd.DataFrame:
             "solved": solved,
         }
     )
+
+
+def _report(found: Sensitivity) -> Report:
+    record, pomdp = found.baseline.record, found.pomdp
+    counts = ", ".join(f"{count:,} {status}" for status, count in found.statuses.value_counts().items())
+    facts = [
+        ("Objective", f"{record.objective_name}; unperturbed, it is {record.status}"),
+        ("Draws", f"{found.description} The seed is {found.seed}."),
+        ("Outcome", counts),
+    ]
+    if found.infeasible:
+        listed = ", ".join(map(str, found.infeasible[:30])) + ", ..." * (len(found.infeasible) > 30)
+        facts.append(("Infeasible", f"draws {listed}"))
+    first = [record.summary]
+    if found.is_a_range:
+        first.append("A whole range explains the policy, so read how its two ends move, and not the imputed point.")
+    if found.is_a_range and found.has_regret.any():
+        first.append(
+            f"But in {found.has_regret.sum():,} of the {len(found.draws):,} draws no rewards make it the best. The "
+            "statistics of the ends leave those out."
+        )
+    names = [f"{term} {ages}" for term, ages in found.original.index]
+    parts = {"": found.draws, **({" low": found.lows, " high": found.highs} if found.has_ends else {})}
+    draws = [part.set_axis([name + end for name in names], axis=1) for end, part in parts.items()]
+    notes = found.notes
+    tornado = _tornado_table(found)
+    if len(tornado.frame) and not tornado.shown:
+        notes.append(f"None of the {len(tornado.frame)} factors changes the answer when it is moved alone.")
+    baseline = found.baseline.report()
+    return report_on(
+        pomdp,
+        "Sensitivity",
+        [
+            Paragraphs(first),
+            *baseline.pick("inputs"),
+            Facts(facts),
+            *_statistics(found, names),
+            tornado,
+            Table(
+                "draws",
+                "Draws",
+                pd.concat([found.statuses, *draws, found.has_regret, found.inputs], axis=1).reset_index(
+                    allow_duplicates=True
+                ),
+                shown=0,
+            ),
+            Picture("tornado", "Pictures", _sensitivity_panels(found)),
+            *baseline.pick("conflict", "repairs", "closest"),
+        ],
+        notes,
+    )
+
+
+def _statistics(found: Sensitivity, names: list[str]) -> list[Table]:
+    summary = found.summary.loc[:, :"solved"].drop(columns=["H", "D"])
+    if len(summary) <= _SIDE_BY_SIDE:
+        shown = summary.set_axis(names).T.rename_axis("statistic").reset_index()
+    else:
+        shown = summary.drop(columns=["25%", "75%", "solved"]).reset_index()
+    formats = dict.fromkeys(map(str, shown), ",.4g" if len(summary) > _SIDE_BY_SIDE else ",.6g")
+    tables = [Table("summary", "Mean imputed rewards", shown, formats, "Over the draws that were solved.")]
+    if found.has_ends:
+        statistics = ["original", "mean", "2.5%", "50%", "97.5%"]
+        rows = [
+            (name, end, *(row[f"{end}_{statistic}"] for statistic in statistics))
+            for name, (_, row) in zip(names, found.summary.iterrows(), strict=True)
+            for end in ("low", "high")
+        ]
+        ends = pd.DataFrame(rows, columns=["reward", "end", *statistics])
+        what = "explain the policy" if found.is_a_range else "fit about as well as the imputed one"
+        spec = digits_for(ends[statistics].to_numpy().ravel())
+        tables.append(
+            Table("ends", f"Both ends of the range of rewards that {what}", ends, dict.fromkeys(statistics, spec))
+        )
+    return tables
+
+
+def _tornado_table(found: Sensitivity) -> Table:
+    table = found.tornado.reset_index()
+    numbers = [
+        f"{side}{end}" for end in (("_low", "_high") if found.is_a_range else ("",)) for side in ("down", "up", "swing")
+    ]
+    widest = table[[name for name in numbers if name.startswith("swing")]].max(axis=1)
+    kept = ["term", "ages", "factor", *(["down", "up", "swing"] if found.is_a_range else []), *numbers, "extent"]
+    table = table.loc[widest.sort_values(ascending=False, kind="stable").index, kept]
+    formats = dict.fromkeys(kept, digits_for(table[numbers].to_numpy().ravel()))
+    shown = min(_MOST_FACTORS, int(((widest > 0) | table[numbers].isna().any(axis=1)).sum()))
+    return Table("tornado", "One factor at a time, widest swing first", table, formats, shown=shown, blank="not solved")
+
+
+def _sensitivity_panels(found: Sensitivity) -> list[Panel]:
+    panels: list[Panel] = []
+    swings = found.tornado.groupby("term", sort=False)[["swing", "swing_low", "swing_high"]].max().astype(float)
+    if found.is_a_range and len(found.original) == 1:
+        ends = [end for end in ("low", "high") if (swings[f"swing_{end}"] > 0).any()]
+        panels += [panel("tornado", found, end=end) for end in ends]
+    else:
+        panels += [panel("tornado", found, term=term) for term in swings["swing"].nlargest(2).index]
+    if len(found.original) == 1 and found.draws.notna().any(axis=None):
+        panels.append(panel("spread", found))
+    return panels

@@ -1,0 +1,222 @@
+"""Draws of a whole model. One draw sets each parameter once, and scales each column by one factor for all ages."""
+
+import zlib
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Integral
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.activity import require_time
+from pomdp_inverse.draws.inputs import (
+    Factor,
+    Input,
+    factors_of,
+    is_built_from_inputs,
+    is_valid,
+    named_inputs,
+    overridden,
+    reach,
+    varied,
+)
+from pomdp_inverse.draws.probabilities import SAMPLERS, Box, check_amount
+from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.formats.draws_file import DrawsLike, read_draws
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.wording import in_words
+
+MAX_DRAWS = 100_000
+DEFAULT_AMOUNT = 0.1
+_MOST_TRIES = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Many draws of one model, from `make_draws`.
+
+    Attributes:
+        pomdp: The model itself.
+        models: A function for each draw, which builds its model. So workers can share the building.
+        inputs: What was drawn, with a row per draw. It has no columns where the probabilities themselves were.
+        description: How they were drawn, in words.
+        amount: The largest relative change of whatever has no distribution.
+    """
+
+    pomdp: POMDP
+    models: list[Callable[[], POMDP]]
+    inputs: pd.DataFrame
+    description: str
+    amount: float
+    _given: dict[Input, Floats]  # the user's own draws
+
+    def one_at_a_time(self, imputed: Collection[str]) -> list[Factor]:
+        """Move each input alone, for a tornado diagram.
+
+        Args:
+            imputed: The terms whose known values play no part.
+
+        Returns:
+            For each input: its name, how far it moves in words, and functions that build the model with it down and up.
+        """
+        return factors_of(self.pomdp, self.amount, imputed, self._given)
+
+
+def draw_models(
+    pomdp: POMDP,
+    draws: int | None = None,
+    *,
+    from_draws: DrawsLike | None = None,
+    amount: float | None = None,
+    seed: int = 0,
+) -> list[POMDP]:
+    """Draw models, as `sensitivity` does. With one piece of `Evidence` for each, a program's rewards suit them all.
+
+    Args:
+        pomdp: The model.
+        draws: How many, from 2 to 100,000. By default, one for each row of `from_draws`.
+        from_draws: Draws of your own: a file or a table, with a column per parameter.
+        amount: The largest relative change of whatever has no distribution.
+        seed: The random seed.
+
+    Returns:
+        The models.
+
+    Raises:
+        InputError: An argument is out of range, a draw is invalid, or there is nothing to vary.
+    """
+    drawn = make_draws(pomdp, draws, from_draws, amount, seed)
+    words = (*pomdp.function.describe_settings(), f"The models are {drawn.description} The seed is {seed}.")
+    models = []
+    for make in drawn.models:
+        require_time("drawing the models")
+        model = make()
+        models.append(replace(model, function=replace(model.function, drawn=words)))
+    return models
+
+
+def make_draws(
+    pomdp: POMDP,
+    count: int | None,
+    source: DrawsLike | None,
+    amount: float | None,
+    seed: int,
+    sampler: str = "uniform",
+    imputed: Sequence[str] = (),
+) -> Draws:
+    """Plan draws of a model: from your own table, from the parameters' distributions, or else within an amount.
+
+    `pomdp`, `amount` and `seed` are as for `draw_models`, and `count` and `source` are its `draws` and `from_draws`.
+
+    Args:
+        sampler: As for `sensitivity`.
+        imputed: The terms whose known values play no part, so that what only gives those is not drawn.
+
+    Returns:
+        The draws.
+
+    Raises:
+        InputError: An argument is out of range, or there is nothing to vary.
+    """
+    if sampler not in SAMPLERS:
+        raise unknown_name("sampler", sampler, SAMPLERS)
+    if sampler != "uniform" and source is not None:
+        raise InputError(f"The sampler {sampler} makes its own draws, so it takes no table of them.")
+    table, left_out = (None, []) if source is None else read_draws(source, pomdp)
+    total = len(table) if count is None and table is not None else count or 0
+    if not (isinstance(total, Integral) and isinstance(seed, Integral) and 2 <= total <= MAX_DRAWS and seed >= 0):
+        raise InputError(f"Give from 2 to {MAX_DRAWS:,} draws, and a seed of at least 0, as whole numbers.")
+    if seed and table is not None and count is None and amount is None:
+        raise InputError("The table gives every draw, so nothing is random. Leave out the seed.")
+    if amount is not None:
+        check_amount(amount)
+    index = pd.RangeIndex(1, total + 1, name="draw")
+    if sampler != "uniform" or (table is None and not is_built_from_inputs(pomdp)):
+        return _of_probabilities(Box(pomdp, amount or DEFAULT_AMOUNT), index, sampler, seed)
+
+    idle = overridden(pomdp, imputed)
+    given = {} if table is None else {Input(str(name), "set"): column.to_numpy() for name, column in table.items()}
+    for name in (moved.name for moved in given):
+        if name in pomdp.function.changes:
+            raise InputError(f"{name} is set, or in the scenario, and the table of draws would replace that. Drop one.")
+        if name in imputed or Input(name, "set") in idle:
+            raise InputError(f"The draws of {name} would change nothing: what it gives is set or imputed. Drop one.")
+    values = {moved: column[np.arange(total) * len(column) // total] for moved, column in given.items()}
+    parts = [] if table is None else [f"{_names(given)} from the given table{_on_its_rows(len(table), total)}"]
+    if count is not None and (drawn := _from_distributions(pomdp, total, seed, [*given, *idle])):
+        values |= drawn
+        parts.append(f"{_names(drawn)} from {'its distribution' if len(drawn) == 1 else 'their distributions'}")
+    others = {moved: value for moved, value in named_inputs(pomdp).items() if moved not in (*values, *idle)}
+    if others and (amount is not None or not values):
+        share = amount or DEFAULT_AMOUNT
+        values |= _uniformly(pomdp, others, share, values, total, seed)
+        parts.append(f"{_names(others)}, with no distribution, uniformly within {100 * share:g}%")
+    elif amount is not None:
+        raise InputError("`amount` is for what has no distribution or draws, and there is none such. Leave it out.")
+    if not values:
+        raise InputError("There is nothing to draw: whatever the parameters give has been set.")
+    asides = {
+        "Held fixed": _names(moved for moved in others if moved not in values),
+        "Not drawn, since what they give is set or imputed": _names(idle),
+        "Columns of the table that name no parameter, and are left out": in_words(left_out),
+    }
+    description = f"{total:,} draws: {'; '.join(parts)}."
+    description += "".join(f" {title}: {names}." for title, names in asides.items() if names)
+    rows = (dict(zip(values, row, strict=True)) for row in np.column_stack(list(values.values())).tolist())
+    models: list[Callable[[], POMDP]] = [partial(varied, pomdp, row, f"Draw {n}") for n, row in enumerate(rows, 1)]
+    inputs = pd.DataFrame({moved.label: column for moved, column in values.items()}, index)
+    return Draws(pomdp, models, inputs, description, amount or DEFAULT_AMOUNT, given)
+
+
+def _on_its_rows(rows: int, total: int) -> str:
+    if rows == total:
+        return ""
+    return f" ({total:,} of its {rows:,} rows, evenly spaced)" if total < rows else f" (its {rows:,} rows, repeated)"
+
+
+def _uniformly(
+    pomdp: POMDP, inputs: Mapping[Input, float], share: float, beside: Mapping[Input, Floats], count: int, seed: int
+) -> dict[Input, Floats]:
+    """Uniform on the models that are valid: a draw in which several inputs together go too far is made again."""
+    ends = {moved: reach(pomdp, moved, value, share) for moved, value in inputs.items()}
+    streams = {moved: _stream(seed, moved) for moved in inputs}
+    drawn = {moved: streams[moved].uniform(*ends[moved], count) for moved in inputs}
+    for number in range(count):
+        require_time("drawing the models")
+        for _ in range(_MOST_TRIES):
+            if is_valid(pomdp, {moved: float(column[number]) for moved, column in {**beside, **drawn}.items()}):
+                break
+            for moved in inputs:
+                drawn[moved][number] = streams[moved].uniform(*ends[moved])
+        else:
+            break  # the other inputs are at fault, and building this draw will say how
+    return drawn
+
+
+def _of_probabilities(box: Box, index: pd.RangeIndex, sampler: str, seed: int) -> Draws:
+    points = SAMPLERS[sampler](box, len(index), np.random.default_rng(seed))
+    description = f"{len(index):,} draws of the probabilities, within {100 * box.amount:g}% (sampler {sampler})."
+    if not is_built_from_inputs(box.pomdp):
+        description += " The model states no distributions."
+    models: list[Callable[[], POMDP]] = [partial(box.model, point) for point in points]
+    return Draws(box.pomdp, models, pd.DataFrame(index=index), description, box.amount, {})
+
+
+def _from_distributions(pomdp: POMDP, count: int, seed: int, left_out: Iterable[Input]) -> dict[Input, Floats]:
+    drawn = {}
+    for name, parameter in pomdp.function.parameters.items():
+        if parameter.distribution is not None and (moved := Input(name, "set")) not in left_out:
+            with located(f"Parameter {name}"):
+                drawn[moved] = parameter.quantiles(_stream(seed, moved).random(count), pomdp.parameters[name])
+    return drawn
+
+
+def _stream(seed: int, moved: Input) -> np.random.Generator:
+    """Each input has its own, so that adding or reordering parameters leaves the others' draws as they were."""
+    return np.random.default_rng([seed, zlib.crc32(moved.name.encode())])
+
+
+def _names(inputs: Iterable[Input]) -> str:
+    return in_words([moved.label for moved in inputs])

@@ -1,0 +1,141 @@
+"""From the Pyomo model to arrays: the units that solvers see, the rows in force, and the variables that count."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pyomo.core.expr import identify_variables
+
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.search import value_scale
+from pomdp_inverse.inverse.components import (
+    InverseModel,
+    PyomoConstraint,
+    PyomoVariable,
+    are_rival_rows,
+    belief_weights,
+    is_about_a_policy,
+    value_limits,
+)
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.solvers.compiler import Compiler
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.program import InverseProgram
+
+
+def largest_value(program: InverseProgram, values: Floats) -> float:
+    """The largest absolute value that a policy can have, given one of `values` per unknown."""
+    beliefs: dict[Unknowns, list[Floats]] = {}  # by process, so that each is solved once
+    for label in belief_weights(program.model):
+        decision = program.decisions[label]
+        beliefs.setdefault(decision.unknowns, []).append(decision.belief)
+    return max(value_scale(own.pomdp, np.array(beliefs[own]), own.rewards_or_known(values)) for own in beliefs)
+
+
+def gap_unit(program: InverseProgram) -> float:
+    """The unit in which solvers see a gap, so that their tolerance stays well inside our precision."""
+    allowed = max(map(abs, value_limits(program.model) or [math.inf])) or math.inf
+    return min(1.0, min(largest_value(program, largest_unknowns(program)), allowed) / 100 or 1.0)
+
+
+def compiler_for(program: InverseProgram) -> Compiler:
+    """What turns the Pyomo model into arrays. It refuses a model that no forward check could certify."""
+    for block in program.model.block_data_objects(active=True):
+        if block is not program.model and isinstance(block, InverseModel):
+            raise InputError(
+                f"model.{block.name} is another inverse program, whose rivals would be neither generated nor "
+                "checked here. Pass a list of Evidence to one program instead, with any `private` terms."
+            )
+    for term in dict.fromkeys(v.index()[0] for v in program.variables if has_default_bounds(program, v)):
+        program.pomdp.require_bounds(term)
+    return Compiler(program.model, keep=program.variables)
+
+
+def in_force(m: InverseModel) -> Callable[[PyomoConstraint], bool]:
+    """A test for constraints that leaves out those of the beliefs with weight 0."""
+    weights = belief_weights(m)
+    return lambda constraint: not is_about_a_policy(m, constraint) or constraint.index()[0] in weights
+
+
+def without_policy_rows(program: InverseProgram) -> MatrixProgram:
+    """The compiled program, less the rivals' rows and the value bounds."""
+    return compiler_for(program).program(lambda constraint: not is_about_a_policy(program.model, constraint))
+
+
+def largest_unknowns(program: InverseProgram) -> Floats:
+    """Each unknown's greatest size within its bounds. An infinite bound counts as the largest known reward."""
+    known = float(np.abs(program.pomdp.rewards).max()) or 1.0
+    return np.array([max(known if end is None else abs(end) for end in v.bounds) for v in program.variables])
+
+
+def reward_unit(program: InverseProgram) -> float:
+    """The unit in which solvers see a quantity of the rewards' size."""
+    return min(1.0, float(largest_unknowns(program).max(initial=0)) or 1.0)
+
+
+def has_default_bounds(program: InverseProgram, variable: PyomoVariable) -> bool:
+    """Whether it is a reward between 0 and 1 only because nobody stated its bounds."""
+    if variable.parent_component() is not program.model.reward or variable.fixed:
+        return False
+    return variable.bounds == (0, 1) and not program.pomdp.term(variable.index()[0]).has_stated_bounds
+
+
+def in_some_gap(program: InverseProgram, compiler: Compiler, matrix: MatrixProgram) -> Bools:
+    """[column]: whether some rival's gap depends on it."""
+    used = np.zeros(len(matrix.variables), dtype=bool)
+    used[matrix.rows.only(are_rival_rows(program.model, matrix.constraints)).columns] = True
+    rewards = [compiler.column(variable) for variable in program.variables]
+    for label in belief_weights(program.model):
+        used[rewards] |= program.rival_rows.may_matter[label]
+    return used
+
+
+def unused_columns(program: InverseProgram, compiler: Compiler, matrix: MatrixProgram, cost: Cost) -> Bools:
+    """[column]: variables that no gap, no constraint and not the objective bears on."""
+    used, ties = direct_use(program, matrix, cost)
+    if used.all():
+        return ~used
+    used |= in_some_gap(program, compiler, matrix)
+    for expression in [cost.expression, *(constraint.body for constraint in matrix.nonlinear)]:
+        used[[compiler.column(v) for v in identify_variables(expression, include_fixed=False)]] = True
+    return ~spread_through(ties, used)
+
+
+def direct_use(program: InverseProgram, matrix: MatrixProgram, cost: Cost) -> tuple[Bools, Rows]:
+    """The columns that the objective or a row bears on, not counting the tolerance's rows; and those rows.
+
+    A tolerance only ties rewards to each other. It makes one count only if it is tied to another that does.
+    """
+    tolerance = program.model.component("tolerance")
+    blocks = tolerance.values() if tolerance is not None else ()
+    ties = {id(row) for block in blocks for row in block.rows.values()}
+    is_tie = np.array([id(constraint) in ties for constraint in matrix.constraints], dtype=bool)
+    used: Bools = (cost.linear != 0) | (matrix.lower == matrix.upper)
+    used[matrix.rows.columns[~is_tie[matrix.rows.owners]]] = True
+    if cost.hessian is not None:
+        used |= cost.hessian.any(axis=0)
+    return used, matrix.rows.only(is_tie)
+
+
+def spread_through(ties: Rows, used: Bools) -> Bools:
+    used = used.copy()
+    for _ in range(2):  # to the group's first epoch, and from there to the rest
+        used[ties.columns[np.isin(ties.owners, ties.owners[used[ties.columns]])]] = True
+    return used
+
+
+def held_at_one(matrix: MatrixProgram, cost: Cost, solution: Solution, columns: Ints) -> int | None:
+    """One of `columns` that lies at its upper bound of 1, and would improve the objective above it."""
+    if solution.x is None or solution.duals is None:
+        return None
+    x, rows = solution.x, matrix.rows
+    reduced = cost.gradient(x) - rows.transposed_times(solution.duals, len(x))
+    terms = np.abs(cost.gradient(x)) + rows.absolute.transposed_times(np.abs(solution.duals), len(x))
+    held = columns[((x == 1) & (-cost.sign * reduced > 1e-6 * terms))[columns]]
+    return int(held[0]) if len(held) else None

@@ -1,0 +1,224 @@
+"""The fast path: the row generation and the verdict of `solve`, on a template and an oracle of every schedule."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pomdp_inverse import round_off
+from pomdp_inverse.forward.counts import schedule_counts
+from pomdp_inverse.forward.schedules import all_schedules, all_values
+from pomdp_inverse.inverse.compiling import spread_through
+from pomdp_inverse.inverse.every_schedule.template import Template
+from pomdp_inverse.inverse.solve.row_generation import generate_rows
+from pomdp_inverse.inverse.solve.verdict import Certificate, default_precision, judge
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.pomdp import EXACT
+from pomdp_inverse.solvers.batch import BatchSolver, DenseRows
+from pomdp_inverse.solvers.duality import tidied
+from pomdp_inverse.solvers.matrix import ROUND_OFF, ROW_TOLERANCE, Solution
+
+if TYPE_CHECKING:
+    from pomdp_inverse.inverse.every_schedule import Answers
+
+_ROWS_PER_ROUND = 8
+_PROVEN, _UNPROVEN = Solution("optimal"), Solution("unproven")
+
+
+def solve_compiled(template: Template, belief: Floats, designated: Ints, answers: Answers) -> None:
+    """Fill in those of the blank `answers` that are proven optimal or infeasible here, and leave the rest."""
+    oracle = VectorisedOracle(template, belief)
+    restricted = _CompiledProgram(template, oracle)
+    solver, matrix = restricted.solver, template.matrix
+    mean_gaps = template.mean_gap_weight * oracle.mean_gaps(designated)
+    costs = template.cost.linear + _by_column(template, mean_gaps[:, :-1])
+    scaled_costs = solver.scale_costs(template.cost.sign * costs)
+    initial_rivals = oracle.initial_rivals(designated)
+    initial_rows = restricted.gap_rows(designated[:, None], initial_rivals)
+    points, proofs = np.full(costs.shape, np.nan), np.full((len(costs), costs.shape[1] + 1), np.nan)
+    answers.expected[:] = oracle.counts[designated].sum(axis=2)
+    for row, own in enumerate(designated.tolist()):
+        restricted.designate(own, scaled_costs[row], initial_rivals[row], initial_rows[row])
+        solution = generate_rows(restricted)
+        if solution.x is not None:
+            points[row], proofs[row] = solution.x, solver.proof()
+        elif solution.termination == "infeasible" and solver.is_surely_infeasible():
+            answers.status[row] = judge(solution, None)[0]
+
+    rows = np.flatnonzero(~np.isnan(points[:, 0]))
+    if not len(rows):
+        return
+    points = tidied(matrix, points[rows])
+    may_be_held = (points[:, template.default_bounded] == 1).any(axis=1)  # only the duals of `solve` can tell
+    is_proven = solver.are_optimal(scaled_costs[rows], points, proofs[rows]) & ~may_be_held
+    violates = matrix.violations(points).max(axis=1, initial=0) > ROW_TOLERANCE
+    values = np.where(_unused(template, oracle), np.nan, points[:, template.reward_columns])
+    required = points @ template.required_gap.linear + template.required_gap.constant
+    checks = oracle.check_forward(designated[rows], values, required)
+    numbers = np.column_stack([checks.precisions, checks.shortfalls, checks.value_excesses]).tolist()
+    passed = np.zeros(len(rows), dtype=bool)
+    for n, (precision, shortfall, excess) in enumerate(numbers):
+        certificate = Certificate(precision, shortfall, max(shortfall, excess), "a row" if violates[n] else "")
+        if judge(_PROVEN if is_proven[n] else _UNPROVEN, certificate)[0] == "optimal":
+            answers.status[rows[n]], passed[n] = "optimal", True
+    objectives = (costs[rows] * points).sum(axis=1) + template.cost.constant + mean_gaps[rows, -1]
+    answers.summary[rows[passed]] = np.column_stack([objectives, checks.regrets, checks.values, checks.ties])[passed]
+    answers.values[rows[passed]] = values[passed]
+
+
+class _CompiledProgram:
+    """A `GrowingProgram` in one HiGHS object, which moves on from one designated schedule to the next."""
+
+    def __init__(self, template: Template, oracle: VectorisedOracle) -> None:
+        self._template, self._oracle = template, oracle
+        self.solver = BatchSolver(template.matrix, template.solver)
+        self._sign = template.unknowns.pomdp.sign
+
+    def designate(self, own: int, scaled_cost: Floats, rivals: Ints, rows: DenseRows) -> None:
+        """Start the program of the schedule `own`, with the `rows` of these `rivals`."""
+        self.solver.start(scaled_cost, rows)
+        self._own = own
+        self._lacks_row, self._lacks_value_bounds = self._oracle.is_rival.copy(), self._oracle.is_rival.copy()
+        self._lacks_row[rivals] = self._lacks_row[own] = False
+        self._lacks_value_bounds[own] = True
+
+    def solve_restricted(self) -> Solution:
+        return self.solver.solve()
+
+    def add_violated_rows(self, x: Floats) -> bool:
+        template = self._template
+        costs = self._oracle.costs(x[template.reward_columns])
+        required = template.required_gap.linear @ x + template.required_gap.constant
+        suspects = ((costs < costs[self._own] + required) & self._lacks_row).nonzero()[0]
+        if len(suspects):
+            rows = self.gap_rows(self._own, suspects)
+            worst = _worst(self.solver.violated(rows, x))
+            if len(worst):
+                self.solver.add(rows[worst])
+                self._lacks_row[suspects[worst]] = False
+                return True
+        return template.value_limits is not None and self._add_value_bounds(self._sign * costs, *template.value_limits)
+
+    def add_bounding_rows(self) -> bool:
+        return False  # rare enough to leave to `solve`
+
+    def gap_rows(self, own: Ints | int, rivals: Ints) -> DenseRows:
+        forms, required = self._oracle.gap_forms(own, rivals), self._template.required_gap
+        is_real = np.asarray(forms.any(axis=-1))  # an equivalent rival's row is left empty
+        matrix = (_by_column(self._template, forms[..., :-1]) - required.linear) * is_real[..., None]
+        errors = self._oracle.errors[rivals] + self._oracle.errors[own]
+        return self.solver.scale(matrix, (required.constant - forms[..., -1]) * is_real, errors * is_real)
+
+    def _add_value_bounds(self, values: Floats, lower: float, upper: float) -> bool:
+        if lower <= values.min() and values.max() <= upper:
+            return False
+        outside = _worst(np.where(self._lacks_value_bounds, np.maximum(lower - values, values - upper), 0.0))
+        if len(outside):
+            forms = self._oracle.value_forms[outside]
+            slopes, constants = _by_column(self._template, forms[:, :-1]), forms[:, -1]
+            bounds, errors = np.concatenate([lower - constants, constants - upper]), self._oracle.errors[outside]
+            self.solver.add(self.solver.scale(np.vstack([slopes, -slopes]), bounds, np.tile(errors, 2)))
+            self._lacks_value_bounds[outside] = False
+        return len(outside) > 0
+
+
+def _worst(violations: Floats) -> Ints:
+    return np.argsort(-violations)[: min(_ROWS_PER_ROUND, np.count_nonzero(violations > 0))]
+
+
+def _by_column(template: Template, by_unknown: Floats) -> Floats:
+    by_column = np.zeros((*by_unknown.shape[:-1], len(template.matrix.units)))
+    by_column[..., template.reward_columns] = by_unknown
+    return by_column
+
+
+def _unused(template: Template, oracle: VectorisedOracle) -> Bools:
+    """[unknown]: whether nothing in the programs bears on it."""
+    used, schedules = template.used.copy(), np.arange(len(oracle.value_forms))
+    used[template.reward_columns] |= oracle.gap_forms(0, schedules)[:, :-1].any(axis=0)
+    if template.value_limits is not None:
+        used[template.reward_columns] |= oracle.value_forms[:, :-1].any(axis=0)
+    return ~spread_through(template.ties, used)[template.reward_columns]
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardChecks:
+    """What a forward solve found, with one entry per program."""
+
+    values: Floats  # of the designated schedule
+    regrets: Floats
+    ties: Ints
+    precisions: Floats
+    shortfalls: Floats  # of a rival's gap, below what the program claims
+    value_excesses: Floats  # of a schedule's value, outside the value bounds
+
+
+class VectorisedOracle:
+    """The rivals of every schedule of one window, at one belief. Schedules go by their numbers in `all_schedules`."""
+
+    def __init__(self, template: Template, belief: Floats) -> None:
+        self._template, self._belief = template, belief
+        self._unknowns = unknowns = template.unknowns
+        self._pomdp = pomdp = unknowns.pomdp
+        self._schedules = all_schedules(pomdp)
+        self.counts = schedule_counts(pomdp, belief, self._schedules)
+        self.value_forms, self._magnitudes = unknowns.affine(self.counts), unknowns.magnitude(self.counts)
+        self.is_rival: Bools = np.isin(np.arange(len(self._schedules)), template.rivals)
+        reach = template.matrix.reach[template.reward_columns]
+        # How far round-off may move each schedule's value within the bounds, as in round_off.py.
+        self.errors = 2 * ROUND_OFF * pomdp.horizon * self._magnitudes @ np.append(np.nan_to_num(reach, posinf=0), 1)
+        self._slopes, self._constants = pomdp.sign * self.value_forms[:, :-1], pomdp.sign * self.value_forms[:, -1]
+
+    def costs(self, values: Floats) -> Floats:
+        """Every schedule's value as a cost, given one of `values` per unknown."""
+        return np.asarray(self._slopes @ values + self._constants)
+
+    def gap_forms(self, own: Ints | int, rivals: Ints) -> Floats:
+        magnitude = self._magnitudes[rivals] + self._magnitudes[own]
+        return self._pomdp.sign * self._unknowns.difference(self.value_forms[rivals], self.value_forms[own], magnitude)
+
+    def mean_gaps(self, designated: Ints) -> Floats:
+        rivals = self._template.rivals
+        mean = self.value_forms[rivals].T.copy().mean(axis=1)  # contiguous, so that it is summed pairwise
+        magnitude = self._magnitudes[rivals].mean(axis=0) + self._magnitudes[designated]
+        gaps = self._pomdp.sign * self._unknowns.difference(mean, self.value_forms[designated], magnitude)
+        return np.asarray(gaps * (len(rivals) / (len(rivals) - self.is_rival[designated]))[:, None])
+
+    def initial_rivals(self, designated: Ints) -> Ints:
+        """[schedule, change]: its one-epoch changes. One that is no rival is replaced by the schedule itself."""
+        n_actions, horizon = len(self._pomdp.actions), self._pomdp.horizon
+        actions, places = self._schedules[designated][:, :, None], n_actions ** np.arange(horizon)[::-1, None]
+        shifts = ((actions + np.arange(1, n_actions)) % n_actions - actions) * places
+        changes = designated[:, None] + shifts.reshape(len(designated), -1)
+        return np.where(self.is_rival[changes], changes, designated[:, None])
+
+    def check_forward(self, designated: Ints, unknown_values: Floats, required: Floats) -> ForwardChecks:
+        """Value every schedule under each program's rewards, with none of the rows that found them."""
+        template, programs = self._template, np.arange(len(designated))
+        rewards = self._unknowns.rewards_or_known(unknown_values)
+        if self._pomdp.arithmetic == EXACT:
+            values = all_values(self._pomdp, self._belief, rewards)
+        else:
+            values = np.tensordot(rewards, self.counts, ((1, 2), (1, 2)))
+        own = values[programs, designated]
+        own_sizes = np.abs(self.counts[designated] * rewards).sum(axis=(1, 2))
+        precisions = default_precision(own_sizes, np.maximum(values.max(axis=1), -values.min(axis=1)))
+        if template.precision is not None:
+            precisions[:] = template.precision
+        if len(template.rivals) < len(self._schedules):
+            values[:, ~self.is_rival] = own[:, None]
+        lower, upper = template.value_limits or (-np.inf, np.inf)
+        excesses = np.maximum(lower - values.min(axis=1), values.max(axis=1) - upper)
+        gaps = self._pomdp.sign * (values - own[:, None])
+        gaps[:, ~self.is_rival] = gaps[programs, designated] = np.inf
+        shortfalls = np.zeros(len(designated))
+        short, rivals = np.nonzero(gaps < (required - precisions)[:, None])
+        is_equivalent = ~self.gap_forms(designated[short], rivals).any(axis=1)
+        np.maximum.at(shortfalls, short, np.where(is_equivalent, 0.0, required[short] - gaps[short, rivals]))
+        # The last bits differ with the number of threads, and the tables must not.
+        least = gaps.min(axis=1)
+        regrets = np.where(-least > round_off.FORWARD * own_sizes, -least, 0.0)
+        ties = (np.abs(gaps) <= precisions[:, None]).sum(axis=1)
+        return ForwardChecks(own, regrets, ties, precisions, shortfalls, excesses)

@@ -1,0 +1,189 @@
+"""Plots of policies: the belief tree, the policy graph and the map of the best schedule."""
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from pomdp_inverse.errors import LimitError
+from pomdp_inverse.forward.graphs import node_masses
+from pomdp_inverse.forward.tree import BeliefTree
+from pomdp_inverse.plots.style import GREY, axes, colour, legend_below, literal, marker, with_unit
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.controllers import as_graph
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
+from pomdp_inverse.studies.validation import PolicyMap
+
+MOST_NODES_DRAWN = 3_000
+_MOST_NODES_IN_AN_EPOCH = 40
+_MOST_POLICY_NODES = 2_000
+_EPOCHS_OF_AN_INFINITE_POLICY = 16
+_LABELLED_UP_TO = 10  # nodes per epoch, and half as many epochs
+_LEGEND_UP_TO = 12
+
+
+def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
+    """Draw a belief tree, with each belief as a stacked bar and more probable branches thicker.
+
+    Args:
+        tree: The tree. In a small one, the nodes are labelled with their probabilities and actions.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        LimitError: The tree has more than 3,000 nodes.
+    """
+    if len(tree) > MOST_NODES_DRAWN:
+        raise LimitError(
+            f"The tree has {len(tree):,} nodes, and at most {MOST_NODES_DRAWN:,} can be drawn. Use fewer epochs."
+        )
+    pomdp, widest = tree.pomdp, max(map(len, tree.levels))
+    ax = axes(ax, pomdp.timeline.unit, "", f"Belief tree: {pomdp.name}")
+    labelled = widest <= _LABELLED_UP_TO and pomdp.horizon <= _LABELLED_UP_TO // 2
+    places = {
+        node: (node.epoch, (len(level) / 2 - 0.5 - row) * widest / len(level))
+        for level in tree.levels
+        for row, node in enumerate(level)
+    }
+    for node, (x, y) in places.items():
+        for child in dict.fromkeys(branch.child for branch in node.branches):
+            branches, end = [branch for branch in node.branches if branch.child is child], places[child]
+            weight = 0.4 + 2.5 * node.probability * sum(branch.probability for branch in branches)
+            ends = np.array([(x + 0.2, y), (end[0] - 0.2, end[1])])
+            ax.plot(*ends.T, color=GREY, linewidth=weight, alpha=0.7, zorder=1)
+            if labelled and len(branches) < len(node.branches):
+                _label_edge(ax, ends, [branch.observation for branch in branches])
+        if labelled:
+            ax.text(
+                x,
+                y + 0.17,
+                literal(f"{node.probability:.3g}\n{node.action or ''}".strip()),
+                fontsize=7,
+                ha="center",
+                va="bottom",
+            )
+    beliefs, (xs, ys) = np.array([node.belief for node in places]), np.array(list(places.values())).T
+    for state, name in enumerate(pomdp.states):
+        left = xs - 0.2 + 0.4 * beliefs[:, :state].sum(axis=1)
+        ax.barh(ys, 0.4 * beliefs[:, state], 0.3, left, color=colour(state), label=name, zorder=2)
+    epochs = range(0, pomdp.horizon, max(1, pomdp.horizon // 10))
+    ax.set_xticks([*epochs, pomdp.horizon], [*(f"{pomdp.timeline.ages[t]:g}" for t in epochs), "end"])
+    ax.set(yticks=[], xlim=(-0.35, pomdp.horizon + 0.35), ylim=(-widest / 2, widest / 2 + 0.2))
+    ax.spines["left"].set_visible(False)
+    legend_below(ax, ax.containers[:16], columns=min(len(pomdp.states), 6))
+    return ax
+
+
+def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, ax: Axes | None = None) -> Axes:
+    """Draw a policy's reachable nodes by epoch, with the most probable on top and more probable edges thicker.
+
+    Of a large or infinite policy, only the first epochs are drawn.
+
+    Args:
+        pomdp: The model.
+        policy: The policy, in any form that `POMDP.policy` takes.
+        belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+
+    Raises:
+        InputError: The policy or the belief does not fit the model.
+    """
+    start = pomdp.belief(belief)
+    graph = as_graph(pomdp.policy(policy, start), pomdp.observations)
+    chances = [joint.sum(axis=2) for _, joint in node_masses(pomdp, start, graph)]
+    widths = np.array([layer.any(axis=1).sum() for layer in chances])
+    is_legible = (widths.cumsum() <= _MOST_POLICY_NODES) & (np.maximum.accumulate(widths) <= _MOST_NODES_IN_AN_EPOCH)
+    fitting = max(int(is_legible.sum()), 2)
+    chances = chances[: min(fitting, _EPOCHS_OF_AN_INFINITE_POLICY) if pomdp.timeline.is_endless else fitting]
+    part = f", the first {len(chances)} epochs" if len(chances) < pomdp.horizon else ""
+    rows = [np.argsort(np.argsort(-layer.sum(axis=1), kind="stable")) for layer in chances]
+    ages, widest = pomdp.timeline.ages, widths[: len(chances)].max()
+    ax = axes(ax, pomdp.timeline.unit, "", f"Policy: {graph.name or pomdp.name}{part}")
+    labelled = widest <= _LABELLED_UP_TO and len(chances) <= _LABELLED_UP_TO + 2
+    segments, thicknesses = [], []
+    for t, layer in enumerate(chances[:-1]):
+        for node in np.flatnonzero(layer.any(axis=1)):
+            targets = graph.successors[t][node]
+            for target in set(targets[layer[node] > 0].tolist()):
+                seen = np.flatnonzero((targets == target) & (layer[node] > 0))
+                ends = np.array([(ages[t], rows[t][node]), (ages[t + 1], rows[t + 1][target])])
+                segments.append(ends)
+                thicknesses.append(0.4 + 2.5 * layer[node, seen].sum())
+                if labelled and len(seen) < (layer[node] > 0).sum():
+                    _label_edge(ax, ends, [pomdp.observations[z] for z in seen])
+    ax.add_collection(LineCollection(segments, colors=GREY, linewidths=thicknesses, alpha=0.6, zorder=1))
+    for action, name in enumerate(pomdp.actions):
+        taken = [
+            (ages[t], rows[t][n])
+            for t, layer in enumerate(chances)
+            for n in np.flatnonzero(layer.any(axis=1) & (graph.choices[t] == action))
+        ]
+        if taken:
+            ax.plot(
+                *zip(*taken, strict=True),
+                marker(action),
+                color=colour(action),
+                markersize=11 if labelled else 3.5,
+                label=name,
+            )
+    ax.set(yticks=[], ylim=(widest - 0.5, -0.5))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.spines["left"].set_visible(False)
+    legend_below(ax, columns=4)
+    return ax
+
+
+def _label_edge(ax: Axes, ends: Floats, observations: list[str]) -> None:
+    """Rising and falling edges are labelled at different points, so that labels miss each other where they cross."""
+    along = 0.42 + 0.13 * np.sign(ends[1, 1] - ends[0, 1])
+    x, y = (1 - along) * ends[0] + along * ends[1]
+    words = ", ".join(observations) if len(observations) < 3 else "other"
+    ax.text(
+        x,
+        y,
+        literal(words),
+        fontsize=6.5,
+        ha="center",
+        va="center",
+        bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.3},
+    )
+
+
+def policy_map(found: PolicyMap, ax: Axes | None = None) -> Axes:
+    """Plot the region of two rewards in which each schedule is optimal. Schedules with more tests are lighter.
+
+    Args:
+        found: What `pomdp_inverse.policy_map` returned.
+        ax: The matplotlib axes to draw on; new ones by default.
+
+    Returns:
+        The axes.
+    """
+    pomdp, schedules = found.pomdp, found.schedules
+    x, y = (with_unit(name, pomdp.term(name).unit) for name in found.terms)
+    ax = axes(ax, x, y, f"The best schedule, {pomdp.timeline.label}, {found.arithmetic}")
+    colours = mpl.colormaps["viridis"](np.linspace(0, 1, len(schedules)))
+    ax.pcolormesh(
+        found.x,
+        found.y,
+        found.best,
+        cmap=ListedColormap(colours),
+        vmin=-0.5,
+        vmax=len(schedules) - 0.5,
+        rasterized=True,
+    )
+    largest = sorted(schedules.nlargest(_LEGEND_UP_TO, "share").index)
+    patches = [Patch(color=colours[row], label=schedules["description"][row]) for row in largest]
+    if len(schedules) > len(largest):
+        patches.append(Patch(color="none", label=f"and {len(schedules) - len(largest)} with smaller regions"))
+    legend_below(ax, patches, columns=2)
+    return ax

@@ -1,0 +1,34 @@
+"""The policies that the designated one must beat, and the search for the best of them.
+
+Attributes:
+    BY_NAME: The classes of the built-in sets, by the names that `rivals=` takes.
+    RivalsLike: The type of anything that `rivals=` takes.
+"""
+
+from pomdp_inverse.rivals.decision import Decision
+from pomdp_inverse.rivals.generated import Generated
+from pomdp_inverse.rivals.listed import Given, Named, Policies, Regular, Rivals
+from pomdp_inverse.rivals.names import RIVALS_BY_NAME as BY_NAME, RivalsLike, default_rivals, resolve_rivals
+from pomdp_inverse.rivals.optimizer import Optimizer
+from pomdp_inverse.rivals.oracle import Query, Separation, SeparationOracle
+from pomdp_inverse.rivals.searched import Adaptive, All
+
+__all__ = [
+    "BY_NAME",
+    "Adaptive",
+    "All",
+    "Decision",
+    "Generated",
+    "Given",
+    "Named",
+    "Optimizer",
+    "Policies",
+    "Query",
+    "Regular",
+    "Rivals",
+    "RivalsLike",
+    "Separation",
+    "SeparationOracle",
+    "default_rivals",
+    "resolve_rivals",
+]

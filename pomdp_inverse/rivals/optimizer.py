@@ -1,0 +1,217 @@
+"""The best policy of a set: once, under the known rewards, or again and again as some rewards change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pomdp_inverse import round_off
+from pomdp_inverse.activity import deadline_after
+from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.counts import policy_counts
+from pomdp_inverse.forward.evaluation import Evaluation, evaluate
+from pomdp_inverse.forward.graphs import as_controller, tail
+from pomdp_inverse.forward.schedules import as_schedule
+from pomdp_inverse.forward.search import MAX_LABELS, value_scale
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.controllers import Policy, as_graph
+from pomdp_inverse.process.pomdp import EXACT, POMDP
+from pomdp_inverse.process.reading import BeliefsLike
+from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.rivals.decision import Decision
+from pomdp_inverse.rivals.names import RivalsLike, resolve_rivals
+from pomdp_inverse.rivals.oracle import Query
+from pomdp_inverse.rivals.searched import Adaptive, All
+
+_ENTRIES_AT_ONCE = 2_000_000
+
+
+class Optimizer:
+    """Finds the best policy of a set under any values of some rewards, and keeps its work from one call to the next.
+
+    It gives each policy with its *form*: its cost as one coefficient per unknown, and then a constant. In a model
+    that maximises, a cost is a negated value.
+
+    Args:
+        pomdp: The process.
+        rivals: The set, given as for `InverseProgram`.
+        belief: The start belief. Of several, the mean cost counts.
+        unknown: The terms whose values change. The others keep their known values.
+        around: For a set that depends on the designated policy, that policy. It counts as a member too.
+
+    Attributes:
+        unknowns: The layout of the unknown rewards.
+        oracle: The set's separation oracle, which does the searching.
+
+    Raises:
+        InputError: If the set is empty, or an argument does not fit the model.
+    """
+
+    def __init__(
+        self,
+        pomdp: POMDP,
+        rivals: RivalsLike = "all",
+        belief: BeliefsLike = None,
+        *,
+        unknown: Iterable[str] = (),
+        around: Policy | None = None,
+    ) -> None:
+        self.unknowns, chosen = Unknowns(pomdp, unknown, may_be_none=True), resolve_rivals(rivals, pomdp)
+        self._beliefs = np.array(list(pomdp.beliefs(belief).values()))
+        self.scale(np.zeros(len(self.unknowns)))  # which refuses an overflow
+        # An oracle leaves the designated policy out. So one of the set's own is designated, and is held beside it.
+        first = as_schedule(pomdp, np.full(pomdp.horizon, pomdp.idle)) if around is None else around
+        decision = Decision("", self.unknowns, self._beliefs.mean(axis=0), first)
+        member = chosen._some_member(decision) if around is None else around
+        self.oracle = chosen.oracle(
+            decision if member is first else Decision("", self.unknowns, decision.belief, member)
+        )
+        self._found = {str(member): (member, pomdp.sign * self.unknowns.affine(self.oracle.decision.counts))}
+
+    @cached_property
+    def listed(self) -> tuple[list[Policy], Floats] | None:
+        """The whole set and its forms, those with the fewest tests first; or None if it is too large to list."""
+        if not self.oracle.can_list_all:
+            return None
+        policies = sorted([self.oracle.decision.designated, *self.oracle.all_rivals()], key=self._order)
+        return policies, self.forms(policies)
+
+    def forms(self, policies: Sequence[Policy]) -> Floats:
+        """Find the forms of any policies.
+
+        Args:
+            policies: As `pomdp.policy` gives them.
+
+        Returns:
+            An array [policy, unknown + 1].
+        """
+        pomdp, forms = self.unknowns.pomdp, []
+        # An exact count is linear in the belief, and one in the dissertation's arithmetics is not.
+        beliefs = [self.oracle.decision.belief] if pomdp.arithmetic == EXACT else self._beliefs
+        step = max(1, _ENTRIES_AT_ONCE // pomdp.rewards.size)
+        for first in range(0, len(policies), step):
+            counts = [policy_counts(pomdp, belief, policies[first : first + step]) for belief in beliefs]
+            forms.append(self.unknowns.affine(np.mean(counts, axis=0)))
+        return np.asarray(pomdp.sign * np.vstack([np.empty((0, len(self.unknowns) + 1)), *forms]))
+
+    def scale(self, values: ArrayLike = ()) -> float:
+        """Bound any policy's cost, as the size that round-off is a share of.
+
+        Args:
+            values: One for each unknown. Only their sizes count.
+
+        Returns:
+            The bound.
+
+        Raises:
+            InputError: If a cost could overflow.
+        """
+        return value_scale(self.unknowns.pomdp, self._beliefs, self.unknowns.rewards(np.asarray(values, dtype=float)))
+
+    def best(
+        self, values: ArrayLike = (), tolerance: float = 0.0, deadline: float | None = None, tie_break: float = 0.0
+    ) -> tuple[Policy, Floats, float]:
+        """Find the best policy of the set.
+
+        Args:
+            values: One for each unknown.
+            tolerance: How much cheaper a policy that is missed may be.
+            deadline: When to settle for a bound, on the clock of `time.monotonic`. By default, at the time limit.
+            tie_break: What a test must gain for a search to prefer it to no test.
+
+        Returns:
+            The policy; its form; and its optimality gap, which is the most by which another may be cheaper.
+        """
+        point, decision = np.append(values, 1.0), self.oracle.decision
+        is_worth_listing = len(self.unknowns) or decision.pomdp.arithmetic != EXACT
+        if is_worth_listing and self.listed is not None:
+            policies, forms = self.listed
+            costs = forms @ point
+            best = int((costs <= costs.min() + max(tolerance, tie_break)).argmax())
+            return policies[best], forms[best], 0.0
+        own = float(self._found[str(decision.designated)][1] @ point)
+        incumbent, form = min(self._found.values(), key=lambda found: float(found[1] @ point))
+        reply = self.oracle.separate(
+            Query(
+                self.unknowns.rewards(point[:-1]),
+                tolerance=tolerance,
+                deadline=deadline_after() if deadline is None else deadline,
+                only_the_best=True,
+                tie_break=tie_break,
+                incumbent=(incumbent, float(form @ point) - own) if len(self._found) > 1 else None,
+            )
+        )
+        new = [policy for policy in reply.rivals if str(policy) not in self._found]
+        self._found |= {str(policy): (policy, form) for policy, form in zip(new, self.forms(new), strict=True)}
+        candidates = [self._found[str(policy)] for policy in sorted([incumbent, *reply.rivals], key=self._order)]
+        costs = np.array([form @ point for _, form in candidates])
+        best = int((costs <= costs.min() + tie_break).argmax())
+        gap = costs[best] - own - min(reply.bound, 0.0)
+        return *candidates[best], float(gap) if gap > round_off.FORWARD * (abs(own) + abs(costs[best])) else 0.0
+
+    def _order(self, policy: Policy) -> tuple[float, tuple[int, ...]]:
+        """Of policies that tie, the one with the fewest tests comes first."""
+        if not isinstance(policy, Schedule):
+            return 0.5, ()  # after doing nothing, and before any schedule that tests
+        return len(policy) - policy.indices.count(self.unknowns.pomdp.idle), policy.indices
+
+
+def optimize(
+    pomdp: POMDP,
+    belief: BeliefsLike = None,
+    *,
+    adaptive: bool | None = None,
+    among: RivalsLike | None = None,
+    arithmetic: str = EXACT,
+    max_labels: int = MAX_LABELS,
+    time_limit: float | None = None,
+) -> Evaluation:
+    """Find the best policy under the model's known rewards.
+
+    Ties go to the policy that takes the idle action more often.
+
+    Args:
+        pomdp: The model.
+        belief: One or more start beliefs, as in `POMDP.beliefs`; the model's by default. With several, one policy is
+            chosen for its mean value over them.
+        adaptive: Whether to search all policies that depend on the observations, rather than only the schedules.
+            By default, only over an infinite horizon.
+        among: The set to choose from, given as rivals are, in place of all schedules or all closed-loop policies.
+        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
+            dissertation, and take only schedules.
+        max_labels: How many partial schedules the search keeps per epoch before it starts to approximate. It applies
+            only where there are too many schedules to enumerate.
+        time_limit: The seconds after which a search approximates in order to finish; no limit by default.
+
+    Returns:
+        The best policy found. If a limit prevented a proof, its status is "unverified", and the optimum lies between
+        its `value` and its `bound`.
+
+    Raises:
+        InputError: A term has no known value, a belief or the arithmetic does not fit, the time limit is not positive,
+            or the values overflow.
+    """
+    if among is not None and adaptive is not None:
+        raise InputError("Give either `among` or `adaptive`, not both.")
+    pomdp, deadline = pomdp.with_arithmetic(arithmetic), deadline_after(time_limit)
+    pomdp.require_values()
+    if among is None:
+        adaptive = pomdp.timeline.is_endless if adaptive is None else adaptive
+        among = Adaptive() if adaptive else All(max_labels=max_labels)
+    optimizer = Optimizer(pomdp, among, belief)
+    scale = optimizer.scale() or 1.0
+    tolerance = 10 * round_off.SEARCH if optimizer.oracle.reacts else round_off.TIE
+    best, _, gap = optimizer.best((), tolerance * scale, deadline, round_off.TIE * scale)
+    result = evaluate(pomdp, best, belief, arithmetic=arithmetic)
+    bound = result.value - pomdp.sign * (gap + tail(pomdp, pomdp.rewards))
+    if pomdp.timeline.is_endless and (controller := as_controller(pomdp, as_graph(best, pomdp.observations))):
+        folded = evaluate(pomdp, controller, belief)
+        if pomdp.sign * (folded.value - result.value) <= round_off.PRECISION / 10 * scale:
+            result = replace(folded, controller=controller)
+    is_proven = pomdp.sign * (result.value - bound) <= round_off.PRECISION * scale
+    return replace(result, status="optimal" if is_proven else "unverified", bound=bound)

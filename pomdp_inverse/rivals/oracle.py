@@ -1,0 +1,228 @@
+"""The separation oracle: what row generation and the forward check ask of a set of rivals.
+
+The program has a constraint for every rival, and there can be far too many to write down. So only some have rows.
+After each solve the oracle is given the rewards, and solves the POMDP forward for the rivals with the smallest gaps.
+Those that violate their constraint get rows, and the program is solved again. When the oracle's bound shows that
+none does, that bound is the answer's certificate.
+"""
+
+import itertools
+import math
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from pomdp_inverse.activity import deadline_after
+from pomdp_inverse.errors import InputError, LimitError
+from pomdp_inverse.forward.counts import schedule_counts
+from pomdp_inverse.forward.schedules import as_schedule, count_tests, one_epoch_changes
+from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.pomdp import EXACT
+from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.rivals.decision import Decision
+
+RIVALS_PER_ROUND = 30
+_ENTRIES_AT_ONCE = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    """What a separation oracle is asked.
+
+    Attributes:
+        rewards: All the rewards, known and imputed, as [term, epoch].
+        required_gap: A rival whose gap is less violates its constraint.
+        excluded: Rivals to leave out, since their rows are relaxed and they are checked one by one.
+        tolerance: How far below the least gap that is found the bound may lie.
+        deadline: When to give up, on the clock of `time.monotonic`.
+        enough_gap: A rival whose gap is less will do for now, so a search that finds one may stop with a loose bound.
+        only_the_best: Whether the best policy alone is wanted, which may then be the designated one. An oracle may
+            ignore this and the next two.
+        tie_break: A price on each action but the idle one, so that of two equal policies that with fewer tests wins.
+        incumbent: The best policy that is known so far, and its gap.
+    """
+
+    rewards: Floats
+    required_gap: float = 0.0
+    excluded: Sequence[Policy] = ()
+    tolerance: float = 0.0
+    deadline: float = field(default_factory=deadline_after)
+    enough_gap: float = -np.inf
+    only_the_best: bool = False
+    tie_break: float = 0.0
+    incumbent: tuple[Policy, float] | None = None
+
+    @property
+    def skips_equivalent(self) -> bool:
+        """Whether to leave out the rivals that tie under all rewards, too. They could meet no positive gap."""
+        return self.required_gap > 0
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """A separation oracle's reply.
+
+    Args:
+        rivals: The rivals with the smallest gaps that were found, in any order, as `pomdp.policy` gives them.
+            Include the best, even if it loses. The forward check values them itself.
+        bound: No rival's gap is less, apart from those left out. It is the least gap after an exact search, lower
+            after one that was cut short, and infinite if no rival is left.
+
+    Raises:
+        InputError: If a rival is no policy, or the bound is no number.
+    """
+
+    rivals: Sequence[Policy]
+    bound: float
+
+    def __post_init__(self) -> None:
+        if not all(isinstance(rival, Policy) for rival in self.rivals):
+            raise InputError("A Separation needs a list of policies. Pass each rival through `pomdp.policy`.")
+        if not isinstance(self.bound, numbers.Real) or math.isnan(self.bound):
+            raise InputError(f"A Separation's bound is {self.bound}. Give a number, or -math.inf if none is known.")
+
+
+class SeparationOracle(ABC):
+    """The rivals of one designated policy at one belief. A subclass must define `separate`, and may define the rest.
+
+    Args:
+        decision: The process, the belief and the designated policy.
+
+    Attributes:
+        count: The number of rivals, or None where it is not known.
+        can_list_all: Whether `all_rivals` is defined.
+        reacts: Whether the rivals are all the closed-loop policies. Their gaps come arbitrarily near
+            0 and none can be excluded, so margins and objectives that need either are refused.
+        is_quick: Whether `separate` is quick enough for ranges to be made exact by default.
+        effort: The work of its searches so far, in units of the most that one search may do.
+    """
+
+    count: int | None = None
+    can_list_all = False
+    reacts = False
+    is_quick = False
+    effort = 0.0
+
+    def __init__(self, decision: Decision) -> None:
+        self.decision = decision
+
+    @abstractmethod
+    def separate(self, query: Query) -> Separation:
+        """Solve forward for the rivals with the smallest gaps.
+
+        Args:
+            query: The rewards, and which rivals to leave out.
+
+        Returns:
+            Those rivals, and a bound on the gaps of all.
+        """
+
+    def initial_rivals(self) -> list[Policy]:
+        """The rivals that have rows from the start, to save rounds. By default, the best under the known rewards."""
+        return list(self.separate(Query(self.decision.pomdp.rewards)).rivals)
+
+    def all_rivals(self) -> list[Policy]:
+        """Every rival, where they can be listed.
+
+        Raises:
+            LimitError: If they are too many.
+        """
+        raise LimitError("These rivals are too many to list. Leave out `generate=False`.")
+
+    def mean_gap(self) -> Floats | None:
+        """The mean gap over all the rivals, in the form that `Decision.gap_form` gives; by default None."""
+        return None
+
+    def sample_gaps(self, rewards: Floats) -> Floats:
+        """Give the gaps among which ties are counted.
+
+        Args:
+            rewards: An array [term, epoch].
+
+        Returns:
+            Every rival's gap where they can be listed. By default, those of the best and the worst rivals.
+        """
+        extremes = [rival for signed in (rewards, -rewards) for rival in self.separate(Query(signed)).rivals]
+        return self.decision.gaps(list({str(rival): rival for rival in extremes}.values()), rewards)
+
+
+def smallest_gaps(decision: Decision, schedules: Ints, gaps: Floats, query: Query) -> tuple[list[Policy], Floats]:
+    """The few of `schedules` [schedule, epoch] with the smallest `gaps`, less those that the query leaves out."""
+    order, excluded = np.argsort(gaps, kind="stable"), set(query.excluded)
+    for start in range(0, len(order), RIVALS_PER_ROUND):
+        chosen = order[start : start + RIVALS_PER_ROUND]
+        rivals = [as_schedule(decision.pomdp, row) for row in schedules[chosen]]
+        keep = np.array([rival not in excluded for rival in rivals])
+        if query.skips_equivalent:
+            keep &= ~decision.are_equivalent(rivals)
+        if keep.any():
+            return [rival for rival, kept in zip(rivals, keep, strict=True) if kept], gaps[chosen[keep]]
+    return [], np.empty(0)
+
+
+class ListOracle(SeparationOracle):
+    """The rivals are some `schedules` [schedule, epoch] and `policies`, each counted once, less the designated one."""
+
+    can_list_all = True
+
+    def __init__(self, decision: Decision, schedules: Ints, policies: Sequence[Policy]) -> None:
+        super().__init__(decision)
+        others = {str(policy): policy for policy in policies if str(policy) != str(decision.designated)}
+        own = [policy.indices for policy in (decision.designated, *policies) if isinstance(policy, Schedule)]
+        repeated = {np.array(indices, np.intp).tobytes() for indices in own}
+        numbers = {row.tobytes(): number for number, row in enumerate(schedules)}
+        self._schedules = schedules[[number for row, number in numbers.items() if row not in repeated]]
+        self._policies = list(others.values())
+        self.count = len(self._schedules) + len(self._policies)
+
+    def separate(self, query: Query) -> Separation:
+        decision, excluded = self.decision, set(map(str, query.excluded))
+        gaps = self._gaps_of_schedules(query.rewards)
+        price = query.tie_break * count_tests(decision.pomdp, self._schedules) if query.tie_break else 0.0
+        rivals, least = smallest_gaps(decision, self._schedules, gaps + price, query)
+        others = [policy for policy in self._policies if str(policy) not in excluded]
+        if query.skips_equivalent:
+            others = list(itertools.compress(others, ~decision.are_equivalent(others)))
+        their_gaps = decision.gaps(others, query.rewards)
+        rivals += [others[number] for number in their_gaps.argsort()[:RIVALS_PER_ROUND]]
+        bound = np.append(gaps if query.tie_break else least, their_gaps).min(initial=np.inf)
+        return Separation(rivals, float(bound))
+
+    def initial_rivals(self) -> list[Policy]:
+        decision = self.decision
+        differences = (self._schedules != decision.likeliest_schedule.indices).sum(axis=1)
+        nearest = np.argsort(differences, kind="stable")[: len(one_epoch_changes(decision.likeliest_schedule))]
+        return [
+            *(as_schedule(decision.pomdp, row) for row in self._schedules[nearest]),
+            *self._policies[:RIVALS_PER_ROUND],
+        ]
+
+    def all_rivals(self) -> list[Policy]:
+        return [*(as_schedule(self.decision.pomdp, row) for row in self._schedules), *self._policies]
+
+    def mean_gap(self) -> Floats:
+        decision, step = self.decision, max(1, _ENTRIES_AT_ONCE // self.decision.counts.size)
+        total = decision.gap_forms(self._policies).sum(axis=0)
+        for first in range(0, len(self._schedules), step):
+            counts = schedule_counts(decision.pomdp, decision.belief, self._schedules[first : first + step])
+            total += decision.gap_form(counts).sum(axis=0)
+        return np.asarray(total / self.count)
+
+    def sample_gaps(self, rewards: Floats) -> Floats:
+        return np.append(self._gaps_of_schedules(rewards), self.decision.gaps(self._policies, rewards))
+
+    def _gaps_of_schedules(self, rewards: Floats) -> Floats:
+        decision = self.decision
+        if decision.pomdp.arithmetic == EXACT or not len(self._schedules):
+            return decision.gaps(self._schedules, rewards)
+        return decision.pomdp.sign * (np.tensordot(self._all_counts, rewards) - decision.value(rewards))
+
+    @cached_property
+    def _all_counts(self) -> Floats:
+        """Kept for the dissertation's arithmetics, where each walk of the tree is slow."""
+        return schedule_counts(self.decision.pomdp, self.decision.belief, self._schedules)

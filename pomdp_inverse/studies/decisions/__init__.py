@@ -1,1 +1,0 @@
-"""From rewards back to decisions: the set of rewards that explain a policy, and what it recommends."""

@@ -1,1 +1,0 @@
-"""Every schedule as the designated one, at every belief."""

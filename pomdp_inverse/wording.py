@@ -1,0 +1,217 @@
+"""Policies, numbers and lists in the words that reports use for them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pomdp_inverse.process.controllers import Policy, PolicyGraph, as_graph
+from pomdp_inverse.report import Report, Section
+
+if TYPE_CHECKING:
+    from pomdp_inverse.process.pomdp import POMDP
+    from pomdp_inverse.process.terms import Term
+
+__all__ = [
+    "beyond_a_bound",
+    "describe_arithmetic",
+    "describe_beliefs",
+    "describe_discount",
+    "describe_interval",
+    "describe_policy",
+    "describe_rival",
+    "describe_times",
+    "in_words",
+    "on_a_dropped_value",
+    "per_cohort",
+    "report_on",
+    "rounded",
+]
+
+_MOST_TIMES_LISTED = 8
+_SHORTEST_RUN = 5
+_LAST_SEEN = 4
+_MOST_NAMES_LISTED = 16
+_MOST_STATES_LISTED = 10
+
+
+def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
+    """A policy `schedule` in `pomdp`, such as "screen at 50, 52, 54". Without an idle action, its list of actions."""
+    if isinstance(schedule, PolicyGraph):
+        return schedule.description or f"a closed-loop policy, with {schedule.size:,} nodes"
+    if pomdp.idle_action is None:
+        return str(schedule)
+    parts = [
+        f"{_verb(pomdp, action)} at {describe_times(pomdp, epochs, len(epochs))}"
+        for action in range(len(pomdp.actions))
+        if action != pomdp.idle and (epochs := [t for t, a in enumerate(schedule.indices) if a == action])
+    ]
+    return "; ".join(parts) or f"{_verb(pomdp, pomdp.idle)} throughout"
+
+
+def describe_rival(pomdp: POMDP, rival: Policy, designated: Policy | None = None) -> str:
+    """The name that `pomdp` has for `rival`, if any, and then its tests, or how they differ from `designated`'s."""
+    words = describe_policy(pomdp, rival) if designated is None else _change(pomdp, designated, rival)
+    name = pomdp.name_of(rival)
+    return f"{name} ({words})" if name and name in (*pomdp.named_schedules, *pomdp.named_policies) else words
+
+
+def in_words(names: Sequence[str]) -> str:
+    """Some `names` as "a, b and c"."""
+    if len(names) > _MOST_NAMES_LISTED:
+        names = [*names[: _MOST_NAMES_LISTED - 1], f"{len(names) - _MOST_NAMES_LISTED + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def rounded(number: float) -> str:
+    """A `number` for a sentence: three digits, or all of its whole part."""
+    return f"{number:,.0f}" if 100 <= abs(number) < 1e15 else f"{number + 0.0:.3g}"
+
+
+def describe_interval(low: float, high: float) -> str:
+    """From `low` to `high`, such as "100 to 200", or "at least 200" where one is infinite."""
+    if math.isfinite(low):
+        return f"{rounded(low)} to {rounded(high)}" if math.isfinite(high) else f"at least {rounded(low)}"
+    return f"at most {rounded(high)}" if math.isfinite(high) else "any"
+
+
+def beyond_a_bound(value: float, bounds: tuple[float, float]) -> str:
+    """Such as "above the bound of 140", for a `value` that is held at the nearer of its `bounds`."""
+    return f"{'above' if bounds[1] - value < value - bounds[0] else 'below'} the bound of {rounded(value)}"
+
+
+def per_cohort(pomdp: POMDP, what: str) -> str:
+    """`what` is counted, for the cohort of `pomdp`: such as "deaths per 1,000 women"."""
+    words = pomdp.presentation
+    return f"{what} per {words.cohort:,} {words.people}" if words.cohort > 1 else what
+
+
+def describe_discount(pomdp: POMDP) -> str:
+    """The discounting in `pomdp`, such as "3% a year"."""
+    if pomdp.discount == 1:
+        return "none"
+    if pomdp.timeline.first_age is None or pomdp.discount**pomdp.timeline.epochs_per_year < 0.5:
+        return f"a factor of {pomdp.discount:.6g} an epoch"
+    return f"{100 * (pomdp.discount**-pomdp.timeline.epochs_per_year - 1):.3g}% a year"
+
+
+def on_a_dropped_value(pomdp: POMDP, term: Term) -> list[str]:
+    """A sentence, if imputing `term` as one number replaces a known value in `pomdp` that changes with time."""
+    if term.terminal or not np.ptp(term.value):
+        return []
+    return [
+        f"The model gives {term.name} a value that changes with {pomdp.timeline.unit}, from {term.value.min():.4g} to "
+        f"{term.value.max():.4g}. One number for all {pomdp.timeline.unit}s takes its place here."
+    ]
+
+
+def _change(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
+    """How `rival` differs from `designated`, such as "also screen at 51.5"."""
+    if isinstance(designated, PolicyGraph) or isinstance(rival, PolicyGraph):
+        return _first_difference(pomdp, designated, rival)
+    changes: dict[tuple[int, int], list[int]] = {}
+    for epoch, change in enumerate(zip(designated.indices, rival.indices, strict=True)):
+        if change[0] != change[1]:
+            changes.setdefault(change, []).append(epoch)
+    idle = pomdp.idle if pomdp.idle_action else None
+    parts = []
+    for (old, new), epochs in changes.items():
+        times = describe_times(pomdp, epochs, _MOST_TIMES_LISTED)
+        if old == idle:
+            parts.append(f"also {_verb(pomdp, new)} at {times}")
+        elif new == idle:
+            parts.append(f"do not {_verb(pomdp, old)} at {times}")
+        else:
+            parts.append(f"{_verb(pomdp, new)} rather than {_verb(pomdp, old)} at {times}")
+    return "; ".join(parts) or "the designated schedule"
+
+
+def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
+    """Follow both policies through the same observations, until their actions part."""
+    own, other = as_graph(designated, pomdp.observations), as_graph(rival, pomdp.observations)
+    # Each pair of nodes keeps the last observations of the first history that reaches it, and the states it allows.
+    mine, theirs = np.zeros((2, 1), dtype=np.intp)
+    histories, states = np.zeros((1, 0), dtype=np.intp), np.ones((1, len(pomdp.states)), dtype=bool)
+    if own.starts is not None or other.starts is not None:  # in an MDP, whose first state is the first observation
+        histories, states = np.arange(len(pomdp.states))[:, None], np.eye(len(pomdp.states), dtype=bool)
+        mine, theirs = (graph._first_masses(np.ones(len(states))).argmax(axis=0) for graph in (own, other))
+    for t in range(pomdp.horizon):
+        old, new = own.choices[t][mine], other.choices[t][theirs]
+        if (old != new).any():
+            if not isinstance(rival, PolicyGraph):
+                return f"{describe_policy(pomdp, rival)}, whatever is seen"
+            pair = int((old != new).argmax())
+            seen = [*(["..."] if t > _LAST_SEEN else []), *(pomdp.observations[z] for z in histories[pair])]
+            change = (
+                f"{_verb(pomdp, new[pair])} rather than {_verb(pomdp, old[pair])} at {describe_times(pomdp, [t], 1)}"
+            )
+            return f"{change} after {', '.join(seen)}" if seen else change
+        kernel = pomdp.dynamics.kernel(t)
+        after = np.empty((len(old), *kernel.shape[2:]), dtype=bool)  # [pair, observation, state]
+        for action in np.unique(old).tolist():
+            after[old == action] = np.tensordot(states[old == action], kernel[action], 1) > 0
+        pairs, signals = np.nonzero(after.any(axis=2))
+        mine, theirs = own.successors[t][mine[pairs], signals], other.successors[t][theirs[pairs], signals]
+        _, first, merged = np.unique(mine * (theirs.max() + 1) + theirs, return_index=True, return_inverse=True)
+        states = np.zeros((len(first), len(pomdp.states)), dtype=bool)
+        np.logical_or.at(states, merged, after[pairs, signals])
+        states, first = states[first.argsort()], np.sort(first)
+        histories = np.column_stack([histories[pairs[first]], signals[first]])[:, -_LAST_SEEN:]
+        mine, theirs = mine[first], theirs[first]
+    return "the designated policy"
+
+
+def epochs_of_tests(pomdp: POMDP, schedule: Policy) -> list[int]:
+    if isinstance(schedule, PolicyGraph):
+        return []
+    return [t for t, action in enumerate(schedule.indices) if pomdp.idle_action and action != pomdp.idle]
+
+
+def _verb(pomdp: POMDP, action: int) -> str:
+    name = pomdp.actions[action]
+    return pomdp.verbs.get(name, f"take {name}")
+
+
+def describe_times(pomdp: POMDP, epochs: Sequence[int], most: int) -> str:
+    """Some `epochs` of `pomdp` in at `most` so many items, each an age or a run such as "50 to 74 every 2"."""
+    ages = [float(pomdp.timeline.ages[t]) for t in epochs]
+    steps = [later - earlier for earlier, later in itertools.pairwise(epochs)]
+    items: list[str] = []
+    start = 0
+    while start < len(epochs) and len(items) < most:
+        length = 2
+        while start + length < len(epochs) and steps[start + length - 1] == steps[start]:
+            length += 1
+        if length < _SHORTEST_RUN:
+            items.append(f"{ages[start]:g}")
+            start += 1
+        else:
+            items.append(f"{ages[start]:g} to {ages[start + length - 1]:g} every {ages[start + 1] - ages[start]:g}")
+            start += length
+    rest = f" and {len(epochs) - start} more" if start < len(epochs) else ""
+    return f"{'epoch ' if pomdp.timeline.first_age is None else ''}{', '.join(items)}{rest}"
+
+
+def describe_beliefs(beliefs: Mapping[str, Mapping[str, float]], unit: str) -> str:
+    """Such as "NBC 0.9, P 0.1", from the probabilities of `beliefs` by label and the model's `unit` of time."""
+    if len(beliefs) > 1:
+        return f"{len(beliefs)} beliefs"
+    ((label, belief),) = beliefs.items()
+    held = [f"{state} {p:.5g}" for state, p in belief.items() if p]
+    entries = ", ".join(held) if len(held) <= _MOST_STATES_LISTED else f"spread over {len(held)} states"
+    return f"{entries} (the model's start belief at this {unit})" if label == "start" else entries
+
+
+def describe_arithmetic(arithmetic: str) -> list[tuple[str, str]]:
+    """A line for `Facts` if the `arithmetic` is one of the dissertation's, and otherwise none."""
+    return [] if arithmetic == "exact" else [("Arithmetic", arithmetic)]
+
+
+def report_on(pomdp: POMDP, title: str, sections: Sequence[Section], notes: Iterable[str]) -> Report:
+    """A report of these `sections`. The `title` gets the name and ages of `pomdp`, and the `notes` its caveat."""
+    report = Report(f"{title}: {pomdp.name}, {pomdp.timeline.label}", sections)
+    return report.with_notes([*notes, pomdp.presentation.caveat])
