@@ -12,7 +12,7 @@ import numpy as np
 
 from pomdp_inverse import activity
 from pomdp_inverse.forward.graphs import trimmed
-from pomdp_inverse.forward.search import MAX_WORK, visible_bounds
+from pomdp_inverse.forward.search import MAX_WORK, Found, visible_bounds
 from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows
 from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
@@ -27,15 +27,6 @@ _SAMPLED_BELIEFS = 300
 _SHARE_FOR_FINISHING = 0.3  # of the time, kept back from the exact search
 _ENTRIES_AT_ONCE = 1_000_000
 _MOST_ENTRIES = 8_000_000  # in one set of candidates
-
-
-@dataclass(frozen=True)
-class FoundPolicy:
-    """The best policy found and its cost. No policy costs less than `bound`."""
-
-    policy: PolicyGraph
-    cost: float
-    bound: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +54,7 @@ def best_policy(
     tolerance: float = 0.0,
     max_work: float = MAX_WORK,
     deadline: float = np.inf,
-) -> FoundPolicy:
+) -> Found[PolicyGraph]:
     """The policy of least cost under `costs` [epoch, action, state], to within `tolerance`.
 
     At a limit, the epochs between the two sides are backed up at sampled beliefs alone. The policy is then
@@ -104,12 +95,12 @@ def best_policy(
     tail += _at_samples(pomdp, costs, later, frontier, range(len(levels), pomdp.horizon - len(tail)), last_moment)
     policy, cost = _join(pomdp, costs, levels, frontier, tail[::-1])
     if met:
-        return FoundPolicy(trimmed(pomdp, belief, policy), cost, cost - error)
+        return Found(trimmed(pomdp, belief, policy), cost, cost - error)
     optimistic = frontier @ visible_bounds(pomdp, costs)[0][len(levels)]
-    return FoundPolicy(trimmed(pomdp, belief, policy), cost, min(cost, _roll_back(costs, levels, optimistic)[1]))
+    return Found(trimmed(pomdp, belief, policy), cost, min(cost, _roll_back(costs, levels, optimistic)[1]))
 
 
-def _by_backward_induction(pomdp: POMDP, belief: Floats, costs: Floats) -> FoundPolicy:
+def _by_backward_induction(pomdp: POMDP, belief: Floats, costs: Floats) -> Found[PolicyGraph]:
     """In an MDP every state is seen, so each has a node in each epoch."""
     states, to_go, choices = np.arange(len(belief)), np.zeros(len(belief)), []
     for epoch in reversed(range(pomdp.horizon)):
@@ -119,7 +110,7 @@ def _by_backward_induction(pomdp: POMDP, belief: Floats, costs: Floats) -> Found
     following = np.broadcast_to(states, (len(states), len(states)))
     successors = (*[following] * (pomdp.horizon - 1), 0 * following)
     graph = PolicyGraph(tuple(choices[::-1]), successors, pomdp.actions, pomdp.observations, starts=states)
-    return FoundPolicy(trimmed(pomdp, belief, graph), float(belief @ to_go), float(belief @ to_go))
+    return Found(trimmed(pomdp, belief, graph), float(belief @ to_go), float(belief @ to_go))
 
 
 def _expand(kernel: Floats, beliefs: Floats) -> tuple[_Level, Floats]:

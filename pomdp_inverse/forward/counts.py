@@ -1,6 +1,6 @@
 """Policies' expected counts: exact, or in the two arithmetics that reproduce the dissertation's tables.
 
-Both walk the tree of reachable beliefs with a weight vector w that starts as ones. At a node with the
+Those two walk the tree of reachable beliefs with a weight vector w that starts as ones. At a node with the
 belief b, the mass w * b earns the reward. `buch-recursion` (Eq. 2.31d) hands w * b on to the children,
 and `buch-example` (section 2.6) hands on w.
 """
@@ -17,18 +17,41 @@ from pomdp_inverse.process.controllers import Policy, PolicyGraph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 
 MAX_EPOCHS = 20
+_ENTRIES_AT_ONCE = 2_000_000
 
 
-def recursion_counts(pomdp: POMDP, belief: Floats, schedules: Ints) -> Floats:
-    return _walk(pomdp, belief, schedules, hand_on_mass=True)
-
-
-def example_counts(pomdp: POMDP, belief: Floats, schedules: Ints) -> Floats:
-    counts = _walk(pomdp, belief, schedules, hand_on_mass=False)
-    # Table 2.2 takes its constants from the recursion.
-    terminal = [term.terminal for term in pomdp.terms]
-    counts[:, terminal] = recursion_counts(pomdp, belief, schedules)[:, terminal]
+def schedule_counts(pomdp: POMDP, belief: Floats, schedules: Ints) -> Floats:
+    """Expected discounted counts as [schedule, term, epoch], in the model's arithmetic."""
+    if pomdp.arithmetic == EXACT:
+        return exact_counts(pomdp, belief, schedules)
+    counts = _walk(pomdp, belief, schedules, hand_on_mass=True)
+    if pomdp.arithmetic == "buch-example":  # Table 2.2 takes the terminal terms from the recursion all the same
+        running = [not term.terminal for term in pomdp.terms]
+        counts[:, running] = _walk(pomdp, belief, schedules, hand_on_mass=False)[:, running]
     return counts
+
+
+def require_exact(pomdp: POMDP, what: str) -> None:
+    if pomdp.arithmetic != EXACT:
+        raise InputError(f"{what} the exact arithmetic, not {pomdp.arithmetic}.")
+
+
+def policy_counts(pomdp: POMDP, belief: Floats, policies: Sequence[Policy]) -> Floats:
+    """Expected discounted counts as [policy, term, epoch]."""
+    schedules = {row: policy.indices for row, policy in enumerate(policies) if not isinstance(policy, PolicyGraph)}
+    counts = np.empty((len(policies), *pomdp.rewards.shape))
+    counts[list(schedules)] = schedule_counts(pomdp, belief, np.array(list(schedules.values()))) if schedules else 0.0
+    for row, policy in enumerate(policies):
+        if isinstance(policy, PolicyGraph):
+            require_exact(pomdp, "A policy that depends on the observations needs")
+            counts[row] = graph_counts(pomdp, belief, policy)
+    return counts
+
+
+def batches(pomdp: POMDP, n_policies: int) -> list[slice]:
+    """Split so many policies into batches whose counts fit in memory."""
+    step = max(1, _ENTRIES_AT_ONCE // pomdp.rewards.size)
+    return [slice(first, first + step) for first in range(0, n_policies, step)]
 
 
 def _walk(pomdp: POMDP, belief: Floats, schedules: Ints, hand_on_mass: bool) -> Floats:
@@ -76,28 +99,3 @@ def _states_that_can_earn(pomdp: POMDP) -> Bools:
 
 def _sum_by(owners: Ints, rows: Floats, n_owners: int) -> Floats:
     return np.stack([np.bincount(owners, column, n_owners) for column in rows.T], axis=1, dtype=float)
-
-
-_COUNTERS = {EXACT: exact_counts, "buch-recursion": recursion_counts, "buch-example": example_counts}
-
-
-def schedule_counts(pomdp: POMDP, belief: Floats, schedules: Ints) -> Floats:
-    """Expected discounted counts as [schedule, term, epoch], in the model's arithmetic."""
-    return _COUNTERS[pomdp.arithmetic](pomdp, belief, schedules)
-
-
-def require_exact(pomdp: POMDP, what: str) -> None:
-    if pomdp.arithmetic != EXACT:
-        raise InputError(f"{what} the exact arithmetic, not {pomdp.arithmetic}.")
-
-
-def policy_counts(pomdp: POMDP, belief: Floats, policies: Sequence[Policy]) -> Floats:
-    """Expected discounted counts as [policy, term, epoch]."""
-    schedules = {row: policy.indices for row, policy in enumerate(policies) if not isinstance(policy, PolicyGraph)}
-    counts = np.empty((len(policies), *pomdp.rewards.shape))
-    counts[list(schedules)] = schedule_counts(pomdp, belief, np.array(list(schedules.values()))) if schedules else 0.0
-    for row, policy in enumerate(policies):
-        if isinstance(policy, PolicyGraph):
-            require_exact(pomdp, "A policy that depends on the observations needs")
-            counts[row] = graph_counts(pomdp, belief, policy)
-    return counts

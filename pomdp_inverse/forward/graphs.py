@@ -130,9 +130,9 @@ def tail_counts(pomdp: POMDP) -> Floats:
 
 
 def as_controller(pomdp: POMDP, graph: PolicyGraph) -> Controller | None:
-    """Fold a graph up, by taking nodes of like action and value as one. None if that leaves too many.
+    """Fold a graph into a controller, by merging nodes of nearly equal value. None if that leaves too many.
 
-    The result is some policy, and nearly always as good a one. Evaluate it to see.
+    The controller is nearly always as good as the graph, but only evaluating it can tell.
     """
     if graph.starts is not None:
         return None  # a controller has one start node

@@ -13,8 +13,12 @@ MAX_ENUMERATED = 2**18
 _FEW_SCHEDULES = 250  # for so few, finding the parts that they share takes longer than it saves
 
 
-def count_schedules(pomdp: POMDP) -> int:
-    return int(len(pomdp.actions) ** pomdp.horizon)
+def count_schedules(pomdp: POMDP, budget: int | None = None) -> int:
+    """How many there are; or how many take an action other than the idle one at most `budget` times."""
+    horizon, others = pomdp.horizon, len(pomdp.actions) - 1
+    if budget is None:
+        return int((others + 1) ** horizon)
+    return sum(math.comb(horizon, tests) * others**tests for tests in range(min(budget, horizon) + 1))
 
 
 def all_schedules(pomdp: POMDP) -> Ints:
@@ -93,9 +97,8 @@ def schedule_values(pomdp: POMDP, belief: Floats, schedules: Ints, rewards: Floa
     shares_suffixes = len(schedules) > _FEW_SCHEDULES
     suffix = tails = np.zeros(len(schedules), dtype=np.intp) if shares_suffixes else np.arange(len(schedules))
     to_go = np.zeros((1 if shares_suffixes else len(schedules), len(pomdp.states)))
-    for stage, moves, actions in zip(
-        earned[::-1], pomdp.all_moves.swapaxes(2, 3)[::-1], schedules.T[::-1], strict=True
-    ):
+    backwards = zip(earned[::-1], pomdp.all_moves.swapaxes(2, 3)[::-1], schedules.T[::-1], strict=True)
+    for stage, moves, actions in backwards:
         if shares_suffixes:
             suffix, tails, actions = extend_prefixes(suffix, actions, len(pomdp.actions))
         to_go = (stage + to_go @ moves)[actions, tails]
@@ -109,7 +112,7 @@ def all_values(pomdp: POMDP, belief: Floats, rewards: Floats) -> Floats:
     that joining them is one matrix product.
     """
     n_cases, n_states, middle = len(rewards), len(pomdp.states), pomdp.horizon // 2
-    check_array("The values of all schedules", (n_cases, len(pomdp.actions) ** pomdp.horizon))
+    check_array("The values of all schedules", (n_cases, count_schedules(pomdp)))
 
     def stage(t: int) -> Floats:  # [case, action, state]
         return np.moveaxis(pomdp.incidence(t) @ rewards[:, :, t].T, -1, 0)
@@ -123,14 +126,6 @@ def all_values(pomdp: POMDP, belief: Floats, rewards: Floats) -> Floats:
         later = to_go[:, None] @ pomdp.moves(t).transpose(0, 2, 1)
         to_go = (stage(t)[:, :, None] + later).reshape(n_cases, -1, n_states)
     return np.asarray(so_far[:, :, None] + mass @ to_go.transpose(0, 2, 1)).reshape(n_cases, -1)
-
-
-def count_within(pomdp: POMDP, budget: int | None) -> int:
-    """How many schedules take an action other than the idle one at most `budget` times."""
-    horizon, others = pomdp.horizon, len(pomdp.actions) - 1
-    if budget is None:
-        return int((others + 1) ** horizon)
-    return sum(math.comb(horizon, tests) * others**tests for tests in range(min(budget, horizon) + 1))
 
 
 def mean_counts(pomdp: POMDP, belief: Floats, budget: int | None = None) -> Floats:

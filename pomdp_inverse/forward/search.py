@@ -10,6 +10,7 @@ A first pass keeps few labels. If that had to approximate, its schedule narrows 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -27,14 +28,19 @@ _MOST_ENTRIES = 8_000_000  # in one epoch's candidates, and in all epochs' label
 _LABELS_IN_FIRST_PASS = 100
 _LABELS_WHEN_LATE = 16
 
+PolicyT = TypeVar("PolicyT")
+
 
 @dataclass(frozen=True)
-class Found:
-    """The best schedule found and its cost. No schedule costs less than `bound`."""
+class Found(Generic[PolicyT]):
+    """The best policy that a search found, and its cost. No policy costs less than `bound`."""
 
-    schedule: Ints | None  # None where every schedule is excluded
+    policy: PolicyT
     cost: float
     bound: float
+
+
+FoundSchedule = Found[Ints | None]  # None where every schedule is excluded
 
 
 @dataclass(frozen=True)
@@ -66,9 +72,9 @@ def search_schedules(
     tolerance: float = 0.0,
     max_labels: int = MAX_LABELS,
     budget: WorkLimit | None = None,
-    known: Found | None = None,
+    known: FoundSchedule | None = None,
     good_enough: float = -np.inf,
-) -> Found:
+) -> FoundSchedule:
     """The schedule of least cost under `costs` [epoch, action, state], to within `tolerance`.
 
     Past `max_labels` or the `budget` of work and time, labels are merged more coarsely. The answer is then still a
@@ -129,7 +135,7 @@ class _Search:
         follows = None if rules.excluded is None or not len(rules.excluded) else np.ones((1, len(rules.excluded)), bool)
         self.first_labels = _Labels(np.zeros(1), belief[None], tests, follows)
 
-    def run(self, labels: _Labels, room: int, known: Found | None) -> tuple[Found, _Labels | None]:
+    def run(self, labels: _Labels, room: int, known: FoundSchedule | None) -> tuple[FoundSchedule, _Labels | None]:
         """Carry `labels` to the horizon. If that takes an approximation, also return the last labels before it."""
         last_exact, self._coarse_slack = None, 0.0
         labels, ceiling = replace(labels, steps=list(labels.steps)), known.cost if known else np.inf

@@ -34,13 +34,17 @@ def update_belief(pomdp: POMDP, belief: BeliefLike, action: str, observation: st
     Raises:
         InputError: An argument does not fit the model, or the observation has probability 0.
     """
-    if not 0 <= epoch < pomdp.horizon:
-        raise InputError(f"Epoch {epoch} is outside the model. Choose one from 0 to {pomdp.horizon - 1}.")
+    _check_epoch(pomdp, epoch)
     kernel = pomdp.dynamics.kernel(epoch)[position(action, pomdp.actions, "action")]
     joint = pomdp.belief(belief) @ kernel[:, position(observation, pomdp.observations, "observation")]
     if not joint.any():
         raise InputError(f"{observation} cannot be observed after {action} at this belief.")
     return np.asarray(joint / joint.sum())
+
+
+def _check_epoch(pomdp: POMDP, epoch: int) -> None:
+    if not 0 <= epoch < pomdp.horizon:
+        raise InputError(f"Epoch {epoch} is outside the model. Choose one from 0 to {pomdp.horizon - 1}.")
 
 
 @dataclass(eq=False)
@@ -202,13 +206,11 @@ def qmdp(pomdp: POMDP, belief: BeliefLike | None = None, epoch: int = 0) -> dict
         InputError: The epoch or the belief does not fit the model, or a term has no known value.
     """
     pomdp.require_values()
-    if not 0 <= epoch < pomdp.horizon:
-        raise InputError(f"Epoch {epoch} is outside the model. Choose one from 0 to {pomdp.horizon - 1}.")
+    _check_epoch(pomdp, epoch)
     to_go = np.zeros(len(pomdp.states))
     for t in reversed(range(epoch, pomdp.horizon)):
-        costs = (
-            pomdp.sign * pomdp.undiscounted_incidence(t) @ pomdp.rewards[:, t] + pomdp.discount * pomdp.moves(t) @ to_go
-        )
+        stage = pomdp.sign * pomdp.undiscounted_incidence(t) @ pomdp.rewards[:, t]
+        costs = stage + pomdp.discount * pomdp.moves(t) @ to_go
         to_go = costs.min(axis=0)
     by_action = costs @ pomdp.belief(belief)
     return {pomdp.actions[a]: float(pomdp.sign * by_action[a]) for a in np.argsort(by_action, kind="stable")}

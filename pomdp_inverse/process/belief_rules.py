@@ -1,18 +1,24 @@
-"""Policies that act on the current belief, and laying them out as graphs over the beliefs that they reach."""
+"""Policies that act on the current belief, and unrolling them into graphs over the beliefs that they reach."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pomdp_inverse import activity, round_off
 from pomdp_inverse.errors import InputError, LimitError, located
 from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows, position
-from pomdp_inverse.process.controllers import Labels, PolicyGraph
+from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.dynamics import Dynamics
 from pomdp_inverse.process.schedules import action_index
 from pomdp_inverse.process.timeline import AGE_ROUNDING, end_of, parse_ages
+
+if TYPE_CHECKING:
+    from pomdp_inverse.process.pomdp import POMDP
 
 MAX_BELIEFS = 500_000  # over all epochs
 _MOST_ENTRIES = 20_000_000  # in one epoch's updated beliefs
@@ -27,22 +33,22 @@ class OnTheBelief(ABC):
     resolution: float | None
 
     @abstractmethod
-    def _chooser(self, labels: Labels, states: Sequence[str]) -> Chooser:
-        """Check the rule against a model."""
+    def _chooser(self, pomdp: POMDP) -> Chooser:
+        """Check the rule against a model, and make the function that applies it to many beliefs at once."""
 
     @abstractmethod
     def _words(self, states: Sequence[str]) -> str: ...
 
-    def _unrolled(self, labels: Labels, dynamics: Dynamics, belief: Floats) -> PolicyGraph:
+    def _unrolled(self, pomdp: POMDP, belief: Floats) -> PolicyGraph:
         if self.resolution is not None and not 0 < self.resolution < 1:
             raise InputError(f"The resolution is {self.resolution:g}. Give a number between 0 and 1, such as 0.0001.")
-        choose = self._chooser(labels, dynamics.states)
-        graph = _smallest(_grow(choose, labels, dynamics, belief, self.resolution))
-        if self.resolution is None or dynamics.start_is_seen:  # an MDP's beliefs are too far apart to be merged
-            return replace(graph, description=self._words(dynamics.states))
-        departures = _count_departures(graph, choose, dynamics, belief)
+        choose = self._chooser(pomdp)
+        graph = _smallest(_grow(choose, pomdp, belief, self.resolution))
+        if self.resolution is None or pomdp.dynamics.start_is_seen:  # an MDP's beliefs are too far apart to be merged
+            return replace(graph, description=self._words(pomdp.states))
+        departures = _count_departures(graph, choose, pomdp.dynamics, belief)
         error = f"it departs from the rule in {departures:,} of {_HISTORIES:,} simulated histories"
-        words = f"{self._words(dynamics.states)} (approximated to {self.resolution:g}: {error})"
+        words = f"{self._words(pomdp.states)} (approximated to {self.resolution:g}: {error})"
         return replace(graph, description=words, departure=departures / _HISTORIES)
 
 
@@ -68,24 +74,24 @@ class Threshold(OnTheBelief):
     among: Sequence[str] | None = None
     resolution: float | None = None
 
-    def _chooser(self, labels: Labels, states: Sequence[str]) -> Chooser:
+    def _chooser(self, pomdp: POMDP) -> Chooser:
         if not isinstance(self.above, Mapping) or isinstance(self.ages, int | float):
             raise InputError('Give `above` by action, as in {"biopsy": 0.1}, and `ages` as in "50-74".')
-        at_risk, among = (_marked(names, states) for names in (self.risk, self.among or states))
+        at_risk, among = (_marked(names, pomdp.states) for names in (self.risk, self.among or pomdp.states))
         if (at_risk > among).any():
             raise InputError("The states of `risk` must be `among` those that it is conditional on.")
-        otherwise = self.otherwise or labels.idle_action
+        otherwise = self.otherwise or pomdp.idle_action
         if otherwise is None:
             raise InputError("A threshold needs an action for below it. Give `otherwise`, or the model an idle_action.")
         levels = sorted(self.above.values())
         if not levels or not all(0 <= level < 1 for level in levels) or len(set(levels)) < len(levels):
             raise InputError("`above` needs a different risk from 0 to 1 for each of its actions: 0.1 is 10%.")
         ladder = [otherwise, *sorted(self.above, key=self.above.__getitem__)]
-        actions, ages = np.array([position(name, labels.actions, "action") for name in ladder]), labels.timeline.ages
+        actions, ages = np.array([position(name, pomdp.actions, "action") for name in ladder]), pomdp.timeline.ages
         first, last = parse_ages(self.ages) if isinstance(self.ages, str) else self.ages or (-np.inf, np.inf)
         if last < first:
             raise InputError(f"The ages {first:g}-{last:g} run backwards. Put the smaller first.")
-        labels.timeline._require_some_of([(first, end_of(last))], f"The threshold at {first:g}-{last:g}")
+        pomdp.timeline._require_some_of([(first, end_of(last))], f"The threshold at {first:g}-{last:g}")
         applies = (ages >= first - AGE_ROUNDING) & (ages < end_of(last))
 
         def choose(epoch: int, beliefs: Floats) -> Ints:
@@ -115,11 +121,11 @@ class BeliefRule(OnTheBelief):
     function: Callable[[int, Floats], str | int]
     resolution: float | None = None
 
-    def _chooser(self, labels: Labels, states: Sequence[str]) -> Chooser:
+    def _chooser(self, pomdp: POMDP) -> Chooser:
         def choose(epoch: int, beliefs: Floats) -> Ints:
             chosen = [self.function(epoch, belief) for belief in beliefs.copy()]
-            with located(f"The policy at {labels.timeline.when(epoch)}"):
-                return np.array([action_index(action, labels.actions) for action in chosen])
+            with located(f"The policy at {pomdp.timeline.when(epoch)}"):
+                return np.array([action_index(action, pomdp.actions) for action in chosen])
 
         return choose
 
@@ -134,9 +140,10 @@ def _marked(names: str | Sequence[str], states: Sequence[str]) -> Floats:
     return marks
 
 
-def _grow(choose: Chooser, labels: Labels, dynamics: Dynamics, belief: Floats, resolution: float | None) -> PolicyGraph:
+def _grow(choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | None) -> PolicyGraph:
     """A node for each distinct belief. An observation that cannot occur leads where the likeliest one does."""
-    horizon, beliefs, starts = labels.timeline.horizon, belief[None], None
+    dynamics, horizon = pomdp.dynamics, pomdp.horizon
+    beliefs, starts = belief[None], None
     chances: Floats = np.ones(1)
     if dynamics.start_is_seen:
         beliefs, chances = np.eye(len(belief))[belief > 0], belief[belief > 0]
@@ -146,10 +153,10 @@ def _grow(choose: Chooser, labels: Labels, dynamics: Dynamics, belief: Floats, r
         activity.report("Following the policy: epoch {:,} of {:,}", epoch + 1, horizon)
         activity.require_time("following the policy")
         total += len(beliefs)
-        if total > MAX_BELIEFS or beliefs.size * len(labels.observations) > _MOST_ENTRIES:
+        if total > MAX_BELIEFS or beliefs.size * len(pomdp.observations) > _MOST_ENTRIES:
             advice = "`resolution`, such as 0.0001, to approximate it" if resolution is None else "coarser `resolution`"
             raise LimitError(
-                f"By {labels.timeline.when(epoch)} the policy reaches too many beliefs: the limit is {MAX_BELIEFS:,}, "
+                f"By {pomdp.timeline.when(epoch)} the policy reaches too many beliefs: the limit is {MAX_BELIEFS:,}, "
                 f"and fewer with many states. Give it a {advice}, or use fewer epochs."
             )
         choices.append(choose(epoch, beliefs))
@@ -165,12 +172,15 @@ def _grow(choose: Chooser, labels: Labels, dynamics: Dynamics, belief: Floats, r
         weights = np.maximum(weights, 1e-200)  # so that a very unlikely node still has a belief
         chances = np.asarray(np.bincount(merged, weights), dtype=float)
         beliefs = np.column_stack([np.bincount(merged, weights * column) for column in updated.T]) / chances[:, None]
-    successors.append(np.zeros((len(choices[-1]), len(labels.observations)), dtype=np.intp))
-    return PolicyGraph(tuple(choices), tuple(successors), labels.actions, labels.observations, starts=starts)
+    successors.append(np.zeros((len(choices[-1]), len(pomdp.observations)), dtype=np.intp))
+    return PolicyGraph(tuple(choices), tuple(successors), pomdp.actions, pomdp.observations, starts=starts)
 
 
 def _keys(beliefs: Floats, resolution: float | None) -> Floats:
-    """Without a resolution the rounding is relative, since evidence can make the rarest state likely."""
+    """The beliefs rounded, so that those to be merged are equal.
+
+    Without a resolution the rounding is relative, since observations can make even the rarest state likely.
+    """
     if resolution is not None:
         return np.asarray(np.round(beliefs / resolution))
     fractions, exponents = np.frexp(beliefs)
@@ -178,7 +188,7 @@ def _keys(beliefs: Floats, resolution: float | None) -> Floats:
 
 
 def _smallest(graph: PolicyGraph) -> PolicyGraph:
-    """The same policy, with the nodes that act alike from then on made one."""
+    """The same policy, with the nodes merged that act alike from then on."""
     choices, successors, renumbered = [], [], np.zeros(1, dtype=np.intp)
     for actions, targets in zip(graph.choices[::-1], graph.successors[::-1], strict=True):
         rows = np.column_stack([actions, renumbered[targets]])

@@ -1,10 +1,12 @@
 """Closed-loop policies, whose actions depend on what is observed."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,17 +14,9 @@ import pandas as pd
 from pomdp_inverse.errors import InputError, check_array, located
 from pomdp_inverse.process.arrays import Floats, Ints, position
 from pomdp_inverse.process.schedules import Schedule, from_age_rules, last_epoch_of, whole_epochs
-from pomdp_inverse.process.timeline import Timeline
 
-
-@dataclass(frozen=True)
-class Labels:
-    """What a policy needs to know of a model."""
-
-    actions: tuple[str, ...]
-    observations: tuple[str, ...]
-    idle_action: str | None
-    timeline: Timeline
+if TYPE_CHECKING:
+    from pomdp_inverse.process.pomdp import POMDP
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -65,7 +59,7 @@ class PolicyGraph:
         masses[0 if self.starts is None else self.starts, np.arange(len(belief))] = belief
         return masses
 
-    def _with_layers(self, choices: Sequence[Ints], successors: Sequence[Ints], renumbered: Ints) -> "PolicyGraph":
+    def _with_layers(self, choices: Sequence[Ints], successors: Sequence[Ints], renumbered: Ints) -> PolicyGraph:
         """The same policy with other nodes. `renumbered` gives the new number of each node of epoch 0."""
         starts = None if self.starts is None or len(choices[0]) == 1 else renumbered[self.starts]
         return replace(self, choices=tuple(choices), successors=tuple(successors), starts=starts)
@@ -86,10 +80,8 @@ class PolicyGraph:
         """A table with one row per node: its action, and the next epoch's node after each observation."""
         index = [(epoch, node) for epoch, layer in enumerate(self.choices) for node in range(len(layer))]
         columns = [f"after {name}" for name in self.observation_names]
-        table = pd.DataFrame(
-            np.concatenate(self.successors), pd.MultiIndex.from_tuples(index, names=["epoch", "node"]), columns
-        )
-        table = table.astype("Int64")
+        rows = pd.MultiIndex.from_tuples(index, names=["epoch", "node"])
+        table = pd.DataFrame(np.concatenate(self.successors), rows, columns).astype("Int64")
         table.iloc[self.size - len(self.choices[-1]) :] = pd.NA
         table.insert(0, "action", [self.action_names[action] for action in np.concatenate(self.choices)])
         if self.starts is not None:  # an MDP's observations are its states
@@ -105,26 +97,24 @@ def as_graph(policy: Policy, observations: tuple[str, ...]) -> PolicyGraph:
     if isinstance(policy, PolicyGraph):
         return policy
     stay = (np.zeros((1, len(observations)), dtype=np.intp),) * len(policy)
-    return PolicyGraph(
-        tuple(np.array([a]) for a in policy.indices), stay, policy.action_names, observations, policy.name
-    )
+    choices = tuple(np.array([action]) for action in policy.indices)
+    return PolicyGraph(choices, stay, policy.action_names, observations, policy.name)
 
 
 def unroll(
-    labels: Labels, start: Hashable, step: Callable[[int, Hashable], tuple[int, Sequence[Hashable]]], words: str
+    pomdp: POMDP, start: Hashable, step: Callable[[int, Hashable], tuple[int, Sequence[Hashable]]], words: str
 ) -> PolicyGraph:
-    """Lay out a policy whose `step(epoch, memory)` gives its action and its memory after each observation."""
+    """The graph of a policy whose `step(epoch, memory)` gives its action and its memory after each observation."""
     choices, successors, layer, total = [], [], [start], 0
-    for epoch in range(labels.timeline.horizon):
-        check_array(
-            "The policy", ((total := total + len(layer)), len(labels.observations)), "Use fewer nodes or epochs."
-        )
+    for epoch in range(pomdp.horizon):
+        total += len(layer)
+        check_array("The policy", (total, len(pomdp.observations)), "Use fewer nodes or epochs.")
         steps, following = [step(epoch, memory) for memory in layer], dict[Hashable, int]()
         choices.append(np.array([action for action, _ in steps]))
         successors.append(np.array([[following.setdefault(m, len(following)) for m in after] for _, after in steps]))
         layer = list(following)
     successors[-1] = np.zeros_like(successors[-1])
-    return PolicyGraph(tuple(choices), tuple(successors), labels.actions, labels.observations, description=words)
+    return PolicyGraph(tuple(choices), tuple(successors), pomdp.actions, pomdp.observations, description=words)
 
 
 @dataclass(frozen=True)
@@ -155,18 +145,11 @@ class Controller:
         }
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("node")
 
-    def unrolled(self, labels: Labels) -> PolicyGraph:
-        """Unroll the controller over a model's horizon. `POMDP.policy` calls this for you.
+    def unrolled(self, pomdp: POMDP) -> PolicyGraph:
+        """The equivalent policy graph over the horizon of `pomdp`. `POMDP.policy` calls this for you.
 
-        Args:
-            labels: The model's actions, observations, idle action and timeline.
-
-        Returns:
-            The equivalent policy graph.
-
-        Raises:
-            InputError: There are no nodes, a name is unknown, or a node has no successor for some observation.
-            LimitError: The graph would be too large.
+        It raises `InputError` if there are no nodes, a name is unknown, or a node has no successor for some
+        observation; and `LimitError` if the graph would be too large.
         """
         names, steps = list(self.nodes), dict[Hashable, tuple[int, list[str]]]()
         if not names:
@@ -174,18 +157,17 @@ class Controller:
         for name, (action, following) in self.nodes.items():
             with located(f"node {name}"):
                 for observation, target in following.items():
-                    position(observation, [*labels.observations, "*"], "observation")
+                    position(observation, [*pomdp.observations, "*"], "observation")
                     position(target, names, "node")
-                if missing := [z for z in labels.observations if z not in following and "*" not in following]:
+                if missing := [z for z in pomdp.observations if z not in following and "*" not in following]:
                     raise InputError(
                         f'there is no next node after {", ".join(missing)}. Add one for each, or one for "*".'
                     )
-                after = [following.get(z) or following["*"] for z in labels.observations]
-                steps[name] = position(action, labels.actions, "action"), after
+                after = [following.get(z) or following["*"] for z in pomdp.observations]
+                steps[name] = position(action, pomdp.actions, "action"), after
         start = names[position(self.start or names[0], names, "node")]
-        return unroll(
-            labels, start, lambda _, node: steps[node], f"a controller of {len(names)} nodes, from node {start}"
-        )
+        words = f"a controller of {len(names)} nodes, from node {start}"
+        return unroll(pomdp, start, lambda _, node: steps[node], words)
 
 
 @dataclass(frozen=True)
@@ -205,32 +187,21 @@ class Rule:
     routine: str
     after: Mapping[str, float | str] = field(default_factory=dict)
 
-    def unrolled(self, labels: Labels) -> PolicyGraph:
-        """Unroll the rule over a model's horizon. `POMDP.policy` calls this for you.
+    def unrolled(self, pomdp: POMDP) -> PolicyGraph:
+        """The equivalent policy graph over the horizon of `pomdp`. `POMDP.policy` calls this for you.
 
-        Args:
-            labels: The model's actions, observations, idle action and timeline.
-
-        Returns:
-            The equivalent policy graph.
-
-        Raises:
-            InputError: The model has no idle action, the rule cannot be read, an observation is unknown, or a wait is
-                not a positive whole number of epochs.
+        It raises `InputError` if the model has no idle action, the rule cannot be read, an observation is unknown, or a
+        wait is not a positive whole number of epochs.
         """
-        timeline = labels.timeline
-        plan = from_age_rules(self.routine, labels.actions, labels.idle_action, timeline)
+        timeline, idle = pomdp.timeline, pomdp.idle
+        plan = from_age_rules(self.routine, pomdp)
         last, every = last_epoch_of(self.routine, timeline)
-        idle = labels.actions.index(str(labels.idle_action))
         first = next((t for t, action in enumerate(plan) if action != idle), None)
         routine = idle if first is None else plan[first]
-        follow_ups = [(every, routine)] * len(labels.observations)
+        follow_ups = [(every, routine)] * len(pomdp.observations)
         for observation, given in self.after.items():
-            wait, action = _follow_up(given, f"{given} after {observation}", labels)
-            follow_ups[position(observation, labels.observations, "observation")] = (
-                wait,
-                routine if action is None else action,
-            )
+            follow_up = _follow_up(given, routine, f"{given} after {observation}", pomdp)
+            follow_ups[position(observation, pomdp.observations, "observation")] = follow_up
 
         def step(epoch: int, due: Any) -> tuple[int, Sequence[Hashable]]:
             """`due` is the next test's epoch and action, or None."""
@@ -242,18 +213,18 @@ class Rule:
             f", but {given if isinstance(given, str) else format(given, 'g')} after {observation}"
             for observation, given in self.after.items()
         )
-        return unroll(labels, None if first is None else (first, routine), step, f"{self.routine}{reactions}")
+        return unroll(pomdp, None if first is None else (first, routine), step, f"{self.routine}{reactions}")
 
 
-def _follow_up(given: float | str, words: str, labels: Labels) -> tuple[int, int | None]:
-    """The epochs to wait, and the action if one is named."""
+def _follow_up(given: float | str, routine: int, words: str, pomdp: POMDP) -> tuple[int, int]:
+    """The epochs to wait, and the action that is named, or else the `routine` one."""
     years, _, action = str(given).partition(":")
     try:
-        epochs = float(years) * labels.timeline.epochs_per_year
+        epochs = float(years) * pomdp.timeline.epochs_per_year
     except ValueError:
         raise InputError(
-            f"Cannot read {words}. Write the years, or YEARS:ACTION, such as 3:{labels.actions[-1]}."
+            f"Cannot read {words}. Write the years, or YEARS:ACTION, such as 3:{pomdp.actions[-1]}."
         ) from None
-    if (wait := whole_epochs(epochs, words, labels.timeline)) < 1:
+    if (wait := whole_epochs(epochs, words, pomdp.timeline)) < 1:
         raise InputError(f"The wait of {words} is too short. Give a positive time.")
-    return wait, position(action.strip(), labels.actions, "action") if action else None
+    return wait, position(action.strip(), pomdp.actions, "action") if action else routine

@@ -70,25 +70,12 @@ class Dynamics:
         state_names = _names(states, "state", "s", moves.shape[-1])
         action_names = _names(actions, "action", "a", moves.shape[1])
         signal_names = _names(observations, "observation", "z", signals.shape[-1])
-        n_states, n_actions, n_signals = len(state_names), len(action_names), len(signal_names)
-        epochs = {1, timeline.horizon}
-        branches = {1, n_signals} if order == "observe-then-move" else {1}
-        _check_axes(
-            "transition",
-            moves,
-            {
-                "epoch": epochs,
-                "action": {n_actions},
-                "observation": branches,
-                "state": {n_states},
-                "next state": {n_states},
-            },
-        )
-        _check_axes(
-            "observation",
-            signals,
-            {"epoch": epochs, "action": {n_actions}, "state": {n_states}, "observation": {n_signals}},
-        )
+        by_action = {"epoch": {1, timeline.horizon}, "action": {len(action_names)}}
+        by_state, by_signal = {len(state_names)}, {len(signal_names)}
+        branches = {1, len(signal_names)} if order == "observe-then-move" else {1}
+        move_axes = {**by_action, "observation": branches, "state": by_state, "next state": by_state}
+        _check_axes("transition", moves, move_axes)
+        _check_axes("observation", signals, {**by_action, "state": by_state, "observation": by_signal})
 
         def move_row(index: tuple[int, ...]) -> str:
             epoch, action, signal, state = index
@@ -101,17 +88,12 @@ class Dynamics:
             when = f" at {timeline.when(epoch)}" if len(signals) > 1 else ""
             return f"Observations in {state_names[state]} under {action_names[action]}{when}"
 
-        return cls(
-            state_names,
-            action_names,
-            signal_names,
-            order,
-            distributions(moves, move_row, state_names),
-            distributions(signals, signal_row, signal_names),
-        )
+        moves = distributions(moves, move_row, state_names)
+        signals = distributions(signals, signal_row, signal_names)
+        return cls(state_names, action_names, signal_names, order, moves, signals)
 
     def followed_by(self, yearly_rates: ArrayLike, timeline: Timeline) -> "Dynamics":
-        """These transitions happen at once, and then the rates run for the epoch."""
+        """The dynamics in which these transitions happen at an epoch's start, and then the rates run through it."""
         rates, (_, n_actions, _, n_states, _) = with_all_axes(yearly_rates), self.transition.shape
         branches = {1, len(self.observations)} if self.order == "observe-then-move" else {1}
         lengths = {"epoch": {1, timeline.horizon}, "action": {1, n_actions}, "observation": branches}
@@ -122,9 +104,9 @@ class Dynamics:
         return replace(self, transition=moves, at_once=self.transition, generator=generator)
 
     def hides_moves(self, counts: Floats) -> bool:
-        """Whether an epoch's start and end are too little to count moves [epoch, action, state, observation, next].
+        """Whether `counts` [epoch, action, state, observation, next] depend on the path within an epoch.
 
-        They are enough without rates, and for arrivals in an absorbing state that count alike from everywhere.
+        They do not without rates, or if they count only arrivals in absorbing states, alike from everywhere.
         """
         if self.generator is None or counts.shape[2] == 1:
             return False

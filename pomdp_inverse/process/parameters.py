@@ -222,11 +222,6 @@ class ModelFunction:
         return [f"This is the scenario {self.scenario}{', with ' if changes else ''}{', '.join(changes)}."]
 
 
-@dataclass(frozen=True)
-class KeywordCall:
-    """A user's function of the parameters, in the form of `ModelFunction.build`."""
-
-    function: Callable[..., Any]
-
-    def __call__(self, values: Mapping[str, float], factors: Mapping[str, float]) -> Any:
-        return self.function(**values)
+def call_with_keywords(function: Callable[..., Any], values: Mapping[str, float], factors: Mapping[str, float]) -> Any:
+    """A user's `function` of the parameters, called as `ModelFunction.build` is. It has nothing to scale."""
+    return function(**values)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -17,12 +17,12 @@ from pomdp_inverse.process.belief_rules import OnTheBelief
 from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, Rule
 from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, with_all_axes
 from pomdp_inverse.process.overview import model_report
-from pomdp_inverse.process.parameters import KeywordCall, ModelFunction, Parameter
+from pomdp_inverse.process.parameters import ModelFunction, Parameter, call_with_keywords
 from pomdp_inverse.process.reading import (
     BeliefLike,
     BeliefsLike,
+    ClosedLoop,
     PolicyLike,
-    Reacting,
     ScheduleLike,
     lay_out,
     looked_up,
@@ -231,7 +231,7 @@ class POMDP(Reported):
         for name, given in parameters.items():
             with located(f"Parameter {name}"):
                 declared[name] = given if isinstance(given, Parameter) else Parameter(given)
-        function = ModelFunction(KeywordCall(build), declared, dict(scenarios or {}))
+        function = ModelFunction(partial(call_with_keywords, build), declared, dict(scenarios or {}))
         return with_function(built_by(function), function)
 
     def __repr__(self) -> str:
@@ -554,7 +554,7 @@ class POMDP(Reported):
         Returns:
             False for a schedule.
         """
-        return isinstance(looked_up(self, policy), Reacting)
+        return isinstance(looked_up(self, policy), ClosedLoop)
 
     def follows_the_belief(self, policy: PolicyLike) -> bool:
         """Tell whether a policy acts on the belief, and so depends on the start belief and on the probabilities.

@@ -11,7 +11,7 @@ import numpy as np
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Floats, distributions, frozen, position
 from pomdp_inverse.process.belief_rules import BeliefRule, OnTheBelief, Threshold
-from pomdp_inverse.process.controllers import Controller, Labels, Policy, PolicyGraph, Rule
+from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, Rule
 from pomdp_inverse.process.dynamics import can_reach
 from pomdp_inverse.process.schedules import Schedule, from_actions, from_age_rules, is_age_rule
 
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
 
 ScheduleLike = Schedule | str | Sequence[str] | Sequence[int]
-Reacting = PolicyGraph | Controller | Rule | OnTheBelief
-PolicyLike = ScheduleLike | Reacting | Callable[[int, Floats], str | int]
+ClosedLoop = PolicyGraph | Controller | Rule | OnTheBelief
+PolicyLike = ScheduleLike | ClosedLoop | Callable[[int, Floats], str | int]
 BeliefLike = str | Mapping[str, float] | Sequence[float] | Floats
 BeliefsLike = BeliefLike | Sequence[BeliefLike] | None
 
@@ -40,7 +40,8 @@ def read_beliefs(pomdp: POMDP, beliefs: BeliefsLike = None) -> dict[str, Floats]
     given: Any = beliefs
     if isinstance(given, str | Mapping) or not any(isinstance(b, Iterable) for b in given):
         vector = parse_belief(given, pomdp.states)
-        return {belief_label(vector, pomdp.states): vector}
+        label = ",".join(f"{state}={p:.6g}" for state, p in zip(pomdp.states, vector, strict=True) if p)
+        return {label: vector}
     found: dict[str, Floats] = {}
     for item in given:
         for label, vector in pomdp.beliefs(item).items():
@@ -58,23 +59,20 @@ def lay_out(pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None) 
     if isinstance(policy, Threshold) and policy.among is None:
         policy = replace(policy, among=_among_by_default(pomdp, policy))
     if isinstance(policy, OnTheBelief):
-        policy = policy._unrolled(labels_of(pomdp), pomdp.dynamics, pomdp.belief(belief))
+        policy = policy._unrolled(pomdp, pomdp.belief(belief))
     elif isinstance(policy, Controller | Rule):
-        policy = policy.unrolled(labels_of(pomdp))
+        policy = policy.unrolled(pomdp)
     if not isinstance(policy, PolicyGraph):
         return pomdp.schedule(policy)
-    if (len(policy), policy.action_names, policy.observation_names) != (
-        pomdp.horizon,
-        pomdp.actions,
-        pomdp.observations,
-    ):
+    has_the_same_names = policy.action_names == pomdp.actions and policy.observation_names == pomdp.observations
+    if len(policy) != pomdp.horizon or not has_the_same_names:
         raise InputError(
             f"The policy has {len(policy)} epochs and the observations {policy.observation_names}, and the model "
             f"{pomdp.horizon} and {pomdp.observations}. Use the model and horizon that it was made for."
         )
     if policy.starts is not None and not pomdp.dynamics.start_is_seen:
         raise InputError("The policy sees the first state, and this model hides it. Use the MDP it was made for.")
-    if policy.size == len(policy) and not policy.departure:  # it never reacts
+    if policy.size == len(policy) and not policy.departure:  # one node in each epoch
         return Schedule(tuple(int(layer[0]) for layer in policy.choices), pomdp.actions, policy.name)
     return policy
 
@@ -102,11 +100,11 @@ def _among_by_default(pomdp: POMDP, threshold: Threshold) -> list[str]:
 
 def read_schedule(pomdp: POMDP, schedule: ScheduleLike) -> Schedule:
     if isinstance(schedule, Schedule):
-        return Schedule(from_actions(schedule.actions, pomdp.actions, pomdp.timeline), pomdp.actions, schedule.name)
+        return Schedule(from_actions(schedule.actions, pomdp), pomdp.actions, schedule.name)
     if pomdp.reacts(schedule):
         raise InputError("A schedule is needed here, and this policy depends on the observations.")
     if not isinstance(schedule, str):
-        return Schedule(from_actions(schedule, pomdp.actions, pomdp.timeline), pomdp.actions)
+        return Schedule(from_actions(schedule, pomdp), pomdp.actions)
     name = schedule.strip()
     text = pomdp.named_schedules.get(name, name)
     if text == "never" and pomdp.idle_action is not None:
@@ -114,9 +112,9 @@ def read_schedule(pomdp: POMDP, schedule: ScheduleLike) -> Schedule:
     elif text == "always" and pomdp.idle_action is not None and len(pomdp.actions) == 2:
         indices = (1 - pomdp.idle,) * pomdp.horizon
     elif "," in text or text in pomdp.actions:
-        indices = from_actions(text.split(","), pomdp.actions, pomdp.timeline)
+        indices = from_actions(text.split(","), pomdp)
     elif is_age_rule(text):
-        indices = from_age_rules(text, pomdp.actions, pomdp.idle_action, pomdp.timeline)
+        indices = from_age_rules(text, pomdp)
     elif text[:1].isdigit():
         raise InputError(f"Cannot read the rule {text!r}. Write FROM-TO/EVERY, such as 50-74/2.")
     else:
@@ -124,14 +122,10 @@ def read_schedule(pomdp: POMDP, schedule: ScheduleLike) -> Schedule:
     return Schedule(indices, pomdp.actions, None if "," in name else name)
 
 
-def looked_up(pomdp: POMDP, policy: PolicyLike) -> ScheduleLike | Reacting:
+def looked_up(pomdp: POMDP, policy: PolicyLike) -> ScheduleLike | ClosedLoop:
     if isinstance(policy, str):
         return pomdp.named_policies.get(policy.strip(), policy)
     return BeliefRule(policy) if callable(policy) else policy
-
-
-def labels_of(pomdp: POMDP) -> Labels:
-    return Labels(pomdp.actions, pomdp.observations, pomdp.idle_action, pomdp.timeline)
 
 
 def parse_belief(belief: BeliefLike, states: Sequence[str]) -> Floats:
@@ -153,10 +147,6 @@ def parse_belief(belief: BeliefLike, states: Sequence[str]) -> Floats:
             f"The belief has {vector.size} entries. Give one for each of the {len(states)} states, or name them."
         )
     return distributions(vector, lambda _: "The belief", states)
-
-
-def belief_label(belief: Floats, states: Sequence[str]) -> str:
-    return ",".join(f"{state}={p:.6g}" for state, p in zip(states, belief, strict=True) if p)
 
 
 def parse_assignments(text: str, form: str) -> dict[str, float]:

@@ -49,14 +49,14 @@ def with_function(pomdp: POMDP, function: ModelFunction) -> POMDP:
 
 
 def discounted(pomdp: POMDP, own_factor: float) -> POMDP:
-    """At the rate that has been set, if one has. An infinite horizon is cut to suit."""
+    """The model at any discount rate that has been set, or else `own_factor`. An infinite horizon is cut anew."""
     rate = pomdp.function.discount_rate
     pomdp = replace(pomdp, discount=own_factor if rate is None else discount_factor(rate, pomdp.timeline))
     return made_infinite(pomdp) if pomdp.timeline.is_endless else pomdp
 
 
 def _parameters_among(pomdp: POMDP, values: Mapping[str, float]) -> dict[str, float]:
-    """The others must be terms."""
+    """The `values` that set parameters. Any other must set a term, or the discount rate."""
     names = pomdp.function.names
     for name in values:
         if name != DISCOUNT_RATE:
@@ -82,14 +82,13 @@ def rebuilt(pomdp: POMDP, function: ModelFunction) -> POMDP:
 
 
 def made_infinite(pomdp: POMDP) -> POMDP:
-    if not pomdp.dynamics.stationary or any(term.varies for term in pomdp.terms):
+    if _changes_with_time(pomdp):
         raise InputError("An infinite horizon is for a model in which no probability or reward changes with time.")
     return replace(pomdp, timeline=pomdp.timeline.endless(pomdp.discount))
 
 
 def during(pomdp: POMDP, epochs: range) -> POMDP:
-    changes = not pomdp.dynamics.stationary or any(term.varies for term in pomdp.terms)
-    if changes and epochs.stop > pomdp.horizon:
+    if _changes_with_time(pomdp) and epochs.stop > pomdp.horizon:
         raise InputError(
             f"The horizon {epochs.stop} is outside the model, whose data cover {pomdp.horizon} epochs. "
             "Choose a shorter one."
@@ -103,7 +102,12 @@ def during(pomdp: POMDP, epochs: range) -> POMDP:
     )
 
 
+def _changes_with_time(pomdp: POMDP) -> bool:
+    return not pomdp.dynamics.stationary or any(term.varies for term in pomdp.terms)
+
+
 def _carried_forward(pomdp: POMDP, epoch: int) -> Floats | None:
+    """The start belief at a later epoch, under the idle action and given that no absorbing state was reached."""
     if epoch == 0 or pomdp.start is None:
         return pomdp.start
     if pomdp.idle_action is None:

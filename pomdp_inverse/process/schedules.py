@@ -1,14 +1,20 @@
 """Schedules: policies that fix one action per epoch in advance."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import position
 from pomdp_inverse.process.timeline import AGE_ROUNDING, Timeline, end_of
+
+if TYPE_CHECKING:
+    from pomdp_inverse.process.pomdp import POMDP
 
 _NUMBER = r"\s*(\d+(?:\.\d+)?|\.\d+)\s*"
 _AGE_RULE = re.compile(rf"{_NUMBER}(?:[-\u2013]{_NUMBER}/{_NUMBER})?(?::([^+]+))?")
@@ -49,12 +55,12 @@ def is_age_rule(text: str) -> bool:
     return all(_AGE_RULE.fullmatch(part) for part in text.split("+"))
 
 
-def from_actions(given: Iterable[str | int], actions: tuple[str, ...], timeline: Timeline) -> tuple[int, ...]:
+def from_actions(given: Iterable[str | int], pomdp: POMDP) -> tuple[int, ...]:
     """Action indices, from the actions' names or indices."""
-    indices = tuple(action_index(action, actions) for action in given)
-    if len(indices) != timeline.horizon:
+    indices = tuple(action_index(action, pomdp.actions) for action in given)
+    if len(indices) != pomdp.horizon:
         raise InputError(
-            f"The schedule has {len(indices)} actions, but {timeline.label} have {timeline.horizon} epochs. "
+            f"The schedule has {len(indices)} actions, but {pomdp.timeline.label} have {pomdp.horizon} epochs. "
             "Give one action per epoch, or choose other ages or another horizon."
         )
     return indices
@@ -68,12 +74,13 @@ def action_index(action: str | int, actions: tuple[str, ...]) -> int:
     return int(action)
 
 
-def from_age_rules(text: str, actions: tuple[str, ...], idle: str | None, timeline: Timeline) -> tuple[int, ...]:
+def from_age_rules(text: str, pomdp: POMDP) -> tuple[int, ...]:
     """Read rules such as "45-54/1+55-99/2": from, to, and every so many years.
 
     A rule may be one age, and may end in ":ACTION". Each counts from its own first age, whatever the
     window, and a later rule wins over an earlier one.
     """
+    actions, idle, timeline = pomdp.actions, pomdp.idle_action, pomdp.timeline
     if idle is None:
         raise InputError(f"The rule {text!r} needs to know the action between tests. Set the model's idle_action.")
     indices = np.full(timeline.horizon, actions.index(idle))

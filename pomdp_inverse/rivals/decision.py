@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pomdp_inverse.forward.counts import policy_counts, schedule_counts
+from pomdp_inverse.forward.counts import batches, policy_counts, schedule_counts
 from pomdp_inverse.forward.graphs import graph_value, likeliest_actions, tail_counts
 from pomdp_inverse.forward.schedules import as_schedule, schedule_values
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
@@ -14,7 +14,6 @@ from pomdp_inverse.process.pomdp import EXACT
 from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
 
-_ENTRIES_AT_ONCE = 2_000_000
 _CLEAR_OF_THE_CUT_OFF = 100
 
 
@@ -28,7 +27,7 @@ class Decision:
         unknowns: Which rewards are unknown, in its process.
         belief: The start belief, as a probability for each state.
         designated: The policy that was chosen.
-        follows_the_belief: Whether the policy was given as a rule on the belief, though it may never react.
+        follows_the_belief: Whether the policy was given as a rule on the belief, even if it unrolls to a schedule.
 
     Attributes:
         reacts: Whether its default rivals are closed-loop policies: if it is one itself, or the horizon is infinite.
@@ -36,12 +35,7 @@ class Decision:
     """
 
     def __init__(
-        self,
-        label: str,
-        unknowns: Unknowns,
-        belief: Floats,
-        designated: Policy,
-        follows_the_belief: bool = False,
+        self, label: str, unknowns: Unknowns, belief: Floats, designated: Policy, follows_the_belief: bool = False
     ) -> None:
         self.reacts = follows_the_belief or isinstance(designated, PolicyGraph) or unknowns.pomdp.timeline.is_endless
         self.label, self.belief, self.designated = label, belief, designated
@@ -105,8 +99,7 @@ class Decision:
         Returns:
             An array [rival, unknown + 1].
         """
-        step = max(1, _ENTRIES_AT_ONCE // self.counts.size)
-        forms = [self.gap_form(self.counts_of(rivals[first : first + step])) for first in range(0, len(rivals), step)]
+        forms = [self.gap_form(self.counts_of(rivals[batch])) for batch in batches(self.pomdp, len(rivals))]
         return np.concatenate([np.zeros((0, len(self.unknowns) + 1)), *forms])
 
     def are_equivalent(self, rivals: Sequence[Policy]) -> Bools:

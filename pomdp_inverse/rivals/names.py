@@ -69,11 +69,7 @@ def resolve_rivals(rivals: RivalsLike, pomdp: POMDP) -> Rivals:
     names = [name.strip() for name in rivals.split(",")]
     if ";" in rivals or set(names) & set(pomdp.actions):
         return _listed(rivals.split(";"), pomdp)
-    if (
-        len(names) == 1
-        and rivals.isalpha()
-        and rivals not in (*pomdp.named_schedules, *pomdp.named_policies, "never", "always")
-    ):
+    if rivals.isalpha() and rivals not in (*pomdp.named_schedules, *pomdp.named_policies, "never", "always"):
         raise unknown_name("set of rivals", rivals, [*RIVALS_BY_NAME, *pomdp.named_schedules])
     return _listed(names, pomdp)
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pomdp_inverse import round_off
 from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.counts import policy_counts
+from pomdp_inverse.forward.counts import batches, policy_counts
 from pomdp_inverse.forward.evaluation import Evaluation, evaluate
 from pomdp_inverse.forward.graphs import as_controller, tail
 from pomdp_inverse.forward.schedules import as_schedule
@@ -27,8 +27,6 @@ from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.names import RivalsLike, resolve_rivals
 from pomdp_inverse.rivals.oracle import Query
 from pomdp_inverse.rivals.searched import Adaptive, All
-
-_ENTRIES_AT_ONCE = 2_000_000
 
 
 class Optimizer:
@@ -64,13 +62,13 @@ class Optimizer:
         self.unknowns, chosen = Unknowns(pomdp, unknown, may_be_none=True), resolve_rivals(rivals, pomdp)
         self._beliefs = np.array(list(pomdp.beliefs(belief).values()))
         self.scale(np.zeros(len(self.unknowns)))  # which refuses an overflow
-        # An oracle leaves the designated policy out. So one of the set's own is designated, and is held beside it.
+        # An oracle leaves the designated policy out. So designate a member, and weigh it against the reply.
         first = as_schedule(pomdp, np.full(pomdp.horizon, pomdp.idle)) if around is None else around
         decision = Decision("", self.unknowns, self._beliefs.mean(axis=0), first)
         member = chosen._some_member(decision) if around is None else around
-        self.oracle = chosen.oracle(
-            decision if member is first else Decision("", self.unknowns, decision.belief, member)
-        )
+        if member is not first:
+            decision = Decision("", self.unknowns, decision.belief, member)
+        self.oracle = chosen.oracle(decision)
         self._found = {str(member): (member, pomdp.sign * self.unknowns.affine(self.oracle.decision.counts))}
 
     @cached_property
@@ -93,9 +91,8 @@ class Optimizer:
         pomdp, forms = self.unknowns.pomdp, []
         # An exact count is linear in the belief, and one in the dissertation's arithmetics is not.
         beliefs = [self.oracle.decision.belief] if pomdp.arithmetic == EXACT else self._beliefs
-        step = max(1, _ENTRIES_AT_ONCE // pomdp.rewards.size)
-        for first in range(0, len(policies), step):
-            counts = [policy_counts(pomdp, belief, policies[first : first + step]) for belief in beliefs]
+        for batch in batches(pomdp, len(policies)):
+            counts = [policy_counts(pomdp, belief, policies[batch]) for belief in beliefs]
             forms.append(self.unknowns.affine(np.mean(counts, axis=0)))
         return np.asarray(pomdp.sign * np.vstack([np.empty((0, len(self.unknowns) + 1)), *forms]))
 
@@ -136,16 +133,15 @@ class Optimizer:
             return policies[best], forms[best], 0.0
         own = float(self._found[str(decision.designated)][1] @ point)
         incumbent, form = min(self._found.values(), key=lambda found: float(found[1] @ point))
-        reply = self.oracle.separate(
-            Query(
-                self.unknowns.rewards(point[:-1]),
-                tolerance=tolerance,
-                deadline=deadline_after() if deadline is None else deadline,
-                only_the_best=True,
-                tie_break=tie_break,
-                incumbent=(incumbent, float(form @ point) - own) if len(self._found) > 1 else None,
-            )
+        query = Query(
+            self.unknowns.rewards(point[:-1]),
+            tolerance=tolerance,
+            deadline=deadline_after() if deadline is None else deadline,
+            only_the_best=True,
+            tie_break=tie_break,
+            incumbent=(incumbent, float(form @ point) - own) if len(self._found) > 1 else None,
         )
+        reply = self.oracle.separate(query)
         new = [policy for policy in reply.rivals if str(policy) not in self._found]
         self._found |= {str(policy): (policy, form) for policy, form in zip(new, self.forms(new), strict=True)}
         candidates = [self._found[str(policy)] for policy in sorted([incumbent, *reply.rivals], key=self._order)]

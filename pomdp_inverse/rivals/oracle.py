@@ -18,7 +18,7 @@ import numpy as np
 
 from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.forward.counts import schedule_counts
+from pomdp_inverse.forward.counts import batches, schedule_counts
 from pomdp_inverse.forward.schedules import as_schedule, count_tests, one_epoch_changes
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.controllers import Policy
@@ -27,7 +27,6 @@ from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.rivals.decision import Decision
 
 RIVALS_PER_ROUND = 30
-_ENTRIES_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,10 +205,10 @@ class ListOracle(SeparationOracle):
         return [*(as_schedule(self.decision.pomdp, row) for row in self._schedules), *self._policies]
 
     def mean_gap(self) -> Floats:
-        decision, step = self.decision, max(1, _ENTRIES_AT_ONCE // self.decision.counts.size)
+        decision = self.decision
         total = decision.gap_forms(self._policies).sum(axis=0)
-        for first in range(0, len(self._schedules), step):
-            counts = schedule_counts(decision.pomdp, decision.belief, self._schedules[first : first + step])
+        for batch in batches(decision.pomdp, len(self._schedules)):
+            counts = schedule_counts(decision.pomdp, decision.belief, self._schedules[batch])
             total += decision.gap_form(counts).sum(axis=0)
         return np.asarray(total / self.count)
 

@@ -15,7 +15,6 @@ from pomdp_inverse.forward.schedules import (
     as_schedule,
     count_schedules,
     count_tests,
-    count_within,
     mean_counts,
     one_epoch_changes,
 )
@@ -113,7 +112,7 @@ class SearchingOracle(SeparationOracle):
             (self._own, self._own[:0]) if is_schedule else (self._own[:0], self._own)
         )
         self._last_proof: tuple[object, Separation, float] | None = None
-        self._total = count_within(self._pomdp, budget)
+        self._total = count_schedules(self._pomdp, budget)
         self.count = self._total - len(self._within_budget(self._equivalents))
 
     @cached_property
@@ -150,7 +149,7 @@ class SearchingOracle(SeparationOracle):
         """Also gives how far the bound is below the best schedule that was found."""
         decision, pomdp = self.decision, self._pomdp
         costs, own = _costs(pomdp, query), pomdp.sign * decision.value(query.rewards)
-        known = None
+        known: Found[Ints | None] | None = None
         if query.incumbent is not None and isinstance(query.incumbent[0], Schedule):
             known = Found(np.array(query.incumbent[0].indices), own + query.incumbent[1], -np.inf)
         while True:
@@ -167,15 +166,15 @@ class SearchingOracle(SeparationOracle):
                 good_enough=own + query.enough_gap,
             )
             self.effort += 1 - work.work / MAX_WORK
-            if found.schedule is None:
+            if found.policy is None:
                 return Separation([], np.inf), 0.0
-            is_skipped = query.skips_equivalent and decision.are_equivalent([as_schedule(pomdp, found.schedule)])[0]
+            is_skipped = query.skips_equivalent and decision.are_equivalent([as_schedule(pomdp, found.policy)])[0]
             if not is_skipped or len(self._equivalents) > _MOST_EQUIVALENTS:
                 break
-            self._equivalents = np.vstack([self._equivalents, found.schedule])
-        rivals: list[Policy] = [as_schedule(pomdp, found.schedule)]
+            self._equivalents = np.vstack([self._equivalents, found.policy])
+        rivals: list[Policy] = [as_schedule(pomdp, found.policy)]
         if not query.only_the_best:
-            candidates = self._splices(found.schedule)
+            candidates = self._splices(found.policy)
             rivals, _ = smallest_gaps(decision, candidates, decision.gaps(candidates, query.rewards), query)
         return Separation(rivals, found.bound - own - query.tie_break * pomdp.horizon), found.cost - found.bound
 

@@ -36,7 +36,7 @@ def test_search_equals_enumeration(seed, method):
     pomdp, schedules, costs = case(seed)
     found = search(pomdp)
     assert (found.cost, found.bound) == pytest.approx((costs.min(), costs.min()), abs=1e-12)
-    assert found.schedule.tolist() == schedules[costs.argmin()].tolist()
+    assert found.policy.tolist() == schedules[costs.argmin()].tolist()
     order = np.argsort(costs)
     assert search(pomdp, None, schedules[order[:3]]).cost == pytest.approx(costs[order[3]], abs=1e-12)
     assert search(pomdp, 2).cost == pytest.approx(costs[count_tests(pomdp, schedules) <= 2].min(), abs=1e-12)
@@ -59,7 +59,7 @@ def test_the_bound_holds_under_any_slack_or_limit(seed, method):
         for limits in every:
             found = search(pomdp, *rules, **limits)
             assert found.bound - 1e-12 <= truth <= found.cost + 1e-12
-            assert found.cost == pytest.approx(costs[schedule_numbers(pomdp, found.schedule)], abs=1e-12)
+            assert found.cost == pytest.approx(costs[schedule_numbers(pomdp, found.policy)], abs=1e-12)
             assert found.cost - found.bound <= limits.get("tolerance", np.inf)
 
 
