@@ -21,7 +21,6 @@ from pomdp_inverse.process.controllers import Controller, Rule
 from pomdp_inverse.process.dynamics import Dynamics, Sources, moves_from_rates
 from pomdp_inverse.process.parameters import ModelFunction, Parameter
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
-from pomdp_inverse.process.reading import labels_of
 from pomdp_inverse.process.rebuilding import with_function
 from pomdp_inverse.process.timeline import INFINITE, Timeline, end_of
 from pomdp_inverse.wording import in_words
@@ -81,7 +80,7 @@ class _Model:
                 if name in file.schedules:
                     raise InputError("A schedule has this name too. Rename one.")
                 if isinstance(policy := pomdp.named_policies[name], Threshold):  # which can take long to lay out
-                    policy._chooser(labels_of(pomdp), pomdp.states)
+                    policy._chooser(pomdp)
                 else:
                     pomdp.policy(name)
         traced = pomdp.dynamics.sources.columns if pomdp.dynamics.sources else ()

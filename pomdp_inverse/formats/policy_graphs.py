@@ -24,7 +24,7 @@ from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.files.outputs import note_input
 from pomdp_inverse.files.text import read_text
 from pomdp_inverse.process.arrays import Floats, Ints, position
-from pomdp_inverse.process.controllers import Labels, PolicyGraph, unroll
+from pomdp_inverse.process.controllers import PolicyGraph, unroll
 from pomdp_inverse.process.pomdp import POMDP
 
 _IMPOSSIBLE = ("-", "X")  # in place of the next node, after an observation that cannot occur
@@ -93,8 +93,7 @@ def read_graph(
         assert isinstance(node, int)
         return int(layers[epoch].actions[node]), layers[epoch].successors[node].tolist()
 
-    labels = Labels(pomdp.actions, pomdp.observations, pomdp.idle_action, pomdp.timeline)
-    return replace(unroll(labels, first, step, f"{kind}, from node {names[first]}"), name=file.name)
+    return replace(unroll(pomdp, first, step, f"{kind}, from node {names[first]}"), name=file.name)
 
 
 def _epochs_of(file: Path) -> list[int]:
