@@ -1,4 +1,4 @@
-"""Policies, numbers and lists in the words that reports use for them."""
+"""Models, policies, numbers and lists in the words that reports use for them."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
-from pomdp_inverse.process.controllers import Policy, PolicyGraph, as_graph
-from pomdp_inverse.report import Report, Section
+from pomdp_inverse.process.policies import Policy, PolicyGraph, as_graph
+from pomdp_inverse.process.unknowns import unknown_terms
+from pomdp_inverse.report import Facts, Report, Section, Table
 
 if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
@@ -215,3 +217,40 @@ def report_on(pomdp: POMDP, title: str, sections: Sequence[Section], notes: Iter
     """A report of these `sections`. The `title` gets the name and ages of `pomdp`, and the `notes` its caveat."""
     report = Report(f"{title}: {pomdp.name}, {pomdp.timeline.label}", sections)
     return report.with_notes([*notes, pomdp.presentation.caveat])
+
+
+def model_report(pomdp: POMDP) -> Report:
+    unknown, timeline = unknown_terms(pomdp), pomdp.timeline
+    terms = pd.DataFrame(
+        {
+            "term": term.name,
+            "kind": "terminal" if term.terminal else {"one": "one number"}.get(term.per, f"per {term.per}"),
+            "known value": " to ".join(dict.fromkeys(f"{v:g}" for v in (values.min(), values.max())))
+            if term.valued
+            else "none",
+            "bounds": "{:g} to {:g}".format(*term.bounds) if term.has_stated_bounds or term.name in unknown else "",
+            "unknown by default": term.name in unknown,
+        }
+        for term, values in zip(pomdp.terms, pomdp.rewards, strict=True)
+    )
+    length = "" if timeline.is_endless else f"; epochs: {pomdp.horizon}; groups: {len(timeline.groups)}"
+    facts = [
+        ("About", pomdp.description),
+        ("Source", pomdp.source),
+        ("Time", timeline.label + length),
+        ("Process", f"{pomdp.dynamics.order}, {pomdp.sense}, discounting: {describe_discount(pomdp)}"),
+        ("States", ", ".join(pomdp.states)),
+        ("Actions", ", ".join(pomdp.actions)),
+        ("Observations", ", ".join(pomdp.observations)),
+        ("Belief sets", ", ".join(f"{name} ({len(beliefs)})" for name, beliefs in pomdp.named_beliefs.items())),
+        ("Schedules", ", ".join(pomdp.named_schedules)),
+        ("Policies", ", ".join(pomdp.named_policies)),
+        ("Scenarios", ", ".join(pomdp.scenarios)),
+        ("Derived", ", ".join(pomdp.function.derived)),
+    ]
+    sections: list[Section] = [
+        Facts([fact for fact in facts if fact[1]]),
+        Table("terms", "Reward terms", terms, shown=40),
+        Table("parameters", "Parameters", pomdp.parameter_table.reset_index(), shown=60),
+    ]
+    return Report(f"The model {pomdp.name}", sections).with_notes(pomdp.notes)

@@ -6,21 +6,9 @@ from typing import Annotated
 
 import pomdp_inverse as pi
 from pomdp_inverse import InputError, LimitError
-from pomdp_inverse.cli.model import load_window, numbers_by_name
-from pomdp_inverse.cli.options import (
-    Files,
-    Jobs,
-    Json,
-    Policy,
-    Population,
-    Populations,
-    Program,
-    Setting,
-    option,
-)
-from pomdp_inverse.cli.output import check_files, show
-from pomdp_inverse.cli.recipe import load_question, scenario_settings
-from pomdp_inverse.cli.terminal import counter, tell
+from pomdp_inverse.cli.inputs import load_question, load_window, numbers_by_name, scenario_settings
+from pomdp_inverse.cli.options import Files, Jobs, Json, Policy, Population, Populations, Program, Setting, option
+from pomdp_inverse.cli.output import check_files, counter, show, tell
 from pomdp_inverse.errors import located, unknown_name
 
 
@@ -111,19 +99,13 @@ class NewDecision:
         own = Setting(self.for_model, ages=evidence.ages, horizon=evidence.horizon) if self.for_model else evidence
         if self.for_ages is not None:
             own = replace(own, ages=self.for_ages, horizon=self.for_horizon, belief=None)
+        elif self.for_horizon is not None and own.ages:
+            own = replace(own, ages=_from_the_same_age(own, self.for_horizon), horizon=None)
         elif self.for_horizon is not None:
-            own = replace(
-                own,
-                ages=own.ages and _from_the_same_age(own, self.for_horizon),
-                horizon=None if own.ages else self.for_horizon,
-            )
+            own = replace(own, horizon=self.for_horizon)
         replaced = numbers_by_name(self.for_set)
-        kept = [
-            item
-            for text in own.values or ()
-            for item in text.split(",")
-            if item.partition("=")[0].strip() not in replaced
-        ]
+        earlier = [item for text in own.values or () for item in text.split(",")]
+        kept = [item for item in earlier if item.partition("=")[0].strip() not in replaced]
         belief = own.belief if self.for_belief is None else [self.for_belief]
         return replace(
             own, scenario=self.for_scenario or own.scenario, values=kept + (self.for_set or []), belief=belief

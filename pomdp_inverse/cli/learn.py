@@ -1,7 +1,7 @@
 """The command `learn`."""
 
 import functools
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,16 +9,9 @@ import typer
 
 import pomdp_inverse as pi
 from pomdp_inverse import InputError
-from pomdp_inverse.cli.model import load_window, numbers_by_name, texts_by_name
-from pomdp_inverse.cli.options import (
-    Horizon,
-    Json,
-    Overwrite,
-    Setting,
-    option,
-)
-from pomdp_inverse.cli.output import show
-from pomdp_inverse.cli.terminal import counter
+from pomdp_inverse.cli.inputs import load_window, numbers_by_name, texts_by_name
+from pomdp_inverse.cli.options import Horizon, Json, Overwrite, Setting, option
+from pomdp_inverse.cli.output import counter, show
 from pomdp_inverse.errors import located, require_extra
 
 
@@ -40,19 +33,16 @@ class GivenModel:
     horizon: Horizon = None
 
     def arguments(self) -> dict[str, Any]:
-        """Those of `learn` in Python."""
+        """The keyword arguments for `pi.learn`."""
         assert self.model
         if len(self.model) > 1 and not all("=" in text for text in self.model):
             raise InputError("Give one --model, or GROUP=MODEL for each group.")
         with located("--model"):
             paths = texts_by_name(self.model) if len(self.model) > 1 else {"": self.model[0]}
-        settings = {
-            group: Setting(path, self.ages, self.horizon, values=self.values, scenario=self.scenario)
-            for group, path in paths.items()
-        }
         with located("--per"):
             per = texts_by_name(self.per)
-        models = {group: load_window(setting) for group, setting in settings.items()}
+        setting = Setting("", self.ages, self.horizon, values=self.values, scenario=self.scenario)
+        models = {group: load_window(replace(setting, model=path)) for group, path in paths.items()}
         return {
             "model": models,
             "unknown": self.unknown,

@@ -15,8 +15,7 @@ from typer.core import TyperCommand, TyperGroup
 import pomdp_inverse as pi
 from pomdp_inverse import InputError
 from pomdp_inverse.cli import inverse, learn, models, studies
-from pomdp_inverse.cli.output import with_flags
-from pomdp_inverse.cli.terminal import discard, emit, require_stdout, showing_progress, tell
+from pomdp_inverse.cli.output import discard, emit, showing_progress, tell, with_flags
 from pomdp_inverse.errors import Interrupted
 
 _COMMANDS: dict[str, Sequence[Any]] = {
@@ -62,10 +61,8 @@ class CommandWithChoices(TyperCommand):
         sections: dict[str, list[Any]] = {"Arguments": [], "Options": [], **{title: [] for title in _OPTIONS}}
         for parameter in self.get_params(ctx):
             titles = [title for title, names in _OPTIONS.items() if parameter.name in names.split()]
-            is_argument = parameter.param_type_name == "argument"
-            sections["Arguments" if is_argument else next(iter(titles), "Options")].append(
-                parameter.get_help_record(ctx)
-            )
+            title = "Arguments" if parameter.param_type_name == "argument" else next(iter(titles), "Options")
+            sections[title].append(parameter.get_help_record(ctx))
         _write(formatter, sections)
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
@@ -150,7 +147,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):  # BLAS reads them as NumPy and SciPy load
         os.environ.setdefault(name, "1")
     try:
-        require_stdout()
+        if sys.stdout is None:
+            raise InputError("Cannot write to stdout: it is closed.")
         app(arguments, prog_name="pomdp-inverse", windows_expand_args=False)  # a * stands for names in a model
     except KeyboardInterrupt:
         sys.exit(130)

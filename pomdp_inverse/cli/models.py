@@ -9,18 +9,8 @@ import typer
 
 import pomdp_inverse as pi
 from pomdp_inverse import InputError
-from pomdp_inverse.cli.model import load_policy, load_window, load_with_rewards
-from pomdp_inverse.cli.options import (
-    Files,
-    Json,
-    Overwrite,
-    Policy,
-    Population,
-    Rewards,
-    Setting,
-    TimeLimit,
-    option,
-)
+from pomdp_inverse.cli.inputs import load_policy, load_window, load_with_rewards
+from pomdp_inverse.cli.options import Files, Json, Overwrite, Policy, Population, Rewards, Setting, TimeLimit, option
 from pomdp_inverse.cli.output import check_files, show
 from pomdp_inverse.errors import located
 
@@ -105,11 +95,8 @@ def check(setting: Setting, as_json: Json = False) -> None:
             pomdp.beliefs(setting.belief)
         with located("inverse.blocks"):
             pi.blocks.declared_blocks(pi.Unknowns(pomdp, {*pi.Recipe().imputed(pomdp)[0], *pomdp.unvalued}))
-    show(
-        as_json,
-        {"valid": True, **_summary(pomdp)},
-        lambda: replace(pomdp.report(), title=f"{pomdp.name} is a valid model"),
-    )
+    title = f"{pomdp.name} is a valid model"
+    show(as_json, {"valid": True, **_summary(pomdp)}, lambda: replace(pomdp.report(), title=title))
 
 
 def convert(

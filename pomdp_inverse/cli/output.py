@@ -1,21 +1,26 @@
-"""A command's answer: the files that it writes, and what it prints."""
+"""What a command writes: its files, its answer, and the progress that shows after two seconds.
+
+Stdout and stderr may be full or closed, so everything is printed through `emit` and `tell`.
+"""
 
 import functools
 import json
+import os
 import re
 import shlex
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TextIO
 
 import typer
 
 import pomdp_inverse as pi
 from pomdp_inverse import InputError, activity
 from pomdp_inverse.cli.options import Files
-from pomdp_inverse.cli.terminal import emit, stop_progress, tell
 from pomdp_inverse.errors import Interrupted
 
 # The library's messages speak of Python arguments. On the command line they should name its flags.
@@ -34,6 +39,8 @@ _FLAGS = {
     r"`overwrite=True`": "--overwrite",
 }
 _NO_FILES = Files()
+SECONDS_BETWEEN_LINES = 2.0
+_SECONDS_BETWEEN_REDRAWS = 0.2
 
 
 def with_flags(message: str) -> str:
@@ -93,7 +100,8 @@ def show(
 
 def _print(text: str | None, report: Callable[[], "pi.Report"]) -> None:
     text = report().to_text(for_terminal=True) if text is None else text
-    stop_progress()
+    for display in _displays:  # the answer must not be drawn over
+        display.stop()
     emit(text)
 
 
@@ -123,3 +131,91 @@ def resumable() -> Iterator[None]:
     except (Interrupted, KeyboardInterrupt) as stop:
         reason = str(stop).rstrip(".") or "Stopped"
         raise Interrupted(f"{reason}. What was finished is kept: run the same command again to resume.") from None
+
+
+def emit(text: str) -> None:
+    """Print a result, with escapes for what stdout cannot encode. Raises InputError where it cannot be written."""
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except OSError as error:
+        discard(sys.stdout)
+        if isinstance(error, BrokenPipeError):  # its reader, such as `head`, has all that it wants
+            raise SystemExit(1) from None
+        raise InputError(f"Cannot write to stdout: {error.strerror}.") from None
+
+
+def tell(message: str) -> None:
+    """Print to stderr, if that can be done. A message that is lost must not stop the work."""
+    if sys.stderr is None:
+        return
+    try:
+        print(message, file=sys.stderr, flush=True)
+    except OSError:
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send what is left of a failed stream nowhere, or Python would try it again, and complain, as it exits."""
+    with suppress(OSError), open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _Display:
+    """A bar on a terminal, and otherwise a line every few seconds. A thread draws it, so it never stalls."""
+
+    def __init__(self) -> None:
+        self.count: tuple[str, int, int] | None = None  # what is counted, how many are done, and of how many
+        self._started, self._stopped = time.monotonic(), threading.Event()
+        is_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self._thread = threading.Thread(target=self._draw_bar if is_terminal else self._write_lines, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _words(self) -> str:
+        counted = "" if self.count is None else "{}: {:,} of {:,}. ".format(*self.count)
+        return f"[{time.monotonic() - self._started:.0f} s] {counted}{activity.current()}"
+
+    def _write_lines(self) -> None:
+        while not self._stopped.wait(SECONDS_BETWEEN_LINES):
+            tell(self._words())
+
+    def _draw_bar(self) -> None:
+        if self._stopped.wait(SECONDS_BETWEEN_LINES):
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+        columns = BarColumn(20), TimeRemainingColumn(), TextColumn("{task.description}", markup=False)
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(self._words(), total=None)
+            while not self._stopped.wait(_SECONDS_BETWEEN_REDRAWS):
+                _, done, total = self.count or ("", 0, None)
+                bar.update(task, description=self._words(), completed=done, total=total)
+
+
+_displays: list[_Display] = []
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    activity.report("Working")
+    _displays.append(_Display())
+    try:
+        yield
+    finally:
+        _displays.pop().stop()
+
+
+def counter(label: str) -> Callable[[int, int], None]:
+    """A callback (done, total) that shows in the display."""
+
+    def advance(done: int, total: int) -> None:
+        activity.report("Working")
+        for display in _displays:
+            display.count = label, done, total
+
+    return advance

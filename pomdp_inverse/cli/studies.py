@@ -10,7 +10,7 @@ import typer
 
 import pomdp_inverse as pi
 from pomdp_inverse import InputError
-from pomdp_inverse.cli.model import load_policy, load_window
+from pomdp_inverse.cli.inputs import load_policy, load_recipe, load_window
 from pomdp_inverse.cli.options import (
     Amount,
     Files,
@@ -28,9 +28,7 @@ from pomdp_inverse.cli.options import (
     TimeLimit,
     option,
 )
-from pomdp_inverse.cli.output import check_files, resumable, show
-from pomdp_inverse.cli.recipe import load_recipe
-from pomdp_inverse.cli.terminal import counter, tell
+from pomdp_inverse.cli.output import check_files, counter, resumable, show, tell
 from pomdp_inverse.errors import located
 
 _MOST_REASONS = 3

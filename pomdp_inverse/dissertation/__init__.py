@@ -9,9 +9,20 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse import plots
-from pomdp_inverse.dissertation.computations import AGES, POLICIES, TERMS, bundled, figure_3_4_model, window
-from pomdp_inverse.dissertation.run import EXACT, MANIFEST, RECURSION, Reproduction, run_experiments
-from pomdp_inverse.dissertation.tables import COLUMNS, SideBySide, all_tables
+from pomdp_inverse.dissertation.experiments import (
+    AGES,
+    EXACT,
+    MANIFEST,
+    POLICIES,
+    RECURSION,
+    TERMS,
+    Reproduction,
+    bundled,
+    figure_3_4_model,
+    run_experiments,
+    window,
+)
+from pomdp_inverse.dissertation.tables import all_tables, overview
 from pomdp_inverse.files.outputs import Output, check_outputs, write_output
 from pomdp_inverse.files.text import PathLike, encoded
 from pomdp_inverse.forward.schedules import all_schedules, as_schedule
@@ -19,15 +30,13 @@ from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.inverse.objectives import MinRegret
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.plots.style import axes, colour, legend_below, marker
-from pomdp_inverse.report import Paragraphs, Picture, Report, Section, Table, rendering
-from pomdp_inverse.report.rendering import csv_files, image
+from pomdp_inverse.report import Paragraphs, Picture, Report, Section, rendering
 from pomdp_inverse.studies.comparison import compare
 from pomdp_inverse.studies.sensitivity import sensitivity
 from pomdp_inverse.studies.validation import policy_map
 from pomdp_inverse.workers import Progress, in_order, workers
 
 _ARITHMETICS = (RECURSION, EXACT)
-_PRINTED_ROUNDING = 5.0001e-6
 _MAP_BELIEFS = ("NBC=0.8,P=0.2", "NBC=0.6,P=0.2,C=0.2", "NBC=0.3,P=0.7")
 
 
@@ -56,7 +65,8 @@ def reproduce(
     run = run_experiments(folder, quick, jobs, progress, overwrite)
     tables, pictures = all_tables(run), list(_pictures(run))
     with workers(jobs) as pool:
-        images = dict(zip((p.key for p in pictures), in_order(image, (p.panels for p in pictures), pool), strict=True))
+        drawn = in_order(rendering.image, (picture.panels for picture in pictures), pool)
+        images = {picture.key: image for picture, image in zip(pictures, drawn, strict=True)}
     introduction = [
         "The source is K.-H. Buch, A POMDP Approach for Imputing Rewards to Time-Dependent Breast Cancer Screening "
         "Policies. Each table gives its printed numbers, the same recomputed with its own arithmetic, and the exact "
@@ -70,39 +80,17 @@ def reproduce(
             "This is a quick run. Table 4.8, Tables 5.2 to 5.5 and Figures 4.2 to 4.9 use one belief, and the "
             "sensitivity tables few draws, so they differ from the text by more than in a full run."
         )
-    overview = pd.DataFrame([_overview(table) for table in tables if table.compared])
-    front: list[Section] = [
-        Paragraphs(introduction),
-        Table("differences", "The differences that remain", overview, {"largest difference": ".2g"}),
-    ]
-    document = Report("Buch's dissertation, reproduced", [*front, *map(_table, tables), *pictures])
+    front: list[Section] = [Paragraphs(introduction), overview(tables)]
+    document = Report("Buch's dissertation, reproduced", [*front, *tables, *pictures])
     files = {folder / "figures" / f"{key}.png": image for key, image in images.items()}
-    files |= csv_files(document._tables, folder / "tables")
+    files |= rendering.csv_files(document._tables, folder / "tables")
     write_output(output, files | {page: encoded(rendering.page(document, images))})
     return Report(f"Wrote {page}", front)
 
 
-def _overview(table: SideBySide) -> dict[str, Any]:
-    sizes = table.differences.abs()
-    worst = sizes.idxmax()
-    return {
-        "table": table.title.partition(":")[0],
-        "numbers": len(sizes),
-        "differing": int((sizes > _PRINTED_ROUNDING).sum()),
-        "largest difference": float(sizes.max()),
-        "where": ", ".join(map(str, worst)) if isinstance(worst, tuple) else str(worst),
-    }
-
-
-def _table(table: SideBySide) -> Table:
-    frame = table.frame.assign(difference=table.differences) if table.compared else table.frame
-    formats = {COLUMNS[0]: ".10g", "difference": ".2g"}
-    return Table(table.key, table.title, frame.reset_index(), formats, table.remark)
-
-
 def _pictures(run: Reproduction) -> Iterator[Picture]:
     """Each panel solves what it needs as it is drawn, so that the workers share that work too."""
-    beliefs = f"Each point is a schedule, averaged over {len(run.scope.beliefs)} of the beliefs."
+    beliefs = f"Each point is a schedule, averaged over {len(run.beliefs)} of the beliefs."
     yield Picture("figure_3_4", "Figure 3.4: the belief tree of S, NS, S from age 70", [_tree])
     for number, ages in enumerate(AGES, 2):
         panels = [partial(_tradeoff, run.answers["schedules", a, ages], ages, a, list(TERMS)) for a in _ARITHMETICS]
@@ -123,17 +111,10 @@ def _pictures(run: Reproduction) -> Iterator[Picture]:
     for number, (ages, belief) in enumerate(maps, 1):
         panels = [partial(_map, ages, belief, a) for a in _ARITHMETICS]
         yield Picture(f"figure_5_{number}", f"Figure 5.{number}: the best schedule at {ages} from {belief}", panels)
-    yield Picture(
-        "identified",
-        "Beyond the text: what USPSTF identifies at 50-54",
-        [partial(_identified, 0), partial(_identified, 1)],
-    )
-    yield Picture(
-        "frontier",
-        "Beyond the text: the guidelines over a whole lifetime",
-        [_frontier],
-        bundled("breast_cancer").presentation.caveat,
-    )
+    panels = [partial(_identified, 0), partial(_identified, 1)]
+    yield Picture("identified", "Beyond the text: what USPSTF identifies at 50-54", panels)
+    caveat = bundled("breast_cancer").presentation.caveat
+    yield Picture("frontier", "Beyond the text: the guidelines over a whole lifetime", [_frontier], caveat)
     yield Picture("tornado", "Beyond the text: what moves the cost of a mammogram that USPSTF implies", [_tornado])
 
 

@@ -14,7 +14,7 @@ from pomdp_inverse import activity
 from pomdp_inverse.forward.graphs import trimmed
 from pomdp_inverse.forward.search import MAX_WORK, Found, visible_bounds
 from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows
-from pomdp_inverse.process.controllers import PolicyGraph
+from pomdp_inverse.process.policies import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.solvers.hull import MANY, OverBudget, WorkLimit, lower_hull, planar_sums, plane_of
 

@@ -10,7 +10,7 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.counts import policy_counts
 from pomdp_inverse.forward.schedules import all_schedules, as_schedule
 from pomdp_inverse.process.arrays import Floats, position
-from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns

@@ -13,7 +13,7 @@ from pomdp_inverse.errors import InputError, LimitError, check_array
 from pomdp_inverse.forward.graphs import graph_counts
 from pomdp_inverse.forward.schedules import exact_counts, extend_prefixes
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.controllers import Policy, PolicyGraph
+from pomdp_inverse.process.policies import Policy, PolicyGraph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 
 MAX_EPOCHS = 20

@@ -1,4 +1,4 @@
-"""What a policy is worth: its value, its expected counts and its cohort trace."""
+"""What a policy is worth: its value, its expected counts and its cohort trace, and the report on those."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,14 +11,26 @@ import pandas as pd
 from pomdp_inverse.formats.policy_files import policy_to_dict
 from pomdp_inverse.forward.counts import policy_counts
 from pomdp_inverse.forward.graphs import node_masses
-from pomdp_inverse.forward.report import evaluation_report
 from pomdp_inverse.forward.search import refuse_overflow
+from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph
+from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
-from pomdp_inverse.report import Report, Reported
-from pomdp_inverse.wording import describe_policy, in_words
+from pomdp_inverse.report import Facts, Panel, Picture, Report, Reported, Section, Table, panel
+from pomdp_inverse.wording import (
+    describe_arithmetic,
+    describe_beliefs,
+    describe_discount,
+    describe_policy,
+    in_words,
+    report_on,
+)
+
+_MOST_STATES_LISTED = 10
+_MOST_EPOCHS_DRAWN = 10
+_MOST_NODES_DRAWN = 150
+_ROWS_OF_THE_TRACE = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +39,7 @@ class Evaluation(Reported):
 
     Attributes:
         pomdp: The model.
-        policy: The policy, as a `Schedule` or a `PolicyGraph`. For a rule on the belief, it is that from the first.
+        policy: The policy, as a `Schedule` or a `PolicyGraph`. A rule on the belief starts from the first belief.
         value: Its expected total discounted reward or cost, averaged over `beliefs`. NaN if a term has no known value.
         expected: Each term's expected discounted count, averaged over `beliefs`.
         beliefs: The start beliefs, by label.
@@ -61,11 +73,10 @@ class Evaluation(Reported):
     @property
     def notes(self) -> list[str]:
         """What a reader should know: what was set in the model, how its tables were read, and any missing value."""
-        unvalued = self.pomdp.unvalued
-        missing = (
-            f"There is no value, since {in_words(unvalued)} {'has' if len(unvalued) == 1 else 'have'} no known value."
-        )
-        return [*([missing] if unvalued else []), *self.pomdp.notes]
+        if not (unvalued := self.pomdp.unvalued):
+            return self.pomdp.notes
+        have = "has" if len(unvalued) == 1 else "have"
+        return [f"There is no value, since {in_words(unvalued)} {have} no known value.", *self.pomdp.notes]
 
     @cached_property
     def undiscounted(self) -> "Evaluation":
@@ -109,7 +120,7 @@ class Evaluation(Reported):
 
     def report(self) -> Report:
         """The value, the expected counts, the cohort trace and the policy."""
-        return evaluation_report(self)
+        return _report(self)
 
     @property
     def mean_belief(self) -> Floats:
@@ -182,3 +193,74 @@ def cohort_trace(pomdp: POMDP, belief: Floats, policy: Policy) -> pd.DataFrame:
     end = timeline.ages[-1] + (1 if timeline.first_age is None else 1 / timeline.epochs_per_year)
     trace = pd.DataFrame(np.array(shares), pd.Index([*timeline.ages, end], name=timeline.unit), list(pomdp.states))
     return trace[pomdp.discount ** np.arange(-1.0, pomdp.horizon).clip(0) >= 0.01] if timeline.is_endless else trace
+
+
+def _report(evaluation: Evaluation) -> Report:
+    pomdp = evaluation.pomdp
+    best = "lower" if pomdp.sense == "minimize" else "higher"
+    beliefs = describe_beliefs(evaluation.inputs["beliefs"], pomdp.timeline.unit)
+    facts = [
+        ("Policy", evaluation.description),
+        ("Belief", f"{beliefs}, averaged" if len(evaluation.beliefs) > 1 else beliefs),
+        *describe_arithmetic(evaluation.arithmetic),
+        ("Value", "none" if pomdp.unvalued else f"{evaluation.value:.10g} ({best} is better)"),
+    ]
+    has_both = pomdp.discount < 1 and not pomdp.timeline.is_endless
+    if has_both:
+        without = "" if pomdp.unvalued else f"; without it the value is {evaluation.undiscounted.value:.10g}"
+        facts.append(("Discounting", describe_discount(pomdp) + without))
+    if evaluation.status == "unverified":
+        facts.append(("Status", f"unverified: the search reached its limit; no policy beats {evaluation.bound:.10g}"))
+    elif evaluation.status:
+        facts.append(("Status", evaluation.status))
+
+    counts = expected_table(evaluation.expected, pomdp.timeline.is_endless)
+    if has_both:
+        both = counts.frame.assign(undiscounted=list(evaluation.undiscounted.expected.values()))
+        counts = replace(counts, frame=both.rename(columns={"expected count": "discounted"}))
+    sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation)]
+    panels: list[Panel] = [panel("trace", evaluation), lambda ax: _draw_tree(evaluation, ax)]
+    if isinstance(graph := evaluation.policy, PolicyGraph):
+        footnote = 'Each "after" column gives the next epoch\'s node after that observation.'
+        footnote = f"It starts in node 0. {footnote}" if graph.starts is None else footnote
+        if evaluation.controller is not None:
+            footnote = 'It starts in node 0. Each "after" column gives the next node after that observation.'
+        nodes = (evaluation.controller or graph).to_frame().reset_index()
+        sections.append(Table("policy", "The policy", nodes, footnote=footnote, shown=20))
+        panels.insert(0, panel("policy_graph", pomdp, graph, evaluation.mean_belief))
+    title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
+    return report_on(pomdp, title, [*sections, Picture("policy", "Pictures", panels)], evaluation.notes)
+
+
+def _trace_table(evaluation: Evaluation) -> Table:
+    """Files get every epoch. People get some of them, unless there are too many states to show."""
+    trace, pomdp = evaluation.trace, evaluation.pomdp
+    steps = (k * pomdp.timeline.epochs_per_year * 10**power for power in range(5) for k in (1, 2, 5))
+    step = next(step for step in (1, *steps) if len(trace) - 1 <= step * _ROWS_OF_THE_TRACE)
+    return Table(
+        "trace",
+        "The share of the cohort in each state",
+        trace.reset_index(allow_duplicates=True),
+        dict.fromkeys(pomdp.states, ".4f"),
+        shown=None if len(pomdp.states) <= _MOST_STATES_LISTED else 0,
+        every=step,
+    )
+
+
+def _draw_tree(evaluation: Evaluation, ax: object) -> None:
+    """As many of the first epochs as stay readable."""
+    pomdp, graph, tree = evaluation.pomdp, as_graph(evaluation.policy, evaluation.pomdp.observations), None
+    for horizon in range(1, min(pomdp.horizon, _MOST_EPOCHS_DRAWN) + 1):
+        opening = replace(graph, choices=graph.choices[:horizon], successors=graph.successors[:horizon])
+        longer = BeliefTree(pomdp.window(horizon=horizon), opening, evaluation.mean_belief)
+        if tree is not None and len(longer) > _MOST_NODES_DRAWN:
+            break
+        tree = longer
+    drawn: Any = panel("belief_tree", tree)(ax)
+    if tree is not None and tree.pomdp.horizon < pomdp.horizon:
+        drawn.set_title(f"Belief tree: the first {tree.pomdp.horizon} of {pomdp.horizon} epochs", loc="left")
+
+
+def expected_table(expected: Mapping[str, float], discounted: bool) -> Table:
+    frame = pd.DataFrame(expected.items(), columns=["term", "expected count"])
+    return Table("expected", "Expected counts" + (", discounted" if discounted else ""), frame, shown=40)

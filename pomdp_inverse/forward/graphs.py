@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.process.controllers import Controller, PolicyGraph
+from pomdp_inverse.process.policies import Controller, PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
 
 Change = tuple[int, int, int]  # an epoch, a node, and the action that it takes instead

@@ -6,8 +6,8 @@ import numpy as np
 
 from pomdp_inverse.errors import LimitError, check_array
 from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.process.policies import Schedule
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.schedules import Schedule
 
 MAX_ENUMERATED = 2**18
 _FEW_SCHEDULES = 250  # for so few, finding the parts that they share takes longer than it saves

@@ -9,7 +9,7 @@ import pandas as pd
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.forward.coefficients import Coefficients
 from pomdp_inverse.process.arrays import Floats, position
-from pomdp_inverse.process.controllers import as_graph
+from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns

@@ -18,7 +18,7 @@ from pomdp_inverse.plots.style import (
     marker,
     outcome_label,
 )
-from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.policies import Schedule
 from pomdp_inverse.studies.comparison.result import Comparison
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 

@@ -13,7 +13,7 @@ from pomdp_inverse.forward.graphs import node_masses
 from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.plots.style import GREY, axes, colour, legend_below, literal, marker, with_unit
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.controllers import as_graph
+from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.studies.validation import PolicyMap

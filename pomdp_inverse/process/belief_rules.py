@@ -12,9 +12,8 @@ import numpy as np
 from pomdp_inverse import activity, round_off
 from pomdp_inverse.errors import InputError, LimitError, located
 from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows, position
-from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.process.dynamics import Dynamics
-from pomdp_inverse.process.schedules import action_index
+from pomdp_inverse.process.policies import PolicyGraph, action_index
 from pomdp_inverse.process.timeline import AGE_ROUNDING, end_of, parse_ages
 
 if TYPE_CHECKING:

@@ -14,10 +14,9 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.errors import InputError, check_array, located, unknown_name
 from pomdp_inverse.process.arrays import Floats, distinct_names, frozen, position
 from pomdp_inverse.process.belief_rules import OnTheBelief
-from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, Rule
 from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, with_all_axes
-from pomdp_inverse.process.overview import model_report
 from pomdp_inverse.process.parameters import ModelFunction, Parameter, call_with_keywords
+from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, Rule, Schedule
 from pomdp_inverse.process.reading import (
     BeliefLike,
     BeliefsLike,
@@ -40,10 +39,10 @@ from pomdp_inverse.process.rebuilding import (
     rebuilt,
     with_function,
 )
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import INFINITE, Horizon, Timeline
 from pomdp_inverse.report import Report, Reported
+from pomdp_inverse.wording import model_report
 
 EXACT = "exact"
 ARITHMETICS = (EXACT, "buch-recursion", "buch-example")

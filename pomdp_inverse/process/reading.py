@@ -11,9 +11,17 @@ import numpy as np
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Floats, distributions, frozen, position
 from pomdp_inverse.process.belief_rules import BeliefRule, OnTheBelief, Threshold
-from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, Rule
 from pomdp_inverse.process.dynamics import can_reach
-from pomdp_inverse.process.schedules import Schedule, from_actions, from_age_rules, is_age_rule
+from pomdp_inverse.process.policies import (
+    Controller,
+    Policy,
+    PolicyGraph,
+    Rule,
+    Schedule,
+    from_actions,
+    from_age_rules,
+    is_age_rule,
+)
 
 if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP

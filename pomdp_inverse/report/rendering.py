@@ -17,7 +17,7 @@ import pandas as pd
 from pomdp_inverse.errors import require_extra
 from pomdp_inverse.files.outputs import Output
 from pomdp_inverse.files.text import as_text, byte_order_mark, encoded, escape
-from pomdp_inverse.report.sections import Facts, Panel, Picture, Section, Table, harmless, has_content
+from pomdp_inverse.report.sections import Facts, Panel, Picture, Section, Table, harmless, has_content, without_pictures
 
 if TYPE_CHECKING:
     from pomdp_inverse.report.report import Report
@@ -45,9 +45,7 @@ def page(report: Report, images: Mapping[str, bytes] | None = None) -> str:
 
 def fragment(report: Report) -> str:
     """What a notebook shows: no pictures, since they may take many solves."""
-    return _html(
-        report.title, [part for part in report.sections if has_content(part) and not isinstance(part, Picture)]
-    )
+    return _html(report.title, without_pictures(report.sections))
 
 
 def _html(title: str, sections: Sequence[Section], **context: object) -> str:

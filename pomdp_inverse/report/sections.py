@@ -118,6 +118,11 @@ def has_content(section: Section) -> bool:
     return bool(section.items if isinstance(section, Paragraphs) else section.rows)
 
 
+def without_pictures(sections: Iterable[Section]) -> list[Section]:
+    """Those that text and notebooks show."""
+    return [section for section in sections if has_content(section) and not isinstance(section, Picture)]
+
+
 def panel(plot: str, *arguments: object, **options: object) -> Panel:
     """A panel that calls the function of `plots` named `plot`, with these `arguments` and `options`."""
     return partial(_draw, plot, arguments, options)

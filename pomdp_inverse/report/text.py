@@ -1,4 +1,4 @@
-"""A report as text."""
+"""A report as text. It is apart from `rendering`, since it alone needs rich, which is slow to import."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from pomdp_inverse.report.sections import Facts, Paragraphs, Picture, Table, harmless, has_content
+from pomdp_inverse.report.sections import Facts, Paragraphs, Table, harmless, without_pictures
 
 if TYPE_CHECKING:
     from pomdp_inverse.report.report import Report
@@ -33,9 +33,7 @@ def render_text(report: Report, for_terminal: bool) -> str:
         return "\n".join(line.rstrip() for line in written.getvalue().splitlines())
 
     parts = [lines(_text(report.title, "bold"))]
-    for section in (
-        section for section in report.sections if has_content(section) and not isinstance(section, Picture)
-    ):
+    for section in without_pictures(report.sections):
         parts.append("")
         if section.title:
             parts.append(lines(_text(section.title, "bold")))

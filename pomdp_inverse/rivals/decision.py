@@ -9,9 +9,8 @@ from pomdp_inverse.forward.counts import batches, policy_counts, schedule_counts
 from pomdp_inverse.forward.graphs import graph_value, likeliest_actions, tail_counts
 from pomdp_inverse.forward.schedules import as_schedule, schedule_values
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.controllers import Policy, PolicyGraph
+from pomdp_inverse.process.policies import Policy, PolicyGraph, Schedule
 from pomdp_inverse.process.pomdp import EXACT
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
 
 _CLEAR_OF_THE_CUT_OFF = 100

@@ -11,7 +11,7 @@ from pomdp_inverse.formulas import text
 from pomdp_inverse.forward.schedules import as_schedule
 from pomdp_inverse.part import Part
 from pomdp_inverse.process.arrays import Ints
-from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import PolicyLike, ScheduleLike
 from pomdp_inverse.rivals.decision import Decision

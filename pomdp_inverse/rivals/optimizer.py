@@ -18,10 +18,9 @@ from pomdp_inverse.forward.graphs import as_controller, tail
 from pomdp_inverse.forward.schedules import as_schedule
 from pomdp_inverse.forward.search import MAX_LABELS, value_scale
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.controllers import Policy, as_graph
+from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.names import RivalsLike, resolve_rivals

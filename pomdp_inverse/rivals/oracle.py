@@ -21,9 +21,8 @@ from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.forward.counts import batches, schedule_counts
 from pomdp_inverse.forward.schedules import as_schedule, count_tests, one_epoch_changes
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.policies import Policy, Schedule
 from pomdp_inverse.process.pomdp import EXACT
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.rivals.decision import Decision
 
 RIVALS_PER_ROUND = 30

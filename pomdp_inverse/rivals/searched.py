@@ -1,12 +1,16 @@
-"""The sets of rivals that are found by an exact search: all schedules, and all closed-loop policies."""
+"""The sets of rivals that are found by an exact search: all schedules, all closed-loop policies, and users' own."""
 
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError
+from pomdp_inverse import round_off
+from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.forward.adaptive import best_policy
 from pomdp_inverse.forward.counts import require_exact
 from pomdp_inverse.forward.graphs import Change, change_gains, changed, likeliest_changes
@@ -20,19 +24,22 @@ from pomdp_inverse.forward.schedules import (
 )
 from pomdp_inverse.forward.search import ENUMERATE_UP_TO, MAX_LABELS, MAX_WORK, Found, Restrictions, search_schedules
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.controllers import Policy, as_graph
+from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
-from pomdp_inverse.process.schedules import Schedule
+from pomdp_inverse.process.reading import ScheduleLike
 from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.listed import Rivals, require_idle
 from pomdp_inverse.rivals.oracle import Query, Separation, SeparationOracle, smallest_gaps
 from pomdp_inverse.solvers.hull import WorkLimit
 
+Actions = tuple[int, ...]
 _LEAST_INITIAL_RIVALS = 200
 _MOST_EQUIVALENTS = 50
 _MOST_CUT_POINTS = 40
 _MOST_CHANGES = 400  # of one node each: ties are counted among these, and the first few have rows from the start
 _LEAST_INITIAL_CHANGES, _INITIAL_CHANGES_PER_UNKNOWN = 24, 8
+_GENERATED_PER_ROUND = 10
+_MOST_GENERATED_EQUIVALENTS = 200
 
 
 @dataclass(frozen=True)
@@ -135,7 +142,7 @@ class SearchingOracle(SeparationOracle):
         return self.decision.gaps(self._neighbours, rewards)
 
     def separate(self, query: Query) -> Separation:
-        """The ranges begin by solving the same program again, so the last proof is kept."""
+        """The last reply is kept, since finding the ranges begins by asking the same question again."""
         question = (query.rewards.tobytes(), query.skips_equivalent, tuple(query.excluded), query.only_the_best)
         if self._last_proof is not None:
             asked, found, optimality_gap = self._last_proof
@@ -302,3 +309,81 @@ def _costs(pomdp: POMDP, query: Query, spared: Bools | bool = False) -> Floats:
         is_a_test = np.arange(len(pomdp.actions)) != pomdp.idle
         costs[:, is_a_test] += query.tie_break * fading[:, None, None] * np.logical_not(spared)
     return costs
+
+
+class Generated(Rivals, ABC):
+    """A set of schedules that is never listed. Subclass this and define `best`.
+
+    Attributes:
+        is_quick: Whether `best` is quick enough for ranges to be made exact by default.
+    """
+
+    is_quick = False
+
+    @abstractmethod
+    def best(self, decision: Decision, rewards: Floats, excluded: Set[Actions]) -> ScheduleLike | None:
+        """Find the best schedule of the set. It must be exactly the best, since the certificate rests on it.
+
+        Args:
+            decision: Holds the process `pomdp`, the start `belief` and the `designated` policy.
+            rewards: All the rewards as [term, epoch], of any sign. `pomdp.stage_costs` turns them into costs.
+            excluded: Schedules to pass over, each a tuple of action indices.
+
+        Returns:
+            Its action indices or names, or None if no schedule is left.
+        """
+
+    def oracle(self, decision: Decision) -> SeparationOracle:
+        return _BestFirstOracle(decision, self)
+
+
+class _BestFirstOracle(SeparationOracle):
+    """Asks for the best schedule, and then for the next best while they violate their constraints."""
+
+    def __init__(self, decision: Decision, rivals: Generated) -> None:
+        super().__init__(decision)
+        self._rivals, self.is_quick = rivals, rivals.is_quick
+        self._seen: dict[Actions, Schedule] = {}
+        self._equivalents: set[Actions] = set()
+
+    def separate(self, query: Query) -> Separation:
+        decision = self.decision
+        excluded = {policy.indices for policy in (decision.designated, *query.excluded) if isinstance(policy, Schedule)}
+        if query.skips_equivalent:
+            excluded |= self._equivalents
+        rivals, gaps = list[Schedule](), list[float]()
+        while len(rivals) < _GENERATED_PER_ROUND and (rival := self._best(query.rewards, excluded)) is not None:
+            excluded.add(rival.indices)
+            has_time = time.monotonic() < query.deadline
+            may_skip = query.skips_equivalent and has_time and len(self._equivalents) < _MOST_GENERATED_EQUIVALENTS
+            if may_skip and decision.are_equivalent([rival])[0]:
+                self._equivalents.add(rival.indices)
+                continue
+            rivals.append(rival)
+            gaps.append(float(decision.gaps([rival], query.rewards)[0]))
+            if gaps[-1] >= query.required_gap - query.tolerance or query.only_the_best or not has_time:
+                break
+        return Separation(rivals, min(gaps, default=np.inf))
+
+    def _best(self, rewards: Floats, excluded: set[Actions]) -> Schedule | None:
+        """The user's answer, held against every schedule that the same search has given before."""
+        decision = self.decision
+        with located(f"{type(self._rivals).__name__}.best"):
+            found = self._rivals.best(decision, rewards.copy(), frozenset(excluded))
+            earlier = [schedule for actions, schedule in self._seen.items() if actions not in excluded]
+            if found is None:
+                if earlier:
+                    raise InputError(f"it found no schedule, although {earlier[0]} is in the set.")
+                if len(excluded) <= 1 and not self._seen:
+                    raise InputError("There is no rival to compare with. Give at least one other schedule.")
+                return None
+            best = decision.pomdp.schedule(found)
+            if best.indices in excluded:
+                raise InputError(f"it gave {best}, which is excluded. Pass over the schedules in `excluded`.")
+            gaps = decision.gaps([best, *earlier], rewards)
+            size = np.abs(decision.counts * rewards).sum() + np.abs(gaps).max()
+            if gaps.min() < gaps[0] - round_off.SEARCH * size:
+                better = earlier[int(gaps.argmin()) - 1]
+                raise InputError(f"it gave {best}, but {better} is better under the same rewards. It must be exact.")
+        self._seen[best.indices] = best
+        return best

@@ -9,7 +9,7 @@ import pytest
 
 import pomdp_inverse as pi
 from pomdp_inverse import activity
-from pomdp_inverse.cli import terminal as progress
+from pomdp_inverse.cli import output as progress
 from pomdp_inverse.cli.main import main
 
 

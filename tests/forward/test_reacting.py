@@ -6,7 +6,7 @@ from support import random_model
 import pomdp_inverse as pi
 from pomdp_inverse.forward import adaptive, graphs
 from pomdp_inverse.forward.graphs import graph_value
-from pomdp_inverse.process.controllers import as_graph
+from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.solvers import hull
 
 

@@ -13,7 +13,7 @@ from pomdp_inverse.learning.petousis import by_range
 from pomdp_inverse.learning.pipeline import assign_folds, hold_out
 from pomdp_inverse.learning.simulate import simulate_records
 from pomdp_inverse.learning.spec import bundled_specs, read_spec
-from pomdp_inverse.process.controllers import as_graph
+from pomdp_inverse.process.policies import as_graph
 
 
 def simulated(folder, name, people, **settings):

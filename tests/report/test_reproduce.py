@@ -3,7 +3,7 @@ import pytest
 from support import render_in_chromium
 
 from pomdp_inverse.dissertation import reproduce
-from pomdp_inverse.dissertation.run import run_experiments
+from pomdp_inverse.dissertation.experiments import run_experiments
 from pomdp_inverse.errors import InputError
 
 OURS = "dissertation's arithmetic"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import pomdp_inverse as pi
-from pomdp_inverse.dissertation import run as dissertation
+from pomdp_inverse.dissertation import experiments as dissertation
 
 STORED = Path(__file__).with_name("format-1")
 MORE_KEYS = Path(__file__).with_name("format-1-more-keys")  # from the release that added parameters and populations

@@ -5,8 +5,8 @@ import pytest
 from support import CLINICAL, PRECLINICAL, random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.dissertation import computations as compute
-from pomdp_inverse.dissertation.computations import POLICIES
+from pomdp_inverse.dissertation import experiments as compute
+from pomdp_inverse.dissertation.experiments import POLICIES
 
 RECURSION = "buch-recursion"
 

@@ -1,15 +1,29 @@
-"""The dissertation's experiments, each as a function that returns plain data and takes seconds."""
+"""The dissertation's experiments, each as tasks that take seconds and return plain data.
 
+Each task's answer is kept on disk, so that a stopped run resumes.
+"""
+
+import json
+import operator
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pomdp_inverse.draws.probabilities import SAMPLERS, Box
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.files.atomic import Change, apply_changes
+from pomdp_inverse.files.folder import claimed
+from pomdp_inverse.files.outputs import OR_OVERWRITE, check_writable
+from pomdp_inverse.files.schema import check_format
+from pomdp_inverse.files.text import PathLike, read_json
 from pomdp_inverse.formats.catalog import bundled_models, load
 from pomdp_inverse.forward.coefficients import coefficients
 from pomdp_inverse.forward.evaluation import evaluate
@@ -20,7 +34,15 @@ from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.process.arrays import Bools
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.studies.validation import round_trip
+from pomdp_inverse.workers import Progress, in_order, workers
 
+FORMAT = 1
+MANIFEST = "reproduction.json"
+RECURSION, EXAMPLE, EXACT = "buch-recursion", "buch-example", "exact"
+_SAMPLER_OF = {RECURSION: "buch", EXACT: "uniform"}
+SENSITIVITY_AGES = ("40-44", "75-79")
+_DRAWS_PER_TASK = 5
+_BELIEFS_PER_TASK = 6
 AGES = ("30-34", "40-44", "50-54", "60-64", "75-79", "85-89")
 TERMS = ("mortality_preclinical", "mortality_clinical")
 # In chapters 4 and 5 a guideline's name stands for the same pattern in any window.
@@ -32,6 +54,79 @@ POLICIES = {
     "Figure 4.10": "NS,S,S,NS,NS,NS,S,NS,NS,S",
 }
 SURELY_HEALTHY = "NBC=1"
+
+
+class Reproduction:
+    """How much of each experiment is run, and the answers by task. Table 4.7 always uses the whole grid."""
+
+    def __init__(self, quick: bool) -> None:
+        self.grid = list(bundled("breast_cancer").beliefs("grid"))
+        self.beliefs = ["NBC=0.6,P=0.2,C=0.2"] if quick else self.grid  # for chapter 4's figures, and sensitivity
+        self.tolerance_beliefs = ["NBC=0.9,P=0.1"] if quick else [b for b in self.grid if b != SURELY_HEALTHY]
+        self.draws = 5 if quick else 50
+        self.answers: dict[tuple[str, ...], Any] = {}
+
+    def parts(self, *prefix: str) -> list[Any]:
+        """The answers of an experiment that was split into tasks."""
+        return [answer for key, answer in self.answers.items() if key[: len(prefix)] == prefix]
+
+
+def run_experiments(
+    out: PathLike, quick: bool = False, jobs: int = 1, progress: Progress | None = None, overwrite: bool = False
+) -> Reproduction:
+    folder, run = Path(out), Reproduction(quick)
+    tasks = _tasks(run)
+    paths = {key: folder / "work" / f"{'_'.join(key)}.json" for key in tasks}
+    with workers(jobs) as pool, claimed(folder, MANIFEST, overwrite):
+        if not (folder / MANIFEST).exists() or _read(folder / MANIFEST) != {"quick": quick}:
+            if (folder / MANIFEST).exists() and not overwrite:
+                raise InputError(f"{folder} holds a {'full' if quick else 'quick'} run. {OR_OVERWRITE}")
+            apply_changes([Change(path, None) for path in paths.values() if path.exists()])
+            _write(folder / MANIFEST, {"quick": quick})
+        missing = [key for key in tasks if not paths[key].exists()]
+        for key in missing:
+            check_writable(paths[key])
+        with closing(in_order(operator.call, [tasks[key] for key in missing], pool)) as answers:
+            for done, (key, answer) in enumerate(zip(missing, answers, strict=True), len(tasks) - len(missing) + 1):
+                _write(paths[key], answer)
+                if progress:
+                    progress(done, len(tasks))
+    run.answers = {key: _read(path) for key, path in paths.items()}
+    return run
+
+
+def _tasks(run: Reproduction) -> dict[tuple[str, ...], Callable[[], Any]]:
+    policies = list(POLICIES.values())
+    tasks: dict[tuple[str, ...], Callable[[], Any]] = {}
+    for arithmetic in (EXAMPLE, EXACT):
+        tasks["timings", arithmetic] = partial(timings, arithmetic)
+    for arithmetic, sampler in _SAMPLER_OF.items():
+        tasks["round-trips", arithmetic] = partial(round_trips, arithmetic)
+        for ages in AGES:
+            tasks["policies", arithmetic, ages] = partial(averaged, ages, arithmetic, run.grid, policies)
+            tasks["schedules", arithmetic, ages] = partial(averaged, ages, arithmetic, run.beliefs, None)
+        for ages in printed("table_4_8")["ages"]:
+            for start in range(0, len(run.tolerance_beliefs), _BELIEFS_PER_TASK):
+                beliefs = run.tolerance_beliefs[start : start + _BELIEFS_PER_TASK]
+                tasks["tolerance", arithmetic, ages, str(start)] = partial(least_tolerance, ages, arithmetic, beliefs)
+        for ages in SENSITIVITY_AGES:
+            tasks["original", arithmetic, ages] = partial(averaged, ages, arithmetic, run.beliefs, policies[:4])
+            for start in range(0, run.draws, _DRAWS_PER_TASK):
+                part = range(start, start + _DRAWS_PER_TASK)
+                task = partial(perturbed, ages, arithmetic, sampler, run.beliefs, run.draws, part)
+                tasks["perturbed", arithmetic, ages, str(start)] = task
+    return tasks
+
+
+def _write(path: Path, answer: Any) -> None:
+    apply_changes([Change(path, json.dumps({"format": FORMAT, "answer": answer}).encode())])
+
+
+def _read(path: Path) -> Any:
+    document = read_json(path)
+    with located(path):
+        check_format(document, FORMAT)
+    return document["answer"]
 
 
 def printed(name: str) -> pd.DataFrame:
@@ -76,12 +171,11 @@ def averaged(
     solved = _solved(answers)
     numbers = np.array([np.column_stack([found.values, found.summary[:, 2]]) for found in answers])
     means = np.ma.masked_invalid(np.where(solved[:, :, None], numbers, np.nan)).mean(axis=0).filled(np.nan)
+    mammograms = [found.expected[:, pomdp.term_names.index("mammogram")] for found in answers]
     return {
         "rewards": means[:, :-1].reshape(len(means), len(TERMS), -1).tolist(),  # [schedule, term, epoch]
         "value": means[:, -1].tolist(),
-        "mammograms": np.mean(
-            [found.expected[:, pomdp.term_names.index("mammogram")] for found in answers], axis=0
-        ).tolist(),
+        "mammograms": np.mean(mammograms, axis=0).tolist(),
         "unsolved": (~solved).sum(axis=0).tolist(),
     }
 
