@@ -17,9 +17,9 @@ from pomdp_inverse.formats.model_rules import Rules, check_events, name_of_rate
 from pomdp_inverse.formats.model_values import Values, Vocabulary
 from pomdp_inverse.process.arrays import Ints, SymbolicModel, SymbolicTerm, Symbols, distinct_names, is_number
 from pomdp_inverse.process.belief_rules import Threshold
-from pomdp_inverse.process.controllers import Controller, Rule
 from pomdp_inverse.process.dynamics import Dynamics, Sources, moves_from_rates
 from pomdp_inverse.process.parameters import ModelFunction, Parameter
+from pomdp_inverse.process.policies import Controller, Rule
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
 from pomdp_inverse.process.rebuilding import with_function
 from pomdp_inverse.process.timeline import INFINITE, Timeline, end_of

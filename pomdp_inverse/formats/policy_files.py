@@ -14,7 +14,7 @@ from pomdp_inverse.files.schema import Section, check_format, validate
 from pomdp_inverse.files.text import PathLike, read_json, write_text
 from pomdp_inverse.formats.policy_graphs import read_graph
 from pomdp_inverse.process.arrays import position
-from pomdp_inverse.process.controllers import Controller, Policy, PolicyGraph, as_graph
+from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 

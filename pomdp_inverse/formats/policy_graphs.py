@@ -24,7 +24,7 @@ from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.files.outputs import note_input
 from pomdp_inverse.files.text import read_text
 from pomdp_inverse.process.arrays import Floats, Ints, position
-from pomdp_inverse.process.controllers import PolicyGraph, unroll
+from pomdp_inverse.process.policies import PolicyGraph, unroll
 from pomdp_inverse.process.pomdp import POMDP
 
 _IMPOSSIBLE = ("-", "X")  # in place of the next node, after an observation that cannot occur

@@ -9,7 +9,7 @@ import pyomo.environ as pyo
 from pomdp_inverse.inverse.compiling import has_default_bounds
 from pomdp_inverse.inverse.components import PyomoConstraint, PyomoVariable, RowKey, is_tolerance
 from pomdp_inverse.inverse.record import Member
-from pomdp_inverse.process.controllers import PolicyGraph
+from pomdp_inverse.process.policies import PolicyGraph
 from pomdp_inverse.wording import describe_rival
 
 if TYPE_CHECKING:

@@ -24,10 +24,9 @@ from pomdp_inverse.forward.counts import require_exact
 from pomdp_inverse.inverse.components import PyomoExpression, RowKey
 from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.process.arrays import SymbolicModel, SymbolicTerm, Symbols, dot, is_number
-from pomdp_inverse.process.controllers import Policy, as_graph
+from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rebuilding import DISCOUNT_RATE
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.rivals.decision import Decision
 
 if TYPE_CHECKING:

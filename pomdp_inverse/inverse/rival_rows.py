@@ -10,7 +10,7 @@ from pomdp_inverse.forward.schedules import as_schedule, mean_counts, one_epoch_
 from pomdp_inverse.inverse import model
 from pomdp_inverse.inverse.components import AffineForms, InverseModel, PyomoConstraint, RowKey, value_limits
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.oracle import SeparationOracle
 

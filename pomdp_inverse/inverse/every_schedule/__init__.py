@@ -16,9 +16,9 @@ from pomdp_inverse.inverse.every_schedule.template import compile_template
 from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.policies import Schedule
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike
-from pomdp_inverse.process.schedules import Schedule
 from pomdp_inverse.process.unknowns import Unknowns
 
 _ERROR = "error"

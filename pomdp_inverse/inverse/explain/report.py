@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.forward.report import expected_table
+from pomdp_inverse.forward.evaluation import expected_table
 from pomdp_inverse.inverse.compiling import without_policy_rows
 from pomdp_inverse.inverse.record import Record
 from pomdp_inverse.report import Facts, Panel, Paragraphs, Picture, Report, Section, Table, panel

@@ -17,7 +17,7 @@ from pomdp_inverse.inverse.compiling import largest_value
 from pomdp_inverse.inverse.components import belief_weights
 from pomdp_inverse.inverse.record import Status
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.process.controllers import Policy
+from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.process.pomdp import EXACT
 from pomdp_inverse.rivals.oracle import Query, Separation, SeparationOracle
 from pomdp_inverse.solvers.matrix import Solution
