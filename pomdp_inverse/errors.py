@@ -30,29 +30,15 @@ class Interrupted(RuntimeError):
 
 
 def require_extra(module: str, extra: str) -> None:
-    """Refuse to go on without an optional package.
-
-    Args:
-        module: The name by which it is imported.
-        extra: The extra of pomdp-inverse that installs it.
-
-    Raises:
-        InputError: If it is not installed.
-    """
+    """Raise `InputError` unless the optional `module` is installed. The message names the `extra` that has it."""
     if importlib.util.find_spec(module) is None:
         raise InputError(f'This needs {module}. From the project\'s folder, run: pip install ".[{extra}]"')
 
 
 def unknown_name(kind: str, name: object, choices: Iterable[str]) -> InputError:
-    """Make the error for a name that is not among some choices.
+    """The error for a `name` of some `kind`, such as "state", that is not among the `choices`.
 
-    Args:
-        kind: What is named, such as "state".
-        name: What was given.
-        choices: The valid names.
-
-    Returns:
-        The error, which suggests the nearest one.
+    It suggests the nearest one.
     """
     names = list(choices)
     folded = {choice.casefold(): choice for choice in names}
@@ -78,15 +64,9 @@ def check_count(kind: str, count: float) -> None:
 
 
 def check_array(what: str, shape: Sequence[int], fix: str = "Use a smaller model.") -> None:
-    """Refuse an array past the limit on size, before any memory is taken for it.
+    """Raise `LimitError` if an array of this `shape` would be too large, before any memory is taken for it.
 
-    Args:
-        what: What it would hold, as the subject of a sentence.
-        shape: Its size along each axis.
-        fix: What the user can do.
-
-    Raises:
-        LimitError: If it is too large.
+    The message starts with `what` the array would hold, and ends with the `fix` that the user can make.
     """
     if math.prod(shape) > MAX_ARRAY_ENTRIES:
         sizes = " x ".join(f"{size:,}" for size in shape)

@@ -1,4 +1,4 @@
-"""How an objective or a block writes itself in LaTeX."""
+"""How an objective or a block writes itself in LaTeX. Each function here writes for math mode."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,38 +31,16 @@ class Formulas:
 
 
 def reward(term: str, epoch: object = "t") -> str:
-    """Write one reward.
-
-    Args:
-        term: The term's name.
-        epoch: A number, or a formula such as `t-1`.
-
-    Returns:
-        The symbol, for math mode.
-    """
+    """The symbol for the reward of a `term` at an `epoch`, which is a number or a formula such as `t-1`."""
     return f"r_{{{text(term)},{epoch}}}"
 
 
 def text(words: str) -> str:
-    """Write words inside a formula.
-
-    Args:
-        words: Any text. LaTeX's special characters stay text.
-
-    Returns:
-        The words, for math mode.
-    """
+    """Any `words` inside a formula. LaTeX's special characters stay text."""
     return rf"\text{{{escape(words)}}}"
 
 
 def number(value: float) -> str:
-    """Write a number to six digits.
-
-    Args:
-        value: A finite number.
-
-    Returns:
-        The number, for math mode.
-    """
+    """A finite `value`, to six digits."""
     digits, _, exponent = f"{value:.6g}".partition("e")
     return rf"{digits} \cdot 10^{{{int(exponent)}}}" if exponent else digits

@@ -79,21 +79,21 @@ def show(
         files: Where the report's picture, page and tables go.
         write_others: Writes the command's other files.
     """
-    make, report = report, functools.cache(lambda: _for_the_command(make()))
+    made = functools.cache(lambda: _for_the_command(report()))
     text = _json(data) if as_json else None
     try:
         with pi.files.all_or_nothing():
             activity.report("Writing the files")
             for path in filter(None, (files.out, files.report, files.plot)):
-                if not report().save(path, overwrite=files.overwrite, allow_empty=True):
+                if not made().save(path, overwrite=files.overwrite, allow_empty=True):
                     lack = "is nothing to draw" if path == files.plot else "are no tables"
                     tell(f"There {lack}, so {path} was not written.")
             if write_others:
                 write_others()
     except InputError:
-        _print(text, report)  # the work is done, so it is not lost with the files
+        _print(text, made)  # the work is done, so it is not lost with the files
         raise
-    _print(text, report)
+    _print(text, made)
     if not solved:
         raise typer.Exit(1)
 

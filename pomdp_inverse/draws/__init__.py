@@ -60,13 +60,10 @@ class Draws:
     _given: dict[Input, Floats]  # the user's own draws
 
     def one_at_a_time(self, imputed: Collection[str]) -> list[Factor]:
-        """Move each input alone, for a tornado diagram.
+        """Move each input alone, for a tornado diagram. The known values of the `imputed` terms play no part.
 
-        Args:
-            imputed: The terms whose known values play no part.
-
-        Returns:
-            For each input: its name, how far it moves in words, and functions that build the model with it down and up.
+        For each input it gives its name, how far it moves in words, and functions that build the model with it down and
+        up.
         """
         return factors_of(self.pomdp, self.amount, imputed, self._given)
 

@@ -30,8 +30,9 @@ def check_amount(amount: float) -> None:
 
 
 class Box:
-    """Rows are one row where they leave the same state with the same numbers from the same table columns.
+    """The models whose probabilities each lie within a relative `amount` of this one's.
 
+    Rows move together where they leave the same state with the same numbers from the same table columns.
     Zeros stay zero, so a row with one entry, such as an absorbing state's, has nothing to move.
     """
 
@@ -50,9 +51,8 @@ class Box:
         for place in map(tuple, np.argwhere((array > 0).sum(axis=-1) > 1).tolist()):
             outcomes = np.flatnonzero(array[place])
             key = (place[-1], array[place].tobytes(), columns[place][outcomes].tobytes())
-            found.setdefault(
-                key, Row(kind, [], outcomes, array[place][outcomes], columns[place][outcomes])
-            ).places.append(place)
+            row = Row(kind, [], outcomes, array[place][outcomes], columns[place][outcomes])
+            found.setdefault(key, row).places.append(place)
         yield from found.values()
 
     def contains(self, row: Row, values: Floats) -> bool:
@@ -108,11 +108,8 @@ class Box:
             name += f" under {', '.join(actions)}"
         if sum(other.places[0][1] == row.places[0][1] for other in twins) > 1:
             name += f" from {pomdp.timeline.when(row.places[0][0])}"
-            name += (
-                f" after {pomdp.observations[row.places[0][2]]}"
-                if pomdp.dynamics.transition.shape[2] > 1 and row.kind == "transition"
-                else ""
-            )
+            if row.kind == "transition" and pomdp.dynamics.transition.shape[2] > 1:
+                name += f" after {pomdp.observations[row.places[0][2]]}"
         return name
 
 

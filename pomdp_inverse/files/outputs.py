@@ -102,11 +102,7 @@ def check_outputs(*outputs: Output | None) -> None:
 
 
 def write_output(output: Output, files: Mapping[Path, bytes]) -> None:
-    """Replace the earlier run at `output` with `files`, all or none.
-
-    Raises:
-        InputError: The rule forbids it, or the system does. Nothing has changed.
-    """
+    """Replace the earlier run at `output` with `files`, or raise InputError with nothing changed."""
     output = replace(output, unnamed=tuple(path for path in files if path != output.path))
     pending = _pending.get()
     with cannot_write(output.path):

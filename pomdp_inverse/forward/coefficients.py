@@ -79,8 +79,7 @@ def coefficients(
         schedules: The policies, each in any form that `POMDP.policy` takes. By default, every schedule.
         belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
         unknown: The names of the unknown terms; the model's default unknowns if left out.
-        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
-            dissertation, and take only schedules.
+        arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
 
     Returns:
         Each policy's coefficients and constant.

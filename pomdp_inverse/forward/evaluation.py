@@ -155,8 +155,7 @@ def evaluate(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, ar
         pomdp: The model.
         policy: The policy, in any form that `POMDP.policy` takes.
         belief: One or more start beliefs, in any form that `POMDP.beliefs` takes; the model's by default.
-        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
-            dissertation, and take only schedules.
+        arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
 
     Returns:
         The value and each term's expected count, averaged over the beliefs.

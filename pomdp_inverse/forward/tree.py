@@ -159,16 +159,9 @@ class BeliefTree:
         return float((self.counts() * self.pomdp.rewards).sum())
 
     def coefficients(self, unknown: Iterable[str] | None = None) -> Coefficients:
-        """Compute the policy's value as an affine function of the unknown rewards.
+        """The policy's value as an affine function of the `unknown` terms; the model's own unknowns by default.
 
-        Args:
-            unknown: The names of the unknown terms; the model's default unknowns if left out.
-
-        Returns:
-            The coefficients and the constant.
-
-        Raises:
-            InputError: A name in `unknown` is repeated or matches no term.
+        It raises `InputError` if a name is repeated or matches no term.
         """
         unknowns = Unknowns(self.pomdp, unknown)
         label = self.policy.name or str(self.policy)

@@ -1,4 +1,4 @@
-"""Plots, which need matplotlib. Each function draws on the axes `ax`, or on new ones, and returns them."""
+"""Plots, which need matplotlib. Each function draws on the axes `ax`, or else on new ones, and returns them."""
 
 # ruff: noqa: E402
 from pomdp_inverse.errors import require_extra

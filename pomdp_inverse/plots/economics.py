@@ -12,6 +12,7 @@ from pomdp_inverse.plots.style import (
     axes,
     colour,
     dashes,
+    first_two,
     label_points,
     legend_below,
     literal,
@@ -28,15 +29,7 @@ _LONGEST_NAME = 30
 
 
 def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """Plot the cost-effectiveness plane: the compared policies, and the exact frontier of their rivals.
-
-    Args:
-        comparison: What `compare` returned.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-    """
+    """Plot on `ax` a `comparison`'s cost-effectiveness plane: its policies, and the exact frontier of their rivals."""
     pomdp, tradeoff, table = comparison.pomdp, comparison._tradeoff, comparison.incremental
     x, y = outcome_label(pomdp, tradeoff.term.label), outcome_label(pomdp, tradeoff.rest_with_unit)
     ax = axes(ax, x, y, f"The policies and the frontier, {pomdp.timeline.label}")
@@ -55,22 +48,15 @@ def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
     names: dict[tuple[float, float], list[str]] = {}
     for name, (count, rest) in zip(table.index, points.tolist(), strict=True):
         names.setdefault((count, rest), []).append(_short(name))
-    label_points(ax, {point: ", ".join(same[:2]) + ", ..." * (len(same) > 2) for point, same in names.items()})
+    label_points(ax, {point: first_two(same) for point, same in names.items()})
     legend_below(ax, columns=3)
     return ax
 
 
 def schedules(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """Plot when each compared schedule tests, above the best schedule at the price that it implies.
+    """Plot on `ax` when each schedule of a `comparison` tests, above the best one at the price that it implies.
 
     Closed-loop policies are left out, and at most 20 schedules are drawn.
-
-    Args:
-        comparison: What `compare` returned.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
     """
     pomdp, ages = comparison.pomdp, comparison.pomdp.timeline.ages
     ax = axes(ax, pomdp.timeline.unit, "", "Each schedule, and the best one at the price that it implies")
@@ -98,27 +84,16 @@ def schedules(comparison: Comparison, ax: Axes | None = None) -> Axes:
     ]
     for number in sorted(used) if len(actions) > 1 else ():
         name = pomdp.actions[actions[number]]
-        keys.append(
-            Line2D([], [], linestyle="none", marker=marker(number), color=GREY, label=pomdp.verbs.get(name, name))
-        )
+        verb = pomdp.verbs.get(name, name)
+        keys.append(Line2D([], [], linestyle="none", marker=marker(number), color=GREY, label=verb))
     legend_below(ax, keys, columns=min(len(keys), 5))
     return ax
 
 
 def acceptability(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """Plot the acceptability curves: the chance that each policy is the best, by price.
+    """Plot on `ax` a `comparison`'s acceptability curves: the chance that each policy is the best, by price.
 
-    A policy that is never the best is left out.
-
-    Args:
-        comparison: What `compare` returned, with draws.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-
-    Raises:
-        InputError: The comparison has no draws.
+    A policy that is never the best is left out. It raises `InputError` if the comparison has no draws.
     """
     found, ax = _by_price(comparison, ax, "chance of being the best", "Acceptability among the compared policies")
     curves = found.acceptability()
@@ -131,17 +106,9 @@ def acceptability(comparison: Comparison, ax: Axes | None = None) -> Axes:
 
 
 def evpi(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """Plot the expected value of perfect information, by price.
+    """Plot on `ax` a `comparison`'s expected value of perfect information, by price.
 
-    Args:
-        comparison: What `compare` returned, with draws.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-
-    Raises:
-        InputError: The comparison has no draws.
+    It raises `InputError` if the comparison has no draws.
     """
     pomdp, tradeoff = comparison.pomdp, comparison._tradeoff
     y = outcome_label(pomdp, f"EVPI ({tradeoff.term.unit or tradeoff.rest_name})")
@@ -165,14 +132,9 @@ def _by_price(comparison: Comparison, ax: Axes | None, y: str, title: str) -> tu
 
 
 def trace(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
-    """Plot the share of a cohort that is in each state, by age. Past 12 states, the rarest are added together.
+    """Plot on `ax` the share of an `evaluation`'s cohort that is in each state, by age.
 
-    Args:
-        evaluation: What `evaluate` or `optimize` returned.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
+    Past 12 states, the rarest are added together.
     """
     pomdp, table = evaluation.pomdp, evaluation.trace
     table = table.loc[:, table.any()]

@@ -1,5 +1,6 @@
 """Plots of imputed rewards and parameters, and of what they recommend."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.plots.style import GREY, axes, colour, legend_below, literal, marker, with_unit
+from pomdp_inverse.plots.style import GREY, axes, colour, legend_below, literal, marker, with_shared_unit, with_unit
 from pomdp_inverse.process.timeline import parse_ages
 
 if TYPE_CHECKING:
@@ -43,42 +44,26 @@ def rewards(result: Result, ranges: pd.DataFrame | None = None, ax: Axes | None 
     if all(record.per[name] == "one" for name in record.unknown):
         return _single_numbers(result, ax)
     names = [name for name in record.unknown if name in table and table[name].notna().any()]
-    units, ages = {record.units[name] for name in names}, np.array(record.ages)
+    ages = np.array(record.ages)
     title = f"Imputed rewards: {record.model}" + ("" if record.arithmetic == "exact" else f", {record.arithmetic}")
     title += f" (the first {_MOST_TERMS} of {len(names)} terms)" if len(names) > _MOST_TERMS else ""
-    ax = axes(ax, record.time_unit, with_unit("reward", units.pop() if len(units) == 1 else ""), title)
+    ax = axes(ax, record.time_unit, with_shared_unit("reward", (record.units[name] for name in names)), title)
     bands, step = result.ranges if ranges is None else ranges, float(np.diff(ages).min(initial=1))
     kind = ("range" if bands["exact"].all() else "outer range") + (" of the group's mean" if ranges is None else "")
-    few = len(names) <= 3
+    few, size = len(names) <= 3, 5 if len(ages) <= 40 else 0
     for number, name in enumerate(names[:_MOST_TERMS]):
-        size = 5 if len(ages) <= 40 else 0
-        ax.plot(
-            ages, table[name], color=colour(number), marker=marker(number), markersize=size, linewidth=1.3, label=name
-        )
+        own = colour(number)
+        ax.plot(ages, table[name], color=own, marker=marker(number), markersize=size, linewidth=1.3, label=name)
         if few:
-            ax.plot(
-                ages,
-                record.known.get(name, np.nan * ages),
-                color=colour(number),
-                linestyle="--",
-                linewidth=1.2,
-                label="known value",
-            )
+            known = record.known.get(name, np.nan * ages)
+            ax.plot(ages, known, color=own, linestyle="--", linewidth=1.2, label="known value")
         if few and name in bands.index:
             spans, ends = zip(*((str(label), row) for label, row in bands.loc[name].iterrows()), strict=True)
             edges = [parse_ages(span)[0] for span in spans]
             x = np.array([*edges, ages[-1] + step]) - step / 2
             low, high = ([row[side] for row in (*ends, ends[-1])] for side in ("low", "high"))
-            ax.fill_between(
-                x,
-                low,
-                high,
-                step="post",
-                facecolor=(colour(number), 0.08),
-                edgecolor=(colour(number), 0.6),
-                linestyle=":",
-                label=kind,
-            )
+            fill, edge = (own, 0.08), (own, 0.6)
+            ax.fill_between(x, low, high, step="post", facecolor=fill, edgecolor=edge, linestyle=":", label=kind)
     if tests := record.beliefs[0].tests:
         on_the_axis = ax.get_xaxis_transform()
         ax.plot(
@@ -94,36 +79,30 @@ def rewards(result: Result, ranges: pd.DataFrame | None = None, ax: Axes | None 
 
 def _single_numbers(result: Result, ax: Axes | None) -> Axes:
     record, ranges = result.record, result.ranges.droplevel("ages")
-    values = {**result.rewards.mean(), **result.terminal_rewards}
-    units = {record.units[name] for name in record.unknown}
-    ax = axes(ax, with_unit("reward", units.pop() if len(units) == 1 else ""), "", f"Imputed rewards: {record.model}")
+    imputed, known = _means(result, record.unknown)
+    x = with_shared_unit("reward", (record.units[name] for name in record.unknown))
+    ax = axes(ax, x, "", f"Imputed rewards: {record.model}")
     rows = np.arange(len(record.unknown))
     if len(ranges):
         ax.hlines(rows, ranges["low"], ranges["high"], color=colour(0), alpha=0.3, linewidth=10, label="range")
-    ax.plot([values[name] for name in record.unknown], rows, "o", color=colour(0), label="imputed")
-    ax.plot(
-        [np.mean(record.known.get(name, np.nan)) for name in record.unknown],
-        rows,
-        "x",
-        color=colour(1),
-        label="known value",
-    )
+    ax.plot(imputed, rows, "o", color=colour(0), label="imputed")
+    ax.plot(known, rows, "x", color=colour(1), label="known value")
     ax.set_yticks(rows, [literal(name) for name in record.unknown])
     ax.set_ylim(len(rows) - 0.5, -0.5)
     legend_below(ax, columns=3)
     return ax
 
 
+def _means(result: Result, terms: Sequence[str]) -> tuple[list[float], list[float]]:
+    """Some terms' imputed and known values, each a mean over the epochs."""
+    imputed = {**result.rewards.mean(), **result.terminal_rewards}
+    return [imputed[name] for name in terms], [float(np.mean(result.record.known.get(name, np.nan))) for name in terms]
+
+
 def feasible_set(polygon: pd.DataFrame, result: Result | None = None, ax: Axes | None = None) -> Axes:
-    """Plot the set of feasible rewards, projected onto two quantities.
+    """Plot on `ax` the feasible rewards, projected onto two quantities: the `polygon` from `program.polygon(x, y)`.
 
-    Args:
-        polygon: The vertices, from `program.polygon(x, y)`.
-        result: A result whose imputed and known values are marked, if both quantities are terms.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
+    If both quantities are terms, the imputed and known values of any `result` are marked.
     """
     names, record = [str(name) for name in polygon.columns], result.record if result else None
     labels = [
@@ -134,33 +113,21 @@ def feasible_set(polygon: pd.DataFrame, result: Result | None = None, ax: Axes |
     ax.fill(x, y, facecolor=colour(5) + "55", edgecolor=colour(0), linewidth=1.5, label="feasible set")
     ax.plot(x, y, ".", color=colour(0), markersize=3 if len(x) > 2 else 8)
     if result and record and set(names) <= set(record.units):
-        means = {**result.rewards.mean(), **result.terminal_rewards}
-        ax.plot(*(means[name] for name in names), "o", color=colour(1), label=f"imputed ({record.objective_name})")
-        ax.plot(
-            *(np.mean(record.known.get(name, np.nan)) for name in names),
-            "X",
-            color=GREY,
-            markersize=8,
-            label="known values",
-        )
+        imputed, known = _means(result, names)
+        ax.plot(*imputed, "o", color=colour(1), label=f"imputed ({record.objective_name})")
+        ax.plot(*known, "X", color=GREY, markersize=8, label="known values")
     legend_below(ax, columns=3)
     return ax
 
 
 def profile(found: "Profile", ax: Axes | None = None) -> Axes:
-    """Plot the least regret against one parameter, or as a map over two, and where the policy can be the best.
+    """Plot on `ax` the least regret that `profile` has `found`, and where the policy can be the best.
 
-    Args:
-        found: What `profile` returned.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
+    It is a curve over one parameter, or a map over two.
     """
     names, table = list(found.values), found.table.replace(np.inf, np.nan)
     own = [found.pomdp.value_of(name) for name in names]
-    units = {term.unit for term in found.pomdp.terms if term.unit}
-    regret = with_unit("least regret", units.pop() if len(units) == 1 else "")
+    regret = with_shared_unit("least regret", (term.unit for term in found.pomdp.terms if term.unit))
     grid, best = table[table["on_the_grid"]], table[table["verdict"] == "best"]
     if len(names) == 1:
         ax = axes(ax, names[0], regret, f"The policy against {found.rivals}")
@@ -182,19 +149,10 @@ def profile(found: "Profile", ax: Axes | None = None) -> Axes:
 
 
 def samples(found: "Samples", x: str | None = None, y: str | None = None, ax: Axes | None = None) -> Axes:
-    """Plot sampled rewards: two unknowns against each other, or a histogram where only one varies.
+    """Plot on `ax` what `sample_rewards` has `found`: two unknowns against each other, or a histogram of one.
 
-    Args:
-        found: What `sample_rewards` returned.
-        x: A column of its table. By default, the first that varies.
-        y: Another. By default, the last that varies.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-
-    Raises:
-        InputError: There is no such column.
+    `x` and `y` are columns of its table, by default the first and the last that vary. It raises `InputError` if there
+    is no such column.
     """
     table = found.table
     varying = list(table.columns[table.nunique() > 1]) or list(table.columns[:1])
@@ -212,17 +170,10 @@ def samples(found: "Samples", x: str | None = None, y: str | None = None, ax: Ax
 
 
 def recommendation(found: "Recommendation", ax: Axes | None = None) -> Axes:
-    """Plot, by age, the share of the explaining rewards under which each action is taken, and the safest schedule.
+    """Plot on `ax` what `recommend` has `found`, and the safest schedule.
 
-    Args:
-        found: What `recommend` returned.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-
-    Raises:
-        InputError: Some of the policies are closed-loop, so they have no one action at each age.
+    At each age it shows the share of the explaining rewards under which each action is taken. It raises `InputError` if
+    some of the policies are closed-loop, since those have no one action at each age.
     """
     pomdp, table = found.pomdp, found.by_age
     if table.empty:

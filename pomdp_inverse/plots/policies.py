@@ -27,17 +27,10 @@ _LEGEND_UP_TO = 12
 
 
 def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
-    """Draw a belief tree, with each belief as a stacked bar and more probable branches thicker.
+    """Draw on `ax` a belief `tree`, with each belief as a stacked bar and more probable branches thicker.
 
-    Args:
-        tree: The tree. In a small one, the nodes are labelled with their probabilities and actions.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-
-    Raises:
-        LimitError: The tree has more than 3,000 nodes.
+    In a small tree, the nodes are labelled with their probabilities and actions. One with more than 3,000 nodes raises
+    `LimitError`.
     """
     if len(tree) > MOST_NODES_DRAWN:
         raise LimitError(
@@ -60,14 +53,8 @@ def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
             if labelled and len(branches) < len(node.branches):
                 _label_edge(ax, ends, [branch.observation for branch in branches])
         if labelled:
-            ax.text(
-                x,
-                y + 0.17,
-                literal(f"{node.probability:.3g}\n{node.action or ''}".strip()),
-                fontsize=7,
-                ha="center",
-                va="bottom",
-            )
+            words = f"{node.probability:.3g}\n{node.action or ''}".strip()
+            ax.text(x, y + 0.17, literal(words), fontsize=7, ha="center", va="bottom")
     beliefs, (xs, ys) = np.array([node.belief for node in places]), np.array(list(places.values())).T
     for state, name in enumerate(pomdp.states):
         left = xs - 0.2 + 0.4 * beliefs[:, :state].sum(axis=1)
@@ -81,21 +68,11 @@ def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
 
 
 def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, ax: Axes | None = None) -> Axes:
-    """Draw a policy's reachable nodes by epoch, with the most probable on top and more probable edges thicker.
+    """Draw on `ax` the nodes that a `policy` reaches in `pomdp`, by epoch.
 
-    Of a large or infinite policy, only the first epochs are drawn.
-
-    Args:
-        pomdp: The model.
-        policy: The policy, in any form that `POMDP.policy` takes.
-        belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-
-    Raises:
-        InputError: The policy or the belief does not fit the model.
+    The policy is in any form, and starts from `belief` or else the model's own. The most probable nodes are on top, and
+    more probable edges are thicker. Of a large policy, or over an infinite horizon, only the first epochs are drawn. It
+    raises `InputError` if the policy or the belief does not fit the model.
     """
     start = pomdp.belief(belief)
     graph = as_graph(pomdp.policy(policy, start), pomdp.observations)
@@ -128,13 +105,8 @@ def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, a
             for n in np.flatnonzero(layer.any(axis=1) & (graph.choices[t] == action))
         ]
         if taken:
-            ax.plot(
-                *zip(*taken, strict=True),
-                marker(action),
-                color=colour(action),
-                markersize=11 if labelled else 3.5,
-                label=name,
-            )
+            size = 11 if labelled else 3.5
+            ax.plot(*zip(*taken, strict=True), marker(action), color=colour(action), markersize=size, label=name)
     ax.set(yticks=[], ylim=(widest - 0.5, -0.5))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.spines["left"].set_visible(False)
@@ -147,40 +119,21 @@ def _label_edge(ax: Axes, ends: Floats, observations: list[str]) -> None:
     along = 0.42 + 0.13 * np.sign(ends[1, 1] - ends[0, 1])
     x, y = (1 - along) * ends[0] + along * ends[1]
     words = ", ".join(observations) if len(observations) < 3 else "other"
-    ax.text(
-        x,
-        y,
-        literal(words),
-        fontsize=6.5,
-        ha="center",
-        va="center",
-        bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.3},
-    )
+    backing = {"facecolor": "white", "edgecolor": "none", "pad": 0.3}
+    ax.text(x, y, literal(words), fontsize=6.5, ha="center", va="center", bbox=backing)
 
 
 def policy_map(found: PolicyMap, ax: Axes | None = None) -> Axes:
-    """Plot the region of two rewards in which each schedule is optimal. Schedules with more tests are lighter.
+    """Plot on `ax` what `policy_map` has `found`: the region of two rewards in which each schedule is optimal.
 
-    Args:
-        found: What `pomdp_inverse.policy_map` returned.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
+    Schedules with more tests are lighter.
     """
     pomdp, schedules = found.pomdp, found.schedules
     x, y = (with_unit(name, pomdp.term(name).unit) for name in found.terms)
     ax = axes(ax, x, y, f"The best schedule, {pomdp.timeline.label}, {found.arithmetic}")
     colours = mpl.colormaps["viridis"](np.linspace(0, 1, len(schedules)))
-    ax.pcolormesh(
-        found.x,
-        found.y,
-        found.best,
-        cmap=ListedColormap(colours),
-        vmin=-0.5,
-        vmax=len(schedules) - 0.5,
-        rasterized=True,
-    )
+    palette = ListedColormap(colours)
+    ax.pcolormesh(found.x, found.y, found.best, cmap=palette, vmin=-0.5, vmax=len(schedules) - 0.5, rasterized=True)
     largest = sorted(schedules.nlargest(_LEGEND_UP_TO, "share").index)
     patches = [Patch(color=colours[row], label=schedules["description"][row]) for row in largest]
     if len(schedules) > len(largest):

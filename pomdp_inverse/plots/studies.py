@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.plots.style import GREY, axes, colour, legend_below, literal, marker, with_unit
+from pomdp_inverse.plots.style import GREY, axes, colour, first_two, legend_below, literal, marker, with_unit
 from pomdp_inverse.process.arrays import Floats
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def tradeoff(
     for name, schedule in (marked or {}).items():
         names.setdefault(schedule, []).append(name)
     for number, schedule in enumerate(schedule for schedule in names if schedule in means.index):
-        row, words = means.loc[[schedule]], ", ".join(names[schedule][:2]) + ", ..." * (len(names[schedule]) > 2)
+        row, words = means.loc[[schedule]], first_two(names[schedule])
         style = {"color": "black", "markerfacecolor": "white", "markersize": 7, "linestyle": "none"}
         ax.plot([row[x].iloc[0]] * len(y), row[list(y)].iloc[0], marker=marker(number + 2), label=words, **style)  # type: ignore[arg-type]
     legend_below(ax)
@@ -174,17 +174,9 @@ def _reward_label(found: "Sensitivity", name: str, ages: str) -> str:
 
 
 def convergence(path: Floats, names: Sequence[str], title: str = "", y: str = "reward", ax: Axes | None = None) -> Axes:
-    """Plot some quantities against the iterations of a fit.
+    """Plot on `ax` the `path` [iteration, quantity] of a fit, under a `title`.
 
-    Args:
-        path: The values as [iteration, quantity].
-        names: Each quantity's name in the legend.
-        title: The plot's title.
-        y: The label of the vertical axis.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
+    The legend has the quantities' `names`, and `y` labels the vertical axis.
     """
     ax = axes(ax, "iteration", y, title)
     for number, name in enumerate(names):
@@ -196,19 +188,10 @@ def convergence(path: Floats, names: Sequence[str], title: str = "", y: str = "r
 
 
 def held_out(metrics: pd.DataFrame, measure: str, title: str = "", ax: Axes | None = None) -> Axes:
-    """Plot one cross-validated measure by epoch, for each policy.
+    """Plot on `ax` one cross-validated measure by epoch, for each policy, under a `title`.
 
-    Args:
-        metrics: The table `Learned.metrics`.
-        measure: One of its columns, such as "recall", "fp_rate" or "kappa".
-        title: The plot's title.
-        ax: The matplotlib axes to draw on; new ones by default.
-
-    Returns:
-        The axes.
-
-    Raises:
-        KeyError: `measure` is not a column of `metrics`.
+    `metrics` is the table `Learned.metrics`, and `measure` one of its columns, such as "recall", "fp_rate" or "kappa".
+    Any other raises `KeyError`.
     """
     ax = axes(ax, "epoch", measure.replace("fp_rate", "false-positive rate"), title)
     epochs, policies = list(metrics["epoch"].unique()), list(metrics["policy"].unique())

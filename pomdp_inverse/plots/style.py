@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,17 @@ def with_unit(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
 
 
+def with_shared_unit(name: str, units: Iterable[str]) -> str:
+    """The unit is shown only if all the `units` are the same."""
+    distinct = set(units)
+    return with_unit(name, distinct.pop()) if len(distinct) == 1 else name
+
+
+def first_two(names: Sequence[str]) -> str:
+    """One label for the policies that share a point."""
+    return ", ".join(names[:2]) + (", ..." if len(names) > 2 else "")
+
+
 def outcome_label(pomdp: POMDP, what: str) -> str:
     """Such as "QALYs per 1,000 women, discounted"."""
     return per_cohort(pomdp, what) + (", discounted" if pomdp.discount < 1 else "")
@@ -124,13 +135,8 @@ def label_points(ax: Axes, labels: Mapping[tuple[float, float], str]) -> None:
             sticks_out = (centre < half).any() or (centre + half > extent).any()
             is_beside_another = np.hypot(*(points - at - offset).T).min() < min(distance - 1, 2 * _DISTANCES[0])
             hides_a_point = (np.abs(points - centre) < half + 4).all(axis=1).any()
-            options.append(
-                (
-                    200 * (sticks_out or hides_a_point or is_beside_another) + 60 * (covered > 0) + covered + distance,
-                    tuple(offset),
-                    tuple(centre),
-                )
-            )
+            penalty = 200 * (sticks_out or hides_a_point or is_beside_another) + 60 * (covered > 0) + covered + distance
+            options.append((penalty, tuple(offset), tuple(centre)))
         _, best, middle = min(options, key=lambda option: option[0])
         box = np.array(middle) + half * [[-1, -1], [1, -1], [1, 0], [-1, 0], [-1, 1], [1, 1]]
         taken = np.vstack([taken, _along(box), _along(np.array([at, at + best]))])

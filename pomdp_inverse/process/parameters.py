@@ -64,17 +64,7 @@ class Parameter:
         self._check_beta(self.value)
 
     def check(self, value: object) -> float:
-        """Check a value that the parameter is to be set to.
-
-        Args:
-            value: That value.
-
-        Returns:
-            It, as a float.
-
-        Raises:
-            InputError: It is no finite number, or lies outside the bounds.
-        """
+        """A new `value` as a float. It raises `InputError` unless that is a finite number within the bounds."""
         if not isinstance(value, numbers.Real) or not math.isfinite(value):
             raise InputError(f"{value!r:.40} is not a finite number.")
         number = float(value)
@@ -83,17 +73,10 @@ class Parameter:
         return number
 
     def quantiles(self, shares: Floats, mean: float | None = None) -> Floats:
-        """Find the values below which some shares of the distribution lie. Uniform random shares give draws.
+        """The values below which these `shares` of the distribution lie. Uniform random shares give draws.
 
-        Args:
-            shares: Numbers between 0 and 1.
-            mean: Another mean than `value`, with the same spread.
-
-        Returns:
-            A value for each share.
-
-        Raises:
-            InputError: The distribution cannot have that mean.
+        A `mean` takes the place of `value`, with the same spread. It raises `InputError` if the distribution cannot
+        have that mean.
         """
         mean = self.value if mean is None else mean
         if self._is_at_an_end(mean) or not (deviation := self._deviation(mean)):
@@ -105,7 +88,7 @@ class Parameter:
         return self._within(mean, deviation, np.asarray(shares), low, high)
 
     def _restated(self, **fields: Any) -> "Parameter":
-        """With other bounds or another spread. They are for the value that has been set, and need not suit its own."""
+        """A copy with other bounds or spread. It is not checked against `value`, since another value has been set."""
         if (fields.get("se") or 0) < 0:
             raise InputError(f"`se` is {fields['se']:g}. Give a number of at least 0.")
         restated = copy.copy(self)
@@ -168,7 +151,7 @@ class ModelFunction:
     term_settings: Mapping[str, float] = field(default_factory=dict)  # for reports
     factors: Mapping[str, float] = field(default_factory=dict)
     searched: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # bounds that were set for imputing
-    restate: Callable[[Mapping[str, float]], Mapping[str, Parameter]] | None = None  # where bounds or spreads follow
+    restate: Callable[[Mapping[str, float]], Mapping[str, Parameter]] | None = None  # new bounds and spreads
     drawn: tuple[str, ...] = ()  # for a random draw of a model: what to say in place of all its values
     discount_rate: float | None = None  # where it has been set, in place of the model's own
     held_terms: frozenset[str] = frozenset()  # whose values were set directly, and so follow no parameter

@@ -23,7 +23,7 @@ from pomdp_inverse.process.reading import (
     ClosedLoop,
     PolicyLike,
     ScheduleLike,
-    lay_out,
+    as_policy,
     looked_up,
     parse_belief,
     read_beliefs,
@@ -79,7 +79,7 @@ class POMDP(Reported):
     """A POMDP whose reward is a sum of named terms.
 
     Make one with `load`, `POMDP.from_arrays` or `POMDP.from_function`. It is immutable: `window` and the `with_`
-    methods return copies.
+    methods return copies. Epochs are counted from 0.
 
     Args:
         dynamics: The transition and observation probabilities, with the names of the states, actions and observations.
@@ -95,7 +95,7 @@ class POMDP(Reported):
         verbs: For each action, the verb that describes it in reports, such as "screen".
         named_beliefs: Sets of beliefs, by name.
         named_schedules: Schedules by name, each as text that `schedule` reads.
-        named_policies: Policies that depend on the observations, by name.
+        named_policies: Closed-loop policies, by name.
         defaults: The default unknowns, tolerance, value bounds and blocks of the model's inverse programs.
         presentation: The words, cohort size and caveat that reports use.
         function: How the model follows from its parameters, if it has any.
@@ -279,17 +279,7 @@ class POMDP(Reported):
         return tuple(term.name for term in self.terms)
 
     def term(self, name: str) -> Term:
-        """Look up a reward term.
-
-        Args:
-            name: The term's name.
-
-        Returns:
-            The term.
-
-        Raises:
-            InputError: No term has this name.
-        """
+        """The reward term with this `name`. It raises `InputError` if there is none."""
         return self.terms[position(name, self.term_names, "reward term")]
 
     @property
@@ -316,14 +306,10 @@ class POMDP(Reported):
             )
 
     def require_bounds(self, name: str) -> None:
-        """Check that a term has stated bounds, or that the default of 0 to 1 suits the scale of the model's rewards.
+        """Check that the term `name` has stated bounds, or that the default of 0 to 1 suits the model's rewards.
 
-        Args:
-            name: The term's name.
-
-        Raises:
-            InputError: No term has this name. Or it has no stated bounds, and its known value lies outside 0 to 1, some
-                non-terminal term earns more than 1 in an epoch, or some terminal term more than 100.
+        It raises `InputError` if there is no such term; or if it has no stated bounds, and its known value lies outside
+        0 to 1, some non-terminal term earns more than 1 in an epoch, or some terminal term more than 100.
         """
         term = self.term(name)
         if term.has_stated_bounds:
@@ -344,13 +330,10 @@ class POMDP(Reported):
         )
 
     def require_per(self, name: str) -> None:
-        """Check that imputing a term would not drop a column of the model's table unasked.
+        """Check that imputing the term `name` would not silently drop a column of the model's table.
 
-        Args:
-            name: The term's name.
-
-        Raises:
-            InputError: Its known value changes with age, and the model file does not say how many numbers to impute.
+        It raises `InputError` if the known value changes with age, and the model file does not say how many numbers to
+        impute.
         """
         if name in self.defaults.per_unstated and np.ptp(self.term(name).value) > 0:
             raise InputError(
@@ -360,16 +343,9 @@ class POMDP(Reported):
             )
 
     def terms_matching(self, pattern: str) -> list[str]:
-        """Find the terms whose names match a pattern.
+        """The names of the terms that match `pattern`, in the model's order.
 
-        Args:
-            pattern: A term's name, or a shell-style pattern such as `open-*@*`.
-
-        Returns:
-            The names, in the model's order.
-
-        Raises:
-            InputError: No term matches.
+        The pattern is a name, or is shell-style, such as `open-*@*`. It raises `InputError` if no term matches.
         """
         found = [] if pattern in self.term_names else [name for name in self.term_names if fnmatchcase(name, pattern)]
         return found or [self.term(pattern).name]
@@ -381,14 +357,7 @@ class POMDP(Reported):
         return frozen([np.broadcast_to(value, self.horizon) for value in values], "rewards")
 
     def moves(self, epoch: int) -> Floats:
-        """The transition probabilities at one epoch, averaged over the observations.
-
-        Args:
-            epoch: The epoch, counted from 0.
-
-        Returns:
-            P(next state | state, action) as [action, state, next state].
-        """
+        """P(next state | state, action) at `epoch`, averaged over the observations, as [action, state, next state]."""
         return at_epoch(self.dynamics.moves, epoch)
 
     @property
@@ -397,30 +366,15 @@ class POMDP(Reported):
         return np.broadcast_to(self.dynamics.moves, (self.horizon, *self.dynamics.moves.shape[1:]))
 
     def incidence(self, epoch: int) -> Floats:
-        """Each term's expected count at one epoch, discounted to epoch 0.
+        """Each term's expected count at `epoch`, discounted to epoch 0, as [action, state, term].
 
         Terminal terms are counted in the last epoch.
-
-        Args:
-            epoch: The epoch, counted from 0.
-
-        Returns:
-            The counts as [action, state, term].
         """
         counts = self.undiscounted_incidence(epoch)
         return counts if self.discount == 1 else counts * self.discount**epoch
 
     def undiscounted_incidence(self, epoch: int) -> Floats:
-        """Each term's expected count at one epoch, not discounted to epoch 0.
-
-        Terminal terms are counted in the last epoch, with one epoch's discount.
-
-        Args:
-            epoch: The epoch, counted from 0.
-
-        Returns:
-            The counts as [action, state, term].
-        """
+        """`incidence` at `epoch`, not discounted to epoch 0. Terminal terms still have one epoch's discount."""
         return self._last_incidence if epoch == self.horizon - 1 else at_epoch(self._running_incidence, epoch)
 
     @cached_property
@@ -430,14 +384,7 @@ class POMDP(Reported):
         return frozen(at_epoch(self._running_incidence, self.horizon - 1) + terminal, "counts")
 
     def running_incidence(self, epoch: int) -> Floats:
-        """Each non-terminal term's expected count at one epoch, discounted to epoch 0.
-
-        Args:
-            epoch: The epoch, counted from 0.
-
-        Returns:
-            The counts as [action, state, term], with zeros for the terminal terms.
-        """
+        """`incidence` at `epoch`, with zeros for the terminal terms."""
         return at_epoch(self._running_incidence, epoch) * self.discount**epoch
 
     @cached_property
@@ -459,25 +406,14 @@ class POMDP(Reported):
         return np.stack([np.broadcast_to(pattern, len(self.states)) for pattern in patterns], axis=1)
 
     def stage_costs(self, rewards: Floats) -> Floats:
-        """The expected discounted cost of each action in each state and epoch.
+        """The expected discounted costs [epoch, action, state] under `rewards` [term, epoch].
 
-        Args:
-            rewards: The terms' values as [term, epoch], such as `pomdp.rewards`.
-
-        Returns:
-            The costs as [epoch, action, state]. In a model that maximises, they are the negated rewards.
+        In a model that maximises, they are the negated rewards.
         """
         return self.sign * self._by_epoch(self._running_incidence, self._last_incidence, rewards)
 
     def stage_sizes(self, rewards: Floats) -> Floats:
-        """Bound what each action can add to a value in each state, or take from it.
-
-        Args:
-            rewards: An array [term, epoch]. Only their sizes count.
-
-        Returns:
-            The discounted bounds, as [epoch, action, state].
-        """
+        """Bounds on the absolute `stage_costs` [epoch, action, state] under any rewards no larger than `rewards`."""
         return self._by_epoch(np.abs(self._running_incidence), np.abs(self._last_incidence), np.abs(rewards))
 
     def _by_epoch(self, running: Floats, last: Floats, rewards: Floats) -> Floats:
@@ -534,35 +470,17 @@ class POMDP(Reported):
         return {schedule.indices: schedule.name for schedule in reversed(self.fitting_schedules)}
 
     def name_of(self, policy: Policy) -> str | None:
-        """Find what a policy is called.
-
-        Args:
-            policy: As `policy` gives it.
-
-        Returns:
-            Its own name; or else that of the model's first schedule with the same actions; or None.
-        """
+        """The name of a `policy`: its own, or that of the model's first schedule with the same actions, or None."""
         return policy.name or (None if isinstance(policy, PolicyGraph) else self._schedule_names.get(policy.indices))
 
     def reacts(self, policy: PolicyLike) -> bool:
-        """Tell whether a policy is of a kind that depends on the observations, without laying it out.
-
-        Args:
-            policy: In any form that `policy` takes.
-
-        Returns:
-            False for a schedule.
-        """
+        """Whether a `policy`, in any form, is of a closed-loop kind and not a schedule. It is not unrolled to tell."""
         return isinstance(looked_up(self, policy), ClosedLoop)
 
     def follows_the_belief(self, policy: PolicyLike) -> bool:
-        """Tell whether a policy acts on the belief, and so depends on the start belief and on the probabilities.
+        """Whether a `policy`, in any form, is a `Threshold`, a `BeliefRule` or a function.
 
-        Args:
-            policy: In any form that `policy` takes.
-
-        Returns:
-            True for a `Threshold`, a `BeliefRule` or a function.
+        Those act on the belief, and so depend on the start belief and on the probabilities.
         """
         return isinstance(looked_up(self, policy), OnTheBelief)
 
@@ -579,9 +497,9 @@ class POMDP(Reported):
 
         Raises:
             InputError: The policy cannot be read, or does not fit the model's actions, observations or horizon.
-            LimitError: It is too large to lay out.
+            LimitError: Its graph would be too large.
         """
-        return lay_out(self, policy, belief)
+        return as_policy(self, policy, belief)
 
     def schedule(self, schedule: ScheduleLike) -> Schedule:
         """Read a schedule, which fixes one action per epoch in advance.
@@ -631,16 +549,9 @@ class POMDP(Reported):
         return notes
 
     def with_values(self, values: Mapping[str, ArrayLike]) -> "POMDP":
-        """Copy the model with new known values for some terms.
+        """Copy the model with new known `values`, by term name: each is one number, or one per epoch.
 
-        Args:
-            values: By term name, one number or one per epoch.
-
-        Returns:
-            The new model.
-
-        Raises:
-            InputError: A term does not exist, or its values are not finite or do not fit the horizon.
+        It raises `InputError` if a term does not exist, or its values are not finite or do not fit the horizon.
         """
         terms = self._terms_with("value", values, valued=True)
         noted = {name: value for name, value in self.function.term_settings.items() if name not in values}
@@ -666,27 +577,13 @@ class POMDP(Reported):
         return changed(self, values, scenario, named)
 
     def is_parameter(self, name: str) -> bool:
-        """Tell whether a name that may be unknown stands for a parameter, and not for a term.
-
-        Args:
-            name: The name.
-
-        Returns:
-            True for a parameter that no term is named after, and for "discount_rate".
-        """
+        """Whether `name` is "discount_rate" or a parameter's. Where a term has that name too, it means the term."""
         return name in (*self.function.names, DISCOUNT_RATE) and name not in self.term_names
 
     def value_of(self, name: str) -> float:
-        """Look up a parameter's value.
+        """The value of the parameter `name`. It raises `InputError` if there is no such one, or it is derived.
 
-        Args:
-            name: A parameter that is not derived, or "discount_rate".
-
-        Returns:
-            The value. The discount rate is yearly, or per epoch in a model without ages.
-
-        Raises:
-            InputError: There is no such parameter.
+        Any model has "discount_rate", which is yearly, or per epoch in a model without ages.
         """
         if name == DISCOUNT_RATE and name not in self.parameters:
             if self.function.discount_rate is not None:
@@ -698,16 +595,10 @@ class POMDP(Reported):
         return float(self.parameters[name])
 
     def bounds_of(self, name: str) -> tuple[float, float]:
-        """Look up the bounds within which a parameter is imputed.
+        """The least and greatest value within which the parameter `name` is imputed.
 
-        Args:
-            name: A parameter that is not derived, or "discount_rate", whose bounds are 0 and 0.5 unless they are set.
-
-        Returns:
-            Its least and greatest value.
-
-        Raises:
-            InputError: There is no such parameter, or it has no finite bounds.
+        Those of "discount_rate" are 0 and 0.5 unless they are set. It raises `InputError` if there is no such
+        parameter, it is derived, or it has no finite bounds.
         """
         self.value_of(name)
         stated = self.function.parameters[name].bounds if name in self.function.parameters else (0.0, 0.5)
@@ -726,15 +617,8 @@ class POMDP(Reported):
     def with_factors(self, factors: Mapping[str, float]) -> "POMDP":
         """Copy the model with some inputs scaled as a whole, as a sensitivity analysis does.
 
-        Args:
-            factors: By the name of a table's column or of an unnamed rate, as `function.scalable` lists them, one
-                factor for all ages.
-
-        Returns:
-            The new model.
-
-        Raises:
-            InputError: A name is unknown, or the new model is invalid.
+        `factors` has one factor for all ages, by the name of a table's column or of an unnamed rate, as
+        `function.scalable` lists them. It raises `InputError` if a name is unknown, or the new model is invalid.
         """
         for name in factors:
             position(name, self.function.scalable, "column or rate")
@@ -742,44 +626,27 @@ class POMDP(Reported):
         return rebuilt(self, replace(self.function, factors={**self.function.factors, **scaled})) if factors else self
 
     def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> "POMDP":
-        """Copy the model with new bounds for some terms or parameters, which apply when those are unknown.
+        """Copy the model with new `bounds` by name, each (least, greatest), for imputing terms or parameters.
 
-        Args:
-            bounds: By name, the (least, greatest) value.
-
-        Returns:
-            The new model.
-
-        Raises:
-            InputError: A term does not exist, or no number lies within its bounds.
+        It raises `InputError` if a term does not exist, or no number lies within its bounds.
         """
         terms = self._terms_with("bounds", {name: ends for name, ends in bounds.items() if not self.is_parameter(name)})
         function = replace(self.function, searched={**self.function.searched, **bounds})
         return replace(self, terms=terms, function=function)
 
     def with_arithmetic(self, arithmetic: str) -> "POMDP":
-        """Copy the model, changing how expectations are computed.
+        """The model with expectations computed in this `arithmetic`: a copy, unless it has that one already.
 
-        Args:
-            arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of
-                Buch's dissertation, and take only schedules.
-
-        Returns:
-            The model itself, if that is its arithmetic already.
+        "exact" is the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
+        dissertation, and take only schedules.
         """
         return self if arithmetic == self.arithmetic else replace(self, arithmetic=arithmetic)
 
     def with_per(self, per: Mapping[str, str]) -> "POMDP":
         """Copy the model, changing how many values some terms have when they are unknown.
 
-        Args:
-            per: By term name, "one" for a single value, "group" for one per age group or "epoch" for one per epoch.
-
-        Returns:
-            The new model.
-
-        Raises:
-            InputError: A term or a choice does not exist, or a terminal term is given anything but "one".
+        By term name, `per` has "one" for a single value, "group" for one per age group or "epoch" for one per epoch. It
+        raises `InputError` if a term or a choice does not exist, or a terminal term is given anything but "one".
         """
         unstated = tuple(name for name in self.defaults.per_unstated if name not in per)
         return replace(self, terms=self._terms_with("per", per), defaults=replace(self.defaults, per_unstated=unstated))

@@ -59,7 +59,7 @@ def read_beliefs(pomdp: POMDP, beliefs: BeliefsLike = None) -> dict[str, Floats]
     return found
 
 
-def lay_out(pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None) -> Policy:
+def as_policy(pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None) -> Policy:
     pomdp.timeline._require_no_tail(pomdp.discount)
     if isinstance(policy, str) and policy.strip() in pomdp.named_policies:
         return replace(pomdp.policy(pomdp.named_policies[policy.strip()], belief), name=policy.strip())

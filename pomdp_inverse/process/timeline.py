@@ -12,7 +12,7 @@ from pomdp_inverse.errors import LIMITS, InputError, LimitError, check_count
 from pomdp_inverse.process.arrays import Floats
 
 AGE_ROUNDING = 1e-9
-INFINITE: Final = ("infinite", "endless")  # the two names of a horizon without end
+INFINITE: Final = ("infinite", "endless")  # both name an infinite horizon
 Horizon = int | Literal["infinite", "endless"]
 _TAIL = 1e-12  # the discount at which an infinite horizon is cut
 
@@ -28,7 +28,7 @@ class Timeline:
         group_length: The number of epochs in an age group. None makes one group of them all.
         offset: How many epochs a window has removed from the front, so that ages and groups stay aligned.
         cut_off: How many epochs a window has removed from the end.
-        is_endless: Whether `horizon` is only where the discounted tail of an infinite one stops counting.
+        is_endless: Whether the horizon is infinite. Then `horizon` is where the discounted tail stops counting.
 
     Raises:
         InputError: `horizon`, `epochs_per_year` or `group_length` is not a whole number of at least 1.
@@ -72,14 +72,7 @@ class Timeline:
         return {self.span_label(span): span for span in spans}
 
     def span_label(self, epochs: range) -> str:
-        """Label some consecutive epochs by their ages.
-
-        Args:
-            epochs: The epochs, at least one.
-
-        Returns:
-            The first age and the whole year of the last, such as "50-54".
-        """
+        """Label consecutive `epochs` by the first age and the whole year of the last, such as "50-54"."""
         if self.is_endless and epochs.stop == self.horizon:
             return f"{self.ages[epochs[0]]:g}+"
         first, last = self.ages[epochs[0]], math.floor(self.ages[epochs[-1]] + AGE_ROUNDING)
@@ -91,27 +84,13 @@ class Timeline:
         return "an infinite horizon" if self.is_endless else f"{self.unit}s {self.span_label(range(self.horizon))}"
 
     def when(self, epoch: int) -> str:
-        """Label one epoch.
-
-        Args:
-            epoch: The epoch, counted from 0.
-
-        Returns:
-            Text such as "age 51.5" or "epoch 3".
-        """
+        """Label one `epoch`, such as "age 51.5" or "epoch 3"."""
         return f"{self.unit} {self.ages[epoch]:g}"
 
     def epochs_of(self, ages: tuple[float, float] | str) -> range:
-        """Find the epochs within some ages.
+        """The epochs within `ages`, given as (50, 54) or "50-54". A whole last age includes its whole year.
 
-        Args:
-            ages: The first and last age, as (50, 54) or "50-54". A whole last age includes its whole year.
-
-        Returns:
-            The epochs.
-
-        Raises:
-            InputError: The ages cannot be read, are in the wrong order, lie outside the timeline or contain no epoch.
+        It raises `InputError` if they cannot be read, run backwards, lie outside the timeline or contain no epoch.
         """
         first, last = parse_ages(ages) if isinstance(ages, str) else ages
         if not first <= last:
@@ -127,31 +106,17 @@ class Timeline:
         return range(int(inside[0]), int(inside[-1]) + 1)
 
     def window(self, epochs: range) -> "Timeline":
-        """Restrict the timeline to some consecutive epochs.
+        """The timeline of some consecutive `epochs`, numbered from 0. Their ages and groups' boundaries are kept.
 
-        Args:
-            epochs: The epochs to keep.
-
-        Returns:
-            A timeline that numbers them from 0, and keeps their ages and the boundaries of their groups.
-
-        Raises:
-            InputError: `epochs` is empty.
+        It raises `InputError` if there are none.
         """
         cut_off = math.inf if self.is_endless else max(self.horizon + self.cut_off - epochs.stop, 0)
         return replace(self, horizon=len(epochs), offset=self.offset + epochs.start, cut_off=cut_off, is_endless=False)
 
     def endless(self, discount: float) -> "Timeline":
-        """Extend the timeline until nothing later counts.
+        """An infinite horizon, cut where the `discount` per epoch has compounded to 1e-12, or at 10,000 epochs.
 
-        Args:
-            discount: The factor per epoch.
-
-        Returns:
-            A timeline that ends once the discount has fallen to 1e-12, or else at the limit of 10,000 epochs.
-
-        Raises:
-            InputError: There is no discounting.
+        It raises `InputError` if there is no discounting.
         """
         if discount == 1:
             raise InputError(
@@ -170,7 +135,7 @@ class Timeline:
             )
 
     def _require_no_tail(self, discount: float) -> None:
-        """For whatever sums over the epochs. Only learning solves an infinite horizon without cutting it."""
+        """Refuse an infinite horizon whose tail still counts at the limit on epochs. Only learning can solve one."""
         if self.is_endless and discount ** LIMITS["epochs"] > _TAIL:
             raise LimitError(
                 f"The discount {discount:g} is too near 1 for an infinite horizon: the limit is "

@@ -19,14 +19,12 @@ Key = tuple[str, int]
 
 
 def split_unknowns(pomdp: POMDP, unknown: Iterable[str] | str | None) -> tuple[list[str] | None, list[str]]:
-    """The names of terms, and those of parameters. A term with no known value joins any parameters."""
+    """The unknown terms, and the unknown parameters. With any parameters, terms with no value are unknown too."""
     if unknown is None:
         return None, []
     names = [name.strip() for name in unknown.split(",")] if isinstance(unknown, str) else list(unknown)
-    parameters, terms = (
-        list(dict.fromkeys(filter(pomdp.is_parameter, names))),
-        [n for n in names if not pomdp.is_parameter(n)],
-    )
+    parameters = list(dict.fromkeys(filter(pomdp.is_parameter, names)))
+    terms = [name for name in names if not pomdp.is_parameter(name)]
     for name in terms if pomdp.function.parameters else ():
         if not any(fnmatchcase(term, name) or term == name for term in pomdp.term_names) and "@" not in name:
             raise unknown_name("reward term or parameter", name, [*pomdp.term_names, *pomdp.function.parameters])

@@ -59,7 +59,7 @@ class Table:
         footnote: Words to put under it.
         shown: How many rows are printed. None prints all, and 0 keeps the table for files alone.
         blank: What stands for NaN.
-        every: Print only each so many-th row, and the last.
+        every: Print only every nth row, and the last.
     """
 
     key: str

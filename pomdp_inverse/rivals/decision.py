@@ -19,7 +19,8 @@ _CLEAR_OF_THE_CUT_OFF = 100
 class Decision:
     """One piece of evidence at one belief, as a program holds it. It values policies and their gaps.
 
-    Wherever a method takes `rewards`, they are an array [term, epoch] of all the terms, known ones included.
+    Wherever a method takes `rewards`, they are an array [term, epoch] of all the terms, known ones included. Policies
+    are as `pomdp.policy` gives them.
 
     Args:
         label: Its index in `model.beliefs`.
@@ -62,24 +63,13 @@ class Decision:
         return as_schedule(self.pomdp, likeliest_actions(self.pomdp, self.belief, self.designated))
 
     def counts_of(self, policies: Sequence[Policy]) -> Floats:
-        """Count each term's events under some policies.
-
-        Args:
-            policies: As `pomdp.policy` gives them.
-
-        Returns:
-            Expected discounted counts, as [policy, term, epoch].
-        """
+        """The expected discounted counts of some `policies`, as [policy, term, epoch]."""
         return policy_counts(self.pomdp, self.belief, list(policies))
 
     def gap_form(self, counts: Floats) -> Floats:
-        """Turn a policy's counts into its gap, as a function of the unknown rewards.
+        """Turn a policy's expected `counts` [..., term, epoch] into its gap, as a function of the unknown rewards.
 
-        Args:
-            counts: Expected counts as [..., term, epoch].
-
-        Returns:
-            One coefficient per unknown and then a constant, as [..., unknown + 1].
+        That is one coefficient per unknown and then a constant, as [..., unknown + 1].
         """
         unknowns = self.unknowns
         magnitude = unknowns.magnitude(counts) + unknowns.magnitude(self.counts)
@@ -90,50 +80,24 @@ class Decision:
         return form
 
     def gap_forms(self, rivals: Sequence[Policy]) -> Floats:
-        """Find the `gap_form` of each of some rivals.
-
-        Args:
-            rivals: As `pomdp.policy` gives them.
-
-        Returns:
-            An array [rival, unknown + 1].
-        """
+        """The `gap_form` of each of some `rivals`, as [rival, unknown + 1]."""
         forms = [self.gap_form(self.counts_of(rivals[batch])) for batch in batches(self.pomdp, len(rivals))]
         return np.concatenate([np.zeros((0, len(self.unknowns) + 1)), *forms])
 
     def are_equivalent(self, rivals: Sequence[Policy]) -> Bools:
-        """Tell which rivals tie with the designated policy whatever the unknown rewards are.
-
-        Args:
-            rivals: As `pomdp.policy` gives them.
-
-        Returns:
-            One truth value per rival.
-        """
+        """For each of some `rivals`, whether it ties with the designated policy whatever the unknown rewards are."""
         return np.asarray(~self.gap_forms(rivals).any(axis=1))
 
     def value(self, rewards: Floats) -> float:
-        """Solve forward for the designated policy's value.
-
-        Args:
-            rewards: An array [term, epoch].
-
-        Returns:
-            The value.
-        """
+        """The designated policy's value under `rewards`, solved forward."""
         if self._last_valued is None or not np.array_equal(self._last_valued[0], rewards):
             self._last_valued = rewards.copy(), float(self._values([self.designated], rewards)[0])
         return self._last_valued[1]
 
     def gaps(self, rivals: Sequence[Policy] | Ints, rewards: Floats) -> Floats:
-        """Solve forward for how much worse each rival is than the designated policy.
+        """How much worse each rival is than the designated policy under `rewards`. A better one has a negative gap.
 
-        Args:
-            rivals: Policies, or schedules as an array [schedule, epoch] of action indices.
-            rewards: An array [term, epoch].
-
-        Returns:
-            One gap per rival. A negative gap means that the rival is better.
+        The `rivals` are policies, or schedules as an array [schedule, epoch] of action indices.
         """
         return self.pomdp.sign * (self._values(rivals, rewards) - self.value(rewards))
 

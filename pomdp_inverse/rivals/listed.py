@@ -37,52 +37,27 @@ class Rivals(Part):
 
     @classmethod
     def from_text(cls, argument: str) -> Self:
-        """Make the set from what follows the colon in a name such as "budget:3".
+        """Make the set from the `argument` after the colon in a name such as "budget:3". With no colon it is empty.
 
-        Args:
-            argument: That text, which is empty where there is no colon.
-
-        Returns:
-            The set.
-
-        Raises:
-            ValueError: If the text cannot be read.
+        It raises `ValueError` if that cannot be read.
         """
         if argument:
             raise ValueError(argument)
         return cls()
 
     def schedules(self, pomdp: POMDP) -> Listed:
-        """List the set. The designated schedule may be among them.
+        """List the set in `pomdp`: each schedule as action indices, or as `pomdp.schedule` takes it.
 
-        Args:
-            pomdp: The process.
-
-        Returns:
-            The schedules, each as action indices or as `pomdp.schedule` takes it. By default there are none.
+        The designated schedule may be among them. By default there are none.
         """
         return []
 
     def policies(self, pomdp: POMDP) -> Sequence[PolicyLike]:
-        """List more of the set: policies of any kind, which are valued one by one.
-
-        Args:
-            pomdp: The process.
-
-        Returns:
-            The policies, in any form that `POMDP.policy` takes. By default there are none.
-        """
+        """List more of the set in `pomdp`: policies in any form, which are valued one by one. By default, none."""
         return []
 
     def oracle(self, decision: Decision) -> SeparationOracle:
-        """Make the separation oracle for one designated policy at one belief.
-
-        Args:
-            decision: The process, the belief and the designated policy.
-
-        Returns:
-            By default, an oracle that values all of `schedules` and `policies`.
-        """
+        """The separation oracle for one `decision`. By default, it values all of `schedules` and `policies`."""
         pomdp = decision.pomdp
         policies = [pomdp.policy(policy, decision.belief) for policy in self.policies(pomdp)]
         return ListOracle(decision, listed_indices(self, pomdp), policies)

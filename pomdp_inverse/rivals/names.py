@@ -23,13 +23,9 @@ class _EachItsOwnKind(Rivals):
 
 
 def default_rivals(are_closed_loop: Iterable[bool]) -> Rivals:
-    """Choose every policy of the designated one's own kind, since a closed-loop one beats schedules too easily.
+    """Every policy of the designated one's own kind, since a closed-loop policy beats schedules too easily.
 
-    Args:
-        are_closed_loop: For each designated policy, whether it is one.
-
-    Returns:
-        The set.
+    `are_closed_loop` says, for each designated policy, whether it is closed-loop.
     """
     kinds = set(are_closed_loop)
     if True not in kinds:

@@ -79,14 +79,7 @@ class Optimizer:
         return policies, self.forms(policies)
 
     def forms(self, policies: Sequence[Policy]) -> Floats:
-        """Find the forms of any policies.
-
-        Args:
-            policies: As `pomdp.policy` gives them.
-
-        Returns:
-            An array [policy, unknown + 1].
-        """
+        """The forms [policy, unknown + 1] of any `policies`, as `pomdp.policy` gives them."""
         pomdp, forms = self.unknowns.pomdp, []
         # An exact count is linear in the belief, and one in the dissertation's arithmetics is not.
         beliefs = [self.oracle.decision.belief] if pomdp.arithmetic == EXACT else self._beliefs
@@ -96,16 +89,9 @@ class Optimizer:
         return np.asarray(pomdp.sign * np.vstack([np.empty((0, len(self.unknowns) + 1)), *forms]))
 
     def scale(self, values: ArrayLike = ()) -> float:
-        """Bound any policy's cost, as the size that round-off is a share of.
+        """A bound on any policy's cost, where each unknown is no larger in size than its entry in `values`.
 
-        Args:
-            values: One for each unknown. Only their sizes count.
-
-        Returns:
-            The bound.
-
-        Raises:
-            InputError: If a cost could overflow.
+        Round-off is measured as a share of this. It raises `InputError` if a cost could overflow.
         """
         return value_scale(self.unknowns.pomdp, self._beliefs, self.unknowns.rewards(np.asarray(values, dtype=float)))
 
@@ -174,11 +160,10 @@ def optimize(
         pomdp: The model.
         belief: One or more start beliefs, as in `POMDP.beliefs`; the model's by default. With several, one policy is
             chosen for its mean value over them.
-        adaptive: Whether to search all policies that depend on the observations, rather than only the schedules.
+        adaptive: Whether to search all closed-loop policies, rather than only the schedules.
             By default, only over an infinite horizon.
         among: The set to choose from, given as rivals are, in place of all schedules or all closed-loop policies.
-        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
-            dissertation, and take only schedules.
+        arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
         max_labels: How many partial schedules the search keeps per epoch before it starts to approximate. It applies
             only where there are too many schedules to enumerate.
         time_limit: The seconds after which a search approximates in order to finish; no limit by default.

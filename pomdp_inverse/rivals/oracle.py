@@ -111,14 +111,7 @@ class SeparationOracle(ABC):
 
     @abstractmethod
     def separate(self, query: Query) -> Separation:
-        """Solve forward for the rivals with the smallest gaps.
-
-        Args:
-            query: The rewards, and which rivals to leave out.
-
-        Returns:
-            Those rivals, and a bound on the gaps of all.
-        """
+        """Solve forward for the rivals with the smallest gaps under a `query`, and bound the gaps of all."""
 
     def initial_rivals(self) -> list[Policy]:
         """The rivals that have rows from the start, to save rounds. By default, the best under the known rewards."""
@@ -137,13 +130,9 @@ class SeparationOracle(ABC):
         return None
 
     def sample_gaps(self, rewards: Floats) -> Floats:
-        """Give the gaps among which ties are counted.
+        """The gaps under `rewards` [term, epoch] among which ties are counted.
 
-        Args:
-            rewards: An array [term, epoch].
-
-        Returns:
-            Every rival's gap where they can be listed. By default, those of the best and the worst rivals.
+        They are every rival's where those can be listed, and by default those of the best and the worst rivals.
         """
         extremes = [rival for signed in (rewards, -rewards) for rival in self.separate(Query(signed)).rivals]
         return self.decision.gaps(list({str(rival): rival for rival in extremes}.values()), rewards)

@@ -115,9 +115,8 @@ class SearchingOracle(SeparationOracle):
         self._own = np.array([decision.likeliest_schedule.indices])
         is_schedule = isinstance(decision.designated, Schedule)
         # For a closed-loop policy, its likeliest schedule is a rival like any other.
-        self._equivalents, self._own_as_rival = (
-            (self._own, self._own[:0]) if is_schedule else (self._own[:0], self._own)
-        )
+        self._equivalents = self._own if is_schedule else self._own[:0]
+        self._own_as_rival = self._own[:0] if is_schedule else self._own
         self._last_proof: tuple[object, Separation, float] | None = None
         self._total = count_schedules(self._pomdp, budget)
         self.count = self._total - len(self._within_budget(self._equivalents))
