@@ -34,7 +34,7 @@ if TYPE_CHECKING:
         read_policy as read_policy,
         write_policy as write_policy,
     )
-    from pomdp_inverse.forward.coefficients import Coefficients as Coefficients, coefficients as coefficients
+    from pomdp_inverse.forward.counts import Coefficients as Coefficients, coefficients as coefficients
     from pomdp_inverse.forward.economics import Tradeoff as Tradeoff
     from pomdp_inverse.forward.evaluation import Evaluation as Evaluation, evaluate as evaluate
     from pomdp_inverse.forward.tree import BeliefTree as BeliefTree, qmdp as qmdp, update_belief as update_belief

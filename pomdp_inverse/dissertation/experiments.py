@@ -25,7 +25,7 @@ from pomdp_inverse.files.outputs import OR_OVERWRITE, check_writable
 from pomdp_inverse.files.schema import check_format
 from pomdp_inverse.files.text import PathLike, read_json
 from pomdp_inverse.formats.catalog import bundled_models, load
-from pomdp_inverse.forward.coefficients import coefficients
+from pomdp_inverse.forward.counts import coefficients
 from pomdp_inverse.forward.evaluation import evaluate
 from pomdp_inverse.forward.schedules import schedule_numbers
 from pomdp_inverse.inverse.every_schedule import Answers, EverySchedule

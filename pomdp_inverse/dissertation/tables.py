@@ -17,7 +17,7 @@ from pomdp_inverse.dissertation.experiments import (
     figure_4_1_mammograms,
     printed,
 )
-from pomdp_inverse.forward.coefficients import coefficients
+from pomdp_inverse.forward.counts import coefficients
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.report import Table
 from pomdp_inverse.studies.sensitivity.result import summarise

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.forward.coefficients import Coefficients
+from pomdp_inverse.forward.counts import Coefficients
 from pomdp_inverse.process.arrays import Floats, position
 from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.process.pomdp import POMDP

@@ -5,11 +5,10 @@ Attributes:
     RivalsLike: The type of anything that `rivals=` takes.
 """
 
-from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.listed import Given, Named, Policies, Regular, Rivals
 from pomdp_inverse.rivals.names import RIVALS_BY_NAME as BY_NAME, RivalsLike, default_rivals, resolve_rivals
 from pomdp_inverse.rivals.optimizer import Optimizer
-from pomdp_inverse.rivals.oracle import Query, Separation, SeparationOracle
+from pomdp_inverse.rivals.oracle import Decision, Query, Separation, SeparationOracle
 from pomdp_inverse.rivals.searched import Adaptive, All, Generated
 
 __all__ = [

@@ -14,8 +14,7 @@ from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import PolicyLike, ScheduleLike
-from pomdp_inverse.rivals.decision import Decision
-from pomdp_inverse.rivals.oracle import ListOracle, Query, SeparationOracle
+from pomdp_inverse.rivals.oracle import Decision, ListOracle, Query, SeparationOracle
 
 Listed = Ints | Iterable[ScheduleLike]
 

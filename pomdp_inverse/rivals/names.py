@@ -6,9 +6,8 @@ from typing import Any
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import PolicyLike
-from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.listed import Given, Named, Policies, Regular, Rivals
-from pomdp_inverse.rivals.oracle import SeparationOracle
+from pomdp_inverse.rivals.oracle import Decision, SeparationOracle
 from pomdp_inverse.rivals.searched import Adaptive, All, Budget
 
 RivalsLike = Rivals | str | Sequence[PolicyLike]

@@ -22,9 +22,8 @@ from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.names import RivalsLike, resolve_rivals
-from pomdp_inverse.rivals.oracle import Query
+from pomdp_inverse.rivals.oracle import Decision, Query
 from pomdp_inverse.rivals.searched import Adaptive, All
 
 

@@ -27,9 +27,8 @@ from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import ScheduleLike
-from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.listed import Rivals, require_idle
-from pomdp_inverse.rivals.oracle import Query, Separation, SeparationOracle, smallest_gaps
+from pomdp_inverse.rivals.oracle import Decision, Query, Separation, SeparationOracle, smallest_gaps
 from pomdp_inverse.solvers.hull import WorkLimit
 
 Actions = tuple[int, ...]
