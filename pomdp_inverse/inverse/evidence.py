@@ -19,7 +19,7 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.unknowns import Unknowns, unknown_terms
-from pomdp_inverse.rivals.decision import Decision
+from pomdp_inverse.rivals.oracle import Decision
 
 Names = Iterable[str] | str | None
 

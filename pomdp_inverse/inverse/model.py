@@ -21,7 +21,7 @@ from typing import Any
 
 import pyomo.environ as pyo
 
-from pomdp_inverse.forward.coefficients import affine_expression
+from pomdp_inverse.forward.counts import affine_expression
 from pomdp_inverse.inverse.components import AffineForms, InverseModel, PyomoBlock, PyomoExpression, RowKey
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.unknowns import Unknowns

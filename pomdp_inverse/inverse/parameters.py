@@ -27,7 +27,7 @@ from pomdp_inverse.process.arrays import SymbolicModel, SymbolicTerm, Symbols, d
 from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rebuilding import DISCOUNT_RATE
-from pomdp_inverse.rivals.decision import Decision
+from pomdp_inverse.rivals.oracle import Decision
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram

@@ -54,8 +54,8 @@ from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
 from pomdp_inverse.report import Report, Reported
-from pomdp_inverse.rivals.decision import Decision
 from pomdp_inverse.rivals.names import RivalsLike, default_rivals, resolve_rivals
+from pomdp_inverse.rivals.oracle import Decision
 from pomdp_inverse.rivals.searched import no_least_gap
 from pomdp_inverse.solvers.solver import Solver, SolverLike, resolve_solver
 from pomdp_inverse.workers import Progress

@@ -11,8 +11,7 @@ from pomdp_inverse.inverse import model
 from pomdp_inverse.inverse.components import AffineForms, InverseModel, PyomoConstraint, RowKey, value_limits
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.policies import Policy
-from pomdp_inverse.rivals.decision import Decision
-from pomdp_inverse.rivals.oracle import SeparationOracle
+from pomdp_inverse.rivals.oracle import Decision, SeparationOracle
 
 LIST_UP_TO = 5_000  # rivals over all beliefs; past this, rows are generated as they are needed
 _ALWAYS_TIGHTEN_UP_TO = 3  # unknowns; with so few, each end takes only a few searches
