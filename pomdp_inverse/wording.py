@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.policies import Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.unknowns import unknown_terms
 from pomdp_inverse.report import Facts, Report, Section, Table
@@ -221,18 +222,8 @@ def report_on(pomdp: POMDP, title: str, sections: Sequence[Section], notes: Iter
 
 def model_report(pomdp: POMDP) -> Report:
     unknown, timeline = unknown_terms(pomdp), pomdp.timeline
-    terms = pd.DataFrame(
-        {
-            "term": term.name,
-            "kind": "terminal" if term.terminal else {"one": "one number"}.get(term.per, f"per {term.per}"),
-            "known value": " to ".join(dict.fromkeys(f"{v:g}" for v in (values.min(), values.max())))
-            if term.valued
-            else "none",
-            "bounds": "{:g} to {:g}".format(*term.bounds) if term.has_stated_bounds or term.name in unknown else "",
-            "unknown by default": term.name in unknown,
-        }
-        for term, values in zip(pomdp.terms, pomdp.rewards, strict=True)
-    )
+    pairs = zip(pomdp.terms, pomdp.rewards, strict=True)
+    terms = pd.DataFrame(_term_row(term, values, term.name in unknown) for term, values in pairs)
     length = "" if timeline.is_endless else f"; epochs: {pomdp.horizon}; groups: {len(timeline.groups)}"
     facts = [
         ("About", pomdp.description),
@@ -254,3 +245,14 @@ def model_report(pomdp: POMDP) -> Report:
         Table("parameters", "Parameters", pomdp.parameter_table.reset_index(), shown=60),
     ]
     return Report(f"The model {pomdp.name}", sections).with_notes(pomdp.notes)
+
+
+def _term_row(term: Term, values: Floats, is_unknown: bool) -> dict[str, object]:
+    ends = dict.fromkeys(f"{value:g}" for value in (values.min(), values.max()))
+    return {
+        "term": term.name,
+        "kind": "terminal" if term.terminal else "one number" if term.per == "one" else f"per {term.per}",
+        "known value": " to ".join(ends) if term.valued else "none",
+        "bounds": "{:g} to {:g}".format(*term.bounds) if term.has_stated_bounds or is_unknown else "",
+        "unknown by default": is_unknown,
+    }
