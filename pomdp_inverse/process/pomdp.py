@@ -577,11 +577,11 @@ class POMDP(Reported):
         return changed(self, values, scenario, named)
 
     def is_parameter(self, name: str) -> bool:
-        """Whether `name` is "discount_rate" or a parameter's. Where a term has that name too, it means the term."""
+        """Whether `name` is a parameter or "discount_rate", and is not also the name of a term."""
         return name in (*self.function.names, DISCOUNT_RATE) and name not in self.term_names
 
     def value_of(self, name: str) -> float:
-        """The value of the parameter `name`. It raises `InputError` if there is no such one, or it is derived.
+        """The value of the parameter `name`. It raises `InputError` if it is unknown or derived.
 
         Any model has "discount_rate", which is yearly, or per epoch in a model without ages.
         """
@@ -638,7 +638,8 @@ class POMDP(Reported):
         """The model with expectations computed in this `arithmetic`: a copy, unless it has that one already.
 
         "exact" is the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
-        dissertation, and take only schedules.
+        dissertation, and take only schedules. A call with its own keyword `arithmetic`, such as `evaluate`, goes by
+        that keyword and not by the model.
         """
         return self if arithmetic == self.arithmetic else replace(self, arithmetic=arithmetic)
 
