@@ -119,4 +119,4 @@ def learn(
     found: pi.Learned | pi.LearnedTerms = pi.learn(records or made_up, demo or spec or "", **settings)  # type: ignore[arg-type]
     is_solved = isinstance(found, pi.Learned) or bool(found.terms["value"].notna().any())
     write = functools.partial(pi.write_learned, found, out, method, **outputs)
-    show(as_json, found.to_dict(), lambda: found.report(brief=True), is_solved, write_others=write)
+    show(as_json, found.to_dict(), found.report, is_solved, write_others=write)

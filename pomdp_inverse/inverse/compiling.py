@@ -18,6 +18,7 @@ from pomdp_inverse.inverse.components import (
     are_rival_rows,
     belief_weights,
     is_about_a_policy,
+    stated_gap,
     value_limits,
 )
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
@@ -66,6 +67,19 @@ def in_force(m: InverseModel) -> Callable[[PyomoConstraint], bool]:
 def without_policy_rows(program: InverseProgram) -> MatrixProgram:
     """The compiled program, less the rivals' rows and the value bounds."""
     return compiler_for(program).program(lambda constraint: not is_about_a_policy(program.model, constraint))
+
+
+def fingerprint(program: InverseProgram) -> object:
+    """What changes when the model is edited, and not when rivals get rows."""
+    m, matrix = program.model, without_policy_rows(program)
+    arrays = (matrix.lower, matrix.upper, matrix.rows.values, matrix.rows.lower, matrix.rows.upper)
+    return (
+        [array.tobytes() for array in arrays],
+        len(matrix.nonlinear),
+        stated_gap(m),
+        value_limits(m),
+        belief_weights(m),
+    )
 
 
 def largest_unknowns(program: InverseProgram) -> Floats:

@@ -421,8 +421,7 @@ class InverseProgram(Reported):
             raise NothingExplains(f"The program is {result.status}. {result.message}{advice}")
         solver = resolve_solver(solve.get("solver", "highs"), solve.get("options"), solve.get("time_limit"))
         with self._current_set(solver, solve.get("precision")) as found:
-            found.result = result
-            return found
+            return found._kept(result)
 
     def ranges(
         self, expressions: Mapping[str, PyomoExpression] | None = None, *, solver: SolverLike = "highs", **options: Any

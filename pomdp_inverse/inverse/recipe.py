@@ -130,7 +130,10 @@ class Recipe:
     def build(
         self, pomdp: POMDP, designated: PolicyLike | Sequence[Evidence], belief: BeliefsLike = None
     ) -> InverseProgram:
-        """Build the `InverseProgram` of `pomdp`, `designated` and `belief`, add the blocks and apply the variant."""
+        """Build the `InverseProgram` of `pomdp`, `designated` and `belief`, add the blocks and apply the variant.
+
+        The recipe's objective becomes the program's default. To solve with its other options, pass `**recipe.solving`.
+        """
         options = {name: getattr(self, name) for name in _BUILDING}
         blocks = [*self.blocks]
         if self.known or self.tie_terminal:
@@ -145,6 +148,8 @@ class Recipe:
             program.add(block)
         if callable(self.variant):
             self.variant(program)
+        if self.objective is not None:
+            program.stages.chosen = self.objective
         return program
 
     @property

@@ -22,6 +22,7 @@ from pyomo.core.expr import identify_variables
 from pomdp_inverse import activity
 from pomdp_inverse.activity import deadline_after, limited_to
 from pomdp_inverse.errors import InputError, LimitError, unknown_name
+from pomdp_inverse.inverse.compiling import fingerprint
 from pomdp_inverse.inverse.components import PyomoConstraint, PyomoExpression, belief_of_gap, is_about_a_policy
 from pomdp_inverse.inverse.diagnostics.feasible_set import FeasibleSet, find_feasible_set
 from pomdp_inverse.inverse.geometry import Flat, find_flat, find_vertices
@@ -56,7 +57,7 @@ class RewardSet:
     """All the rewards that explain a policy, from `InverseProgram.reward_set`. They are those that its ranges cover.
 
     The objective that picks one of them plays no part. But one that measures a fit, such as the least regret, keeps
-    them within its `leeway` of the best fit. A set can be used until its program is solved again.
+    them within its `leeway` of the best fit. A set can be used until its program is edited or solved again.
 
     Attributes:
         program: The inverse program.
@@ -70,6 +71,11 @@ class RewardSet:
         self.program, self._stages = restricted.program, list(restricted.program.stages)
         self._settings, self._precision = restricted.settings, precision
         self._compile(restricted)
+        self._model_as_it_was: object = None  # only a set that outlives one question needs it
+
+    def _kept(self, result: Result) -> RewardSet:
+        self.result, self._model_as_it_was = result, fingerprint(self.program)
+        return self
 
     def furthest(self, direction: ArrayLike) -> Floats:
         """Find the rewards that go furthest in a direction, and prove them against all the rivals.
@@ -83,12 +89,13 @@ class RewardSet:
         Raises:
             InputError: If the direction does not fit, or the set has no end that way.
         """
-        weights = np.asarray(direction, dtype=float)
-        if weights.shape != (len(self.program.unknowns),) or not np.isfinite(weights).all():
-            raise InputError(f"A direction is {len(self.program.unknowns)} finite numbers, one for each unknown.")
-        return self._ask(
-            lambda: self._furthest_along([linear_cost(self._restricted, v) for v in self.program.variables], weights)
-        )
+        try:
+            weights = np.asarray_chkfinite(direction, dtype=float).reshape(len(self.program.unknowns))
+        except (TypeError, ValueError):
+            raise InputError(
+                f"A direction is {len(self.program.unknowns)} finite numbers, one for each unknown."
+            ) from None
+        return self._ask(lambda: self._furthest(weights))
 
     def ranges(
         self,
@@ -176,7 +183,8 @@ class RewardSet:
 
     def vertices(self) -> Floats:
         """All the vertices, as [vertex, unknown]. Past a few dimensions they are too many, and `LimitError` says so."""
-        return find_vertices(self._flat, self.furthest)
+        flat = self._flat
+        return self._ask(lambda: find_vertices(flat, self._furthest))
 
     def sample(self, count: int = 1000, seed: int = 0) -> Samples:
         """Draw uniformly from the set. It needs hopsy.
@@ -228,15 +236,19 @@ class RewardSet:
             raise InputError(
                 f'An objective that relaxes each rival apart is not supported here. Use `objective="{MinRegret.name}"`.'
             )
-        return find_flat(self.furthest, len(self.program.unknowns))
+        return self._ask(lambda: find_flat(self._furthest, len(self.program.unknowns)))
+
+    def _furthest(self, direction: Floats) -> Floats:
+        return self._furthest_along([linear_cost(self._restricted, v) for v in self.program.variables], direction)
 
     def _expression(self, given: PyomoExpression) -> PyomoExpression:
         return self.program.mean(given) if isinstance(given, str) else given
 
     def _ask(self, question: Callable[[], Found]) -> Found:
         """Each question gets the whole time limit. It starts again whenever a new row brings a new variable."""
-        if list(self.program.stages) != self._stages:
-            raise InputError("The program has been solved again since this set was made. Ask it for a new one.")
+        was = self._model_as_it_was
+        if list(self.program.stages) != self._stages or (was and was != fingerprint(self.program)):
+            raise InputError("The program has been edited or solved again since this set was made. Ask for a new one.")
         with limited_to(self._settings.solver.time_limit):
             settings, attempts = replace(self._settings, deadline=deadline_after()), itertools.count()
             self._restricted.settings = replace(self._restricted.settings, deadline=settings.deadline)
@@ -246,7 +258,10 @@ class RewardSet:
                     self._compile(RestrictedProgram(self.program, settings))
                 return question()
 
-            return recompiling(attempt)
+            found = recompiling(attempt)
+        if was and next(attempts) > 1:  # the new rows brought their variables
+            self._model_as_it_was = fingerprint(self.program)
+        return found
 
     def _furthest_along(self, axes: Sequence[Cost], direction: Floats) -> Floats:
         activity.report("Measuring the set of rewards")

@@ -51,7 +51,7 @@ def write_learned(
     """
     if isinstance(learned, LearnedTerms) and (method is not None or recommendations is not None):
         raise InputError("A given model's terms are estimated in one way: there is no method to choose, and no advice.")
-    report, label, path = learned.report(), ", ".join(learned.records.labels), Path(out)
+    report, label, path = learned.report(brief=False), ", ".join(learned.records.labels), Path(out)
     tables = [replace(table, frame=table.frame.assign(data=label)) if label else table for table in report._tables]
     texts = {MANIFEST: json.dumps(learned.to_dict(), indent=1, allow_nan=False) + "\n"}
     with guarding_inputs(), all_or_nothing():

@@ -132,7 +132,7 @@ class LearnedTerms(Reported):
     def __repr__(self) -> str:
         return f"<LearnedTerms: {len(self.terms):,} from {self.decisions:,} decisions>"
 
-    def report(self, brief: bool = False) -> Report:
+    def report(self, brief: bool = True) -> Report:
         """The records' audit and the estimates. If it is `brief`, the audit has only what was found."""
         return learning_report(self, of_terms(self), brief)
 

@@ -235,7 +235,7 @@ class Learned(Reported):
             }
         )
 
-    def report(self, brief: bool = False) -> Report:
+    def report(self, brief: bool = True) -> Report:
         """The audit, the estimates and their cross-validation. If it is `brief`, only the headline tables print."""
         return learning_report(self, of_process(self, brief), brief)
 

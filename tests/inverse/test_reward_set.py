@@ -35,7 +35,7 @@ def test_the_furthest_point_is_that_of_the_whole_program(rewards):
         expected = -linprog(-direction, limits[:, :-1], -limits[:, -1], bounds=(None, None)).fun
         assert rewards.furthest(direction) @ direction == pytest.approx(expected, rel=1e-7, abs=1e-6)
     with pytest.raises(pi.InputError, match="3 finite numbers"):
-        rewards.furthest([1, 0])
+        rewards.furthest({"breakdown": 1})
 
 
 def test_vertices_ranges_polygon_and_inequalities_describe_one_set(rewards):
@@ -54,6 +54,8 @@ def test_vertices_ranges_polygon_and_inequalities_describe_one_set(rewards):
 def test_recommend_takes_a_set(rewards):
     longer = pi.load("machine").window(horizon=7)
     found = pi.recommend(rewards, longer)
+    assert "all schedules" in str(found).partition("Chosen among")[2].splitlines()[0]
+    assert len(pi.sample_rewards(rewards, 10).table) == 10
     with pytest.raises(pi.InputError, match="solved already"):
         pi.recommend(rewards, longer, objective="min-regret")
     assert found.table["share"].tolist() == pytest.approx(pi.recommend(rewards.program, longer).table["share"].tolist())
@@ -63,6 +65,18 @@ def test_a_set_ends_with_the_next_solve(rewards):
     rewards.program.solve("min-regret", diagnose=False)
     with pytest.raises(pi.InputError, match="solved again"):
         rewards.ranges()
+
+
+@pytest.mark.parametrize("question", ["ranges", "vertices", "inequalities", "sample"])
+def test_a_set_ends_with_an_edit(rewards, question):
+    rewards.vertices()
+    rewards.program.reward("breakdown").setub(1000)
+    with pytest.raises(pi.InputError, match="edited"):
+        getattr(rewards, question)()
+
+
+def test_a_built_program_has_the_recipes_objective():
+    assert pi.Recipe(objective="max-min-gap").build(MACHINE, BEST).reward_set().result.stages[0][0] == "max-min-gap"
 
 
 def test_a_recipe_does_what_the_program_does():

@@ -78,9 +78,7 @@ def recommend(
         InputError: No rewards explain the policy, their set has no end or is no polytope, or they do not fit `pomdp`.
         LimitError: There are over 100 unknowns, or the set is too intricate.
     """
-    rewards, program = (None, program) if isinstance(program, InverseProgram) else (program, program.program)
-    if rewards is not None and (objective is not None or solve):
-        raise InputError("A RewardSet has been solved already. Give the objective and the options to `reward_set`.")
+    rewards, program = _set_and_program(program, objective, solve)
     if pomdp is None and program.has_populations:
         raise InputError("The program has several processes. Give the one to decide in.")
     RewardSet.require_measurable(program, samples, seed)
@@ -90,7 +88,7 @@ def recommend(
 
 
 def sample_rewards(
-    program: InverseProgram,
+    program: InverseProgram | RewardSet,
     count: int = 1000,
     objective: objectives.ObjectiveLike = None,
     *,
@@ -100,7 +98,7 @@ def sample_rewards(
     """Draw uniformly from the rewards that explain a policy, which are those that its ranges cover. It needs hopsy.
 
     Args:
-        program: The inverse program. It is solved first.
+        program: As for `recommend`.
         count: How many samples, from 10 to 100,000.
         objective: As for `solve`. After one that measures a fit, the set holds the rewards within its leeway.
         seed: The random seed.
@@ -113,9 +111,20 @@ def sample_rewards(
         InputError: No rewards explain the policy, their set has no end or is no polytope, or hopsy is not installed.
         LimitError: There are over 100 unknowns, too many rivals shape the set, or the time limit passes.
     """
+    rewards, program = _set_and_program(program, objective, solve)
     RewardSet.require_measurable(program, count, seed)
     with Recipe().with_options(**solve).limited():
-        return program.reward_set(objective, **solve).sample(count, seed)
+        return (rewards or program.reward_set(objective, **solve)).sample(count, seed)
+
+
+def _set_and_program(
+    given: InverseProgram | RewardSet, objective: objectives.ObjectiveLike, solve: Mapping[str, Any]
+) -> tuple[RewardSet | None, InverseProgram]:
+    if isinstance(given, InverseProgram):
+        return None, given
+    if objective is not None or solve:
+        raise InputError("A RewardSet has been solved already. Give the objective and the options to `reward_set`.")
+    return given, given.program
 
 
 class _Target:
@@ -143,6 +152,7 @@ class _Target:
             raise InputError(
                 "That set depends on the designated policy, and the new decision has none. Choose another."
             )
+        self.among = rivals.description
         self.pomdp, self.optimizer = pomdp, Optimizer(there, rivals, belief, unknown=list(per))
         if self.optimizer.oracle.reacts and not self.optimizer.oracle.can_list_all:
             raise InputError("A recommendation is among schedules or policies that you list, not all closed-loop ones.")
@@ -226,7 +236,7 @@ def _recommendation(
     table = pd.concat([pd.DataFrame(facts), values], axis=1).iloc[order].reset_index(drop=True)
     status = "optimal" if is_complete and target.optimality_gap <= 1_000 * tie else "unverified"
     policies = [cells[number].policy for number in order]
-    return Recommendation(pomdp, status, policies, table, safest, worst, bound, drawn, rewards.result)
+    return Recommendation(pomdp, status, policies, table, safest, worst, bound, drawn, rewards.result, target.among)
 
 
 def _in_own_coordinates(vertices: Floats, dimension: int) -> tuple[Floats, Callable[[Floats], Floats]]:

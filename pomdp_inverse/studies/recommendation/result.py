@@ -31,6 +31,7 @@ class Recommendation(Reported):
         safest_bound: No schedule's is less. It is lower than `safest_regret` where there are too many to list.
         samples: The samples, if the set was sampled. Then every figure is an estimate from them.
         result: The answer of the program whose ranges the set covers.
+        among: What the schedules were chosen from, in words.
     """
 
     TABLES: ClassVar = ("schedules", "shares", "by_age", "samples")
@@ -44,6 +45,7 @@ class Recommendation(Reported):
     safest_bound: float
     samples: Samples | None
     result: Result
+    among: str
 
     @property
     def is_sampled(self) -> bool:
@@ -118,6 +120,7 @@ class Recommendation(Reported):
         return {
             "status": self.status,
             "summary": self.summary,
+            "among": self.among,
             "sampled": self.is_sampled,
             "samples": None if self.samples is None else len(self.samples.table),
             "schedules": [
@@ -148,7 +151,12 @@ class Recommendation(Reported):
         sections = [
             Paragraphs([self.summary]),
             *self.result.report().pick("inputs"),
-            Facts([("Rewards", f"{', '.join(self.result.record.unknown)}: {self.result.covered}")]),
+            Facts(
+                [
+                    ("Rewards", f"{', '.join(self.result.record.unknown)}: {self.result.covered}"),
+                    ("Chosen among", self.among),
+                ]
+            ),
             Table("schedules", "Schedules", self.table, shown=0),
             Table("shares", "The schedules that are the best for some of those rewards", shares, formats, footnote, 12),
             Facts(_agreement(self), "Where they all agree"),
