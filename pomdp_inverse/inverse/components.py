@@ -1,6 +1,6 @@
 """The Pyomo model's class, and questions about its components. Users edit the model, so each is read afresh."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -40,6 +40,11 @@ class InverseModel(pyo.ConcreteModel):  # type: ignore[misc]
             self.goal[0].objective.deactivate()
             for variable in self.goal[0].component_data_objects(pyo.Var):
                 variable.fix(0)  # or it would go on relaxing the rivals' rows, now for free
+
+
+def constraint_of(rows: Mapping[Any, PyomoExpression]) -> Any:
+    """A Constraint with these rows by index. Unlike a rule that is a local function, a mapping can be pickled."""
+    return pyo.Constraint(list(rows), rule=dict(rows) or None)
 
 
 def belief_weights(m: InverseModel) -> dict[str, float]:

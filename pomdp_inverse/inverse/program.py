@@ -26,28 +26,27 @@ from pomdp_inverse.inverse.components import (
     PyomoVariable,
     belief_weights,
 )
-from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis, Wanted, diagnose_answer
-from pomdp_inverse.inverse.diagnostics.duals import clear_suffixes
-from pomdp_inverse.inverse.diagnostics.feasible_set import FeasibleSet
-from pomdp_inverse.inverse.diagnostics.regret import RewardsLike, find_regret
-from pomdp_inverse.inverse.diagnostics.trace import find_trace
 from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence, with_common_terms
+from pomdp_inverse.inverse.explain.diagnosis import Diagnosis, Wanted, clear_suffixes, diagnose_answer
 from pomdp_inverse.inverse.explain.latex import program_latex
 from pomdp_inverse.inverse.explain.recording import program_report, record_answer
 from pomdp_inverse.inverse.model import declare_rewards, in_rewards
 from pomdp_inverse.inverse.objectives import ObjectiveLike, resolve_objectives
-from pomdp_inverse.inverse.objectives.regret import MinRegret
+from pomdp_inverse.inverse.objectives.built_in import MinRegret
 from pomdp_inverse.inverse.parameters import (
     PROFILE_ADVICE,
     check_for_parameters,
     declare_parameters,
     off_any_coincidence,
 )
+from pomdp_inverse.inverse.polytope import FeasibleSet
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.inverse.reward_set import NothingExplains, RewardSet
 from pomdp_inverse.inverse.rival_rows import RivalRows
 from pomdp_inverse.inverse.solve.chain import solve_and_average, solve_chain
+from pomdp_inverse.inverse.solve.regret import RewardsLike, find_regret
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings, exported_text, recompiling
+from pomdp_inverse.inverse.solve.trace import find_trace
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.part import Part
 from pomdp_inverse.process.pomdp import EXACT, POMDP

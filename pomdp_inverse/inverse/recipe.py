@@ -14,13 +14,12 @@ from typing import Any, Literal
 from pomdp_inverse.activity import limited_to
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.files.text import read_text
-from pomdp_inverse.inverse.blocks import BlockLike
-from pomdp_inverse.inverse.blocks.level import Anchored, Normalized, TiedTerminal
-from pomdp_inverse.inverse.diagnostics.regret import known_regret
+from pomdp_inverse.inverse.blocks import Anchored, BlockLike, Normalized, TiedTerminal
 from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.inverse.objectives import ObjectiveLike, resolve_objectives
 from pomdp_inverse.inverse.program import FromModel, InverseProgram
 from pomdp_inverse.inverse.result import Result
+from pomdp_inverse.inverse.solve.regret import known_regret
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import split_unknowns, unknown_terms

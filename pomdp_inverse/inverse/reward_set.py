@@ -24,14 +24,13 @@ from pomdp_inverse.activity import deadline_after, limited_to
 from pomdp_inverse.errors import InputError, LimitError, unknown_name
 from pomdp_inverse.inverse.compiling import fingerprint
 from pomdp_inverse.inverse.components import PyomoConstraint, PyomoExpression, belief_of_gap, is_about_a_policy
-from pomdp_inverse.inverse.diagnostics.feasible_set import FeasibleSet, find_feasible_set
-from pomdp_inverse.inverse.geometry import Flat, find_flat, find_vertices
-from pomdp_inverse.inverse.objectives.regret import MinRegret
+from pomdp_inverse.inverse.objectives.built_in import MinRegret
+from pomdp_inverse.inverse.polytope import FeasibleSet, Flat, find_feasible_set, find_flat, find_vertices
 from pomdp_inverse.inverse.record import RangeRecord, finite
 from pomdp_inverse.inverse.result import Result, range_frame
 from pomdp_inverse.inverse.sampling import Samples, check_sampling, draw_samples
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, recompiling
-from pomdp_inverse.inverse.solve.verdict import Answer
+from pomdp_inverse.inverse.solve.row_generation import Answer
 from pomdp_inverse.inverse.stages import Stage
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers.linear import solve_linear

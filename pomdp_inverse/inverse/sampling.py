@@ -16,10 +16,10 @@ from pomdp_inverse import activity
 from pomdp_inverse.activity import require_time
 from pomdp_inverse.errors import InputError, LimitError, require_extra
 from pomdp_inverse.inverse.components import are_rival_rows, belief_weights, value_limits
-from pomdp_inverse.inverse.geometry import THIN, Flat
+from pomdp_inverse.inverse.polytope import THIN, Flat
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram
-from pomdp_inverse.inverse.solve.verdict import check_forward
+from pomdp_inverse.inverse.solve.row_generation import check_forward
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.report import Paragraphs, Picture, Report, Reported, Table, panel
 from pomdp_inverse.rivals.oracle import Query

@@ -14,9 +14,8 @@ from pyomo.contrib.fbbt.fbbt import compute_bounds_on_expr
 from pyomo.core.expr import identify_variables, replace_expressions
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.inverse.blocks.base import constraint_of
 from pomdp_inverse.inverse.compiling import gap_unit
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, RowKey, is_within, stated_gap
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, RowKey, constraint_of, is_within, stated_gap
 from pomdp_inverse.inverse.objectives import ObjectiveLike, default_objective, resolve_objectives
 from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, Objective
 from pomdp_inverse.rivals.searched import no_least_gap

@@ -5,7 +5,7 @@ import statistics
 from timing import command, report, seconds
 
 import pomdp_inverse as pi
-from pomdp_inverse.inverse.diagnostics.infeasibility import find_conflict
+from pomdp_inverse.inverse.explain.infeasibility import find_conflict
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings
 
 window = pi.load("breast_cancer").window(ages=(50, 54))

@@ -178,7 +178,7 @@ def test_solve_and_the_fast_path_run_one_loop_and_one_rule(tiny, tmp_path, monke
     with monkeypatch.context() as patch:
         patch.setattr("pomdp_inverse.inverse.solve.row_generation.MAX_ROUNDS", 0)
         assert pi.sweep(tiny, tmp_path / "no rounds", belief=BELIEF).statuses == {"unverified": 16}
-    monkeypatch.setattr("pomdp_inverse.inverse.solve.verdict.Certificate.held_at_one", "Something")
+    monkeypatch.setattr("pomdp_inverse.inverse.solve.row_generation.Certificate.held_at_one", "Something")
     assert pi.sweep(tiny, tmp_path / "nothing passes", belief=BELIEF).statuses == {"unverified": 16}
 
 

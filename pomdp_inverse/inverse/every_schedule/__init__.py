@@ -10,9 +10,8 @@ import numpy as np
 from pomdp_inverse.errors import LimitError
 from pomdp_inverse.forward.schedules import all_schedules, as_schedule, count_schedules
 from pomdp_inverse.forward.search import ENUMERATE_UP_TO
-from pomdp_inverse.inverse.every_schedule.compiled import solve_compiled
+from pomdp_inverse.inverse.every_schedule.compiled import compile_template, solve_compiled
 from pomdp_inverse.inverse.every_schedule.identity import study_identity
-from pomdp_inverse.inverse.every_schedule.template import compile_template
 from pomdp_inverse.inverse.recipe import Recipe
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.arrays import Floats

@@ -16,7 +16,7 @@ from pomdp_inverse.inverse.components import (
     tolerances,
     value_limits,
 )
-from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis
+from pomdp_inverse.inverse.explain.diagnosis import Diagnosis
 from pomdp_inverse.inverse.explain.summary import (
     general_notes,
     notes_of_the_parts,
@@ -28,7 +28,7 @@ from pomdp_inverse.inverse.explain.summary import (
     stages_that_fit,
 )
 from pomdp_inverse.inverse.record import BeliefRecord, ParameterRecord, Record, finite
-from pomdp_inverse.inverse.solve.verdict import Answer
+from pomdp_inverse.inverse.solve.row_generation import Answer
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.report import Facts, Report, Table

@@ -11,10 +11,10 @@ import numpy as np
 from pomdp_inverse.forward.economics import Tradeoff, dominance
 from pomdp_inverse.inverse.blocks import Block
 from pomdp_inverse.inverse.describe import NOT_STATED
-from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis
+from pomdp_inverse.inverse.explain.diagnosis import Diagnosis
 from pomdp_inverse.inverse.objectives import MinRegret, Optimum
 from pomdp_inverse.inverse.record import RangeRecord, Record
-from pomdp_inverse.inverse.solve.verdict import Answer
+from pomdp_inverse.inverse.solve.row_generation import Answer
 from pomdp_inverse.inverse.stages import Stage, Stages
 from pomdp_inverse.process.pomdp import EXACT
 from pomdp_inverse.process.terms import Term

@@ -14,13 +14,26 @@ from typing import TYPE_CHECKING, Any
 import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.inverse.objectives.base import UNLIMITED, Maximize, Minimize, Objective, Optimum, check_leeway
+from pomdp_inverse.inverse.objectives.base import (
+    UNLIMITED,
+    Maximize,
+    Minimize,
+    Objective,
+    Optimum,
+    Penalized,
+    check_leeway,
+)
+from pomdp_inverse.inverse.objectives.built_in import (
+    MaxMinGap,
+    MaxSumGap,
+    MinMaxRegret,
+    MinRegret,
+    MinTolerance,
+    Nearest,
+    Smoothest,
+    has_mean_gap,
+)
 from pomdp_inverse.inverse.objectives.center import Center
-from pomdp_inverse.inverse.objectives.distance import Nearest, Smoothest
-from pomdp_inverse.inverse.objectives.gaps import MaxMinGap, MaxSumGap, has_mean_gap
-from pomdp_inverse.inverse.objectives.penalty import Penalized
-from pomdp_inverse.inverse.objectives.regret import MinMaxRegret, MinRegret
-from pomdp_inverse.inverse.objectives.tolerance import MinTolerance
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram

@@ -1,21 +1,23 @@
-"""The base class of all objectives."""
+"""The base class of all objectives, those that wrap an expression or another objective, and what several share."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.formulas import Formulas
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression
+from pomdp_inverse.formulas import Formulas, number
+from pomdp_inverse.inverse.compiling import gap_unit, reward_unit
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, PyomoVariable, constraint_of
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.part import Part
+from pomdp_inverse.process.unknowns import Key
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -203,3 +205,94 @@ class Maximize(Minimize):
     """
 
     maximize = True
+
+
+class Penalized(Objective):
+    """Another objective, made worse by `weight` times the sum of the unknown rewards' absolute values.
+
+    Args:
+        objective: The other objective. Ranges are as for that, but reach as far as the penalty moves the answer.
+        weight: The price per unit.
+
+    Raises:
+        InputError: If the weight is negative or not finite.
+    """
+
+    def __init__(self, objective: Objective, weight: float) -> None:
+        if not 0 <= weight < math.inf:
+            raise InputError(f"The L1 penalty is {weight:g}. Give a finite number of at least 0.")
+        self.objective, self.weight = objective, weight
+        self.name = f"{objective.name}{' squared' if objective.squared else ''} with an L1 penalty of {weight:g}"
+        self.maximize, self.leeway = objective.maximize, objective.leeway
+        self.depends_on_policy = objective.depends_on_policy
+
+    def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
+        block.unpenalized = pyo.Expression(expr=self.objective.build(program, block))
+        block.penalty = pyo.Block()
+        size = absolute_size(program, block.penalty, dict(program.model.reward.items()))
+        return block.unpenalized + (-self.weight if self.maximize else self.weight) * size
+
+    def relax(self, program: InverseProgram, block: PyomoBlock, belief: str, rival: str) -> PyomoExpression | None:
+        return self.objective.relax(program, block, belief, rival)
+
+    @property
+    def relaxes_rows(self) -> bool:
+        return self.objective.relaxes_rows
+
+    def loss(self, block: PyomoBlock) -> PyomoExpression:
+        return block.unpenalized
+
+    def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas | None:
+        formulas = self.objective.latex(program, block)
+        if formulas is None:
+            return None
+        square, sign = "^2" if self.objective.squared else "", "-" if self.maximize else "+"
+        return replace(
+            formulas, objective=rf"{formulas.objective}{square} {sign} {number(self.weight)} \lVert r \rVert_1"
+        )
+
+    def notes(self, program: InverseProgram, block: PyomoBlock, optimum: Optimum) -> Iterable[str]:
+        return self.objective.notes(program, block, optimum)
+
+    def describe_ranges(self, leeway: float) -> str:
+        return f"{self.objective.describe_ranges(leeway)}, and those that fit as well as the penalised answer"
+
+
+def weighted_mean(program: InverseProgram, by_belief: Any) -> PyomoExpression:
+    return pyo.quicksum(program.model.weight[label] * by_belief[label] for label in program.model.beliefs)
+
+
+def shift_required_gap(program: InverseProgram, sign: int) -> PyomoVariable:
+    """A variable per belief that is added to, or taken from, the gap that every rival must have."""
+    m = program.model
+    shift = gap_sized_variable(program, m.beliefs)
+    for label in m.beliefs:
+        m.required_gap[label] = m.required_gap[label].expr + sign * shift[label]
+    return shift
+
+
+def gap_sized_variable(program: InverseProgram, *index: Any) -> PyomoVariable:
+    """A variable of at least 0 that solvers see in the gaps' unit."""
+    return _nonnegative(program, gap_unit(program), *index)
+
+
+def reward_sized_variable(program: InverseProgram, *index: Any) -> PyomoVariable:
+    """A variable of at least 0 that solvers see in the rewards' unit."""
+    return _nonnegative(program, reward_unit(program), *index)
+
+
+def absolute_size(
+    program: InverseProgram, block: PyomoBlock, parts: Mapping[Key, PyomoExpression], largest: bool = False
+) -> PyomoExpression:
+    """The sum, or the largest, of the parts' absolute values. It must be minimised."""
+    block.size = reward_sized_variable(program, ["largest"] if largest else list(parts))
+    sizes = {key: block.size["largest" if largest else key] for key in parts}
+    block.covers = constraint_of({(*key, sign): sign * parts[key] <= sizes[key] for key in parts for sign in (1, -1)})
+    return pyo.quicksum(block.size.values())
+
+
+def _nonnegative(program: InverseProgram, unit: float, *index: Any) -> PyomoVariable:
+    variable = pyo.Var(*index, within=pyo.NonNegativeReals, initialize=0)
+    variable.construct()
+    program.model.scaling_factor.update((part, 1 / unit) for part in variable.values())
+    return variable

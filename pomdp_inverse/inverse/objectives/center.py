@@ -10,12 +10,10 @@ import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formulas import Formulas
-from pomdp_inverse.inverse.blocks.base import constraint_of
 from pomdp_inverse.inverse.compiling import compiler_for, in_force
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, PyomoVariable, belief_of_gap
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, PyomoVariable, belief_of_gap, constraint_of
 from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
-from pomdp_inverse.inverse.objectives.base import UNLIMITED, Objective
-from pomdp_inverse.inverse.objectives.pieces import reward_sized_variable
+from pomdp_inverse.inverse.objectives.base import UNLIMITED, Objective, reward_sized_variable
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
 from pomdp_inverse.solvers.solver import Solver, load_program

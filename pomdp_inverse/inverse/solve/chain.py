@@ -15,7 +15,14 @@ from pomdp_inverse.inverse.components import PyomoVariable, belief_weights, stat
 from pomdp_inverse.inverse.objectives import Objective
 from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings
-from pomdp_inverse.inverse.solve.verdict import Answer, StageOptimum, certify, check_forward, judge, tolerances_at
+from pomdp_inverse.inverse.solve.row_generation import (
+    Answer,
+    StageOptimum,
+    certify,
+    check_forward,
+    judge,
+    tolerances_at,
+)
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.rivals.oracle import Query

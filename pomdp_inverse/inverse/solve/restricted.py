@@ -15,11 +15,26 @@ import numpy as np
 from pomdp_inverse import activity
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.files.text import PathLike
-from pomdp_inverse.inverse.compiling import compiler_for, has_default_bounds, held_at_one, in_force, unused_columns
+from pomdp_inverse.inverse.compiling import (
+    compiler_for,
+    has_default_bounds,
+    held_at_one,
+    in_force,
+    unused_columns,
+    with_all_errors,
+    with_errors,
+)
 from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, is_zero, value_limits
-from pomdp_inverse.inverse.solve.round_off import with_all_errors, with_errors
-from pomdp_inverse.inverse.solve.row_generation import generate_rows
-from pomdp_inverse.inverse.solve.verdict import Answer, Check, Tolerances, certify, check_forward, judge, tolerances_at
+from pomdp_inverse.inverse.solve.row_generation import (
+    Answer,
+    Check,
+    Tolerances,
+    certify,
+    check_forward,
+    generate_rows,
+    judge,
+    tolerances_at,
+)
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.rivals.oracle import Query
 from pomdp_inverse.solvers.duality import proves_infeasible

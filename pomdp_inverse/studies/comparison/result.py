@@ -1,4 +1,6 @@
-"""What `compare` found, as tables and sentences."""
+"""What `compare` found, as tables and sentences, and its report."""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Mapping
@@ -9,24 +11,30 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse import POMDP, Report, Tradeoff, evaluate
-from pomdp_inverse.report import Reported, plain_data
+from pomdp_inverse import POMDP, Report, Schedule, Tradeoff, evaluate
+from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Section, Table, digits_for, panel, plain_data
 from pomdp_inverse.studies.comparison.frontier import Frontier, Implication
-from pomdp_inverse.studies.comparison.report import comparison_report
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 from pomdp_inverse.wording import (
     beyond_a_bound,
+    describe_arithmetic,
+    describe_beliefs,
+    describe_discount,
     describe_interval,
     describe_policy,
     describe_rival,
     in_words,
     on_a_dropped_value,
+    per_cohort,
+    report_on,
     rounded,
 )
 
 # A policy is far from the frontier past either of these.
 _FAR_RATIO = 3  # between its two prices
 _FAR_SHARE = 0.1  # its regret, over the worth of what it changes from doing nothing
+_FRONTIER_ROWS = 12
+_TERMS_SIDE_BY_SIDE = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -222,3 +230,207 @@ class Comparison(Reported):
     def report(self) -> Report:
         """The outcomes, the incremental analysis, the implied prices, the frontier and any probabilistic analysis."""
         return comparison_report(self)
+
+
+def comparison_report(comparison: Comparison) -> Report:
+    pomdp = comparison.pomdp
+    inputs = next(iter(comparison.implications.values())).evaluation.inputs
+    status = "optimal: every search is exact"
+    if comparison.status != "optimal":
+        status = "unverified: a search or the draws reached a limit"
+        status += f", so regrets may be up to {comparison.shortfall:.3g} greater" * bool(comparison.shortfall)
+    facts = [
+        ("Belief", describe_beliefs(inputs["beliefs"], pomdp.timeline.unit)),
+        ("Discounting", describe_discount(pomdp)),
+        ("Rivals", comparison.rivals),
+        *describe_arithmetic(inputs["arithmetic"]),
+        ("Status", status),
+    ]
+    best = [(name, describe_rival(pomdp, found.best)) for name, found in comparison.implications.items()]
+    has_schedules = any(isinstance(found.best, Schedule) for found in comparison.implications.values())
+    return report_on(
+        pomdp,
+        "What each schedule implies",
+        [
+            Paragraphs(comparison.warnings, "Read this first"),
+            Facts(facts),
+            Table("schedules", "Schedules", comparison.table.reset_index(), shown=0),
+            _outcomes(comparison, discounted=True),
+            *([_outcomes(comparison, discounted=False)] if pomdp.discount < 1 else []),
+            _incremental(comparison),
+            Picture("frontier", "The cost-effectiveness plane", [panel("frontier", comparison)]),
+            *_prices(comparison),
+            Table("best", "The best rival at that price", pd.DataFrame(best, columns=["schedule", "best"])),
+            Picture("schedules", "When they test", [panel("schedules", comparison)] * has_schedules),
+            *_frontier(comparison),
+            *([] if comparison.uncertainty is None else _uncertainty(comparison, comparison.uncertainty)),
+        ],
+        comparison.notes,
+    )
+
+
+def _titled(comparison: Comparison, what: str, discounted: bool = True) -> str:
+    pomdp = comparison.pomdp
+    return per_cohort(pomdp, what) + ("" if pomdp.discount == 1 else ", discounted" if discounted else ", undiscounted")
+
+
+def _formats(frame: pd.DataFrame) -> dict[str, str]:
+    return {str(name): digits_for(column) for name, column in frame.select_dtypes("number").items()}
+
+
+def _labels(comparison: Comparison) -> list[str]:
+    """Each term's label, or its name where that would head two columns."""
+    terms = comparison.pomdp.terms
+    taken = [*(term.label for term in terms), "schedule", comparison._tradeoff.rest_with_unit]
+    return [term.label if taken.count(term.label) == 1 else f"count of {term.name}" for term in terms]
+
+
+def _priced_label(comparison: Comparison) -> str:
+    return _labels(comparison)[comparison.pomdp.term_names.index(comparison.term)]
+
+
+def _outcomes(comparison: Comparison, discounted: bool) -> Table:
+    tradeoff, rows = comparison._tradeoff, {}
+    for name, found in comparison.implications.items():
+        evaluation = found.evaluation if discounted else found.evaluation.undiscounted
+        rows[name] = [tradeoff.rest_sign * evaluation.value, *evaluation.expected.values()]
+    frame = pd.DataFrame.from_dict(rows, "index", columns=[tradeoff.rest_with_unit, *_labels(comparison)])
+    twins = [f"count of {term.name}" for term in comparison.pomdp.terms if term.label == tradeoff.rest_with_unit]
+    frame = frame.drop(
+        columns=[twin for twin in twins if np.allclose(frame[twin], frame.iloc[:, 0], rtol=1e-12, atol=0)]
+    )
+    frame = comparison.pomdp.presentation.cohort * frame
+    if len(frame.columns) > _TERMS_SIDE_BY_SIDE + 1:
+        frame, formats = frame.T.reset_index(names="outcome", allow_duplicates=True), {}
+    else:
+        frame, formats = frame.reset_index(names="schedule"), _formats(frame)
+    key = "outcomes" if discounted else "outcomes_undiscounted"
+    return Table(key, _titled(comparison, "Outcomes", discounted), frame, formats, shown=40)
+
+
+def _incremental(comparison: Comparison) -> Table:
+    tradeoff, table, cohort = comparison._tradeoff, comparison.incremental, comparison.pomdp.presentation.cohort
+    points = {name: cohort * np.array(comparison._point(name)) * [tradeoff.rest_sign, 1] for name in table.index}
+    frame = pd.DataFrame.from_dict(points, "index", columns=[tradeoff.rest_with_unit, _priced_label(comparison)])
+    frame = frame.iloc[:, ::-1] if tradeoff.is_resource else frame
+    changes = frame - frame.reindex(table["compared_with"]).to_numpy()
+    frame = pd.concat([frame, changes.add_prefix("change in ")], axis=1).assign(ICER=table["icer"])
+    verdicts = {"dominated": "dominated by {}", "extended": "dominated by a mixture"}
+    frame["verdict"] = [
+        verdicts.get(row["dominance"], "efficient").format(row["dominated_by"]) for _, row in table.iterrows()
+    ]
+    return Table(
+        "incremental",
+        _titled(comparison, "Incremental analysis"),
+        frame.reset_index(names="schedule"),
+        _formats(frame),
+        f"Each efficient policy is held against the one before it. ICERs are in {tradeoff.ratio_unit}.",
+    )
+
+
+def _prices(comparison: Comparison) -> list[Table]:
+    tradeoff, words = comparison._tradeoff, comparison.pomdp.presentation
+    dominance, label = comparison.incremental["dominance"], tradeoff.term.label
+    heads = [f"at equal {label}", f"at equal {tradeoff.rest_name}" + " " * (label == tradeoff.rest_name)]
+    rows, accepted, bounds = [], [], tradeoff.term.bounds
+    for name, found in comparison.implications.items():
+        remark = "far from the frontier" if comparison._why_far(name) else "" if found.regret else "no regret"
+        remark = "dominated" if dominance[name] else remark
+        band = (
+            describe_interval(found.low, found.high) if found.regret and not found.is_beyond(found.cost, bounds) else ""
+        )
+        rows.append((name, remark, *_ends(found, bounds), words.cohort * found.regret, band))
+        accepted.append((name, remark, *_ends(found, bounds, inverted=True)))
+    implied = pd.DataFrame(rows, columns=["schedule", "remark", *heads, "regret", "prices that fit almost as well"])
+    footnote = (
+        f"A policy with no regret is the best throughout its interval. Any other gets two prices: the frontier's slope "
+        f"at equal {label}, and at equal {tradeoff.rest_name}. Neither is the more right. "
+        f"{per_cohort(comparison.pomdp, 'Regret')} is what the best rival gains at the first. At the prices that fit "
+        f"almost as well, the regret is at most {100 * comparison.leeway:g}% greater. They are no confidence interval."
+    )
+    title = f"The price that each policy implies, in {tradeoff.price_unit}"
+    tables = [Table("implied", title, implied, {"regret": digits_for(implied["regret"], 3)}, footnote)]
+    if tradeoff.is_resource and words.unit:
+        frame = pd.DataFrame(accepted, columns=["schedule", "remark", *heads])
+        tables.append(Table("accepted", f"The same, as {label} accepted per {words.unit}", frame))
+    return tables
+
+
+def _ends(found: Implication, bounds: tuple[float, float], inverted: bool = False) -> tuple[str, str]:
+    if not found.regret:
+        return describe_interval(*(_inverse(found.low, found.high) if inverted else (found.low, found.high))), ""
+    first, second = (_price(found, price, bounds, inverted) for price in (found.cost, found.cost_at_equal_value))
+    return ("any" if math.isnan(found.cost) else first), second
+
+
+def _price(found: Implication, price: float, bounds: tuple[float, float], inverted: bool) -> str:
+    if math.isnan(price):
+        return "not found"
+    if not inverted:
+        return beyond_a_bound(price, bounds) if found.is_beyond(price, bounds) else rounded(price)
+    if not price:
+        return "any number"
+    side = "under " if abs(price) == max(map(abs, bounds)) else "over "
+    return side * found.is_beyond(price, bounds) + rounded(1 / abs(price))
+
+
+def _inverse(low: float, high: float) -> tuple[float, float]:
+    """How many one accepts for a unit of value, where the price keeps one sign."""
+    low, high = (low, high) if high >= 0 else (-high, -low)
+    return 1 / high if 0 < high < math.inf else -math.inf, 1 / low if low > 0 else math.inf
+
+
+def _frontier(comparison: Comparison) -> list[Table]:
+    tradeoff, frontier, cohort = comparison._tradeoff, comparison.frontier, comparison.pomdp.presentation.cohort
+    sample = frontier.iloc[np.unique(np.linspace(0, len(frontier) - 1, _FRONTIER_ROWS).round().astype(int))]
+    frame = pd.DataFrame(
+        {
+            _priced_label(comparison): cohort * sample["count"],
+            tradeoff.rest_with_unit: cohort * tradeoff.rest_sign * sample["value"],
+            "best at the prices": list(map(describe_interval, sample["cost_from"], sample["cost_to"])),
+        }
+    )
+    title = _titled(comparison, "The frontier")
+    title += f": {len(sample)} of the {len(frontier)} schedules that are best at some price"
+    return [Table("frontier_sample", title, frame, _formats(frame)), Table("frontier", "Frontier", frontier, shown=0)]
+
+
+def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
+    tradeoff, pomdp, cohort = comparison._tradeoff, comparison.pomdp, comparison.pomdp.presentation.cohort
+    frame = pd.DataFrame({"schedule": found.values.columns})
+    frame[tradeoff.rest_with_unit] = _with_intervals(cohort * tradeoff.rest_sign * found.values)
+    frame[_priced_label(comparison)] = _with_intervals(cohort * found.counts)
+    facts = [("Draws", found.description)]
+    if found.price is None or found.best_share is None or found.evpi is None:
+        facts.append(
+            ("Price", f"{comparison.term} has no one known value, so the curves alone show which policy is best.")
+        )
+    else:
+        frame["chance of being best"] = list(found.best_share.values())
+        information = f"{rounded(cohort * found.evpi)} {tradeoff.term.unit or tradeoff.rest_name}"
+        facts += [
+            ("Price", f"{rounded(found.price)} {tradeoff.price_unit}"),
+            ("Best on average", found.value_of_information([found.price])["best"].iloc[0]),
+            ("EVPI", f"{per_cohort(pomdp, information)}: the expected value of perfect information, at that price"),
+        ]
+    curves = pd.concat([found.value_of_information(), found.acceptability().add_prefix("share of ")], axis=1)
+    parts = [found.inputs, found.values.add_prefix("value of "), found.counts.add_prefix(f"{comparison.term} of ")]
+    return [
+        Facts(facts, "Probabilistic analysis"),
+        Table(
+            "uncertainty",
+            _titled(comparison, "Means over the draws"),
+            frame,
+            {"chance of being best": ".1%"},
+            "In brackets are the 2.5th and 97.5th percentiles of the draws.",
+        ),
+        Picture("uncertainty", "By price", [panel(name, comparison) for name in ("acceptability", "evpi")]),
+        Table("acceptability", "Acceptability", curves.reset_index(), shown=0),
+        Table("draws", "Draws", pd.concat(parts, axis=1).reset_index(allow_duplicates=True), shown=0),
+    ]
+
+
+def _with_intervals(draws: pd.DataFrame) -> list[str]:
+    spec = digits_for(draws.mean())
+    rows = zip(draws.mean(), draws.quantile(0.025), draws.quantile(0.975), strict=True)
+    return [f"{mean:{spec}} ({low:{spec}} to {high:{spec}})" for mean, low, high in rows]

@@ -16,9 +16,9 @@ from pomdp_inverse.forward.search import value_scale
 from pomdp_inverse.inverse.components import belief_weights
 from pomdp_inverse.inverse.evidence import Evidence, resolve_evidence
 from pomdp_inverse.inverse.objectives import resolve_objectives
-from pomdp_inverse.inverse.objectives.regret import MinMaxRegret, MinRegret
+from pomdp_inverse.inverse.objectives.built_in import MinMaxRegret, MinRegret
 from pomdp_inverse.inverse.result import Result
-from pomdp_inverse.inverse.solve.verdict import check_forward, default_precision
+from pomdp_inverse.inverse.solve.row_generation import check_forward, default_precision
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns

@@ -1,1 +1,0 @@
-"""Further questions about a solved program: ranges, duals, conflicts and repairs."""
