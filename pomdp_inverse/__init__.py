@@ -39,9 +39,9 @@ if TYPE_CHECKING:
     from pomdp_inverse.forward.evaluation import Evaluation as Evaluation, evaluate as evaluate
     from pomdp_inverse.forward.tree import BeliefTree as BeliefTree, qmdp as qmdp, update_belief as update_belief
     from pomdp_inverse.inverse import blocks as blocks, objectives as objectives
-    from pomdp_inverse.inverse.diagnostics.feasible_set import FeasibleSet as FeasibleSet
     from pomdp_inverse.inverse.every_schedule import Answers as Answers, EverySchedule as EverySchedule
     from pomdp_inverse.inverse.evidence import Evidence as Evidence
+    from pomdp_inverse.inverse.polytope import FeasibleSet as FeasibleSet
     from pomdp_inverse.inverse.program import InverseProgram as InverseProgram
     from pomdp_inverse.inverse.recipe import Recipe as Recipe
     from pomdp_inverse.inverse.result import Result as Result
@@ -82,8 +82,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.studies.profile import Profile as Profile, profile as profile
     from pomdp_inverse.studies.recommendation import recommend as recommend, sample_rewards as sample_rewards
     from pomdp_inverse.studies.recommendation.result import Recommendation as Recommendation
-    from pomdp_inverse.studies.sensitivity import sensitivity as sensitivity
-    from pomdp_inverse.studies.sensitivity.result import Sensitivity as Sensitivity
+    from pomdp_inverse.studies.sensitivity import Sensitivity as Sensitivity, sensitivity as sensitivity
     from pomdp_inverse.studies.sweep import Sweep as Sweep, sweep as sweep
     from pomdp_inverse.studies.validation import (
         PolicyMap as PolicyMap,

@@ -10,7 +10,7 @@ from pomdp_inverse.dissertation.computations import POLICIES, TERMS, bundled, fi
 from pomdp_inverse.dissertation.run import EXACT, EXAMPLE, RECURSION, SENSITIVITY_AGES, Reproduction
 from pomdp_inverse.forward.coefficients import coefficients
 from pomdp_inverse.inverse.program import InverseProgram
-from pomdp_inverse.studies.sensitivity.result import summarise
+from pomdp_inverse.studies.sensitivity import summarise
 
 COLUMNS = ["as printed", "dissertation's arithmetic", "exact"]
 _DESIGNATED = "a2,a1,a2"

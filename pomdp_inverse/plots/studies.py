@@ -13,7 +13,7 @@ from pomdp_inverse.plots.style import GREY, axes, colour, legend_below, literal,
 from pomdp_inverse.process.arrays import Floats
 
 if TYPE_CHECKING:
-    from pomdp_inverse.studies.sensitivity.result import Sensitivity
+    from pomdp_inverse.studies.sensitivity import Sensitivity
 
 _MOST_BARS = 15
 
