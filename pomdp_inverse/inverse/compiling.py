@@ -86,6 +86,13 @@ def fingerprint(program: InverseProgram) -> object:
     )
 
 
+def rows_and_bounds(matrix: MatrixProgram) -> tuple[Floats, Floats, Floats]:
+    """(A, lower, upper) for lower <= A x <= upper, where A is dense: the rows, and then one for each variable."""
+    rows, n_columns = matrix.rows, len(matrix.variables)
+    normals = np.vstack([rows.dense(n_columns), np.eye(n_columns)])
+    return normals, np.append(rows.lower, matrix.lower), np.append(rows.upper, matrix.upper)
+
+
 def largest_unknowns(program: InverseProgram) -> Floats:
     """Each unknown's greatest size within its bounds. An infinite bound counts as the largest known reward."""
     known = float(np.abs(program.pomdp.rewards).max()) or 1.0

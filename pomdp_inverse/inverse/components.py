@@ -126,3 +126,11 @@ def is_within(component: Any, block: PyomoBlock) -> bool:
             return True
         component = component.parent_block()
     return False
+
+
+def top_level_name(m: InverseModel, member: PyomoConstraint | PyomoVariable) -> str:
+    """The name of the component of `m` that holds it, however deep in blocks it lies."""
+    top = member.parent_component()
+    while top.parent_block() is not m:
+        top = top.parent_block().parent_component()
+    return str(top.local_name)

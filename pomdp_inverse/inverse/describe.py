@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pyomo.environ as pyo
 
 from pomdp_inverse.inverse.compiling import has_default_bounds
-from pomdp_inverse.inverse.components import PyomoConstraint, PyomoVariable, RowKey, is_tolerance
+from pomdp_inverse.inverse.components import PyomoConstraint, PyomoVariable, RowKey, is_tolerance, top_level_name
 from pomdp_inverse.inverse.record import Member
 from pomdp_inverse.process.controllers import PolicyGraph
 from pomdp_inverse.wording import describe_rival
@@ -28,12 +28,11 @@ def describe_constraint(program: InverseProgram, constraint: PyomoConstraint) ->
         lower, upper = (limit.value for limit in m.value_limit.values())
         words = f'the value of "{_describe_rival(program, constraint.index())}" is from {lower:g} to {upper:g}'
         return Member(kind="value bound", family="value_bounds", name=constraint.name, description=words)
-    top = family
-    while top.parent_block() is not m:
-        top = top.parent_block().parent_component()
+    top = top_level_name(m, constraint)
     kinds = {**dict.fromkeys(program.blocks, "block"), "tolerance": "tolerance", "goal": "objective"}
-    kind = kinds.get(top.local_name, "user")
-    return Member(kind=kind, family=top.local_name, name=constraint.name, description=_words(program, constraint))
+    return Member(
+        kind=kinds.get(top, "user"), family=top, name=constraint.name, description=_words(program, constraint)
+    )
 
 
 def _words(program: InverseProgram, constraint: PyomoConstraint) -> str:

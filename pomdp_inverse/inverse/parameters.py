@@ -21,7 +21,7 @@ import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.forward.counts import require_exact
-from pomdp_inverse.inverse.components import PyomoExpression, RowKey
+from pomdp_inverse.inverse.components import PyomoExpression
 from pomdp_inverse.inverse.evidence import Evidence
 from pomdp_inverse.process.arrays import SymbolicModel, SymbolicTerm, Symbols, dot, is_number
 from pomdp_inverse.process.controllers import Policy, as_graph
@@ -37,20 +37,15 @@ MAX_STATE_PROBABILITIES = 20_000
 PROFILE_ADVICE = "Use `profile`, which takes any model and horizon."
 
 
-def declare_parameters(
-    program: InverseProgram,
-    bounds: Mapping[str, tuple[float, float]],
-    decisions: Mapping[str, Decision],
-    policies: Mapping[RowKey, Policy],
-) -> None:
+def declare_parameters(program: InverseProgram, bounds: Mapping[str, tuple[float, float]]) -> None:
     """Put the parameters on the model, and restate each value and gap in them."""
-    m = program.model
+    m, policies = program.model, program.rival_rows.policies
     m.parameter = pyo.Var(list(bounds), bounds=dict(bounds))
     m.state_probability = pyo.Var(pyo.Any, dense=False, bounds=(0, 1))
     m.state_flow = pyo.Constraint(pyo.Any, doc="the states' probabilities follow from the parameters")
     m.probability_limits = pyo.ConstraintList(doc="each probability lies from 0 to 1")
     process = _Process(program)
-    for label, decision in decisions.items():
+    for label, decision in program.decisions.items():
         value_of = functools.partial(process.value, label, process.start(decision))
         m.value[label] = own = value_of(decision.designated)
         keys = [key for key in m.comparisons if key[0] == label]
@@ -100,7 +95,7 @@ class _Process:
             self._m.probability_limits.add(pyo.inequality(0, entry, 1))
 
     def _at(self, array: Symbols, epoch: int) -> Any:
-        return array[self._offset + epoch if len(array) > 1 else 0]
+        return _spread(array, self._offset + epoch)
 
     def start(self, decision: Decision) -> list[Any]:
         if decision.belief is not decision.pomdp.start or not self._model.start:

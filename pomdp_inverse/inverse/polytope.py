@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.errors import LimitError, check_array
+from pomdp_inverse.inverse.compiling import rows_and_bounds
 from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram
 from pomdp_inverse.inverse.stages import Stage
@@ -59,9 +60,9 @@ def find_feasible_set(restricted: RestrictedProgram, capped: Sequence[Stage]) ->
     program, matrix = restricted.program, restricted.matrix
     rows, n_columns = matrix.rows, len(matrix.variables)
     check_array("The feasible set", (2 * (len(rows) + n_columns), n_columns), "Use fewer ages, beliefs or rivals.")
-    normals = np.vstack([rows.dense(n_columns), np.eye(n_columns)])
+    normals, lower, upper = rows_and_bounds(matrix)
     sides = np.stack([-normals, normals], axis=1)  # [row or column, lower or upper, column]
-    limits = np.stack([-np.append(rows.lower, matrix.lower), np.append(rows.upper, matrix.upper)], axis=1)
+    limits = np.stack([-lower, upper], axis=1)
     has_limit = np.isfinite(limits)
     # An objective's helper variable that can only make rows harder to meet is left out, as if it were 0.
     only_tightens = (sides[: len(rows)][has_limit[: len(rows)]] >= 0).all(axis=0) & (matrix.lower == 0)

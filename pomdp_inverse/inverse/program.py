@@ -27,7 +27,7 @@ from pomdp_inverse.inverse.components import (
     belief_weights,
 )
 from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence, with_common_terms
-from pomdp_inverse.inverse.explain.diagnosis import Diagnosis, Wanted, clear_suffixes, diagnose_answer
+from pomdp_inverse.inverse.explain.diagnosis import TIGHTEN, Diagnosis, clear_suffixes, diagnose_answer
 from pomdp_inverse.inverse.explain.latex import program_latex
 from pomdp_inverse.inverse.explain.recording import program_report, record_answer
 from pomdp_inverse.inverse.model import declare_rewards, in_rewards
@@ -60,7 +60,6 @@ from pomdp_inverse.solvers.solver import Solver, SolverLike, resolve_solver
 from pomdp_inverse.workers import Progress
 
 FromModel = Literal["model"]
-_TIGHTEN = {"auto": None, "outer": False, "exact": True, "none": None}
 
 
 class InverseProgram(Reported):
@@ -146,15 +145,15 @@ class InverseProgram(Reported):
         self.decisions, shares = resolve_evidence(self.unknowns, evidence, weights)
         usual = default_rivals(decision.reacts for decision in self.decisions.values())
         self.rivals = resolve_rivals(usual if rivals is None else rivals, self.pomdp)
-        self._oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
-        can_list = all(oracle.can_list_all for oracle in self._oracles.values())
+        oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
+        can_list = all(oracle.can_list_all for oracle in oracles.values())
         if bounds and (not can_list or any(map(pomdp.follows_the_belief, self.rivals.policies(self.pomdp)))):
             raise InputError(
                 f"Unknown parameters need rivals that can be listed, and none on the belief. {PROFILE_ADVICE}"
             )
-        self.rival_rows = RivalRows(self.model, self._oracles, shares, False if bounds else generate)
+        self.rival_rows = RivalRows(self.model, oracles, shares, False if bounds else generate)
         if bounds:
-            declare_parameters(self, bounds, self.decisions, self.rival_rows.policies)
+            declare_parameters(self, bounds)
             self._move_to({})
 
         self.blocks: dict[str, Part] = {}
@@ -330,25 +329,24 @@ class InverseProgram(Reported):
             raise unknown_name("way to combine", combine, ["joint", "average"])
         if combine == "average" and self.parameter_names:
             raise InputError("Unknown parameters are imputed jointly, and not averaged.")
-        if ranges not in _TIGHTEN:
-            raise unknown_name("kind of ranges", ranges, _TIGHTEN)
+        if ranges not in TIGHTEN:
+            raise unknown_name("kind of ranges", ranges, TIGHTEN)
         settings = _settings(resolve_solver(solver, options, time_limit, tee), precision)
         chain, n_beliefs = self.stages.resolve(objective, l1_penalty, leeway), len(belief_weights(self.model))
         if not n_beliefs:
             raise InputError("Every belief has the weight 0. Give at least one a positive weight.")
         if self.model.margin.value and self.rival_rows.some_react:
             raise no_least_gap("A margin")
-        wanted = Wanted(diagnose, diagnose and ranges != "none", _TIGHTEN[ranges], progress)
-        names = ", then ".join(stage.name for stage in chain)
+        names = [objective.name for objective in chain]
 
         def solve_and_explain() -> Result:
             averages = combine == "average" and n_beliefs > 1
-            answer, diagnosis = solve_and_average(self, self.stages, chain, settings) if averages else None, Diagnosis()
+            answer, diagnosis = solve_and_average(self, chain, settings) if averages else None, Diagnosis()
             if answer is None:  # where no belief has an answer, the joint program's repairs serve them all
-                answer, restricted = solve_chain(self, self.stages, chain, settings)
-                diagnosis = diagnose_answer(restricted, self.stages, answer, wanted)
+                answer, restricted = solve_chain(self, chain, settings)
+                diagnosis = diagnose_answer(restricted, answer, diagnose, ranges, progress)
             self._follow_the_model()
-            return Result(record_answer(self, self.stages, answer, diagnosis, names, settings.solver.name, combine))
+            return Result(record_answer(self, answer, diagnosis, names, settings.solver.name, combine))
 
         clear_suffixes(self.model)
         with self.stages.replaced(), limited_to(settings.solver.time_limit):
@@ -509,7 +507,7 @@ class InverseProgram(Reported):
             InputError: If the objective is a chain that has not been solved.
         """
         self.stages.install(objective)
-        return program_latex(self, self.stages)
+        return program_latex(self)
 
     def _move_to(self, values: Mapping[str, float | None]) -> None:
         """Rebuild the process at these values of the unknown parameters, so that forward checks are made there.
@@ -528,7 +526,7 @@ class InverseProgram(Reported):
         for label, old in self.decisions.items():
             belief = self.pomdp.belief() if old.belief is old.pomdp.start else old.belief
             self.decisions[label] = Decision(label, self.unknowns, belief, old.designated)
-            self._oracles[label] = self.rivals.oracle(self.decisions[label])
+            self.rival_rows.oracles[label] = self.rivals.oracle(self.decisions[label])
 
     def _follow_the_model(self) -> None:
         self._move_to({name: self.model.parameter[name].value for name in self.parameter_names})

@@ -327,7 +327,7 @@ class RewardSet:
             raise NothingExplains(f"The program is {answer.status}, so it has no ranges. {answer.message}")
         limit = answer.objective + leeway * abs(answer.objective)
         if stage.is_penalized:  # the penalty can move the answer further than that
-            penalized = self._optimise(restricted.compiler.cost(stage.expression, stage.objective.maximize))
+            penalized = self._optimise(stage.cost(restricted.compiler))
             limit = limit if penalized.x is None else max(limit, loss.at(penalized.x))
         if self._precision is not None and (at_answer := _value(stage.loss)) is not None:
             limit = max(limit, sign * at_answer)
@@ -377,10 +377,8 @@ class RewardSet:
             answer = self._optimise(cost)
             solution, reached = answer.solution or Solution("failed"), answer.status in ("optimal", "unbounded")
         else:
-            solution, reached = (
-                restricted.solve_restricted(cost),
-                restricted.program.rival_rows.is_complete and not self._curved,
-            )
+            solution = restricted.solve_restricted(cost)
+            reached = self.program.rival_rows.is_complete and not self._curved
         if solution.termination == "infeasible":
             raise NothingExplains("The program is infeasible, so it has no ranges. Solve it to see the conflict.")
         reached &= solution.termination in ("optimal", "unbounded")

@@ -30,11 +30,7 @@ class RivalRows:
     """
 
     def __init__(
-        self,
-        m: InverseModel,
-        oracles: Mapping[str, SeparationOracle],
-        weights: Mapping[str, float],
-        generate: bool | None,
+        self, m: InverseModel, oracles: dict[str, SeparationOracle], weights: Mapping[str, float], generate: bool | None
     ) -> None:
         self._model, self.oracles = m, oracles
         self.policies: dict[RowKey, Policy] = {}  # the policy behind each index

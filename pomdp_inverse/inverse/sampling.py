@@ -15,6 +15,7 @@ import pandas as pd
 from pomdp_inverse import activity
 from pomdp_inverse.activity import require_time
 from pomdp_inverse.errors import InputError, LimitError, require_extra
+from pomdp_inverse.inverse.compiling import rows_and_bounds
 from pomdp_inverse.inverse.components import are_rival_rows, belief_weights, value_limits
 from pomdp_inverse.inverse.polytope import THIN, Flat
 from pomdp_inverse.inverse.result import Result
@@ -134,8 +135,7 @@ class _OuterPolytope:
         if program.rival_rows.can_list_all and program.rival_rows.count <= _LIST_UP_TO:
             restricted.load(program.rival_rows.list_all())
         matrix, n_columns = restricted.matrix, len(restricted.matrix.variables)
-        normals = np.vstack([matrix.rows.dense(n_columns), np.eye(n_columns)])
-        lower, upper = np.append(matrix.rows.lower, matrix.lower), np.append(matrix.rows.upper, matrix.upper)
+        normals, lower, upper = rows_and_bounds(matrix)
         rows = np.block([[normals, -upper[:, None]], [-normals, lower[:, None]]])
         is_rival = np.tile(np.append(are_rival_rows(program.model, matrix.constraints), np.zeros(n_columns, bool)), 2)
         is_finite = np.isfinite(rows[:, -1])
@@ -207,12 +207,8 @@ class _OuterPolytope:
         sizes = np.abs(slopes).max(axis=1)
         cost = np.append(np.zeros(len(ends)), 1)  # the least t with each row's excess at most t times its size
         bounds = [(None, None)] * len(ends) + [(-1, None)]
-        found = linprog(
-            cost,
-            np.column_stack([slopes / sizes[:, None], -np.ones(len(sizes))]),
-            -excess[has_helpers] / sizes,
-            bounds=bounds,
-        )
+        scaled = np.column_stack([slopes / sizes[:, None], -np.ones(len(sizes))])
+        found = linprog(cost, scaled, -excess[has_helpers] / sizes, bounds=bounds)
         if found.fun is None:
             raise LimitError(f"A sample could not be checked: {found.message}")
         if found.fun <= 1e-9:

@@ -19,6 +19,8 @@ from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, RowKey
 from pomdp_inverse.inverse.objectives import ObjectiveLike, default_objective, resolve_objectives
 from pomdp_inverse.inverse.objectives.base import USUAL_LEEWAY, Objective
 from pomdp_inverse.rivals.searched import no_least_gap
+from pomdp_inverse.solvers.compiler import Compiler
+from pomdp_inverse.solvers.matrix import Cost
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -45,14 +47,8 @@ class Stage:
     def is_penalized(self) -> bool:
         return self.loss is not self.expression
 
-
-@dataclass(frozen=True)
-class _Change:
-    """What an objective did to one of the program's named Expressions."""
-
-    named: PyomoExpression
-    before: PyomoExpression
-    after: PyomoExpression
+    def cost(self, compiler: Compiler) -> Cost:
+        return compiler.cost(self.expression, self.objective.maximize)
 
 
 class Stages:
@@ -61,7 +57,8 @@ class Stages:
     def __init__(self, program: InverseProgram) -> None:
         self._program, self._model = program, program.model
         self._stages: list[Stage] = []
-        self._changes: list[_Change] = []
+        # Each named Expression that an objective changed, with what it held before and after.
+        self._changes: list[tuple[PyomoExpression, PyomoExpression, PyomoExpression]] = []
         self._known_to_grow: list[Stage] = []  # checked at their first generated row
         self._goal: PyomoBlock | None = None
         self.chosen: ObjectiveLike = None  # by `set_objective`
@@ -158,7 +155,7 @@ class Stages:
                 self._relax_row(stage, unit, key)
             self._require_prices(stage, list(m.optimality))
             rows.on_new_row.append(partial(self._relax_generated_row, stage, unit))
-        changed = [change.named for change in self._changes[first_change:]]
+        changed = [named for named, _, _ in self._changes[first_change:]]
         loosens = objective.relaxes_rows or any(map(self._loosens, changed))
         stage = replace(stage, leeway=self._leeway(stage, changed), loosens=loosens)
         self._stages.append(stage)
@@ -182,11 +179,11 @@ class Stages:
         if goal is None:
             return
         variables = [variable for block in goal.values() for variable in block.component_data_objects(pyo.Var)]
-        for change in reversed(self._changes):
-            if _is_same(change.named.expr, change.after):
-                change.named.set_value(change.before)
-            elif change.named.local_name != "limit":  # the user has built on it since, so only our shift goes
-                change.named.set_value(replace_expressions(change.named.expr, {id(v): 0 for v in variables}))
+        for named, before, after in reversed(self._changes):
+            if _is_same(named.expr, after):
+                named.set_value(before)
+            elif named.local_name != "limit":  # the user has edited it since, so take out only our variables
+                named.set_value(replace_expressions(named.expr, {id(v): 0 for v in variables}))
         for variable in variables:
             m.scaling_factor.pop(variable, None)
         for block in goal.values():
@@ -207,11 +204,11 @@ class Stages:
         try:
             expression = objective.build(self._program, stage.block)
         finally:
-            changes = [_Change(named, old, named.expr) for named, old in before if named.expr is not old]
+            changes = [(named, old, named.expr) for named, old in before if named.expr is not old]
             self._changes += changes
         if not _is_numeric(expression):
             raise InputError(f"The objective {objective.name} must give a numeric Pyomo expression.")
-        relaxes_rows = any(change.named.parent_component() is m.rival_relaxation for change in changes)
+        relaxes_rows = any(named.parent_component() is m.rival_relaxation for named, _, _ in changes)
         if relaxes_rows and not self._program.rival_rows.is_complete:
             raise InputError(
                 f"The objective {objective.name} relaxes the rows that exist now, but more will be generated. Define "
@@ -227,7 +224,7 @@ class Stages:
             return
         if not _is_numeric(amount):
             raise InputError(f"`relax` of the objective {stage.objective.name} must give a numeric Pyomo expression.")
-        if not self._program.rival_rows.is_complete and _can_be_negative(amount):
+        if not self._program.rival_rows.is_complete and _can_be_below(amount, 0):
             raise InputError(
                 f"`relax` of the objective {stage.objective.name} gave an amount that can be negative. Rivals without "
                 "rows would escape that, so it needs rivals that can be listed."
@@ -235,7 +232,7 @@ class Stages:
         named = m.rival_relaxation[key]
         before = named.expr
         named.set_value(before + amount)
-        self._changes.append(_Change(named, before, named.expr))
+        self._changes.append((named, before, named.expr))
         if getattr(amount, "ctype", None) is pyo.Var and is_within(amount, stage.block):
             m.scaling_factor.setdefault(amount, 1 / unit)
 
@@ -273,13 +270,12 @@ class Stages:
             return False
         if named.parent_component() is not self._model.required_gap:
             return True
-        least = compute_bounds_on_expr(named.expr)[0]
-        return least is None or bool(least < stated_gap(self._model))
+        return _can_be_below(named.expr, stated_gap(self._model))
 
 
-def _can_be_negative(expression: PyomoExpression) -> bool:
+def _can_be_below(expression: PyomoExpression, limit: float) -> bool:
     least = compute_bounds_on_expr(expression)[0]
-    return least is None or bool(least < 0)
+    return least is None or bool(least < limit)
 
 
 def _is_same(first: PyomoExpression, second: PyomoExpression) -> bool:

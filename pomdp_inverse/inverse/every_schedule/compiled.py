@@ -7,7 +7,7 @@ the rule for `optimal` are those of `solve`, with an oracle that values every sc
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -62,30 +62,25 @@ class Template:
     precision: float | None
 
 
-class _Compiled(NamedTuple):
-    """Everything but the rivals' rows and value bounds."""
-
-    matrix: MatrixProgram
-    costs: list[Cost]
-    digest: str
-
-
 def compile_template(pomdp: POMDP, belief: BeliefsLike, recipe: Recipe) -> tuple[Template | None, str]:
     """The template, or None where each program has to be built afresh; and a digest of the program."""
     program = _build(pomdp, len(pomdp.actions) - 1, belief, recipe)
-    whole = _compile(program)
-    require_able(recipe._solver, whole.matrix, whole.costs[-1])
+    matrix, costs = _compile(program)
+    digest = program_digest(matrix, costs, _limits(program))
+    require_able(recipe._solver, matrix, costs[-1])
     parts = [program.stages[0].objective, *program.blocks.values(), program.rivals, *filter(None, [recipe.variant])]
     is_promised = all(getattr(part, "depends_on_policy", None) is False for part in parts)
-    if not (is_promised and _is_one_linear_program(program, whole, recipe) and _lists_its_rivals(program)):
-        return None, whole.digest
-    shared, weight = _split_off_the_mean_gap(program)
-    other = _build(pomdp, 0, belief, recipe)  # a promise is cheap to test on one more policy
-    other_shared, _ = _split_off_the_mean_gap(other)
-    is_shared = (other_shared.digest, _rival_rows_digest(other)) == (shared.digest, _rival_rows_digest(program))
-    if weight is None or not is_shared or _edits_single_rows(program):
-        return None, whole.digest
-    return _template(program, shared, weight, recipe), whole.digest
+    if not (is_promised and _is_one_linear_program(program, matrix, costs[0], recipe) and _lists_its_rivals(program)):
+        return None, digest
+
+    # The mean gap may appear only in the objective. And the promise is cheap to test on one more policy.
+    _, cost_at_one, rows_at_one = _with_mean_gap(program, 1.0)
+    matrix, cost, rows = _with_mean_gap(program, 0.0)
+    _, other_cost, other_rows = _with_mean_gap(_build(pomdp, 0, belief, recipe), 0.0)
+    is_same_cost = program_digest(matrix, [cost], []) == program_digest(matrix, [other_cost], [])
+    if not (rows == rows_at_one == other_rows and is_same_cost) or _edits_single_rows(program):
+        return None, digest
+    return _template(program, matrix, cost, cost_at_one.constant - cost.constant, recipe), digest
 
 
 def _build(pomdp: POMDP, action: int, belief: BeliefsLike, recipe: Recipe) -> InverseProgram:
@@ -98,15 +93,20 @@ def _build(pomdp: POMDP, action: int, belief: BeliefsLike, recipe: Recipe) -> In
     return program
 
 
-def _compile(program: InverseProgram) -> _Compiled:
-    m, compiler, matrix = program.model, compiler_for(program), without_policy_rows(program)
-    costs = [compiler.cost(stage.expression, stage.objective.maximize) for stage in program.stages]
-    limits = [limit.value for limit in (m.component("value_limit") or {}).values()]
-    return _Compiled(matrix, costs, program_digest(matrix, costs, [stated_gap(m), *limits]))
+def _compile(program: InverseProgram) -> tuple[MatrixProgram, list[Cost]]:
+    """Everything but the rivals' rows and value bounds: the other rows, and each stage's cost."""
+    compiler = compiler_for(program)
+    return without_policy_rows(program), [stage.cost(compiler) for stage in program.stages]
 
 
-def _is_one_linear_program(program: InverseProgram, whole: _Compiled, recipe: Recipe) -> bool:
-    is_linear = whole.costs[0].is_linear and not whole.matrix.nonlinear and not program.stages[0].objective.relaxes_rows
+def _limits(program: InverseProgram) -> list[float]:
+    """The right-hand sides of the rivals' rows and of the value bounds."""
+    m = program.model
+    return [stated_gap(m), *(limit.value for limit in (m.component("value_limit") or {}).values())]
+
+
+def _is_one_linear_program(program: InverseProgram, matrix: MatrixProgram, cost: Cost, recipe: Recipe) -> bool:
+    is_linear = cost.is_linear and not matrix.nonlinear and not program.stages[0].objective.relaxes_rows
     is_plain_highs = is_highs(recipe._solver) and not recipe._solver.tee
     return len(program.stages) == len(program.decisions) == 1 and is_linear and is_plain_highs
 
@@ -120,23 +120,13 @@ def _rival_numbers(program: InverseProgram) -> Ints:
     return schedule_numbers(program.pomdp, listed_indices(program.rivals, program.pomdp))
 
 
-def _split_off_the_mean_gap(program: InverseProgram) -> tuple[_Compiled, float | None]:
-    """The program with a mean gap of 0, and the mean gap's weight in the objective; or None if a row holds it."""
-    compiled, rows = [], set()
-    for value in (1.0, 0.0):
-        for mean_gap in program.model.mean_gap.values():
-            mean_gap.set_value(value)
-        compiled.append(_compile(program))
-        rows.add((program_digest(compiled[-1].matrix, [], []), _rival_rows_digest(program)))
-    one, zero = compiled
-    return zero, one.costs[0].constant - zero.costs[0].constant if len(rows) == 1 else None
-
-
-def _rival_rows_digest(program: InverseProgram) -> str:
-    """Of what all the rivals' rows share."""
-    compiler = compiler_for(program)
-    required = [compiler.cost(gap) for gap in program.model.required_gap.values()]
-    return program_digest(compiler.program(lambda _: False), required, [])
+def _with_mean_gap(program: InverseProgram, value: float) -> tuple[MatrixProgram, Cost, str]:
+    """Compile it with `value` as its mean gap. The digest is of the rows, and of what the rivals' rows all share."""
+    for mean_gap in program.model.mean_gap.values():
+        mean_gap.set_value(value)
+    matrix, (cost,) = _compile(program)
+    required = list(map(compiler_for(program).cost, program.model.required_gap.values()))
+    return matrix, cost, program_digest(matrix, required, _limits(program))
 
 
 def _edits_single_rows(program: InverseProgram) -> bool:
@@ -147,8 +137,10 @@ def _edits_single_rows(program: InverseProgram) -> bool:
     return is_relaxed or not is_linear or not all(row.active for row in (m.optimality, *m.optimality.values()))
 
 
-def _template(program: InverseProgram, shared: _Compiled, mean_gap_weight: float, recipe: Recipe) -> Template:
-    compiler, matrix, (cost,), (label,) = compiler_for(program), shared.matrix, shared.costs, program.decisions
+def _template(
+    program: InverseProgram, matrix: MatrixProgram, cost: Cost, mean_gap_weight: float, recipe: Recipe
+) -> Template:
+    compiler, (label,) = compiler_for(program), program.decisions
     columns = np.array([compiler.column(variable) for variable in program.variables])
     is_a_fit = bool(program.stages[0].leeway)
     used, ties = direct_use(program, matrix, cost)
@@ -183,7 +175,7 @@ def solve_compiled(template: Template, belief: Floats, designated: Ints, answers
     answers.expected[:] = oracle.counts[designated].sum(axis=2)
     for row, own in enumerate(designated.tolist()):
         restricted.designate(own, scaled_costs[row], initial_rivals[row], initial_rows[row])
-        solution = generate_rows(restricted)
+        solution = generate_rows(solver.solve, restricted.add_violated_rows)
         if solution.x is not None:
             points[row], proofs[row] = solution.x, solver.proof()
         elif solution.termination == "infeasible" and solver.is_surely_infeasible():
@@ -198,20 +190,22 @@ def solve_compiled(template: Template, belief: Floats, designated: Ints, answers
     violates = matrix.violations(points).max(axis=1, initial=0) > ROW_TOLERANCE
     values = np.where(_unused(template, oracle), np.nan, points[:, template.reward_columns])
     required = points @ template.required_gap.linear + template.required_gap.constant
-    checks = oracle.check_forward(designated[rows], values, required)
-    numbers = np.column_stack([checks.precisions, checks.shortfalls, checks.value_excesses]).tolist()
+    found, certificates = oracle.check_forward(designated[rows], values, required)
     passed = np.zeros(len(rows), dtype=bool)
-    for n, (precision, shortfall, excess) in enumerate(numbers):
-        certificate = Certificate(precision, shortfall, max(shortfall, excess), "a row" if violates[n] else "")
+    for n, certificate in enumerate(certificates):
+        certificate = certificate._replace(violation="a row") if violates[n] else certificate
         if judge(_PROVEN if is_proven[n] else _UNPROVEN, certificate)[0] == "optimal":
             answers.status[rows[n]], passed[n] = "optimal", True
     objectives = (costs[rows] * points).sum(axis=1) + template.cost.constant + mean_gaps[rows, -1]
-    answers.summary[rows[passed]] = np.column_stack([objectives, checks.regrets, checks.values, checks.ties])[passed]
+    answers.summary[rows[passed]] = np.column_stack([objectives, found])[passed]
     answers.values[rows[passed]] = values[passed]
 
 
 class _CompiledProgram:
-    """A `GrowingProgram` in one HiGHS object, which moves on from one designated schedule to the next."""
+    """The restricted program in one HiGHS object, which moves on from one designated schedule to the next.
+
+    An unbounded one gets no more rows: that is rare enough to leave to `solve`.
+    """
 
     def __init__(self, template: Template, oracle: VectorisedOracle) -> None:
         self._template, self._oracle = template, oracle
@@ -226,9 +220,6 @@ class _CompiledProgram:
         self._lacks_row[rivals] = self._lacks_row[own] = False
         self._lacks_value_bounds[own] = True
 
-    def solve_restricted(self) -> Solution:
-        return self.solver.solve()
-
     def add_violated_rows(self, x: Floats) -> bool:
         template = self._template
         costs = self._oracle.costs(x[template.reward_columns])
@@ -242,9 +233,6 @@ class _CompiledProgram:
                 self._lacks_row[suspects[worst]] = False
                 return True
         return template.value_limits is not None and self._add_value_bounds(self._sign * costs, *template.value_limits)
-
-    def add_bounding_rows(self) -> bool:
-        return False  # rare enough to leave to `solve`
 
     def gap_rows(self, own: Ints | int, rivals: Ints) -> DenseRows:
         forms, required = self._oracle.gap_forms(own, rivals), self._template.required_gap
@@ -283,18 +271,6 @@ def _unused(template: Template, oracle: VectorisedOracle) -> Bools:
     if template.value_limits is not None:
         used[template.reward_columns] |= oracle.value_forms[:, :-1].any(axis=0)
     return ~spread_through(template.ties, used)[template.reward_columns]
-
-
-@dataclass(frozen=True, eq=False)
-class ForwardChecks:
-    """What a forward solve found, with one entry per program."""
-
-    values: Floats  # of the designated schedule
-    regrets: Floats
-    ties: Ints
-    precisions: Floats
-    shortfalls: Floats  # of a rival's gap, below what the program claims
-    value_excesses: Floats  # of a schedule's value, outside the value bounds
 
 
 class VectorisedOracle:
@@ -336,8 +312,14 @@ class VectorisedOracle:
         changes = designated[:, None] + shifts.reshape(len(designated), -1)
         return np.where(self.is_rival[changes], changes, designated[:, None])
 
-    def check_forward(self, designated: Ints, unknown_values: Floats, required: Floats) -> ForwardChecks:
-        """Value every schedule under each program's rewards, with none of the rows that found them."""
+    def check_forward(
+        self, designated: Ints, unknown_values: Floats, required: Floats
+    ) -> tuple[Floats, list[Certificate]]:
+        """Value every schedule under each program's rewards, with none of the rows that found them.
+
+        Returns:
+            Each program's regret, value and number of ties, as [program, 3]; and its certificate.
+        """
         template, programs = self._template, np.arange(len(designated))
         rewards = self._unknowns.rewards_or_known(unknown_values)
         if self._pomdp.arithmetic == EXACT:
@@ -363,4 +345,5 @@ class VectorisedOracle:
         least = gaps.min(axis=1)
         regrets = np.where(-least > round_off.FORWARD * own_sizes, -least, 0.0)
         ties = (np.abs(gaps) <= precisions[:, None]).sum(axis=1)
-        return ForwardChecks(own, regrets, ties, precisions, shortfalls, excesses)
+        numbers = np.column_stack([precisions, shortfalls, np.maximum(shortfalls, excesses)])
+        return np.column_stack([regrets, own, ties]), [Certificate(*row) for row in numbers.tolist()]

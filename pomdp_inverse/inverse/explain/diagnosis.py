@@ -15,20 +15,13 @@ from pomdp_inverse.inverse.record import ConstraintRecord, Member, RangeRecord, 
 from pomdp_inverse.inverse.reward_set import NothingExplains, RewardSet, room_without_the_policy, term_means
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram
 from pomdp_inverse.inverse.solve.row_generation import Answer
-from pomdp_inverse.inverse.stages import Stage, Stages
+from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers.irreducible import Undecided
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 from pomdp_inverse.solvers.solver import traits_of
 from pomdp_inverse.workers import Progress
 
-
-@dataclass(frozen=True)
-class Wanted:
-    """Which diagnostics to find."""
-
-    duals_and_conflict: bool
-    ranges: bool
-    tighten: bool | None  # whether to make the ranges exact; None for wherever that is quick
-    progress: Progress | None
+TIGHTEN = {"auto": None, "outer": False, "exact": True, "none": None}  # None is for wherever that is quick
 
 
 @dataclass
@@ -51,22 +44,36 @@ class Diagnosis:
     notes: list[str] = field(default_factory=list)
 
 
-def diagnose_answer(restricted: RestrictedProgram, stages: Stages, answer: Answer, wanted: Wanted) -> Diagnosis:
-    """Diagnose the answer that `restricted` has just given, and fill the model's Suffixes."""
-    found = Diagnosis(wanted.duals_and_conflict)
-    if answer.status == "infeasible" and wanted.duals_and_conflict:
+def diagnose_answer(
+    restricted: RestrictedProgram, answer: Answer, diagnose: bool, ranges: str, progress: Progress | None
+) -> Diagnosis:
+    """Diagnose the answer that `restricted` has just given, as `solve` was asked to, and fill the model's Suffixes."""
+    found, program, matrix = Diagnosis(diagnose), restricted.program, restricted.matrix
+    if diagnose and answer.status == "infeasible":
         _add_conflict(found, restricted.for_diagnosis())
-    if answer.x is None:
+    if answer.solution is None or answer.x is None:
         return found
-    duals = Duals(restricted, stages[-1], answer)
-    if wanted.duals_and_conflict:
-        found.constraints, found.variables = duals.constraint_records(), duals.variable_records()
-        rows = zip(restricted.matrix.constraints, found.constraints, strict=True)
-        binding = [row.binding for constraint, row in rows if belief_of_gap(restricted.program.model, constraint)]
+
+    # The derivatives of the last stage's objective. They are NaN unless the answer is a proven optimum.
+    stage, x = program.stages[-1], answer.x
+    cost, proven = stage.cost(restricted.compiler), answer.solution.duals if answer.status == "optimal" else None
+    duals, reduced_costs = np.full(len(matrix.rows), np.nan) if proven is None else proven, np.full(len(x), np.nan)
+    if proven is not None and cost.expression is None:
+        reduced_costs = cost.gradient(x) - matrix.rows.transposed_times(duals, len(x))
+
+    if diagnose:
+        # Where the result reports the objective's square root, the chain rule gives that root's derivatives.
+        factor = 0.5 / (answer.optima[-1] or math.inf) if stage.objective.squared else 1.0
+        ranging = None if proven is None else restricted.backend.cost_ranges()
+        found.constraints = _constraint_records(restricted, x, cost, factor * duals)
+        found.variables = _variable_records(restricted, x, cost, factor * reduced_costs, ranging)
+        rows = zip(matrix.constraints, found.constraints, strict=True)
+        binding = [row.binding for constraint, row in rows if belief_of_gap(program.model, constraint)]
         found.no_rival_binds = bool(binding) and not any(binding)
-    if wanted.ranges and answer.status == "optimal":
-        _add_ranges(found, restricted, answer, wanted)
-    duals.fill_suffixes()
+    if diagnose and ranges != "none" and answer.status == "optimal":
+        _add_ranges(found, restricted, answer, TIGHTEN[ranges], progress)
+    if proven is not None:
+        _fill_suffixes(program.model, matrix, duals, reduced_costs)
     return found
 
 
@@ -83,93 +90,75 @@ def _add_conflict(found: Diagnosis, restricted: RestrictedProgram) -> None:
         found.least_regret, found.closest = find_closest(restricted)
 
 
-def _add_ranges(found: Diagnosis, restricted: RestrictedProgram, answer: Answer, wanted: Wanted) -> None:
-    means = term_means(restricted.program)
+def _add_ranges(
+    found: Diagnosis, restricted: RestrictedProgram, answer: Answer, tighten: bool | None, progress: Progress | None
+) -> None:
+    program, means = restricted.program, term_means(restricted.program)
+    parameters = {(name, ""): program.model.parameter[name] for name in program.parameter_names}
     try:
         explaining = RewardSet(restricted, answer.precision)
-        found.ranges = explaining._find_ranges(means, wanted.tighten, wanted.progress)
-        variables = {
-            (name, ""): restricted.program.model.parameter[name] for name in restricted.program.parameter_names
-        }
-        found.parameters = explaining._find_ranges(variables, tighten=True)
+        found.ranges = explaining._find_ranges(means, tighten, progress)
+        found.parameters = explaining._find_ranges(parameters, tighten=True)
     except NothingExplains as reason:
         found.notes.append(f"The ranges are withheld, since they could not be proven. {reason}")
         return
     found.rooms, found.least = room_without_the_policy(explaining._restricted, means), explaining._least
 
 
-class Duals:
-    """The derivatives of the last stage's objective at an answer. They are NaN unless it is a proven optimum."""
+def _constraint_records(restricted: RestrictedProgram, x: Floats, cost: Cost, duals: Floats) -> list[ConstraintRecord]:
+    """Pyomo may store an inequality turned round, which flips a solver's dual.
 
-    def __init__(self, restricted: RestrictedProgram, stage: Stage, answer: Answer) -> None:
-        assert answer.solution is not None and answer.x is not None
-        self._restricted, self._matrix, self._x = restricted, restricted.matrix, answer.x
-        self._cost = restricted.compiler.cost(stage.expression, stage.objective.maximize)
-        duals, rows, n_columns = answer.solution.duals, self._matrix.rows, len(answer.x)
-        self._exist = duals is not None and answer.status == "optimal"
-        self._of_rows, self._of_columns = np.full(len(rows), np.nan), np.full(n_columns, np.nan)
-        if duals is not None and self._exist:
-            self._of_rows = duals
-            if self._cost.expression is None:
-                self._of_columns = self._cost.gradient(answer.x) - rows.transposed_times(duals, n_columns)
-        # The derivative of the square root, where the result reports one.
-        self._as_reported = 0.5 / (answer.stages[-1].value or math.inf) if stage.objective.squared else 1.0
+    The change per unit of loosening is the same either way, so that is what is given.
+    """
+    matrix, rows = restricted.matrix, restricted.matrix.rows
+    activity, equal = rows.times(x), rows.lower == rows.upper
+    at_upper = rows.upper - activity < activity - rows.lower
+    slacks = np.where(at_upper, rows.upper - activity, activity - rows.lower)
+    loosened = np.where(equal, duals, -cost.sign * np.abs(duals))
+    binding = slacks <= 10 * traits_of(restricted.settings.solver).accuracy * matrix.row_sizes(x)
+    return [
+        ConstraintRecord(
+            **vars(describe_constraint(restricted.program, constraint)),
+            side="equal" if equal[row] else "upper" if at_upper[row] else "lower",
+            bound=finite(rows.upper[row] if at_upper[row] else rows.lower[row]),
+            slack=finite(slacks[row]),
+            dual=finite(loosened[row]),
+            binding=bool(binding[row]),
+        )
+        for row, constraint in enumerate(matrix.constraints)
+    ]
 
-    def constraint_records(self) -> list[ConstraintRecord]:
-        """Pyomo may store an inequality turned round, which flips a solver's dual.
 
-        The change per unit of loosening is the same either way, so that is what is given.
-        """
-        matrix, rows = self._matrix, self._matrix.rows
-        activity, equal = rows.times(self._x), rows.lower == rows.upper
-        at_upper = rows.upper - activity < activity - rows.lower
-        slacks = np.where(at_upper, rows.upper - activity, activity - rows.lower)
-        duals = self._of_rows * self._as_reported
-        loosened = np.where(equal, duals, -self._cost.sign * np.abs(duals))
-        binding = slacks <= 10 * traits_of(self._restricted.settings.solver).accuracy * matrix.row_sizes(self._x)
-        return [
-            ConstraintRecord(
-                **vars(describe_constraint(self._restricted.program, constraint)),
-                side="equal" if equal[row] else "upper" if at_upper[row] else "lower",
-                bound=finite(rows.upper[row] if at_upper[row] else rows.lower[row]),
-                slack=finite(slacks[row]),
-                dual=finite(loosened[row]),
-                binding=bool(binding[row]),
-            )
-            for row, constraint in enumerate(matrix.constraints)
-        ]
+def _variable_records(
+    restricted: RestrictedProgram, x: Floats, cost: Cost, reduced_costs: Floats, ranging: Floats | None
+) -> list[VariableRecord]:
+    matrix = restricted.matrix
+    unused = unused_columns(restricted.program, restricted.compiler, matrix, cost)
+    low, high = np.full((2, len(x)), np.nan) if ranging is None else ranging.T
+    return [
+        VariableRecord(
+            name=variable.name,
+            description=describe_variable(restricted.program, variable),
+            value=None if unused[column] else finite(x[column]),
+            lower=finite(matrix.lower[column]),
+            upper=finite(matrix.upper[column]),
+            reduced_cost=finite(reduced_costs[column]),
+            cost=finite(cost.linear[column]) if cost.is_linear else None,
+            cost_low=finite(low[column]),
+            cost_high=finite(high[column]),
+        )
+        for column, variable in enumerate(matrix.variables)
+    ]
 
-    def variable_records(self) -> list[VariableRecord]:
-        restricted, matrix, cost = self._restricted, self._matrix, self._cost
-        unused = unused_columns(restricted.program, restricted.compiler, matrix, cost)
-        ranging = restricted.backend.cost_ranges() if self._exist else None
-        low, high = np.full((2, len(self._x)), np.nan) if ranging is None else ranging.T
-        return [
-            VariableRecord(
-                name=variable.name,
-                description=describe_variable(restricted.program, variable),
-                value=None if unused[column] else finite(self._x[column]),
-                lower=finite(matrix.lower[column]),
-                upper=finite(matrix.upper[column]),
-                reduced_cost=finite(self._of_columns[column] * self._as_reported),
-                cost=finite(cost.linear[column]) if cost.is_linear else None,
-                cost_low=finite(low[column]),
-                cost_high=finite(high[column]),
-            )
-            for column, variable in enumerate(matrix.variables)
-        ]
 
-    def fill_suffixes(self) -> None:
-        """Fill the model's `dual` and `rc` as a solver would: for the Pyomo objective, and with Pyomo's signs."""
-        m = self._restricted.program.model
-        if not self._exist:
-            return
-        if (dual := _import_suffix(m, "dual")) is not None:
-            # The ranges may have generated more rows. The optimum was found without them, so their duals are 0.
-            dual.update((row, 0.0) for row in m.component_data_objects(pyo.Constraint, active=True))
-            dual.update(zip(self._matrix.constraints, (self._of_rows + 0.0).tolist(), strict=True))
-        if (rc := _import_suffix(m, "rc")) is not None:
-            rc.update(zip(self._matrix.variables, (self._of_columns + 0.0).tolist(), strict=True))
+def _fill_suffixes(m: InverseModel, matrix: MatrixProgram, duals: Floats, reduced_costs: Floats) -> None:
+    """Fill the model's `dual` and `rc` as a solver would: for the Pyomo objective, and with Pyomo's signs."""
+    if (dual := _import_suffix(m, "dual")) is not None:
+        # The ranges may have generated more rows. The optimum was found without them, so their duals are 0.
+        dual.update((row, 0.0) for row in m.component_data_objects(pyo.Constraint, active=True))
+        dual.update(zip(matrix.constraints, (duals + 0.0).tolist(), strict=True))
+    if (rc := _import_suffix(m, "rc")) is not None:
+        rc.update(zip(matrix.variables, (reduced_costs + 0.0).tolist(), strict=True))
 
 
 def clear_suffixes(m: InverseModel) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 
 import numpy as np
@@ -42,14 +42,6 @@ def find_conflict(restricted: RestrictedProgram) -> tuple[list[Member], list[str
     return members, [label for label in program.decisions if label in beliefs]
 
 
-@dataclass(frozen=True)
-class _Need:
-    """How far some constraints must be relaxed: by no less than `at_least`, and `enough` is sure to do."""
-
-    at_least: float
-    enough: Decimal
-
-
 def find_repairs(restricted: RestrictedProgram, conflict: list[Member]) -> list[Repair]:
     """For each family in the conflict, the least by which it alone must be relaxed, where that is enough."""
     repairs = []
@@ -87,23 +79,20 @@ def _repair_gaps(restricted: RestrictedProgram) -> Repair | None:
         need = _least(loosened, slack)
         if need is None:
             return None
-        lowered = _DIGITS_DOWN.create_decimal(Decimal(repr(float(margin))) - need.enough)
-        if lowered < 0 <= margin - need.at_least:  # too near to tell: try the margin 0 itself
+        at_least, enough = need
+        lowered = _DIGITS_DOWN.create_decimal(Decimal(repr(float(margin))) - enough)
+        if lowered < 0 <= margin - at_least:  # too near to tell: try the margin 0 itself
             loosened.cap(slack.linear, margin)
             lowered = Decimal(0) if loosened.optimise(slack).status == "optimal" else lowered
     if lowered >= 0:
         words = f"Lower the margin to {float(lowered):.10g}."
         return Repair(kind="margin", target="margin", amount=margin - float(lowered), description=words)
-    amount = float(_DIGITS_UP.create_decimal(need.enough))
+    amount = float(_DIGITS_UP.create_decimal(enough))
     allowance = f"Allow gaps to fall {amount:g} short of the margin" if margin else f"Allow a regret of {amount:g}"
     if allowed := restricted.program.model.allowed_regret.value:
-        raised = _DIGITS_UP.create_decimal(Decimal(repr(float(allowed))) + need.enough)
-        return Repair(
-            kind="regret",
-            target="allowed_regret",
-            amount=amount,
-            description=f"Raise the allowed regret to {raised:g}.",
-        )
+        raised = _DIGITS_UP.create_decimal(Decimal(repr(float(allowed))) + enough)
+        words = f"Raise the allowed regret to {raised:g}."
+        return Repair(kind="regret", target="allowed_regret", amount=amount, description=words)
     words = f"{allowance}: use the objective {MinRegret.name}."
     if len(belief_weights(restricted.program.model)) > 1:
         words = (
@@ -113,10 +102,16 @@ def _repair_gaps(restricted: RestrictedProgram) -> Repair | None:
 
 
 def _repair_family(restricted: RestrictedProgram, kind: str, family: str) -> Repair | None:
-    need = _least_loosening(restricted, kind, family)
+    matrix, component = restricted.matrix, restricted.program.model.find_component(family)
+    rows = np.array([kind != "bound" and is_within(row, component) for row in matrix.constraints], dtype=bool)
+    columns = np.array([kind == "bound" and is_within(variable, component) for variable in matrix.variables])
+    elastic = _elastic(matrix, rows, columns)
+    slack = Cost(np.eye(1, len(elastic.variables), len(matrix.variables))[0])
+    need = _least(restricted.for_diagnosis(elastic), slack)
     if need is None:
         return None
-    rounded = _DIGITS_UP.create_decimal(need.enough)
+    _, enough = need
+    rounded = _DIGITS_UP.create_decimal(enough)
     amount = float(rounded)
     if kind == "tolerance":
         if not tolerances(restricted.program.model):
@@ -154,15 +149,6 @@ def _gaps_loosened(restricted: RestrictedProgram) -> Iterator[tuple[RestrictedPr
         m.del_component(slack)
 
 
-def _least_loosening(restricted: RestrictedProgram, kind: str, family: str) -> _Need | None:
-    matrix, component = restricted.matrix, restricted.program.model.find_component(family)
-    rows = np.array([kind != "bound" and is_within(row, component) for row in matrix.constraints], dtype=bool)
-    columns = np.array([kind == "bound" and is_within(variable, component) for variable in matrix.variables])
-    elastic = _elastic(matrix, rows, columns)
-    slack = Cost(np.eye(1, len(elastic.variables), len(matrix.variables))[0])
-    return _least(restricted.for_diagnosis(elastic), slack)
-
-
 def _elastic(matrix: MatrixProgram, rows: Bools, columns: Bools) -> MatrixProgram:
     """The program with one more variable, by which the chosen rows and bounds are relaxed on both sides."""
     slack = len(matrix.variables)
@@ -174,8 +160,11 @@ def _elastic(matrix: MatrixProgram, rows: Bools, columns: Bools) -> MatrixProgra
     return rest.with_rows([None] * len(sides), Rows.from_lists(sides))
 
 
-def _least(restricted: RestrictedProgram, slack: Cost) -> _Need | None:
-    """The least `slack` with which the forward check passes, or None if there is none that a solver could use."""
+def _least(restricted: RestrictedProgram, slack: Cost) -> tuple[float, Decimal] | None:
+    """The least `slack` with which the forward check passes: a lower bound on it, and an amount that is sure to do.
+
+    None if there is none that a solver could use.
+    """
     answer = restricted.optimise(slack)
     if answer.status != "optimal" or not answer.objective:
         return None
@@ -184,4 +173,4 @@ def _least(restricted: RestrictedProgram, slack: Cost) -> _Need | None:
         return None
     # A number such as 0.1 comes out a few bits off. Rounding that up would print 0.100001.
     is_clean = error <= _CLEAN * least
-    return _Need(least - error - _CLEAN * least, Decimal(f"{least:.13g}" if is_clean else least + 2 * error))
+    return least - error - _CLEAN * least, Decimal(f"{least:.13g}" if is_clean else least + 2 * error)

@@ -26,7 +26,7 @@ from pomdp_inverse.inverse.components import (
     tolerances,
     value_limits,
 )
-from pomdp_inverse.inverse.stages import Stage, Stages
+from pomdp_inverse.inverse.stages import Stage
 from pomdp_inverse.part import Part
 
 if TYPE_CHECKING:
@@ -39,7 +39,8 @@ _LINE = 100  # characters of source
 _LONGEST_NAME = 36
 
 
-def program_latex(program: InverseProgram, stages: Stages) -> str:
+def program_latex(program: InverseProgram) -> str:
+    stages = program.stages
     by_stage = {stage: _checked(stage.objective.latex(program, stage.block), stage.objective) for stage in stages}
     described = {stage: formulas for stage, formulas in by_stage.items() if formulas is not None}
     objectives = [described.get(stage) or _written_objective(program, stage) for stage in stages]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,22 +15,13 @@ from pomdp_inverse.inverse.components import (
     belief_weights,
     has_variable_tolerance,
     tolerances,
+    top_level_name,
     value_limits,
 )
 from pomdp_inverse.inverse.explain.diagnosis import Diagnosis
-from pomdp_inverse.inverse.explain.summary import (
-    general_notes,
-    notes_of_the_parts,
-    on_dominance,
-    on_the_closest,
-    on_the_parameters,
-    on_the_ranges,
-    on_the_status,
-    stages_that_fit,
-)
+from pomdp_inverse.inverse.explain.summary import with_sentences
 from pomdp_inverse.inverse.record import BeliefRecord, ParameterRecord, Record, finite
 from pomdp_inverse.inverse.solve.row_generation import Answer
-from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.report import Facts, Report, Table
 from pomdp_inverse.wording import describe_policy, describe_rival, epochs_of_tests
@@ -39,13 +31,7 @@ if TYPE_CHECKING:
 
 
 def record_answer(
-    program: InverseProgram,
-    stages: Stages,
-    answer: Answer,
-    diagnosis: Diagnosis,
-    objective: str,
-    solver: str,
-    combine: str,
+    program: InverseProgram, answer: Answer, diagnosis: Diagnosis, objectives: list[str], solver: str, combine: str
 ) -> Record:
     """The last three arguments are the names of what `solve` was asked to use."""
     pomdp, weights, checks = program.pomdp, belief_weights(program.model), answer.checks.values()
@@ -53,18 +39,16 @@ def record_answer(
     beliefs = [_belief_record(program, label, answer) for label in weights]
     shares = list(weights.values())
     counts = np.average([program.decisions[label].counts.sum(axis=1) for label in weights], axis=0, weights=shares)
-    has_point = answer.values is not None
-    rewards = (
-        [] if answer.values is None else list(zip(pomdp.terms, program.unknowns.rewards(answer.values), strict=True))
-    )
-    tied = None if answer.values is None else np.abs(_sample_gaps(program, answer.values)) <= answer.precision
-    in_some_gap = [] if answer.in_some_gap is None else answer.in_some_gap.tolist()
+    values, has_point = answer.values, answer.values is not None
+    rewards = [] if values is None else list(zip(pomdp.terms, program.unknowns.rewards(values), strict=True))
+    tied = None if values is None else np.abs(_sample_gaps(program, values)) <= answer.precision
+    undetermined = [] if answer.in_some_gap is None else list(compress(program.unknowns.keys, ~answer.in_some_gap))
     record = Record(
         status=answer.status,
         message=answer.message,
-        objective=answer.stages[-1].value,
-        objective_name=objective,
-        stages=[(stage.name, stage.value) for stage in answer.stages],
+        objective=answer.optima[-1],
+        objective_name=", then ".join(objectives),
+        stages=list(zip(objectives, answer.optima, strict=False)),
         regret=max((check.regret for check in checks), default=None),
         regret_bound=max((check.regret_bound for check in checks), default=None),
         precision=answer.precision,
@@ -77,12 +61,8 @@ def record_answer(
         terminal_rewards={term.name: finite(row[-1]) for term, row in rewards if term.terminal},
         parameters=_parameter_records(program, diagnosis),
         other_variables=dict(answer.other_variables),
-        undetermined=[
-            key
-            for key, counts_somewhere in zip(program.unknowns.keys, in_some_gap, strict=False)
-            if not counts_somewhere
-        ],
-        tolerance_used={} if answer.values is None else _tolerance_used(program, answer.values),
+        undetermined=undetermined,
+        tolerance_used={} if values is None else _tolerance_used(program, values),
         ranges=diagnosis.ranges,
         conflict=diagnosis.conflict,
         conflict_beliefs=diagnosis.conflict_beliefs,
@@ -112,33 +92,11 @@ def record_answer(
         is_discounted=pomdp.discount < 1,
         has_variable_tolerance=has_variable_tolerance(program.model),
         bounds={term.name: (finite(term.bounds[0]), finite(term.bounds[1])) for term in program.unknowns.terms},
-        meanings={stage.objective.name: stage.objective.meaning for stage in stages},
+        meanings={stage.objective.name: stage.objective.meaning for stage in program.stages},
         constraints=diagnosis.constraints,
         variables=diagnosis.variables,
     )
-    summary = [*(on_dominance(program) if diagnosis.is_wanted else ()), on_the_status(record)]
-    summary += on_the_closest(program, record)
-    summary += on_the_parameters(record)
-    if diagnosis.ranges:
-        is_a_fit = bool(stages_that_fit(stages, answer))
-        held = _held_by_a_bound(program, record) if is_a_fit and len(stages) == 1 else set()
-        summary.append(on_the_ranges(program, diagnosis.ranges, diagnosis.rooms, is_a_fit, held))
-    notes = [
-        *general_notes(program, record, answer, diagnosis),
-        *notes_of_the_parts(program, stages, answer, diagnosis),
-    ]
-    return record.model_copy(update={"summary": " ".join(summary), "notes": notes})
-
-
-def _held_by_a_bound(program: InverseProgram, record: Record) -> set[str]:
-    """The terms of one number that lie at a bound, and would fit the policy better beyond it."""
-    rows, held = {row.name: row for row in record.variables}, set()
-    for term in program.unknowns.terms:
-        row = rows.get(program.reward(term.name).name)
-        if term.per == "one" and row and row.value in (row.lower, row.upper) and row.lower != row.upper:
-            size = max(abs(row.lower or 0.0), abs(row.upper or 0.0)) or 1.0
-            held |= {term.name} if abs(row.reduced_cost or 0.0) * size > record.precision else set()
-    return held
+    return with_sentences(record, program, answer, diagnosis)
 
 
 def _parameter_records(program: InverseProgram, diagnosis: Diagnosis) -> dict[str, ParameterRecord]:
@@ -222,10 +180,7 @@ def program_report(program: InverseProgram) -> Report:
     sizes: dict[str, list[int]] = {}  # by component of the model: its variables and its active rows
     for column, kind in enumerate((pyo.Var, pyo.Constraint)):
         for member in m.component_data_objects(kind, active=True):
-            top = member.parent_component()
-            while top.parent_block() is not m:
-                top = top.parent_block().parent_component()
-            sizes.setdefault(top.local_name, [0, 0])[column] += 1
+            sizes.setdefault(top_level_name(m, member), [0, 0])[column] += 1
     components = pd.DataFrame(
         [(name, *size) for name, size in sizes.items()], columns=["component", "variables", "rows"]
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +15,7 @@ from pomdp_inverse.inverse.explain.diagnosis import Diagnosis
 from pomdp_inverse.inverse.objectives import MinRegret, Optimum
 from pomdp_inverse.inverse.record import RangeRecord, Record
 from pomdp_inverse.inverse.solve.row_generation import Answer
-from pomdp_inverse.inverse.stages import Stage, Stages
+from pomdp_inverse.inverse.stages import Stage
 from pomdp_inverse.process.pomdp import EXACT
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.wording import beyond_a_bound, in_words, on_a_dropped_value, rounded
@@ -28,7 +28,19 @@ _WIDE = 0.9  # of the room that the constraints alone leave
 _MOSTLY = 0.75  # of the ranges
 
 
-def on_dominance(program: InverseProgram) -> list[str]:
+def with_sentences(record: Record, program: InverseProgram, answer: Answer, diagnosis: Diagnosis) -> Record:
+    """The record of an answer, with its summary and its notes."""
+    summary = [*(_on_dominance(program) if diagnosis.is_wanted else ()), _on_the_status(record)]
+    summary += _on_the_closest(program, record)
+    summary += _on_the_parameters(record)
+    if record.ranges:
+        is_a_fit = bool(_stages_that_fit(program, answer))
+        summary.append(_on_the_ranges(program, record, diagnosis.rooms, is_a_fit))
+    notes = [*_general_notes(program, record, answer, diagnosis), *_notes_of_the_parts(program, answer, diagnosis)]
+    return record.model_copy(update={"summary": " ".join(summary), "notes": notes})
+
+
+def _on_dominance(program: InverseProgram) -> list[str]:
     """Where one price is imputed: a sentence if one of the model's named schedules is better on both counts."""
     if len(program.unknowns) != 1 or len(program.decisions) > 1 or program.parameter_names:
         return []
@@ -48,7 +60,7 @@ def on_dominance(program: InverseProgram) -> list[str]:
     return [f"The policy is dominated: {policies[winner].name} {how}. So it implies no price that is worth quoting."]
 
 
-def on_the_status(record: Record) -> str:
+def _on_the_status(record: Record) -> str:
     """What was found."""
     if record.status == "infeasible":
         return _on_infeasibility(record)
@@ -92,7 +104,7 @@ def _on_the_fit(record: Record) -> str:
     )
 
 
-def on_the_parameters(record: Record) -> list[str]:
+def _on_the_parameters(record: Record) -> list[str]:
     """Each imputed parameter, and the least and greatest values that fit."""
     return [
         f"The parameter {name} is imputed as {found.value:.6g}"
@@ -102,21 +114,17 @@ def on_the_parameters(record: Record) -> list[str]:
     ]
 
 
-def on_the_ranges(
-    program: InverseProgram,
-    ranges: Sequence[RangeRecord],
-    rooms: Sequence[tuple[float, float]],
-    is_a_fit: bool,
-    held: Set[str],
+def _on_the_ranges(
+    program: InverseProgram, record: Record, rooms: Sequence[tuple[float, float]], is_a_fit: bool
 ) -> str:
     """How much the policy determines.
 
     Args:
         rooms: For each range, the one that the constraints alone allow. The policy gets credit only for the rest.
         is_a_fit: Whether the ranges hold the rewards near the least loss, rather than those with none.
-        held: The terms that would fit better beyond one of their bounds.
     """
-    few = len(ranges) <= _MOST_NAMED
+    ranges, few = record.ranges, len(record.ranges) <= _MOST_NAMED
+    held = _held_by_a_bound(program, record) if is_a_fit and len(program.stages) == 1 else set()
     wide = sum(_says_little(found, *room, few) for found, room in zip(ranges, rooms, strict=True))
     if wide >= _MOSTLY * len(ranges) and not (few and held):
         return f"{_next_to_nothing(ranges, len(program.unknowns), wide)} {_better_question(program)}"
@@ -128,6 +136,17 @@ def on_the_ranges(
     if len(program.unknowns) > len(ranges) or not few:
         sentences.append("The imputed point is one of many, so read the ranges.")
     return " ".join(sentences)
+
+
+def _held_by_a_bound(program: InverseProgram, record: Record) -> set[str]:
+    """The terms of one number that lie at a bound, and would fit the policy better beyond it."""
+    rows, held = {row.name: row for row in record.variables}, set()
+    for term in program.unknowns.terms:
+        row = rows.get(program.reward(term.name).name)
+        if term.per == "one" and row and row.value in (row.lower, row.upper) and row.lower != row.upper:
+            size = max(abs(row.lower or 0.0), abs(row.upper or 0.0)) or 1.0
+            held |= {term.name} if abs(row.reduced_cost or 0.0) * size > record.precision else set()
+    return held
 
 
 def _ends(found: RangeRecord) -> tuple[float, float]:
@@ -200,7 +219,7 @@ def _on_one_range(
     )
 
 
-def on_the_closest(program: InverseProgram, record: Record) -> list[str]:
+def _on_the_closest(program: InverseProgram, record: Record) -> list[str]:
     """Where no rewards fit: the least regret, and the rewards that give it if they are few."""
     if record.least_regret is None:
         return []
@@ -234,7 +253,7 @@ def _extent(low: float, high: float, room: tuple[float, float]) -> str:
     return f"from {rounded(low)} to {rounded(high)}"
 
 
-def general_notes(program: InverseProgram, record: Record, answer: Answer, diagnosis: Diagnosis) -> Iterator[str]:
+def _general_notes(program: InverseProgram, record: Record, answer: Answer, diagnosis: Diagnosis) -> Iterator[str]:
     """The notes that any program can get."""
     if record.arithmetic != EXACT:
         yield f"This uses the arithmetic {record.arithmetic}, which follows the dissertation and is not an expectation."
@@ -272,7 +291,7 @@ def general_notes(program: InverseProgram, record: Record, answer: Answer, diagn
         )
 
 
-def notes_of_the_parts(program: InverseProgram, stages: Stages, answer: Answer, diagnosis: Diagnosis) -> Iterator[str]:
+def _notes_of_the_parts(program: InverseProgram, answer: Answer, diagnosis: Diagnosis) -> Iterator[str]:
     """What the rivals, the blocks and the objectives have to say for themselves."""
     yield from _sentences(program.rivals.notes())
     if answer.status != "optimal" or answer.precision is None:
@@ -281,13 +300,13 @@ def notes_of_the_parts(program: InverseProgram, stages: Stages, answer: Answer, 
         component = program.model.component(name)
         if isinstance(block, Block) and component is not None and component.active:
             yield from _sentences(block.notes(program, component))
-    for stage, optimum in zip(stages, answer.stages, strict=False):
-        told = Optimum(optimum.loss or 0.0, answer.precision, diagnosis.least)
+    for stage, loss in zip(program.stages, answer.losses, strict=False):
+        told = Optimum(loss, answer.precision, diagnosis.least)
         yield from _sentences(stage.objective.notes(program, stage.block, told))
         if diagnosis.ranges and stage.loosens and stage.leeway is None:
             yield f"The ranges allow for as much as {stage.objective.name} can loosen the program."
     if diagnosis.ranges:
-        for stage in stages_that_fit(stages, answer):
+        for stage in _stages_that_fit(program, answer):
             yield f"The ranges cover {stage.objective.describe_ranges(stage.leeway or 0.0)}."
 
 
@@ -295,7 +314,7 @@ def _sentences(notes: Iterable[str] | None) -> Iterable[str]:
     return [notes] if isinstance(notes, str) else notes or ()
 
 
-def stages_that_fit(stages: Stages, answer: Answer) -> list[Stage]:
+def _stages_that_fit(program: InverseProgram, answer: Answer) -> list[Stage]:
     """The stages whose leeway widens the ranges: their loss is more than round-off."""
-    pairs = zip(stages, answer.stages, strict=False)
-    return [stage for stage, optimum in pairs if stage.leeway and abs(optimum.loss or 0.0) > (answer.precision or 0.0)]
+    pairs = zip(program.stages, answer.losses, strict=False)
+    return [stage for stage, loss in pairs if stage.leeway and abs(loss) > (answer.precision or 0.0)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,8 +10,8 @@ import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formulas import Formulas
-from pomdp_inverse.inverse.compiling import compiler_for, in_force
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, PyomoVariable, belief_of_gap, constraint_of
+from pomdp_inverse.inverse.compiling import compiler_for, in_force, rows_and_bounds
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, belief_of_gap, constraint_of
 from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
 from pomdp_inverse.inverse.objectives.base import UNLIMITED, Objective, reward_sized_variable
 from pomdp_inverse.process.arrays import Bools, Floats
@@ -41,41 +41,26 @@ class Center(Objective):
             )
         program.rival_rows.list_all()
         block.radius = reward_sized_variable(program)
-        faces = _faces(program, block.radius)
-        block.inside = constraint_of({number: face.inside for number, face in enumerate(faces)})
-        program.describe_rows(block.inside, [f"the ball stays within {face.words}" for face in faces].__getitem__)
-        block.restated_gaps = pyo.Suffix(datatype=None)
-        block.restated_gaps.update((block.inside[n], face.belief) for n, face in enumerate(faces) if face.belief)
-        if not faces:
-            block.radius.setub(0)
+        _keep_the_ball_inside(program, block)
         return block.radius
 
     def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
         return Formulas("R", legend="The ball of radius $R$ around $r$ lies within the constraints.")
 
 
-@dataclass(frozen=True)
-class _Face:
-    """One side of a row or bound that the ball could touch."""
-
-    words: str
-    inside: PyomoExpression  # the inequality that keeps the ball on the right side of it
-    belief: str | None  # where it is a rival's row
-
-
-def _faces(program: InverseProgram, radius: PyomoVariable) -> list[_Face]:
-    compiler = compiler_for(program)
+def _keep_the_ball_inside(program: InverseProgram, block: PyomoBlock) -> None:
+    """Declare `block.inside`, with a row for each side of a row or bound that the ball could touch."""
+    compiler, radius = compiler_for(program), block.radius
     matrix = compiler.program(in_force(program.model))
     if matrix.nonlinear:
         raise InputError(f"{Center.name} needs linear constraints, and {matrix.nonlinear[0].name} is not.")
-    n_columns, n_rows = len(matrix.variables), len(matrix.rows)
-    normals = np.vstack([matrix.rows.dense(n_columns), np.eye(n_columns)])
-    limits = np.concatenate([-matrix.rows.lower, -matrix.lower, matrix.rows.upper, matrix.upper])
+    normals, lower, upper = rows_and_bounds(matrix)
+    limits, n_rows = np.concatenate([-lower, upper]), len(matrix.rows)
     sides = np.flatnonzero(np.isfinite(limits))  # each is normal . x <= limit
     rewards = [compiler.column(variable) for variable in program.variables]
     outwards = np.vstack([-normals, normals])[sides]
     norms = _norms_within_equalities(matrix, outwards, limits[sides], rewards, compiler.column(radius))
-    faces = []
+    rows, descriptions, beliefs = [], [], []
     for side, norm in zip(sides[norms > 0].tolist(), norms[norms > 0].tolist(), strict=True):
         is_upper, index = divmod(side, len(normals))
         if index < n_rows:
@@ -86,9 +71,15 @@ def _faces(program: InverseProgram, radius: PyomoVariable) -> list[_Face]:
             bounded = matrix.variables[index - n_rows]
             body, belief = bounded, None
             words = describe_bound(program, bounded, "upper" if is_upper else "lower").description
-        inside = body + norm * radius <= bounded.ub if is_upper else body - norm * radius >= bounded.lb
-        faces.append(_Face(words, inside, belief))
-    return faces
+        rows.append(body + norm * radius <= bounded.ub if is_upper else body - norm * radius >= bounded.lb)
+        descriptions.append(f"the ball stays within {words}")
+        beliefs.append(belief)
+    block.inside = constraint_of(dict(enumerate(rows)))
+    program.describe_rows(block.inside, descriptions.__getitem__)
+    block.restated_gaps = pyo.Suffix(datatype=None)
+    block.restated_gaps.update((block.inside[number], belief) for number, belief in enumerate(beliefs) if belief)
+    if not rows:
+        radius.setub(0)
 
 
 def _norms_within_equalities(

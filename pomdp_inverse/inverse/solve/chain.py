@@ -17,13 +17,11 @@ from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings
 from pomdp_inverse.inverse.solve.row_generation import (
     Answer,
-    StageOptimum,
     certify,
     check_forward,
     judge,
     tolerances_at,
 )
-from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.rivals.oracle import Query
 from pomdp_inverse.solvers.matrix import Cost, Solution
@@ -34,33 +32,35 @@ if TYPE_CHECKING:
 
 
 def solve_chain(
-    program: InverseProgram, stages: Stages, chain: Sequence[Objective], settings: Settings
+    program: InverseProgram, chain: Sequence[Objective], settings: Settings
 ) -> tuple[Answer, RestrictedProgram]:
     """The answer of the last stage that was reached, and its restricted program. The model's variables hold it too."""
-    stages.clear()
-    optima: list[StageOptimum] = []
-    for objective in chain:
-        stage = stages.push(objective)
+    program.stages.clear()
+    optima, losses = list[float | None](), list[float]()
+    for number, objective in enumerate(chain):
+        stage = program.stages.push(objective)
         restricted = RestrictedProgram(program, settings)
-        cost = restricted.compiler.cost(stage.expression, objective.maximize)
+        cost = stage.cost(restricted.compiler)
         answer = restricted.optimise(cost, is_a_fit=bool(stage.leeway))
-        if optima and answer.status == "infeasible":
-            answer = Answer("unverified", f"The solver lost the optimum of {optima[-1].name} to round-off.")
+        if number and answer.status == "infeasible":
+            answer = Answer("unverified", f"The solver lost the optimum of {chain[number - 1].name} to round-off.")
         if answer.x is None:
-            optima.append(StageOptimum(objective.name, None, None))
+            optima.append(None)
             break
         _load(restricted.matrix.variables, answer.x)
-        value, loss = float(pyo.value(stage.expression)), float(pyo.value(stage.loss))
-        optima.append(StageOptimum(objective.name, math.sqrt(value) if objective.squared else finite(value), loss))
+        value = float(pyo.value(stage.expression))
+        optima.append(math.sqrt(value) if objective.squared else finite(value))
+        losses.append(float(pyo.value(stage.loss)))
         if answer.status != "optimal":
             break
         if len(optima) < len(chain):
             size = abs(cost.constant) + float(np.abs(cost.linear) @ np.abs(answer.x))
-            stages.hold(stage, traits_of(settings.solver).accuracy * size)
-    return _completed(replace(answer, stages=tuple(optima)), restricted, cost), restricted
+            program.stages.hold(stage, traits_of(settings.solver).accuracy * size)
+    return _completed(replace(answer, optima=tuple(optima), losses=tuple(losses)), restricted, cost), restricted
 
 
 def _completed(answer: Answer, restricted: RestrictedProgram, cost: Cost) -> Answer:
+    """Put the imputed rewards into the model, and add to the answer what a result needs of the other variables."""
     program, matrix = restricted.program, restricted.matrix
     if answer.values is None:
         unknown = [*program.variables, *(program.model.parameter[name] for name in program.parameter_names)]
@@ -80,30 +80,26 @@ def _completed(answer: Answer, restricted: RestrictedProgram, cost: Cost) -> Ans
     )
 
 
-def solve_and_average(
-    program: InverseProgram, stages: Stages, chain: Sequence[Objective], settings: Settings
-) -> Answer | None:
+def solve_and_average(program: InverseProgram, chain: Sequence[Objective], settings: Settings) -> Answer | None:
     """The dissertation's average of separate answers (2.44), or None if no belief has one."""
     m = program.model
     weights, answers = belief_weights(m), {}
     try:
         for label in weights:
             m.weight.store_values({other: float(other == label) for other in weights})
-            answer, _ = solve_chain(program, stages, chain, settings)
+            answer, _ = solve_chain(program, chain, settings)
             if answer.status == "optimal":
                 answers[label] = answer
             elif answer.status != "infeasible":
-                reached = tuple(replace(stage, value=None) for stage in answer.stages)
-                return Answer(
-                    answer.status, f"At {label}: {answer.message}", precision=answer.precision, stages=reached
-                )
+                message, optima = f"At {label}: {answer.message}", (None,) * len(answer.optima)
+                return Answer(answer.status, message, precision=answer.precision, optima=optima)
     finally:
         m.weight.store_values(weights)
     return _average(program, answers, settings) if answers else None
 
 
 def _average(program: InverseProgram, answers: dict[str, Answer], settings: Settings) -> Answer:
-    """Nothing guarantees an average, so it is checked afresh."""
+    """The average of feasible answers need not be feasible at any belief, so it gets its own forward check."""
     weights = belief_weights(program.model)
     shares = np.array([weights[label] for label in answers])
     points = np.ma.masked_invalid(np.array([answer.values for answer in answers.values()]))
@@ -122,21 +118,17 @@ def _average(program: InverseProgram, answers: dict[str, Answer], settings: Sett
     status, message = judge(Solution("optimal"), certify(checks.values(), tolerances.precision))
     left_out = [label for label in weights if label not in answers]
     if status != "optimal" or left_out:
-        status, message = (
-            "unverified",
-            (
-                "The answers at the separate beliefs passed the forward check, but their average does not: see its "
-                "regret. A joint solve gives rewards that hold at every belief."
-            ),
+        status = "unverified"
+        message = (
+            "The answers at the separate beliefs passed the forward check, but their average does not: see its "
+            "regret. A joint solve gives rewards that hold at every belief."
         )
     if left_out:
         message += f" No rewards fit {', '.join(left_out)}, so the average is over the rest."
-    optima = []
-    for same_stage in zip(*(answer.stages for answer in answers.values()), strict=True):
-        value, loss = np.average(np.array([(one.value, one.loss) for one in same_stage]), axis=0, weights=shares)
-        optima.append(StageOptimum(same_stage[0].name, float(value), float(loss)))
+    by_belief = np.array([(answer.optima, answer.losses) for answer in answers.values()])
+    optima, losses = map(tuple, np.average(by_belief, axis=0, weights=shares).tolist())
     informed = np.logical_or.reduce(np.array([answer.in_some_gap for answer in answers.values()]))
-    return Answer(status, message, None, None, values, checks, tolerances.precision, tuple(optima), informed)
+    return Answer(status, message, None, None, values, checks, tolerances.precision, optima, losses, informed)
 
 
 def _load(variables: Sequence[PyomoVariable], values: Floats) -> None:

@@ -82,9 +82,7 @@ class RestrictedProgram:
     def __init__(self, program: InverseProgram, settings: Settings, matrix: MatrixProgram | None = None) -> None:
         self.program, self.settings = program, settings
         self.compiler = compiler_for(program)
-        self.reward_columns: Ints = np.array(
-            [self.compiler.column(variable) for variable in program.variables], np.intp
-        )
+        self.reward_columns: Ints = np.array([self.compiler.column(v) for v in program.variables], np.intp)
         self.answer_precision: float | None = None  # set for ranges: see `tolerances_at`
         self._has_all_errors = False
         m = program.model
@@ -229,7 +227,7 @@ class RestrictedProgram:
 
 
 class _Run:
-    """Row generation for one cost: a `GrowingProgram` that remembers its last point and its check."""
+    """Row generation for one cost. It remembers its last point and the forward check there."""
 
     def __init__(self, restricted: RestrictedProgram, cost: Cost, is_a_fit: bool) -> None:
         self._restricted, self._program = restricted, restricted.program
@@ -239,7 +237,7 @@ class _Run:
         self._cut_short: Answer | None = None  # set where the loop has to end without a verdict on its solution
 
     def answer(self) -> Answer:
-        solution = generate_rows(self)
+        solution = generate_rows(self._solve, self._add_violated_rows, self._add_bounding_rows)
         if self._cut_short is not None:
             return self._cut_short
         if solution.termination in ("infeasible", "unbounded"):
@@ -253,20 +251,18 @@ class _Run:
         status, message = judge(solution, certificate)
         return replace(latest, status=status, message=message)
 
-    def solve_restricted(self) -> Solution:
+    def _solve(self) -> Solution:
         activity.report("Solving with rows for {:,} rivals", len(self._program.model.optimality))
         if self._restricted.settings.solver.tee:
             print(f"Solving with rows for {len(self._program.model.optimality):,} rivals.", flush=True)
         self._solution = self._restricted.solve_restricted(self._cost)
         return self._solution
 
-    def add_violated_rows(self, x: Floats) -> bool:
-        restricted, m = self._restricted, self._program.model
+    def _add_violated_rows(self, x: Floats) -> bool:
+        restricted, m, names = self._restricted, self._program.model, self._program.parameter_names
         try:
-            variables = [m.parameter[name] for name in self._program.parameter_names]
-            self._program._move_to(
-                dict(zip(self._program.parameter_names, restricted.compiler.values(variables, x), strict=True))
-            )
+            parameters = restricted.compiler.values([m.parameter[name] for name in names], x)
+            self._program._move_to(dict(zip(names, parameters, strict=True)))
         except InputError as error:
             self._cut_short = Answer("unverified", f"The solver's parameters make no valid model: {error}")
             return False
@@ -291,7 +287,7 @@ class _Run:
         # A rival that has its row can still win, by the solver's tolerance.
         return worst_row > tolerances.precision / 2 and restricted.backend.sharpen()
 
-    def add_bounding_rows(self) -> bool:
+    def _add_bounding_rows(self) -> bool:
         restricted, rows = self._restricted, self._program.rival_rows
         if rows.is_complete:
             return False
@@ -367,7 +363,7 @@ class _Run:
 def exported_text(program: InverseProgram, settings: Settings, path: PathLike, suffix: str) -> str:
     """The text of an LP or MPS file, once the rivals that the last objective needs have been generated."""
     restricted, stage = RestrictedProgram(program, settings), program.stages[-1]
-    cost = restricted.compiler.cost(stage.expression, stage.objective.maximize)
+    cost = stage.cost(restricted.compiler)
     require_writable(restricted.matrix, cost)
     comments = ["The objective is the square of the distance."] if stage.objective.squared else []
     if not program.rival_rows.is_complete:

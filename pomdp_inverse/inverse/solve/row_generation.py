@@ -7,9 +7,9 @@ the whole program's as soon as no rival is violated there, and if it is infeasib
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -33,27 +33,24 @@ MAX_ROUNDS = 1_000
 _LEAST_PRECISION = 1e-10  # relative to the largest value
 
 
-class GrowingProgram(Protocol):
-    """A restricted program with one objective, and the separation oracles of its rivals."""
+def generate_rows(
+    solve: Callable[[], Solution],
+    add_violated_rows: Callable[[Floats], bool],
+    add_bounding_rows: Callable[[], bool] = lambda: False,
+) -> Solution:
+    """Solve and add rows until none is left to add. Returns the last solve's solution, for `judge`.
 
-    def solve_restricted(self) -> Solution:
-        """Solve with the rows so far."""
-
-    def add_violated_rows(self, x: Floats) -> bool:
-        """Ask the oracles at the point x, add the rows that it violates, and say whether to solve again."""
-
-    def add_bounding_rows(self) -> bool:
-        """The restricted program is unbounded. Add rows that could change that, and say whether there were any."""
-
-
-def generate_rows(program: GrowingProgram) -> Solution:
-    """Solve and add rows until none is left to add. Returns the last solve's solution, for `judge`."""
+    Args:
+        solve: Solves with the rows so far.
+        add_violated_rows: Asks the oracles at a point, adds the rows that it violates, and says whether to solve again.
+        add_bounding_rows: Where the program is unbounded, adds rows that could change that, and says if there were any.
+    """
     for _ in range(MAX_ROUNDS):
-        solution = program.solve_restricted()
+        solution = solve()
         if solution.x is not None:
-            has_grown = program.add_violated_rows(solution.x)
+            has_grown = add_violated_rows(solution.x)
         else:
-            has_grown = solution.termination == "unbounded" and program.add_bounding_rows()
+            has_grown = solution.termination == "unbounded" and add_bounding_rows()
         if not has_grown:
             return solution
     return Solution("limit", message=f"{MAX_ROUNDS:,} rounds of row generation were not enough")
@@ -224,15 +221,6 @@ def _with_value_bounds(check: Check, oracle: SeparationOracle, query: Query, lim
     return replace(check, value_excess=float(excess), out_of_bounds=tuple(outside))
 
 
-@dataclass(frozen=True)
-class StageOptimum:
-    """One objective of a chain at its optimum. None stands for a stage that has no point."""
-
-    name: str
-    value: float | None  # as results report it
-    loss: float | None
-
-
 @dataclass(frozen=True, eq=False)
 class Answer:
     """What solving against all the rivals gave. The fields after `message` are empty where there is no point."""
@@ -245,7 +233,8 @@ class Answer:
     checks: Mapping[str, Check] = field(default_factory=dict)  # by belief
     precision: float | None = None
     # A chain of objectives adds these.
-    stages: tuple[StageOptimum, ...] = ()
+    optima: tuple[float | None, ...] = ()  # of each stage that was reached, as reported; None where it has no point
+    losses: tuple[float, ...] = ()  # of each stage that has a point
     in_some_gap: Bools | None = None  # one per unknown
     other_variables: Mapping[str, float | None] = field(default_factory=dict)
 
