@@ -1,1 +1,1 @@
-"""State the inverse program (model.py), solve it (solve/), and explain the answer (diagnostics/, explain/)."""
+"""State the inverse program (model.py), solve it (solve/), and explain the answer (explain/)."""

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pyomo.environ as pyo
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.formulas import Formulas, number, reward, text
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, constraint_of
 from pomdp_inverse.part import Part
@@ -46,7 +46,8 @@ _LATER_EPOCHS = r"\forall t > 0"
 class Block(Part, ABC):
     """A family of constraints, which `program.add` puts on the model as a named Pyomo Block.
 
-    A subclass must define `build`, and may define the rest.
+    A subclass must define `build`, and may define the rest. In each method, `program` is the `InverseProgram`, and
+    `block` is the Pyomo Block that holds this family.
     """
 
     name = "block"
@@ -55,52 +56,28 @@ class Block(Part, ABC):
 
     @abstractmethod
     def build(self, program: InverseProgram, block: PyomoBlock) -> None:
-        """Declare the constraints, and any parameters and variables.
-
-        Args:
-            program: The `InverseProgram`.
-            block: An empty Pyomo Block to declare them on.
-        """
+        """Declare the constraints on the `program`, and any parameters and variables, in the empty `block`."""
 
     def needs(self) -> Sequence[str]:
         """The terms of which at least one must be unknown for the block to say anything. By default, none."""
         return ()
 
     def describe(self, program: InverseProgram, block: PyomoBlock, index: Any) -> str | None:
-        """Word one row of the constraint `block.rows`, for conflicts and duals.
+        """Word the row `index` of the constraint `rows` in the `block`, for the conflicts and duals of the `program`.
 
-        Args:
-            program: The `InverseProgram`.
-            block: The Pyomo Block that `build` filled.
-            index: The row's index.
-
-        Returns:
-            A clause such as "cost does not fall at age 52". None, the default, shows the row's `doc` or expression.
+        Return a clause such as "cost does not fall at age 52". None, the default, shows the row's `doc` or expression.
         """
         return None
 
     def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas | None:
-        """Write the family in symbols.
+        """Write the constraints of the `block` in symbols, for the LaTeX of the `program`.
 
-        Args:
-            program: The `InverseProgram`.
-            block: The Pyomo Block that `build` filled.
-
-        Returns:
-            Its constraints. None, the default, has the first few rows written out.
+        None, the default, has the first few rows written out.
         """
         return None
 
     def notes(self, program: InverseProgram, block: PyomoBlock) -> Iterable[str]:
-        """Comment on an answer, whose values are in the model's variables.
-
-        Args:
-            program: The `InverseProgram`.
-            block: The Pyomo Block that `build` filled.
-
-        Returns:
-            Sentences for the result's notes. By default there are none.
-        """
+        """Give sentences on the `block` for the result's notes. The variables of the `program` hold the answer."""
         return ()
 
 
@@ -346,8 +323,9 @@ class Anchored(Block):
         return self.terms
 
     def build(self, program: InverseProgram, block: PyomoBlock) -> None:
-        known = {key: value for key, value in _known_values(program).items() if key[0] in self.terms}
-        block.rows = constraint_of({key: program.model.reward[key] == value for key, value in known.items()})
+        unknowns, reward = program.unknowns, program.model.reward
+        known = zip(unknowns.keys, unknowns.means(program.pomdp.rewards).tolist(), strict=True)
+        block.rows = constraint_of({key: reward[key] == value for key, value in known if key[0] in self.terms})
 
     def describe(self, program: InverseProgram, block: PyomoBlock, index: Key) -> str:
         return f"{program.unknowns.describe(index)} is anchored at {block.rows[index].ub:g}"
@@ -383,10 +361,6 @@ class TiedTerminal(Block):
         if not terminal.terminal or running is None:
             raise InputError(f"{self.term} must be a terminal term, with a running term to be tied to.")
         return running
-
-
-def _known_values(program: InverseProgram) -> dict[Key, float]:
-    return dict(zip(program.unknowns.keys, program.unknowns.means(program.pomdp.rewards).tolist(), strict=True))
 
 
 BlockLike = Block | Callable[[Any, PyomoBlock], None]
@@ -428,13 +402,6 @@ def add_block(program: InverseProgram, block: BlockLike, name: str | None = None
     if isinstance(block, Block) and rows is not None:
         program.row_descriptions.setdefault(rows, partial(block.describe, program, component))
     return component
-
-
-def add_declared_blocks(program: InverseProgram, order: bool = True, without: Sequence[str] = ()) -> None:
-    """Add the blocks that the program's POMDP declares. `InverseProgram` documents the arguments."""
-    with located(f"{program.pomdp.name}: inverse.blocks"):
-        for block in declared_blocks(program.unknowns, without if order else [*without, Ordered.name]):
-            add_block(program, block)
 
 
 def declared_blocks(unknowns: Unknowns, without: Sequence[str] = ()) -> list[Block]:

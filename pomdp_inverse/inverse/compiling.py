@@ -135,7 +135,7 @@ def unused_columns(program: InverseProgram, compiler: Compiler, matrix: MatrixPr
 def direct_use(program: InverseProgram, matrix: MatrixProgram, cost: Cost) -> tuple[Bools, Rows]:
     """The columns that the objective or a row bears on, not counting the tolerance's rows; and those rows.
 
-    A tolerance only ties rewards to each other. It makes one count only if it is tied to another that does.
+    A tolerance only ties rewards to each other, so it puts a reward in use only through another that is in use.
     """
     tolerance = program.model.component("tolerance")
     blocks = tolerance.values() if tolerance is not None else ()
@@ -149,6 +149,7 @@ def direct_use(program: InverseProgram, matrix: MatrixProgram, cost: Cost) -> tu
 
 
 def spread_through(ties: Rows, used: Bools) -> Bools:
+    """[column]: those that are `used`, and those that the tolerance's rows tie to one of them."""
     used = used.copy()
     for _ in range(2):  # to the group's first epoch, and from there to the rest
         used[ties.columns[np.isin(ties.owners, ties.owners[used[ties.columns]])]] = True
@@ -169,7 +170,10 @@ def held_at_one(matrix: MatrixProgram, cost: Cost, solution: Solution, columns: 
 def with_errors(
     program: InverseProgram, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints
 ) -> Rows:
-    """The rows, with the errors of those numbers in them that are not 0."""
+    """The rows, with how far round-off may have moved those numbers in them that are not 0.
+
+    A gap's coefficient is the difference of two expected counts, so its error follows their size and not its own.
+    """
     growth = np.where([is_about_a_policy(program.model, c) for c in constraints], _longest_horizon(program), 1)
     errors = _count_errors(program, constraints)
     unknown = _unknown_of_each_entry(rows, reward_columns)
@@ -186,7 +190,7 @@ def with_all_errors(
 ) -> Rows:
     """Rows from `with_errors`, allowing also for the differences that were too small to tell from 0.
 
-    Such a difference nearly always is 0, so no answer should lean on it. But a claim that rules rewards out, as
+    Such a difference nearly always is 0, so no answer should rely on it. But a claim that rules rewards out, as
     `infeasible` and the end of a range do, must hold even if it is not.
     """
     errors = _count_errors(program, constraints)

@@ -30,7 +30,7 @@ class AffineForms:
 
 
 class InverseModel(pyo.ConcreteModel):  # type: ignore[misc]
-    """A ConcreteModel whose default objective steps aside when the user adds another."""
+    """A ConcreteModel whose default objective is deactivated when the user adds another."""
 
     has_default_objective = False
 
@@ -39,7 +39,7 @@ class InverseModel(pyo.ConcreteModel):  # type: ignore[misc]
         if self.has_default_objective and val.ctype is pyo.Objective and self.goal[0].objective.active:
             self.goal[0].objective.deactivate()
             for variable in self.goal[0].component_data_objects(pyo.Var):
-                variable.fix(0)  # or it would go on relaxing the rivals' rows, now for free
+                variable.fix(0)  # nothing prices it now, so it would relax the rivals' rows without limit
 
 
 def constraint_of(rows: Mapping[Any, PyomoExpression]) -> Any:

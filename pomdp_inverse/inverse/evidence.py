@@ -183,7 +183,8 @@ def with_common_terms(
         return pomdp, labelled, unknown, {}
 
     joined = _joined(pomdp, processes)
-    wanted, apart = unknown_terms(joined, unknown), unknown_terms(joined, private) if private else []
+    wanted = unknown_terms(joined, unknown)
+    apart = unknown_terms(joined, private) if private else []
     for name in apart:
         if name not in wanted:
             raise InputError(
@@ -193,9 +194,8 @@ def with_common_terms(
     copies = {f"{name}@{label}": (name, label) for name in apart for label in owners[name]}
     common = []
     for term in joined.terms:
-        for name, (_, label) in (
-            [(term.name, (term.name, None))] if term.name not in apart else _copies_of(term, copies)
-        ):
+        for label in owners.get(term.name, [None]):  # a shared term is listed once, for no population
+            name = term.name if label is None else f"{term.name}@{label}"
             own = term if label is None else _over(joined, processes[label].term(term.name))
             follows = f"{term.follows}@{label}" if term.follows in apart else term.follows
             follows = follows if term.follows not in apart or follows in copies else None
@@ -245,10 +245,6 @@ def _joined(pomdp: POMDP, processes: Mapping[str, POMDP]) -> POMDP:
                 elif term.terminal != terms[term.name].terminal:
                     raise InputError(f"{term.name} is terminal in one process and not in another. Rename one.")
     return replace(pomdp, terms=tuple(terms.values()))
-
-
-def _copies_of(term: Term, copies: Mapping[str, tuple[str, str]]) -> list[tuple[str, tuple[str, str | None]]]:
-    return [(name, origin) for name, origin in copies.items() if origin[0] == term.name]
 
 
 def _over(pomdp: POMDP, term: Term) -> Term:

@@ -14,9 +14,9 @@ import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
 
 from pomdp_inverse.activity import deadline_after, limited_to
-from pomdp_inverse.errors import InputError, LimitError, unknown_name
+from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
 from pomdp_inverse.files.text import PathLike, write_text
-from pomdp_inverse.inverse.blocks import BlockLike, add_block, add_declared_blocks
+from pomdp_inverse.inverse.blocks import BlockLike, Ordered, add_block, declared_blocks
 from pomdp_inverse.inverse.compiling import reward_unit, without_policy_rows
 from pomdp_inverse.inverse.components import (
     InverseModel,
@@ -158,7 +158,9 @@ class InverseProgram(Reported):
 
         self.blocks: dict[str, Part] = {}
         self.row_descriptions = ComponentMap()  # constraint -> function from an index to words
-        add_declared_blocks(self, order, without)
+        with located(f"{self.pomdp.name}: inverse.blocks"):
+            for block in declared_blocks(self.unknowns, without if order else [*without, Ordered.name]):
+                add_block(self, block)
         self.stages = Stages(self)
         self.stages.reset()
 
@@ -529,6 +531,7 @@ class InverseProgram(Reported):
             self.rival_rows.oracles[label] = self.rivals.oracle(self.decisions[label])
 
     def _follow_the_model(self) -> None:
+        """Rebuild the process at the values that `model.parameter` holds."""
         self._move_to({name: self.model.parameter[name].value for name in self.parameter_names})
 
     @contextmanager

@@ -17,7 +17,6 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike
-from pyomo.core.expr import identify_variables
 
 from pomdp_inverse import activity
 from pomdp_inverse.activity import deadline_after, limited_to
@@ -283,7 +282,7 @@ class RewardSet:
         known = np.zeros(len(restricted.matrix.variables))
         known[restricted.reward_columns] = np.abs(restricted.known_values())
         for done, ((term, ages), expression) in enumerate(expressions.items(), 1):
-            cost, point = linear_cost(restricted, expression), _value(expression)
+            cost, point = linear_cost(restricted, expression), pyo.value(expression, exception=False)
             typical = float(np.abs(cost.linear) @ np.maximum(known, np.minimum(restricted.matrix.units, 1e-3)))
             low, low_is_exact = self._end(cost, tighten, typical)
             high, high_is_exact = self._end(replace(cost, maximize=True), tighten, typical)
@@ -299,6 +298,8 @@ class RewardSet:
         return found
 
     def _compile(self, restricted: RestrictedProgram) -> None:
+        """Drop the rows of the objectives that only pick a point, and keep each loss within its leeway."""
+
         def keep(constraint: PyomoConstraint) -> bool:
             stage = self.program.stages.stage_of(constraint)
             if stage is None:
@@ -329,7 +330,7 @@ class RewardSet:
         if stage.is_penalized:  # the penalty can move the answer further than that
             penalized = self._optimise(stage.cost(restricted.compiler))
             limit = limit if penalized.x is None else max(limit, loss.at(penalized.x))
-        if self._precision is not None and (at_answer := _value(stage.loss)) is not None:
+        if self._precision is not None and (at_answer := pyo.value(stage.loss, exception=False)) is not None:
             limit = max(limit, sign * at_answer)
         error = (1 + leeway) * restricted.objective_error(answer)
         if loss.is_linear:
@@ -416,13 +417,6 @@ def room_without_the_policy(restricted: RestrictedProgram, expressions: Labelled
 def _end_within_bounds(matrix: MatrixProgram, cost: Cost) -> float:
     used, corner = cost.linear != 0, np.where(cost.sign * cost.linear > 0, matrix.lower, matrix.upper)
     return float(cost.linear[used] @ corner[used] + cost.constant)
-
-
-def _value(expression: PyomoExpression) -> float | None:
-    """Its value in the model, or None where a variable in it has none."""
-    if any(variable.value is None for variable in identify_variables(expression)):
-        return None
-    return float(pyo.value(expression))
 
 
 def linear_cost(restricted: RestrictedProgram, expression: PyomoExpression) -> Cost:

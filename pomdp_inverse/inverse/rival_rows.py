@@ -17,7 +17,7 @@ from pomdp_inverse.rivals.oracle import SeparationOracle
 LIST_UP_TO = 5_000  # rivals over all beliefs; past this, rows are generated as they are needed
 _ALWAYS_TIGHTEN_UP_TO = 3  # unknowns; with so few, each end takes only a few searches
 _QUICK_TO_CHECK = 1_000_000  # rivals x epochs
-_NUMBERS_PER_TERM = 20  # the memory that a Pyomo term takes
+_NUMBERS_PER_TERM = 20  # a term of a Pyomo expression takes the memory of about so many floats
 
 
 class RivalRows:

@@ -59,7 +59,7 @@ class Stages:
         self._stages: list[Stage] = []
         # Each named Expression that an objective changed, with what it held before and after.
         self._changes: list[tuple[PyomoExpression, PyomoExpression, PyomoExpression]] = []
-        self._known_to_grow: list[Stage] = []  # checked at their first generated row
+        self._known_to_grow: list[Stage] = []  # those whose `relax` has been seen to price a generated row
         self._goal: PyomoBlock | None = None
         self.chosen: ObjectiveLike = None  # by `set_objective`
 
@@ -194,6 +194,7 @@ class Stages:
         self._stages, self._changes, self._known_to_grow, self._goal = [], [], [], None
 
     def _shared_expressions(self) -> list[PyomoExpression]:
+        """The model's named Expressions that an objective may change."""
         m = self._model
         limits = [block.limit for block in (m.component("tolerance") or {}).values()]
         return [*m.required_gap.values(), *limits, *m.rival_relaxation.values()]
@@ -255,7 +256,11 @@ class Stages:
                     )
 
     def _leeway(self, stage: Stage, changed: list[PyomoExpression]) -> float | None:
-        """Where the objective does not say: a loss is one that prices its own variables in a loosened program."""
+        """The stage's leeway, or None if it does not limit the ranges.
+
+        An objective that states none gets the usual leeway if it measures a fit: if it has variables other than the
+        rewards, and the gaps may fall or the tolerance may grow.
+        """
         if stage.objective.leeway is not None:
             return stage.objective.leeway if stage.objective.leeway < math.inf else None
         if stage.objective.relaxes_rows:

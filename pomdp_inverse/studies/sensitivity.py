@@ -95,7 +95,7 @@ class Sensitivity(Reported):
 
     @property
     def _ends(self) -> dict[str, pd.DataFrame]:
-        """A band of near-least regret is another thing than a range of none, so the two are not pooled."""
+        """The ends in each draw. Where the baseline has no regret, draws that have some are left out, not pooled."""
         kept = ~(self.has_regret & self.is_a_range)
         return {"low": self.lows[kept], "high": self.highs[kept]}
 
@@ -191,6 +191,7 @@ def _report(found: Sensitivity) -> Report:
     names = [f"{term} {ages}" for term, ages in found.original.index]
     parts = {"": found.draws, **({" low": found.lows, " high": found.highs} if found.has_ends else {})}
     draws = [part.set_axis([name + end for name in names], axis=1) for end, part in parts.items()]
+    by_draw = pd.concat([found.statuses, *draws, found.has_regret, found.inputs], axis=1)
     notes = found.notes
     tornado = _tornado_table(found)
     if len(tornado.frame) and not tornado.shown:
@@ -205,15 +206,8 @@ def _report(found: Sensitivity) -> Report:
             Facts(facts),
             *_statistics(found, names),
             tornado,
-            Table(
-                "draws",
-                "Draws",
-                pd.concat([found.statuses, *draws, found.has_regret, found.inputs], axis=1).reset_index(
-                    allow_duplicates=True
-                ),
-                shown=0,
-            ),
-            Picture("tornado", "Pictures", _sensitivity_panels(found)),
+            Table("draws", "Draws", by_draw.reset_index(allow_duplicates=True), shown=0),
+            Picture("tornado", "Pictures", _panels(found)),
             *baseline.pick("conflict", "repairs", "closest"),
         ],
         notes,
@@ -257,7 +251,7 @@ def _tornado_table(found: Sensitivity) -> Table:
     return Table("tornado", "One factor at a time, widest swing first", table, formats, shown=shown, blank="not solved")
 
 
-def _sensitivity_panels(found: Sensitivity) -> list[Panel]:
+def _panels(found: Sensitivity) -> list[Panel]:
     panels: list[Panel] = []
     swings = found.tornado.groupby("term", sort=False)[["swing", "swing_low", "swing_high"]].max().astype(float)
     if found.is_a_range and len(found.original) == 1:
@@ -395,6 +389,5 @@ def _tornado(
             numbers = np.vstack([moved[i], swings[i]]).T.ravel()
             rows.append((*output, factors[i][0], *numbers, factors[i][1]))
     names = [f"{side}{end}" for end in ("", "_low", "_high") for side in ("down", "up", "swing")]
-    return pd.DataFrame(rows, columns=["term", "ages", "factor", *names, "extent"]).set_index(
-        ["term", "ages", "factor"]
-    )
+    keys = ["term", "ages", "factor"]
+    return pd.DataFrame(rows, columns=[*keys, *names, "extent"]).set_index(keys)

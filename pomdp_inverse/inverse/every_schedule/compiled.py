@@ -285,7 +285,7 @@ class VectorisedOracle:
         self.value_forms, self._magnitudes = unknowns.affine(self.counts), unknowns.magnitude(self.counts)
         self.is_rival: Bools = np.isin(np.arange(len(self._schedules)), template.rivals)
         reach = template.matrix.reach[template.reward_columns]
-        # How far round-off may move each schedule's value within the bounds, as in round_off.py.
+        # How far round-off may move each schedule's value within the bounds, as in `with_errors`.
         self.errors = 2 * ROUND_OFF * pomdp.horizon * self._magnitudes @ np.append(np.nan_to_num(reach, posinf=0), 1)
         self._slopes, self._constants = pomdp.sign * self.value_forms[:, :-1], pomdp.sign * self.value_forms[:, -1]
 

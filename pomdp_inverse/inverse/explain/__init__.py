@@ -1,1 +1,1 @@
-"""Programs and answers, written out for people: as a record, in sentences, in tables and in LaTeX."""
+"""Explaining an answer: its duals, conflicts and repairs; and its record, sentences, tables and LaTeX."""

@@ -56,8 +56,10 @@ def diagnose_answer(
 
     # The derivatives of the last stage's objective. They are NaN unless the answer is a proven optimum.
     stage, x = program.stages[-1], answer.x
-    cost, proven = stage.cost(restricted.compiler), answer.solution.duals if answer.status == "optimal" else None
-    duals, reduced_costs = np.full(len(matrix.rows), np.nan) if proven is None else proven, np.full(len(x), np.nan)
+    cost = stage.cost(restricted.compiler)
+    proven = answer.solution.duals if answer.status == "optimal" else None
+    duals = np.full(len(matrix.rows), np.nan) if proven is None else proven
+    reduced_costs = np.full(len(x), np.nan)
     if proven is not None and cost.expression is None:
         reduced_costs = cost.gradient(x) - matrix.rows.transposed_times(duals, len(x))
 

@@ -129,12 +129,8 @@ def _verdict(record: Record) -> Facts:
         if record.regret > record.precision and len(record.beliefs) == 1:
             rows.append(("Best rival", str(record.beliefs[0].best_rival)))
         if record.has_variable_tolerance and len(record.tolerance_used) > 1:
-            rows.append(
-                (
-                    "Tolerances",
-                    ", ".join(f"{group}: {used:.4g}" for group, used in record.tolerance_used.items()),
-                )
-            )
+            used = ", ".join(f"{group}: {size:.4g}" for group, size in record.tolerance_used.items())
+            rows.append(("Tolerances", used))
     return Facts(rows)
 
 
@@ -160,12 +156,7 @@ def _rewards(result: Result, record: Record) -> list[Table]:
         known += " An imputed value of none is undetermined."
     return [
         Table("rewards", f"Rewards by {record.time_unit}", frame, footnote=known, blank=_UNUSED),
-        Table(
-            "single_rewards",
-            "Rewards",
-            pd.DataFrame(singles, columns=["term", "imputed", "known"]),
-            blank=_UNUSED,
-        ),
+        Table("single_rewards", "Rewards", pd.DataFrame(singles, columns=["term", "imputed", "known"]), blank=_UNUSED),
     ]
 
 

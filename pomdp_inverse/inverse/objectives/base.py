@@ -51,6 +51,8 @@ class Optimum:
 class Objective(Part, ABC):
     """A way to choose one point among the rewards that explain a policy. A subclass must define `build`.
 
+    In each method, `program` is the `InverseProgram`, and `block` is the Pyomo Block that holds this objective.
+
     Attributes:
         maximize: Whether the expression is maximised. By default it is minimised.
         squared: Whether results report the expression's square root.
@@ -68,17 +70,10 @@ class Objective(Part, ABC):
 
     @abstractmethod
     def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
-        """State the objective.
+        """Return the expression to minimise or maximise. Helper variables and constraints go in the empty `block`.
 
-        It may change the Expressions `model.required_gap[belief]` and `model.tolerance[group].limit`. That is undone,
-        and the block is deleted, when the objective is replaced.
-
-        Args:
-            program: The `InverseProgram`.
-            block: An empty Pyomo Block for any helper variables and constraints.
-
-        Returns:
-            The expression to minimise or maximise.
+        It may change the Expressions `model.required_gap[belief]` and `model.tolerance[group].limit` of the `program`.
+        That is undone, and the block is deleted, when the objective is replaced.
         """
 
     def relax(self, program: InverseProgram, block: PyomoBlock, belief: str, rival: str) -> PyomoExpression | None:
@@ -103,14 +98,7 @@ class Objective(Part, ABC):
         return type(self).relax is not Objective.relax
 
     def loss(self, block: PyomoBlock) -> PyomoExpression:
-        """Give what the ranges keep within the `leeway`.
-
-        Args:
-            block: The Pyomo Block that `build` filled.
-
-        Returns:
-            By default, the objective's expression.
-        """
+        """Give what the ranges keep within the `leeway`. By default, it is the objective's expression in `block`."""
         return block.objective.expr
 
     def hold(self, program: InverseProgram, block: PyomoBlock, slack: float) -> Iterable[PyomoExpression]:
@@ -142,39 +130,18 @@ class Objective(Part, ABC):
         return None
 
     def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas | None:
-        """Write the objective in symbols.
+        """Write the objective in symbols, with whatever its `block` adds to the `program`.
 
-        Args:
-            program: The `InverseProgram`.
-            block: The Pyomo Block that `build` filled.
-
-        Returns:
-            The objective and what it adds to the program. None, the default, has the expressions written out.
+        None, the default, has the expressions written out.
         """
         return None
 
     def notes(self, program: InverseProgram, block: PyomoBlock, optimum: Optimum) -> Iterable[str]:
-        """Comment on an optimal answer.
-
-        Args:
-            program: The `InverseProgram`.
-            block: The Pyomo Block that `build` filled.
-            optimum: The objective's value, and a way to ask more.
-
-        Returns:
-            Sentences for the result's notes. By default there are none.
-        """
+        """Give sentences for the result's notes, on the `optimum` that the `program` and the `block` now hold."""
         return ()
 
     def describe_ranges(self, leeway: float) -> str:
-        """Say which rewards the ranges cover, where the objective limits them.
-
-        Args:
-            leeway: The share that applies.
-
-        Returns:
-            What follows "The ranges cover".
-        """
+        """Complete the sentence "The ranges cover ...", where the objective limits them by this `leeway`."""
         return f"the rewards at which {self.name} is within {100 * leeway:g}% of its best"
 
 
@@ -265,34 +232,25 @@ def weighted_mean(program: InverseProgram, by_belief: Any) -> PyomoExpression:
 def shift_required_gap(program: InverseProgram, sign: int) -> PyomoVariable:
     """A variable per belief that is added to, or taken from, the gap that every rival must have."""
     m = program.model
-    shift = gap_sized_variable(program, m.beliefs)
+    shift = helper_variable(program, gap_unit(program), m.beliefs)
     for label in m.beliefs:
         m.required_gap[label] = m.required_gap[label].expr + sign * shift[label]
     return shift
 
 
-def gap_sized_variable(program: InverseProgram, *index: Any) -> PyomoVariable:
-    """A variable of at least 0 that solvers see in the gaps' unit."""
-    return _nonnegative(program, gap_unit(program), *index)
-
-
-def reward_sized_variable(program: InverseProgram, *index: Any) -> PyomoVariable:
-    """A variable of at least 0 that solvers see in the rewards' unit."""
-    return _nonnegative(program, reward_unit(program), *index)
+def helper_variable(program: InverseProgram, unit: float, *index: Any) -> PyomoVariable:
+    """A variable of at least 0 that solvers see in this `unit`, such as `gap_unit` or `reward_unit` gives."""
+    variable = pyo.Var(*index, within=pyo.NonNegativeReals, initialize=0)
+    variable.construct()
+    program.model.scaling_factor.update((part, 1 / unit) for part in variable.values())
+    return variable
 
 
 def absolute_size(
     program: InverseProgram, block: PyomoBlock, parts: Mapping[Key, PyomoExpression], largest: bool = False
 ) -> PyomoExpression:
     """The sum, or the largest, of the parts' absolute values. It must be minimised."""
-    block.size = reward_sized_variable(program, ["largest"] if largest else list(parts))
+    block.size = helper_variable(program, reward_unit(program), ["largest"] if largest else list(parts))
     sizes = {key: block.size["largest" if largest else key] for key in parts}
     block.covers = constraint_of({(*key, sign): sign * parts[key] <= sizes[key] for key in parts for sign in (1, -1)})
     return pyo.quicksum(block.size.values())
-
-
-def _nonnegative(program: InverseProgram, unit: float, *index: Any) -> PyomoVariable:
-    variable = pyo.Var(*index, within=pyo.NonNegativeReals, initialize=0)
-    variable.construct()
-    program.model.scaling_factor.update((part, 1 / unit) for part in variable.values())
-    return variable

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.formulas import Formulas
-from pomdp_inverse.inverse.compiling import reward_unit
+from pomdp_inverse.inverse.compiling import gap_unit, reward_unit
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, belief_weights, tolerances
 from pomdp_inverse.inverse.model import declare_tolerance
 from pomdp_inverse.inverse.objectives.base import (
@@ -24,8 +24,7 @@ from pomdp_inverse.inverse.objectives.base import (
     Prior,
     absolute_size,
     check_leeway,
-    gap_sized_variable,
-    reward_sized_variable,
+    helper_variable,
     shift_required_gap,
     weighted_mean,
 )
@@ -141,7 +140,7 @@ class MinMaxRegret(MinRegret):
     depends_on_policy = False
 
     def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
-        block.regret = gap_sized_variable(program)
+        block.regret = helper_variable(program, gap_unit(program))
         for required in program.model.required_gap.values():
             required.set_value(required.expr - block.regret)
         return block.regret
@@ -168,16 +167,14 @@ class MinTolerance(Objective):
         if per_group:
             self.name, self.help = "min-group-tolerance", "The least sum of one tolerance per age group."
         else:
-            self.name, self.help = (
-                "min-tolerance",
-                "The least tolerance, in place of the model's. Use it with a margin.",
-            )
+            self.name = "min-tolerance"
+            self.help = "The least tolerance, in place of the model's. Use it with a margin."
 
     def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         m, groups = program.model, program.pomdp.timeline.groups
         if not any(term.per == "epoch" for term in program.unknowns.terms):
             raise InputError(f"{self.name} needs an unknown term with one value per epoch, and there is none.")
-        block.epsilon = reward_sized_variable(program, list(groups) if self.per_group else ["all"])
+        block.epsilon = helper_variable(program, reward_unit(program), list(groups) if self.per_group else ["all"])
         block.tolerance = pyo.Block(m.groups)
         for group in groups:
             epsilon = block.epsilon[group if self.per_group else "all"]

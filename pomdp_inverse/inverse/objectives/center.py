@@ -10,10 +10,10 @@ import pyomo.environ as pyo
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.formulas import Formulas
-from pomdp_inverse.inverse.compiling import compiler_for, in_force, rows_and_bounds
+from pomdp_inverse.inverse.compiling import compiler_for, in_force, reward_unit, rows_and_bounds
 from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, belief_of_gap, constraint_of
 from pomdp_inverse.inverse.describe import describe_bound, describe_constraint
-from pomdp_inverse.inverse.objectives.base import UNLIMITED, Objective, reward_sized_variable
+from pomdp_inverse.inverse.objectives.base import UNLIMITED, Objective, helper_variable
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows
 from pomdp_inverse.solvers.solver import Solver, load_program
@@ -40,7 +40,7 @@ class Center(Objective):
                 "for the rival nearest to a point. Choose fewer ages, listed rivals or another objective."
             )
         program.rival_rows.list_all()
-        block.radius = reward_sized_variable(program)
+        block.radius = helper_variable(program, reward_unit(program))
         _keep_the_ball_inside(program, block)
         return block.radius
 
@@ -111,6 +111,7 @@ def _norms_within_equalities(
 
 
 def _norms(faces: Floats, tight: Bools, integer: Bools, rewards: list[int]) -> Floats:
+    """Each face's norm over the moves that keep the `tight` faces and the integer variables where they are."""
     lengths = np.linalg.norm(faces, axis=1)
     held = np.vstack([faces[tight] / lengths[tight, None], np.eye(len(integer))[integer], np.zeros(len(integer))])
     _, sizes, directions = np.linalg.svd(held)

@@ -1,1 +1,1 @@
-"""Solving: row generation, the forward check, and the rule for `optimal`."""
+"""Solving: row generation, the forward check, the rule for `optimal`, and chains of objectives."""

@@ -105,7 +105,7 @@ class RestrictedProgram:
     ) -> RestrictedProgram:
         """A copy for ranges, conflicts and repairs, whose many solves go silently to HiGHS wherever it can do them.
 
-        What it rules out is ruled out whatever round-off did to the rows.
+        Its rows are widened by their round-off, so the rewards that it excludes are excluded for certain.
         """
         matrix = matrix or self.matrix
         if keep is not None:
@@ -170,7 +170,7 @@ class RestrictedProgram:
         return answer.solution.error + shortfall * float(price)
 
     def check(self, x: Floats, values: Floats, search_tolerance: float, enough: float) -> dict[str, Check]:
-        """Check forward, at each belief, what the point x claims. A search may stop at a win by `enough`."""
+        """Check forward, at each belief, what the point x claims. A search may stop once a rival wins by `enough`."""
         program, m = self.program, self.program.model
         rows, checks = program.rival_rows, {}
         limits = None if rows.is_complete else value_limits(m)
@@ -270,7 +270,7 @@ class _Run:
         tolerances = restricted.tolerances(filled)
         excess = restricted.matrix.rows.excess(x)[are_rival_rows(m, restricted.matrix.constraints)]
         worst_row = float(excess.max(initial=0.0))
-        # Any rival that clearly wins makes a row. Only if that is no new one must the search find the very best.
+        # First stop the search at any rival that clearly wins. Search for the very best only if that adds no row.
         for enough in (max(tolerances.precision, 2 * worst_row), np.inf):
             checks = restricted.check(x, filled, tolerances.search, enough)
             self._latest = Answer(
@@ -309,6 +309,7 @@ class _Run:
 
     @property
     def _is_full(self) -> bool:
+        """Whether an objective that relaxes each row has been given as many generated rows as it may have."""
         rows = self._program.rival_rows
         return bool(rows.on_new_row) and not rows.is_complete and rows.generated >= MAX_RELAXED_ROWS
 
@@ -328,11 +329,12 @@ class _Run:
         return np.where(unused, np.nan, x[columns]), np.where(unused, restricted.known_values(), x[columns])
 
     def _worth_a_row(self, worst_row: float, tolerances: Tolerances) -> float:
-        """How far a rival must win to get a row: by more than noise, and than rivals that have rows already do."""
+        """By how much a rival must win to get a row: by more than round-off, and than any row is violated by."""
         is_cut_off = any(decision.pomdp.timeline.is_endless for decision in self._program.decisions.values())
         is_fine = len(self._program.unknowns) <= _FEW_UNKNOWNS and not is_cut_off
         least = tolerances.round_off if is_fine else 5 * tolerances.search
-        return min(9 * tolerances.search, max(least, 2 * worst_row))  # the search may miss the tenth
+        # The search may miss a tenth of the precision, so a win by nine tenths must always get a row.
+        return min(9 * tolerances.search, max(least, 2 * worst_row))
 
     def _stopped(self, solution: Solution) -> Answer:
         status, message = judge(solution, None)

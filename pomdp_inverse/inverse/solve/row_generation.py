@@ -202,7 +202,7 @@ def check_forward(
 
 
 def _with_value_bounds(check: Check, oracle: SeparationOracle, query: Query, limits: tuple[float, float]) -> Check:
-    """The cheapest policy is the best rival, and the dearest is the best one under the opposite rewards."""
+    """The policy of least cost is the best rival, and that of greatest cost is the best under the opposite rewards."""
     decision, pomdp = oracle.decision, oracle.decision.pomdp
     lowest, highest = sorted(pomdp.sign * limit for limit in limits)
     least, greatest = (decision.belief @ ends[0] for ends in visible_bounds(pomdp, pomdp.stage_costs(query.rewards)))

@@ -17,7 +17,6 @@ from pomdp_inverse import (
     PolicyGraph,
     PolicyLike,
     Tradeoff,
-    Unknowns as Unknowns,
     evaluate,
     make_draws,
     objectives,
@@ -143,7 +142,10 @@ def _implied(
     patience: float | None,
     parts: int,
 ) -> Comparison:
-    """The study without draws. It gets one of so many `parts` of the time, and closed-loop searches `patience`."""
+    """The study without draws.
+
+    It may use 1 / `parts` of the time that is left, and at most `patience` seconds on closed-loop searches.
+    """
     pomdp, term, direction = tradeoff.pomdp, tradeoff.term.name, tradeoff.direction
     free = pomdp.with_values({term: 0}).with_per({term: "one"})
     if len(pomdp.beliefs(belief)) > 1 and any(map(pomdp.follows_the_belief, policies.values())):

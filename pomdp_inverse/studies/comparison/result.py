@@ -170,17 +170,12 @@ class Comparison(Reported):
             return f"one of the two prices is over {_FAR_RATIO} times the other"
         return None
 
-    def _within_bounds(self, found: Implication, price: float) -> float:
-        return math.nan if found.is_beyond(price, self._tradeoff.term.bounds) else price
-
     def _finding(self, found: Implication) -> str:
         """The implied price in words, such as "10,436", "at least 200" or "above the bound of 140"."""
-        bounds = self._tradeoff.term.bounds
-        if not found.regret:
-            return describe_interval(found.low, found.high)
-        if found.is_beyond(found.cost, bounds):
-            return beyond_a_bound(found.cost, bounds)
-        return "any" if math.isnan(found.cost) else rounded(found.cost)
+        return _ends(found, self._tradeoff.term.bounds)[0]
+
+    def _within_bounds(self, found: Implication, price: float) -> float:
+        return math.nan if found.is_beyond(price, self._tradeoff.term.bounds) else price
 
     def _rows(self) -> dict[str, dict[str, Any]]:
         steps = self.incremental.to_dict("index")
@@ -229,10 +224,10 @@ class Comparison(Reported):
 
     def report(self) -> Report:
         """The outcomes, the incremental analysis, the implied prices, the frontier and any probabilistic analysis."""
-        return comparison_report(self)
+        return _report(self)
 
 
-def comparison_report(comparison: Comparison) -> Report:
+def _report(comparison: Comparison) -> Report:
     pomdp = comparison.pomdp
     inputs = next(iter(comparison.implications.values())).evaluation.inputs
     status = "optimal: every search is exact"
@@ -357,6 +352,7 @@ def _prices(comparison: Comparison) -> list[Table]:
 
 
 def _ends(found: Implication, bounds: tuple[float, float], inverted: bool = False) -> tuple[str, str]:
+    """A policy's two prices in words, or its interval if it has no regret. With `inverted`, their reciprocals."""
     if not found.regret:
         return describe_interval(*(_inverse(found.low, found.high) if inverted else (found.low, found.high))), ""
     first, second = (_price(found, price, bounds, inverted) for price in (found.cost, found.cost_at_equal_value))

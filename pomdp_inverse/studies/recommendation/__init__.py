@@ -17,7 +17,6 @@ from pomdp_inverse import (
     InverseProgram,
     Policy,
     Recipe,
-    Result as Result,
     RewardSet,
     Samples,
     Schedule,

@@ -61,9 +61,8 @@ class Recommendation(Reported):
         timeline, actions = self.pomdp.timeline, self.pomdp.actions
         if not all(isinstance(policy, Schedule) for policy in self.policies):
             return pd.DataFrame()
-        takes = np.array([getattr(policy, "indices", ()) for policy in self.policies])[..., None] == np.arange(
-            len(actions)
-        )
+        indices = np.array([getattr(policy, "indices", ()) for policy in self.policies])
+        takes = indices[..., None] == np.arange(len(actions))  # [policy, epoch, action]
         shares = np.tensordot(self.table["share"].to_numpy(), takes, 1)
         agreed = [actions[row.argmax()] if row.any() else None for row in takes.all(axis=0)]
         index = pd.Index(timeline.ages, name=timeline.unit)
@@ -94,9 +93,8 @@ class Recommendation(Reported):
                 f"The least worst-case regret{'' if is_proven else ' that was found'} is {self.safest_regret:.4g}, "
                 f"with: {describe_rival(self.pomdp, self.safest)}."
             )
-            sentences += [f"No schedule's is below {self.safest_bound:.4g}."] * (
-                not is_proven and self.safest_bound > 0
-            )
+            if not is_proven and self.safest_bound > 0:
+                sentences.append(f"No schedule's is below {self.safest_bound:.4g}.")
         if self.is_sampled:
             sentences.append(
                 "This is sampled: a schedule with a small share may be missing, and a worst case may be worse."
