@@ -1,6 +1,6 @@
 """The Pyomo model's class, and questions about its components. Users edit the model, so each is read afresh."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -30,7 +30,7 @@ class AffineForms:
 
 
 class InverseModel(pyo.ConcreteModel):  # type: ignore[misc]
-    """A ConcreteModel whose default objective steps aside when the user adds another."""
+    """A ConcreteModel whose default objective is deactivated when the user adds another."""
 
     has_default_objective = False
 
@@ -39,7 +39,12 @@ class InverseModel(pyo.ConcreteModel):  # type: ignore[misc]
         if self.has_default_objective and val.ctype is pyo.Objective and self.goal[0].objective.active:
             self.goal[0].objective.deactivate()
             for variable in self.goal[0].component_data_objects(pyo.Var):
-                variable.fix(0)  # or it would go on relaxing the rivals' rows, now for free
+                variable.fix(0)  # nothing prices it now, so it would relax the rivals' rows without limit
+
+
+def constraint_of(rows: Mapping[Any, PyomoExpression]) -> Any:
+    """A Constraint with these rows by index. Unlike a rule that is a local function, a mapping can be pickled."""
+    return pyo.Constraint(list(rows), rule=dict(rows) or None)
 
 
 def belief_weights(m: InverseModel) -> dict[str, float]:
@@ -121,3 +126,11 @@ def is_within(component: Any, block: PyomoBlock) -> bool:
             return True
         component = component.parent_block()
     return False
+
+
+def top_level_name(m: InverseModel, member: PyomoConstraint | PyomoVariable) -> str:
+    """The name of the component of `m` that holds it, however deep in blocks it lies."""
+    top = member.parent_component()
+    while top.parent_block() is not m:
+        top = top.parent_block().parent_component()
+    return str(top.local_name)

@@ -14,9 +14,9 @@ import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
 
 from pomdp_inverse.activity import deadline_after, limited_to
-from pomdp_inverse.errors import InputError, LimitError, unknown_name
+from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
 from pomdp_inverse.files.text import PathLike, write_text
-from pomdp_inverse.inverse.blocks import BlockLike, add_block, add_declared_blocks
+from pomdp_inverse.inverse.blocks import BlockLike, Ordered, add_block, declared_blocks
 from pomdp_inverse.inverse.compiling import reward_unit, without_policy_rows
 from pomdp_inverse.inverse.components import (
     InverseModel,
@@ -26,28 +26,27 @@ from pomdp_inverse.inverse.components import (
     PyomoVariable,
     belief_weights,
 )
-from pomdp_inverse.inverse.diagnostics.diagnosis import Diagnosis, Wanted, diagnose_answer
-from pomdp_inverse.inverse.diagnostics.duals import clear_suffixes
-from pomdp_inverse.inverse.diagnostics.feasible_set import FeasibleSet
-from pomdp_inverse.inverse.diagnostics.regret import RewardsLike, find_regret
-from pomdp_inverse.inverse.diagnostics.trace import find_trace
 from pomdp_inverse.inverse.evidence import Evidence, as_evidence, resolve_evidence, with_common_terms
+from pomdp_inverse.inverse.explain.diagnosis import TIGHTEN, Diagnosis, clear_suffixes, diagnose_answer
 from pomdp_inverse.inverse.explain.latex import program_latex
 from pomdp_inverse.inverse.explain.recording import program_report, record_answer
 from pomdp_inverse.inverse.model import declare_rewards, in_rewards
 from pomdp_inverse.inverse.objectives import ObjectiveLike, resolve_objectives
-from pomdp_inverse.inverse.objectives.regret import MinRegret
+from pomdp_inverse.inverse.objectives.built_in import MinRegret
 from pomdp_inverse.inverse.parameters import (
     PROFILE_ADVICE,
     check_for_parameters,
     declare_parameters,
     off_any_coincidence,
 )
+from pomdp_inverse.inverse.polytope import FeasibleSet
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.inverse.reward_set import NothingExplains, RewardSet
 from pomdp_inverse.inverse.rival_rows import RivalRows
 from pomdp_inverse.inverse.solve.chain import solve_and_average, solve_chain
+from pomdp_inverse.inverse.solve.regret import RewardsLike, find_regret
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings, exported_text, recompiling
+from pomdp_inverse.inverse.solve.trace import find_trace
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.part import Part
 from pomdp_inverse.process.pomdp import EXACT, POMDP
@@ -61,7 +60,6 @@ from pomdp_inverse.solvers.solver import Solver, SolverLike, resolve_solver
 from pomdp_inverse.workers import Progress
 
 FromModel = Literal["model"]
-_TIGHTEN = {"auto": None, "outer": False, "exact": True, "none": None}
 
 
 class InverseProgram(Reported):
@@ -147,20 +145,22 @@ class InverseProgram(Reported):
         self.decisions, shares = resolve_evidence(self.unknowns, evidence, weights)
         usual = default_rivals(decision.reacts for decision in self.decisions.values())
         self.rivals = resolve_rivals(usual if rivals is None else rivals, self.pomdp)
-        self._oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
-        can_list = all(oracle.can_list_all for oracle in self._oracles.values())
+        oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
+        can_list = all(oracle.can_list_all for oracle in oracles.values())
         if bounds and (not can_list or any(map(pomdp.follows_the_belief, self.rivals.policies(self.pomdp)))):
             raise InputError(
                 f"Unknown parameters need rivals that can be listed, and none on the belief. {PROFILE_ADVICE}"
             )
-        self.rival_rows = RivalRows(self.model, self._oracles, shares, False if bounds else generate)
+        self.rival_rows = RivalRows(self.model, oracles, shares, False if bounds else generate)
         if bounds:
-            declare_parameters(self, bounds, self.decisions, self.rival_rows.policies)
+            declare_parameters(self, bounds)
             self._move_to({})
 
         self.blocks: dict[str, Part] = {}
         self.row_descriptions = ComponentMap()  # constraint -> function from an index to words
-        add_declared_blocks(self, order, without)
+        with located(f"{self.pomdp.name}: inverse.blocks"):
+            for block in declared_blocks(self.unknowns, without if order else [*without, Ordered.name]):
+                add_block(self, block)
         self.stages = Stages(self)
         self.stages.reset()
 
@@ -331,25 +331,24 @@ class InverseProgram(Reported):
             raise unknown_name("way to combine", combine, ["joint", "average"])
         if combine == "average" and self.parameter_names:
             raise InputError("Unknown parameters are imputed jointly, and not averaged.")
-        if ranges not in _TIGHTEN:
-            raise unknown_name("kind of ranges", ranges, _TIGHTEN)
+        if ranges not in TIGHTEN:
+            raise unknown_name("kind of ranges", ranges, TIGHTEN)
         settings = _settings(resolve_solver(solver, options, time_limit, tee), precision)
         chain, n_beliefs = self.stages.resolve(objective, l1_penalty, leeway), len(belief_weights(self.model))
         if not n_beliefs:
             raise InputError("Every belief has the weight 0. Give at least one a positive weight.")
         if self.model.margin.value and self.rival_rows.some_react:
             raise no_least_gap("A margin")
-        wanted = Wanted(diagnose, diagnose and ranges != "none", _TIGHTEN[ranges], progress)
-        names = ", then ".join(stage.name for stage in chain)
+        names = [objective.name for objective in chain]
 
         def solve_and_explain() -> Result:
             averages = combine == "average" and n_beliefs > 1
-            answer, diagnosis = solve_and_average(self, self.stages, chain, settings) if averages else None, Diagnosis()
+            answer, diagnosis = solve_and_average(self, chain, settings) if averages else None, Diagnosis()
             if answer is None:  # where no belief has an answer, the joint program's repairs serve them all
-                answer, restricted = solve_chain(self, self.stages, chain, settings)
-                diagnosis = diagnose_answer(restricted, self.stages, answer, wanted)
+                answer, restricted = solve_chain(self, chain, settings)
+                diagnosis = diagnose_answer(restricted, answer, diagnose, ranges, progress)
             self._follow_the_model()
-            return Result(record_answer(self, self.stages, answer, diagnosis, names, settings.solver.name, combine))
+            return Result(record_answer(self, answer, diagnosis, names, settings.solver.name, combine))
 
         clear_suffixes(self.model)
         with self.stages.replaced(), limited_to(settings.solver.time_limit):
@@ -510,7 +509,7 @@ class InverseProgram(Reported):
             InputError: If the objective is a chain that has not been solved.
         """
         self.stages.install(objective)
-        return program_latex(self, self.stages)
+        return program_latex(self)
 
     def _move_to(self, values: Mapping[str, float | None]) -> None:
         """Rebuild the process at these values of the unknown parameters, so that forward checks are made there.
@@ -529,9 +528,10 @@ class InverseProgram(Reported):
         for label, old in self.decisions.items():
             belief = self.pomdp.belief() if old.belief is old.pomdp.start else old.belief
             self.decisions[label] = Decision(label, self.unknowns, belief, old.designated)
-            self._oracles[label] = self.rivals.oracle(self.decisions[label])
+            self.rival_rows.oracles[label] = self.rivals.oracle(self.decisions[label])
 
     def _follow_the_model(self) -> None:
+        """Rebuild the process at the values that `model.parameter` holds."""
         self._move_to({name: self.model.parameter[name].value for name in self.parameter_names})
 
     @contextmanager

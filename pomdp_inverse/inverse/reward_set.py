@@ -17,21 +17,19 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 from numpy.typing import ArrayLike
-from pyomo.core.expr import identify_variables
 
 from pomdp_inverse import activity
 from pomdp_inverse.activity import deadline_after, limited_to
 from pomdp_inverse.errors import InputError, LimitError, unknown_name
 from pomdp_inverse.inverse.compiling import fingerprint
 from pomdp_inverse.inverse.components import PyomoConstraint, PyomoExpression, belief_of_gap, is_about_a_policy
-from pomdp_inverse.inverse.diagnostics.feasible_set import FeasibleSet, find_feasible_set
-from pomdp_inverse.inverse.geometry import Flat, find_flat, find_vertices
-from pomdp_inverse.inverse.objectives.regret import MinRegret
+from pomdp_inverse.inverse.objectives.built_in import MinRegret
+from pomdp_inverse.inverse.polytope import FeasibleSet, Flat, find_feasible_set, find_flat, find_vertices
 from pomdp_inverse.inverse.record import RangeRecord, finite
 from pomdp_inverse.inverse.result import Result, range_frame
 from pomdp_inverse.inverse.sampling import Samples, check_sampling, draw_samples
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, recompiling
-from pomdp_inverse.inverse.solve.verdict import Answer
+from pomdp_inverse.inverse.solve.row_generation import Answer
 from pomdp_inverse.inverse.stages import Stage
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers.linear import solve_linear
@@ -284,7 +282,7 @@ class RewardSet:
         known = np.zeros(len(restricted.matrix.variables))
         known[restricted.reward_columns] = np.abs(restricted.known_values())
         for done, ((term, ages), expression) in enumerate(expressions.items(), 1):
-            cost, point = linear_cost(restricted, expression), _value(expression)
+            cost, point = linear_cost(restricted, expression), pyo.value(expression, exception=False)
             typical = float(np.abs(cost.linear) @ np.maximum(known, np.minimum(restricted.matrix.units, 1e-3)))
             low, low_is_exact = self._end(cost, tighten, typical)
             high, high_is_exact = self._end(replace(cost, maximize=True), tighten, typical)
@@ -300,6 +298,8 @@ class RewardSet:
         return found
 
     def _compile(self, restricted: RestrictedProgram) -> None:
+        """Drop the rows of the objectives that only pick a point, and keep each loss within its leeway."""
+
         def keep(constraint: PyomoConstraint) -> bool:
             stage = self.program.stages.stage_of(constraint)
             if stage is None:
@@ -328,9 +328,9 @@ class RewardSet:
             raise NothingExplains(f"The program is {answer.status}, so it has no ranges. {answer.message}")
         limit = answer.objective + leeway * abs(answer.objective)
         if stage.is_penalized:  # the penalty can move the answer further than that
-            penalized = self._optimise(restricted.compiler.cost(stage.expression, stage.objective.maximize))
+            penalized = self._optimise(stage.cost(restricted.compiler))
             limit = limit if penalized.x is None else max(limit, loss.at(penalized.x))
-        if self._precision is not None and (at_answer := _value(stage.loss)) is not None:
+        if self._precision is not None and (at_answer := pyo.value(stage.loss, exception=False)) is not None:
             limit = max(limit, sign * at_answer)
         error = (1 + leeway) * restricted.objective_error(answer)
         if loss.is_linear:
@@ -378,10 +378,8 @@ class RewardSet:
             answer = self._optimise(cost)
             solution, reached = answer.solution or Solution("failed"), answer.status in ("optimal", "unbounded")
         else:
-            solution, reached = (
-                restricted.solve_restricted(cost),
-                restricted.program.rival_rows.is_complete and not self._curved,
-            )
+            solution = restricted.solve_restricted(cost)
+            reached = self.program.rival_rows.is_complete and not self._curved
         if solution.termination == "infeasible":
             raise NothingExplains("The program is infeasible, so it has no ranges. Solve it to see the conflict.")
         reached &= solution.termination in ("optimal", "unbounded")
@@ -419,13 +417,6 @@ def room_without_the_policy(restricted: RestrictedProgram, expressions: Labelled
 def _end_within_bounds(matrix: MatrixProgram, cost: Cost) -> float:
     used, corner = cost.linear != 0, np.where(cost.sign * cost.linear > 0, matrix.lower, matrix.upper)
     return float(cost.linear[used] @ corner[used] + cost.constant)
-
-
-def _value(expression: PyomoExpression) -> float | None:
-    """Its value in the model, or None where a variable in it has none."""
-    if any(variable.value is None for variable in identify_variables(expression)):
-        return None
-    return float(pyo.value(expression))
 
 
 def linear_cost(restricted: RestrictedProgram, expression: PyomoExpression) -> Cost:

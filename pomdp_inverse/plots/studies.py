@@ -13,7 +13,7 @@ from pomdp_inverse.plots.style import GREY, axes, colour, first_two, legend_belo
 from pomdp_inverse.process.arrays import Floats
 
 if TYPE_CHECKING:
-    from pomdp_inverse.studies.sensitivity.result import Sensitivity
+    from pomdp_inverse.studies.sensitivity import Sensitivity
 
 _MOST_BARS = 15
 

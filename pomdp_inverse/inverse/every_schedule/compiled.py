@@ -1,30 +1,164 @@
-"""The fast path: the row generation and the verdict of `solve`, on a template and an oracle of every schedule."""
+"""The fast path of a sweep: one Pyomo program is compiled once, and only the rivals' rows and the mean gap change.
+
+That is possible where every objective, block and variant declares `depends_on_policy = False`. The row generation and
+the rule for `optimal` are those of `solve`, with an oracle that values every schedule at once.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pomdp_inverse import round_off
 from pomdp_inverse.forward.counts import schedule_counts
-from pomdp_inverse.forward.schedules import all_schedules, all_values
-from pomdp_inverse.inverse.compiling import spread_through
-from pomdp_inverse.inverse.every_schedule.template import Template
-from pomdp_inverse.inverse.solve.row_generation import generate_rows
-from pomdp_inverse.inverse.solve.verdict import Certificate, default_precision, judge
+from pomdp_inverse.forward.schedules import all_schedules, all_values, as_schedule, schedule_numbers
+from pomdp_inverse.inverse.compiling import (
+    compiler_for,
+    direct_use,
+    has_default_bounds,
+    spread_through,
+    without_policy_rows,
+)
+from pomdp_inverse.inverse.components import is_zero, stated_gap, value_limits
+from pomdp_inverse.inverse.every_schedule.identity import program_digest
+from pomdp_inverse.inverse.program import InverseProgram
+from pomdp_inverse.inverse.recipe import Recipe
+from pomdp_inverse.inverse.solve.row_generation import Certificate, default_precision, generate_rows, judge
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.pomdp import EXACT
+from pomdp_inverse.process.pomdp import EXACT, POMDP
+from pomdp_inverse.process.reading import BeliefsLike
+from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.rivals.listed import listed_indices
 from pomdp_inverse.solvers.batch import BatchSolver, DenseRows
 from pomdp_inverse.solvers.duality import tidied
-from pomdp_inverse.solvers.matrix import ROUND_OFF, ROW_TOLERANCE, Solution
+from pomdp_inverse.solvers.matrix import ROUND_OFF, ROW_TOLERANCE, Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.solver import Solver, is_highs, require_able
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.every_schedule import Answers
 
 _ROWS_PER_ROUND = 8
 _PROVEN, _UNPROVEN = Solution("optimal"), Solution("unproven")
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """Plain arrays, so that it travels to other processes."""
+
+    matrix: MatrixProgram  # without the rivals' rows and value bounds
+    cost: Cost  # without the mean gap
+    mean_gap_weight: float
+    required_gap: Cost
+    reward_columns: Ints
+    used: Bools  # the columns that the cost or a row bears on
+    ties: Rows  # the tolerance's rows
+    unknowns: Unknowns
+    default_bounded: Ints  # the columns of the rewards whose default bound of 1 must not limit the fit
+    value_limits: tuple[float, float] | None
+    rivals: Ints  # by their numbers in `all_schedules`
+    solver: Solver
+    precision: float | None
+
+
+def compile_template(pomdp: POMDP, belief: BeliefsLike, recipe: Recipe) -> tuple[Template | None, str]:
+    """The template, or None where each program has to be built afresh; and a digest of the program."""
+    program = _build(pomdp, len(pomdp.actions) - 1, belief, recipe)
+    matrix, costs = _compile(program)
+    digest = program_digest(matrix, costs, _limits(program))
+    require_able(recipe._solver, matrix, costs[-1])
+    parts = [program.stages[0].objective, *program.blocks.values(), program.rivals, *filter(None, [recipe.variant])]
+    is_promised = all(getattr(part, "depends_on_policy", None) is False for part in parts)
+    if not (is_promised and _is_one_linear_program(program, matrix, costs[0], recipe) and _lists_its_rivals(program)):
+        return None, digest
+
+    # The mean gap may appear only in the objective. And the promise is cheap to test on one more policy.
+    _, cost_at_one, rows_at_one = _with_mean_gap(program, 1.0)
+    matrix, cost, rows = _with_mean_gap(program, 0.0)
+    _, other_cost, other_rows = _with_mean_gap(_build(pomdp, 0, belief, recipe), 0.0)
+    is_same_cost = program_digest(matrix, [cost], []) == program_digest(matrix, [other_cost], [])
+    if not (rows == rows_at_one == other_rows and is_same_cost) or _edits_single_rows(program):
+        return None, digest
+    return _template(program, matrix, cost, cost_at_one.constant - cost.constant, recipe), digest
+
+
+def _build(pomdp: POMDP, action: int, belief: BeliefsLike, recipe: Recipe) -> InverseProgram:
+    """The program that designates the schedule of one action throughout."""
+    schedule = as_schedule(pomdp, np.full(pomdp.horizon, action))
+    program = recipe.build(pomdp, schedule, belief)
+    program.stages.clear()
+    for objective in program.stages.resolve(recipe.objective, recipe.l1_penalty):
+        program.stages.push(objective)
+    return program
+
+
+def _compile(program: InverseProgram) -> tuple[MatrixProgram, list[Cost]]:
+    """Everything but the rivals' rows and value bounds: the other rows, and each stage's cost."""
+    compiler = compiler_for(program)
+    return without_policy_rows(program), [stage.cost(compiler) for stage in program.stages]
+
+
+def _limits(program: InverseProgram) -> list[float]:
+    """The right-hand sides of the rivals' rows and of the value bounds."""
+    m = program.model
+    return [stated_gap(m), *(limit.value for limit in (m.component("value_limit") or {}).values())]
+
+
+def _is_one_linear_program(program: InverseProgram, matrix: MatrixProgram, cost: Cost, recipe: Recipe) -> bool:
+    is_linear = cost.is_linear and not matrix.nonlinear and not program.stages[0].objective.relaxes_rows
+    is_plain_highs = is_highs(recipe._solver) and not recipe._solver.tee
+    return len(program.stages) == len(program.decisions) == 1 and is_linear and is_plain_highs
+
+
+def _lists_its_rivals(program: InverseProgram) -> bool:
+    """With one rival alone, the schedule that is that rival has nothing to be compared with."""
+    return not program.rivals.policies(program.pomdp) and len(np.unique(_rival_numbers(program))) > 1
+
+
+def _rival_numbers(program: InverseProgram) -> Ints:
+    return schedule_numbers(program.pomdp, listed_indices(program.rivals, program.pomdp))
+
+
+def _with_mean_gap(program: InverseProgram, value: float) -> tuple[MatrixProgram, Cost, str]:
+    """Compile it with `value` as its mean gap. The digest is of the rows, and of what the rivals' rows all share."""
+    for mean_gap in program.model.mean_gap.values():
+        mean_gap.set_value(value)
+    matrix, (cost,) = _compile(program)
+    required = list(map(compiler_for(program).cost, program.model.required_gap.values()))
+    return matrix, cost, program_digest(matrix, required, _limits(program))
+
+
+def _edits_single_rows(program: InverseProgram) -> bool:
+    """Whether the rivals' rows are other than linear rows with one required gap, as the template's are."""
+    m = program.model
+    is_relaxed = not all(map(is_zero, m.rival_relaxation.values()))
+    is_linear = all(compiler_for(program).cost(gap).is_linear for gap in m.required_gap.values())
+    return is_relaxed or not is_linear or not all(row.active for row in (m.optimality, *m.optimality.values()))
+
+
+def _template(
+    program: InverseProgram, matrix: MatrixProgram, cost: Cost, mean_gap_weight: float, recipe: Recipe
+) -> Template:
+    compiler, (label,) = compiler_for(program), program.decisions
+    columns = np.array([compiler.column(variable) for variable in program.variables])
+    is_a_fit = bool(program.stages[0].leeway)
+    used, ties = direct_use(program, matrix, cost)
+    return Template(
+        matrix=replace(matrix, variables=(None,) * len(matrix.variables), constraints=(None,) * len(matrix.rows)),
+        cost=cost,
+        mean_gap_weight=mean_gap_weight,
+        required_gap=compiler.cost(program.model.required_gap[label]),
+        reward_columns=columns,
+        used=used,
+        ties=ties,
+        unknowns=program.unknowns,
+        default_bounded=columns[[is_a_fit and has_default_bounds(program, v) for v in program.variables]],
+        value_limits=value_limits(program.model),
+        rivals=np.unique(_rival_numbers(program)),
+        solver=recipe._solver,
+        precision=recipe.precision,
+    )
 
 
 def solve_compiled(template: Template, belief: Floats, designated: Ints, answers: Answers) -> None:
@@ -41,7 +175,7 @@ def solve_compiled(template: Template, belief: Floats, designated: Ints, answers
     answers.expected[:] = oracle.counts[designated].sum(axis=2)
     for row, own in enumerate(designated.tolist()):
         restricted.designate(own, scaled_costs[row], initial_rivals[row], initial_rows[row])
-        solution = generate_rows(restricted)
+        solution = generate_rows(solver.solve, restricted.add_violated_rows)
         if solution.x is not None:
             points[row], proofs[row] = solution.x, solver.proof()
         elif solution.termination == "infeasible" and solver.is_surely_infeasible():
@@ -56,20 +190,22 @@ def solve_compiled(template: Template, belief: Floats, designated: Ints, answers
     violates = matrix.violations(points).max(axis=1, initial=0) > ROW_TOLERANCE
     values = np.where(_unused(template, oracle), np.nan, points[:, template.reward_columns])
     required = points @ template.required_gap.linear + template.required_gap.constant
-    checks = oracle.check_forward(designated[rows], values, required)
-    numbers = np.column_stack([checks.precisions, checks.shortfalls, checks.value_excesses]).tolist()
+    found, certificates = oracle.check_forward(designated[rows], values, required)
     passed = np.zeros(len(rows), dtype=bool)
-    for n, (precision, shortfall, excess) in enumerate(numbers):
-        certificate = Certificate(precision, shortfall, max(shortfall, excess), "a row" if violates[n] else "")
+    for n, certificate in enumerate(certificates):
+        certificate = certificate._replace(violation="a row") if violates[n] else certificate
         if judge(_PROVEN if is_proven[n] else _UNPROVEN, certificate)[0] == "optimal":
             answers.status[rows[n]], passed[n] = "optimal", True
     objectives = (costs[rows] * points).sum(axis=1) + template.cost.constant + mean_gaps[rows, -1]
-    answers.summary[rows[passed]] = np.column_stack([objectives, checks.regrets, checks.values, checks.ties])[passed]
+    answers.summary[rows[passed]] = np.column_stack([objectives, found])[passed]
     answers.values[rows[passed]] = values[passed]
 
 
 class _CompiledProgram:
-    """A `GrowingProgram` in one HiGHS object, which moves on from one designated schedule to the next."""
+    """The restricted program in one HiGHS object, which moves on from one designated schedule to the next.
+
+    An unbounded one gets no more rows: that is rare enough to leave to `solve`.
+    """
 
     def __init__(self, template: Template, oracle: VectorisedOracle) -> None:
         self._template, self._oracle = template, oracle
@@ -84,9 +220,6 @@ class _CompiledProgram:
         self._lacks_row[rivals] = self._lacks_row[own] = False
         self._lacks_value_bounds[own] = True
 
-    def solve_restricted(self) -> Solution:
-        return self.solver.solve()
-
     def add_violated_rows(self, x: Floats) -> bool:
         template = self._template
         costs = self._oracle.costs(x[template.reward_columns])
@@ -100,9 +233,6 @@ class _CompiledProgram:
                 self._lacks_row[suspects[worst]] = False
                 return True
         return template.value_limits is not None and self._add_value_bounds(self._sign * costs, *template.value_limits)
-
-    def add_bounding_rows(self) -> bool:
-        return False  # rare enough to leave to `solve`
 
     def gap_rows(self, own: Ints | int, rivals: Ints) -> DenseRows:
         forms, required = self._oracle.gap_forms(own, rivals), self._template.required_gap
@@ -143,18 +273,6 @@ def _unused(template: Template, oracle: VectorisedOracle) -> Bools:
     return ~spread_through(template.ties, used)[template.reward_columns]
 
 
-@dataclass(frozen=True, eq=False)
-class ForwardChecks:
-    """What a forward solve found, with one entry per program."""
-
-    values: Floats  # of the designated schedule
-    regrets: Floats
-    ties: Ints
-    precisions: Floats
-    shortfalls: Floats  # of a rival's gap, below what the program claims
-    value_excesses: Floats  # of a schedule's value, outside the value bounds
-
-
 class VectorisedOracle:
     """The rivals of every schedule of one window, at one belief. Schedules go by their numbers in `all_schedules`."""
 
@@ -167,7 +285,7 @@ class VectorisedOracle:
         self.value_forms, self._magnitudes = unknowns.affine(self.counts), unknowns.magnitude(self.counts)
         self.is_rival: Bools = np.isin(np.arange(len(self._schedules)), template.rivals)
         reach = template.matrix.reach[template.reward_columns]
-        # How far round-off may move each schedule's value within the bounds, as in round_off.py.
+        # How far round-off may move each schedule's value within the bounds, as in `with_errors`.
         self.errors = 2 * ROUND_OFF * pomdp.horizon * self._magnitudes @ np.append(np.nan_to_num(reach, posinf=0), 1)
         self._slopes, self._constants = pomdp.sign * self.value_forms[:, :-1], pomdp.sign * self.value_forms[:, -1]
 
@@ -194,8 +312,14 @@ class VectorisedOracle:
         changes = designated[:, None] + shifts.reshape(len(designated), -1)
         return np.where(self.is_rival[changes], changes, designated[:, None])
 
-    def check_forward(self, designated: Ints, unknown_values: Floats, required: Floats) -> ForwardChecks:
-        """Value every schedule under each program's rewards, with none of the rows that found them."""
+    def check_forward(
+        self, designated: Ints, unknown_values: Floats, required: Floats
+    ) -> tuple[Floats, list[Certificate]]:
+        """Value every schedule under each program's rewards, with none of the rows that found them.
+
+        Returns:
+            Each program's regret, value and number of ties, as [program, 3]; and its certificate.
+        """
         template, programs = self._template, np.arange(len(designated))
         rewards = self._unknowns.rewards_or_known(unknown_values)
         if self._pomdp.arithmetic == EXACT:
@@ -221,4 +345,5 @@ class VectorisedOracle:
         least = gaps.min(axis=1)
         regrets = np.where(-least > round_off.FORWARD * own_sizes, -least, 0.0)
         ties = (np.abs(gaps) <= precisions[:, None]).sum(axis=1)
-        return ForwardChecks(own, regrets, ties, precisions, shortfalls, excesses)
+        numbers = np.column_stack([precisions, shortfalls, np.maximum(shortfalls, excesses)])
+        return np.column_stack([regrets, own, ties]), [Certificate(*row) for row in numbers.tolist()]

@@ -15,11 +15,26 @@ import numpy as np
 from pomdp_inverse import activity
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.files.text import PathLike
-from pomdp_inverse.inverse.compiling import compiler_for, has_default_bounds, held_at_one, in_force, unused_columns
+from pomdp_inverse.inverse.compiling import (
+    compiler_for,
+    has_default_bounds,
+    held_at_one,
+    in_force,
+    unused_columns,
+    with_all_errors,
+    with_errors,
+)
 from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, is_zero, value_limits
-from pomdp_inverse.inverse.solve.round_off import with_all_errors, with_errors
-from pomdp_inverse.inverse.solve.row_generation import generate_rows
-from pomdp_inverse.inverse.solve.verdict import Answer, Check, Tolerances, certify, check_forward, judge, tolerances_at
+from pomdp_inverse.inverse.solve.row_generation import (
+    Answer,
+    Check,
+    Tolerances,
+    certify,
+    check_forward,
+    generate_rows,
+    judge,
+    tolerances_at,
+)
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.rivals.oracle import Query
 from pomdp_inverse.solvers.duality import proves_infeasible
@@ -67,9 +82,7 @@ class RestrictedProgram:
     def __init__(self, program: InverseProgram, settings: Settings, matrix: MatrixProgram | None = None) -> None:
         self.program, self.settings = program, settings
         self.compiler = compiler_for(program)
-        self.reward_columns: Ints = np.array(
-            [self.compiler.column(variable) for variable in program.variables], np.intp
-        )
+        self.reward_columns: Ints = np.array([self.compiler.column(v) for v in program.variables], np.intp)
         self.answer_precision: float | None = None  # set for ranges: see `tolerances_at`
         self._has_all_errors = False
         m = program.model
@@ -92,7 +105,7 @@ class RestrictedProgram:
     ) -> RestrictedProgram:
         """A copy for ranges, conflicts and repairs, whose many solves go silently to HiGHS wherever it can do them.
 
-        What it rules out is ruled out whatever round-off did to the rows.
+        Its rows are widened by their round-off, so the rewards that it excludes are excluded for certain.
         """
         matrix = matrix or self.matrix
         if keep is not None:
@@ -157,7 +170,7 @@ class RestrictedProgram:
         return answer.solution.error + shortfall * float(price)
 
     def check(self, x: Floats, values: Floats, search_tolerance: float, enough: float) -> dict[str, Check]:
-        """Check forward, at each belief, what the point x claims. A search may stop at a win by `enough`."""
+        """Check forward, at each belief, what the point x claims. A search may stop once a rival wins by `enough`."""
         program, m = self.program, self.program.model
         rows, checks = program.rival_rows, {}
         limits = None if rows.is_complete else value_limits(m)
@@ -214,7 +227,7 @@ class RestrictedProgram:
 
 
 class _Run:
-    """Row generation for one cost: a `GrowingProgram` that remembers its last point and its check."""
+    """Row generation for one cost. It remembers its last point and the forward check there."""
 
     def __init__(self, restricted: RestrictedProgram, cost: Cost, is_a_fit: bool) -> None:
         self._restricted, self._program = restricted, restricted.program
@@ -224,7 +237,7 @@ class _Run:
         self._cut_short: Answer | None = None  # set where the loop has to end without a verdict on its solution
 
     def answer(self) -> Answer:
-        solution = generate_rows(self)
+        solution = generate_rows(self._solve, self._add_violated_rows, self._add_bounding_rows)
         if self._cut_short is not None:
             return self._cut_short
         if solution.termination in ("infeasible", "unbounded"):
@@ -238,20 +251,18 @@ class _Run:
         status, message = judge(solution, certificate)
         return replace(latest, status=status, message=message)
 
-    def solve_restricted(self) -> Solution:
+    def _solve(self) -> Solution:
         activity.report("Solving with rows for {:,} rivals", len(self._program.model.optimality))
         if self._restricted.settings.solver.tee:
             print(f"Solving with rows for {len(self._program.model.optimality):,} rivals.", flush=True)
         self._solution = self._restricted.solve_restricted(self._cost)
         return self._solution
 
-    def add_violated_rows(self, x: Floats) -> bool:
-        restricted, m = self._restricted, self._program.model
+    def _add_violated_rows(self, x: Floats) -> bool:
+        restricted, m, names = self._restricted, self._program.model, self._program.parameter_names
         try:
-            variables = [m.parameter[name] for name in self._program.parameter_names]
-            self._program._move_to(
-                dict(zip(self._program.parameter_names, restricted.compiler.values(variables, x), strict=True))
-            )
+            parameters = restricted.compiler.values([m.parameter[name] for name in names], x)
+            self._program._move_to(dict(zip(names, parameters, strict=True)))
         except InputError as error:
             self._cut_short = Answer("unverified", f"The solver's parameters make no valid model: {error}")
             return False
@@ -259,7 +270,7 @@ class _Run:
         tolerances = restricted.tolerances(filled)
         excess = restricted.matrix.rows.excess(x)[are_rival_rows(m, restricted.matrix.constraints)]
         worst_row = float(excess.max(initial=0.0))
-        # Any rival that clearly wins makes a row. Only if that is no new one must the search find the very best.
+        # First stop the search at any rival that clearly wins. Search for the very best only if that adds no row.
         for enough in (max(tolerances.precision, 2 * worst_row), np.inf):
             checks = restricted.check(x, filled, tolerances.search, enough)
             self._latest = Answer(
@@ -276,7 +287,7 @@ class _Run:
         # A rival that has its row can still win, by the solver's tolerance.
         return worst_row > tolerances.precision / 2 and restricted.backend.sharpen()
 
-    def add_bounding_rows(self) -> bool:
+    def _add_bounding_rows(self) -> bool:
         restricted, rows = self._restricted, self._program.rival_rows
         if rows.is_complete:
             return False
@@ -298,6 +309,7 @@ class _Run:
 
     @property
     def _is_full(self) -> bool:
+        """Whether an objective that relaxes each row has been given as many generated rows as it may have."""
         rows = self._program.rival_rows
         return bool(rows.on_new_row) and not rows.is_complete and rows.generated >= MAX_RELAXED_ROWS
 
@@ -317,11 +329,12 @@ class _Run:
         return np.where(unused, np.nan, x[columns]), np.where(unused, restricted.known_values(), x[columns])
 
     def _worth_a_row(self, worst_row: float, tolerances: Tolerances) -> float:
-        """How far a rival must win to get a row: by more than noise, and than rivals that have rows already do."""
+        """By how much a rival must win to get a row: by more than round-off, and than any row is violated by."""
         is_cut_off = any(decision.pomdp.timeline.is_endless for decision in self._program.decisions.values())
         is_fine = len(self._program.unknowns) <= _FEW_UNKNOWNS and not is_cut_off
         least = tolerances.round_off if is_fine else 5 * tolerances.search
-        return min(9 * tolerances.search, max(least, 2 * worst_row))  # the search may miss the tenth
+        # The search may miss a tenth of the precision, so a win by nine tenths must always get a row.
+        return min(9 * tolerances.search, max(least, 2 * worst_row))
 
     def _stopped(self, solution: Solution) -> Answer:
         status, message = judge(solution, None)
@@ -352,7 +365,7 @@ class _Run:
 def exported_text(program: InverseProgram, settings: Settings, path: PathLike, suffix: str) -> str:
     """The text of an LP or MPS file, once the rivals that the last objective needs have been generated."""
     restricted, stage = RestrictedProgram(program, settings), program.stages[-1]
-    cost = restricted.compiler.cost(stage.expression, stage.objective.maximize)
+    cost = stage.cost(restricted.compiler)
     require_writable(restricted.matrix, cost)
     comments = ["The objective is the square of the distance."] if stage.objective.squared else []
     if not program.rival_rows.is_complete:
