@@ -1,5 +1,7 @@
 """Draws of a whole model. One draw sets each parameter once, and scales each column by one factor for all ages."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress

@@ -1,5 +1,7 @@
 """Policies in files: our own JSON, and pomdp-solve's policy graphs."""
 
+from __future__ import annotations
+
 import json
 import re
 from dataclasses import replace

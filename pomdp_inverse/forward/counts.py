@@ -5,6 +5,8 @@ reachable beliefs with a weight vector w that starts as ones. At a node with the
 reward. `buch-recursion` (Eq. 2.31d) hands w * b on to the children, and `buch-example` (section 2.6) hands on w.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -160,7 +162,7 @@ def coefficients(
     belief: BeliefLike | None = None,
     *,
     unknown: Iterable[str] | None = None,
-    arithmetic: str = EXACT,
+    arithmetic: str | None = None,
 ) -> Coefficients:
     """Compute policies' values as affine functions of the unknown rewards.
 
@@ -185,7 +187,7 @@ def coefficients(
         listed = [pomdp.policy(item, belief) for item in ([schedules] if isinstance(schedules, str) else schedules)]
     unknowns = Unknowns(pomdp.with_arithmetic(arithmetic), unknown)
     forms = unknowns.affine(policy_counts(unknowns.pomdp, pomdp.belief(belief), listed))
-    return Coefficients(unknowns, tuple(item.name or str(item) for item in listed), forms, arithmetic)
+    return Coefficients(unknowns, tuple(item.name or str(item) for item in listed), forms, unknowns.pomdp.arithmetic)
 
 
 def affine_expression(form: Floats, variables: Sequence[Any]) -> Any:

@@ -1,5 +1,7 @@
 """Costs against effects: which side of a model is which, dominance, and incremental cost-effectiveness ratios."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,5 +1,7 @@
 """What a policy is worth: its value, its expected counts and its cohort trace, and the report on those."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -79,7 +81,7 @@ class Evaluation(Reported):
         return [f"There is no value, since {in_words(unvalued)} {have} no known value.", *self.pomdp.notes]
 
     @cached_property
-    def undiscounted(self) -> "Evaluation":
+    def undiscounted(self) -> Evaluation:
         """The same policy's value and counts with no discounting. Over an infinite horizon they are NaN."""
         if self.pomdp.discount == 1:
             return self
@@ -146,7 +148,9 @@ class Evaluation(Reported):
         return f"<Evaluation: {self.description}; value {self.value:.10g}{notes}>"
 
 
-def evaluate(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, arithmetic: str = EXACT) -> Evaluation:
+def evaluate(
+    pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, *, arithmetic: str | None = None
+) -> Evaluation:
     """Compute a policy's expected value under the model's known rewards.
 
     Where a term has no known value, there are the counts alone, and the value is NaN.

@@ -1,5 +1,7 @@
 """Bayes updates, and the tree of beliefs that a policy can reach."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -56,7 +58,7 @@ class Node:
     probability: float
     memory: int = 0  # the node of a closed-loop policy
     action: str | None = None  # None at a leaf
-    branches: list["Branch"] = field(default_factory=list, repr=False)
+    branches: list[Branch] = field(default_factory=list, repr=False)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ Every process is given the same list of terms, with a count of 0 for those that 
 listed once for each population, as TERM@LABEL. So to the rest of the program there are only ordinary terms.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -55,7 +57,7 @@ class Evidence:
     @classmethod
     def in_scenarios(
         cls, policy: PolicyLike, pomdp: POMDP, names: Iterable[str] | None = None, belief: BeliefsLike = None
-    ) -> list["Evidence"]:
+    ) -> list[Evidence]:
         """Designate one policy in several of a model's scenarios.
 
         Args:
@@ -79,10 +81,10 @@ class Evidence:
     def listed(
         cls,
         pomdp: POMDP,
-        designated: "PolicyLike | Sequence[Evidence]",
+        designated: PolicyLike | Sequence[Evidence],
         belief: BeliefsLike = None,
         weights: Sequence[float] | None = None,
-    ) -> list["Evidence"]:
+    ) -> list[Evidence]:
         """Turn `pomdp`, `designated`, `belief` and `weights`, as `InverseProgram` takes them, into evidence alone.
 
         Returns:
@@ -100,7 +102,7 @@ class Evidence:
         return evidence
 
     @staticmethod
-    def assumptions(pomdp: POMDP, evidence: Sequence["Evidence"]) -> list[str]:
+    def assumptions(pomdp: POMDP, evidence: Sequence[Evidence]) -> list[str]:
         """What was set, drawn or stretched in `pomdp`, or in the `evidence`'s own. What holds in all is said once."""
         if all(item.process is None for item in evidence):
             return pomdp.notes

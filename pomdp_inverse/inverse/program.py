@@ -1,5 +1,7 @@
 """The inverse program as users meet it: state it, edit its Pyomo model, solve it, and ask why."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -49,7 +51,7 @@ from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings, 
 from pomdp_inverse.inverse.solve.trace import find_trace
 from pomdp_inverse.inverse.stages import Stages
 from pomdp_inverse.part import Part
-from pomdp_inverse.process.pomdp import EXACT, POMDP
+from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import Unknowns, split_unknowns
 from pomdp_inverse.report import Report, Reported
@@ -81,7 +83,7 @@ class InverseProgram(Reported):
         value_bounds: The least and greatest value of any policy, or None.
         order: False leaves out the Ordered blocks that the model declares.
         without: Other types of block, declared by the model, to leave out.
-        arithmetic: "exact", or the dissertation's "buch-recursion" or "buch-example".
+        arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
         generate: Whether to add rivals' rows only as they are needed. By default their number decides.
         private: Unknown terms of which each piece of `Evidence` has its own, named TERM@LABEL. The others are shared.
         allowed_regret: How much better than the designated policy a rival may be, under any objective.
@@ -117,7 +119,7 @@ class InverseProgram(Reported):
         value_bounds: tuple[float, float] | FromModel | None = "model",
         order: bool = True,
         without: Sequence[str] = (),
-        arithmetic: str = EXACT,
+        arithmetic: str | None = None,
         generate: bool | None = None,
         private: Iterable[str] | str | None = None,
         allowed_regret: float = 0.0,

@@ -20,7 +20,7 @@ from pomdp_inverse.inverse.objectives import ObjectiveLike, resolve_objectives
 from pomdp_inverse.inverse.program import FromModel, InverseProgram
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.inverse.solve.regret import known_regret
-from pomdp_inverse.process.pomdp import EXACT, POMDP
+from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import split_unknowns, unknown_terms
 from pomdp_inverse.rivals.names import RivalsLike
@@ -60,7 +60,7 @@ class Recipe:
     value_bounds: tuple[float, float] | FromModel | None = "model"
     order: bool = True
     without: Sequence[str] = ()
-    arithmetic: str = EXACT
+    arithmetic: str | None = None
     generate: bool | None = None
     private: Iterable[str] | str | None = None
     allowed_regret: float = 0.0

@@ -4,6 +4,8 @@ Attributes:
     NO_BIRTHS: The value of `first_birth` for a woman who has had no live birth.
 """
 
+from __future__ import annotations
+
 import functools
 from importlib import resources
 

@@ -1,5 +1,7 @@
 """Plots of policies: the belief tree, the policy graph and the map of the best schedule."""
 
+from __future__ import annotations
+
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes

@@ -1,5 +1,7 @@
 """The POMDP that everything else works on."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -158,7 +160,7 @@ class POMDP(Reported):
         rates: ArrayLike | None = None,
         discount_rate: float | None = None,
         **settings: Any,
-    ) -> "POMDP":
+    ) -> POMDP:
         """Build a POMDP from NumPy arrays.
 
         Args:
@@ -208,10 +210,10 @@ class POMDP(Reported):
     @classmethod
     def from_function(
         cls,
-        build: Callable[..., "POMDP"],
+        build: Callable[..., POMDP],
         parameters: Mapping[str, float | Parameter],
         scenarios: Mapping[str, Mapping[str, float]] | None = None,
-    ) -> "POMDP":
+    ) -> POMDP:
         """Make a model with named parameters, so that it has `with_parameters`, scenarios and uncertainty.
 
         Args:
@@ -548,7 +550,7 @@ class POMDP(Reported):
             )
         return notes
 
-    def with_values(self, values: Mapping[str, ArrayLike]) -> "POMDP":
+    def with_values(self, values: Mapping[str, ArrayLike]) -> POMDP:
         """Copy the model with new known `values`, by term name: each is one number, or one per epoch.
 
         It raises `InputError` if a term does not exist, or its values are not finite or do not fit the horizon.
@@ -560,7 +562,7 @@ class POMDP(Reported):
 
     def with_parameters(
         self, values: Mapping[str, float] | str | None = None, /, *, scenario: str | None = None, **named: float
-    ) -> "POMDP":
+    ) -> POMDP:
         """Copy the model with other values of some parameters or terms. Its window and earlier changes are kept.
 
         Args:
@@ -614,7 +616,7 @@ class POMDP(Reported):
                     self.function.parameters[name].check(end)
         return float(low), float(high)
 
-    def with_factors(self, factors: Mapping[str, float]) -> "POMDP":
+    def with_factors(self, factors: Mapping[str, float]) -> POMDP:
         """Copy the model with some inputs scaled as a whole, as a sensitivity analysis does.
 
         `factors` has one factor for all ages, by the name of a table's column or of an unnamed rate, as
@@ -625,7 +627,7 @@ class POMDP(Reported):
         scaled = {name: factor * self.function.factors.get(name, 1) for name, factor in factors.items()}
         return rebuilt(self, replace(self.function, factors={**self.function.factors, **scaled})) if factors else self
 
-    def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> "POMDP":
+    def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> POMDP:
         """Copy the model with new `bounds` by name, each (least, greatest), for imputing terms or parameters.
 
         It raises `InputError` if a term does not exist, or no number lies within its bounds.
@@ -634,16 +636,19 @@ class POMDP(Reported):
         function = replace(self.function, searched={**self.function.searched, **bounds})
         return replace(self, terms=terms, function=function)
 
-    def with_arithmetic(self, arithmetic: str) -> "POMDP":
-        """The model with expectations computed in this `arithmetic`: a copy, unless it has that one already.
+    def with_arithmetic(self, arithmetic: str | None) -> POMDP:
+        """Copy the model, changing how values and counts are computed. Beliefs and cohort traces are always exact.
 
-        "exact" is the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
-        dissertation, and take only schedules. A call with its own keyword `arithmetic`, such as `evaluate`, goes by
-        that keyword and not by the model.
+        Args:
+            arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of
+                Buch's dissertation, and take only schedules. None keeps the model's own, which starts as "exact".
+
+        Returns:
+            The new model.
         """
-        return self if arithmetic == self.arithmetic else replace(self, arithmetic=arithmetic)
+        return self if arithmetic in (None, self.arithmetic) else replace(self, arithmetic=str(arithmetic))
 
-    def with_per(self, per: Mapping[str, str]) -> "POMDP":
+    def with_per(self, per: Mapping[str, str]) -> POMDP:
         """Copy the model, changing how many values some terms have when they are unknown.
 
         By term name, `per` has "one" for a single value, "group" for one per age group or "epoch" for one per epoch. It
@@ -656,7 +661,7 @@ class POMDP(Reported):
         changed = {name: replace(self.term(name), **{attribute: new}, **also) for name, new in changes.items()}
         return tuple(changed.get(term.name, term) for term in self.terms)
 
-    def window(self, ages: tuple[float, float] | str | None = None, horizon: Horizon | None = None) -> "POMDP":
+    def window(self, ages: tuple[float, float] | str | None = None, horizon: Horizon | None = None) -> POMDP:
         """Restrict the model to some ages, or change its horizon.
 
         If the window starts later than the model, its start belief is the model's, propagated under the idle action and

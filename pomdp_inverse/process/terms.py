@@ -1,5 +1,7 @@
 """Named reward terms. A policy's value is the sum of each term's values times its expected counts."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
@@ -159,7 +161,7 @@ class Term:
                 f"Term {self.name!r} has {len(self.value)} values. Give one, or one for each of the {horizon} epochs."
             )
 
-    def _during(self, epochs: range) -> "Term":
+    def _during(self, epochs: range) -> Term:
         pattern = during(self.pattern, epochs) if self.pattern is self._timed_pattern else self.pattern
         others: dict[str, Any] = {key: during(array, epochs) for key, array in self._on_two_states.items()}
         return replace(self, pattern=pattern, value=during(self.value, epochs), **others)

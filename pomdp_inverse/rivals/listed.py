@@ -1,5 +1,7 @@
 """The base class of all sets of rivals, and the sets that are short enough to list."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self

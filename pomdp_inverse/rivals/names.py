@@ -1,5 +1,7 @@
 """Sets of rivals by their names, and the set that is taken by default."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -147,7 +147,7 @@ def optimize(
     *,
     adaptive: bool | None = None,
     among: RivalsLike | None = None,
-    arithmetic: str = EXACT,
+    arithmetic: str | None = None,
     max_labels: int = MAX_LABELS,
     time_limit: float | None = None,
 ) -> Evaluation:
@@ -186,7 +186,7 @@ def optimize(
     scale = optimizer.scale() or 1.0
     tolerance = 10 * round_off.SEARCH if optimizer.oracle.reacts else round_off.TIE
     best, _, gap = optimizer.best((), tolerance * scale, deadline, round_off.TIE * scale)
-    result = evaluate(pomdp, best, belief, arithmetic=arithmetic)
+    result = evaluate(pomdp, best, belief)
     bound = result.value - pomdp.sign * (gap + tail(pomdp, pomdp.rewards))
     if pomdp.timeline.is_endless and (controller := as_controller(pomdp, as_graph(best, pomdp.observations))):
         folded = evaluate(pomdp, controller, belief)

@@ -6,6 +6,8 @@ Those that violate their constraint get rows, and the program is solved again. W
 none does, that bound is the answer's certificate.
 """
 
+from __future__ import annotations
+
 import itertools
 import math
 import numbers

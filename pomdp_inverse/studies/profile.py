@@ -1,5 +1,7 @@
 """Unknown probabilities by a profile: the linear program on a grid of one or two parameters."""
 
+from __future__ import annotations
+
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -181,7 +183,7 @@ class _Question:
         ]
         return self.pomdp.with_parameters(settings), evidence
 
-    def explore(self, line: "_Line") -> list[_Point]:
+    def explore(self, line: _Line) -> list[_Point]:
         """Search a line's dips of the regret, and narrow down each change of verdict. Gives the new points."""
         found = [self.at(values) for values in line.further]
         for bracket in _dips(line.in_order(found), line.most_dips):
@@ -190,7 +192,7 @@ class _Question:
             found += self._boundary(ends, line)
         return found
 
-    def _boundary(self, ends: tuple[_Point, _Point], line: "_Line") -> list[_Point]:
+    def _boundary(self, ends: tuple[_Point, _Point], line: _Line) -> list[_Point]:
         """Bisect between a point at which the policy is the best and one at which it is not."""
         (inside, outside), found = ends, []
         while abs(inside.values[line.axis] - outside.values[line.axis]) > line.accuracy * np.clip(
@@ -200,7 +202,7 @@ class _Question:
             inside, outside = (found[-1], outside) if found[-1].verdict == BEST else (inside, found[-1])
         return found
 
-    def _dip(self, bracket: tuple[_Point, _Point], line: "_Line") -> list[_Point]:
+    def _dip(self, bracket: tuple[_Point, _Point], line: _Line) -> list[_Point]:
         """Golden-section search for the least regret, which stops where there is none."""
         (low, high), golden = (np.array(end.values) for end in bracket), (math.sqrt(5) - 1) / 2
         found = [self.at(high - golden * (high - low)), self.at(low + golden * (high - low))]

@@ -1,5 +1,7 @@
 """Solving one program under many draws of its model, and with one factor moved at a time."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -62,9 +64,9 @@ class Sensitivity(Reported):
 
     pomdp: POMDP
     baseline: Result
-    original: "pd.Series[float]"
+    original: pd.Series[float]
     draws: pd.DataFrame
-    statuses: "pd.Series[str]"
+    statuses: pd.Series[str]
     tornado: pd.DataFrame
     amount: float
     sampler: str
@@ -72,7 +74,7 @@ class Sensitivity(Reported):
     original_ends: pd.DataFrame
     lows: pd.DataFrame
     highs: pd.DataFrame
-    has_regret: "pd.Series[bool]"
+    has_regret: pd.Series[bool]
     inputs: pd.DataFrame
     description: str
 

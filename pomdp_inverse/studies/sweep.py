@@ -1,5 +1,7 @@
 """Planning a sweep, running its batches, and reading its tables back."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
@@ -222,7 +224,7 @@ def _only(batches: list[_Batch], rows: Ints) -> Iterator[_Batch]:
 def _solve_batch(batch: _Batch) -> dict[str, str]:
     """The batch's lines of each table."""
     answers, pomdp = batch.programs.solve(batch.schedules, batch.beliefs), batch.programs.pomdp
-    unknowns, keys, arithmetic = batch.programs.unknowns, batch.keys, batch.programs.recipe.arithmetic
+    unknowns, keys, arithmetic = batch.programs.unknowns, batch.keys, pomdp.arithmetic
     ages = pomdp.timeline.span_label(range(pomdp.horizon))
     labels = [(str(schedule), batch.label, ages) for schedule in batch.programs.schedules(batch.schedules)]
     shares = np.array(

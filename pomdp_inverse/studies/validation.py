@@ -93,7 +93,7 @@ def policy_map(
     belief: BeliefLike | None = None,
     *,
     points: int = 101,
-    arithmetic: str = "exact",
+    arithmetic: str | None = None,
     designated: PolicyLike | None = None,
     **options: Any,
 ) -> PolicyMap:
@@ -106,8 +106,7 @@ def policy_map(
         terms: The two terms' names, as a pair or as "A,B"; the model's default unknowns if left out.
         belief: The start belief, in any form that `POMDP.belief` takes; the model's by default.
         points: The number of grid points along each side, at least 2.
-        arithmetic: "exact" for the true expectation. "buch-recursion" and "buch-example" reproduce the tables of Buch's
-            dissertation, and take only schedules.
+        arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
         designated: A policy for which to impute the two terms, and make the `round_trip`.
         **options: Arguments of `Recipe`, for that.
 
@@ -118,6 +117,7 @@ def policy_map(
         InputError: There are not exactly two terms, one lacks suitable finite bounds, or another argument does not fit.
         LimitError: There are too many schedules to enumerate, or too many points.
     """
+    pomdp = pomdp.with_arithmetic(arithmetic)
     names = terms.replace(" ", "").split(",") if isinstance(terms, str) else terms or Recipe().imputed(pomdp)[0]
     if len(set(names)) != 2 or len(names) != 2:
         raise InputError(f'A map needs two terms, not {len(set(names))}. Name two, as in `terms="A,B"`.')
@@ -133,7 +133,7 @@ def policy_map(
     check_array("The map", (points, max(points, len(pomdp.actions) ** pomdp.horizon)), "Use fewer points or ages.")
     constant = pomdp.with_values(dict.fromkeys(names, 0)).with_per(dict.fromkeys(names, "one"))
     constant.require_values()
-    optimizer = Optimizer(constant.with_arithmetic(arithmetic), All(search=False), pomdp.belief(belief), unknown=names)
+    optimizer = Optimizer(constant, All(search=False), pomdp.belief(belief), unknown=names)
     assert optimizer.listed is not None
     policies, forms = optimizer.listed
     along_x, along_y = (forms[:, optimizer.unknowns.names.index(name)] for name in names)
@@ -151,9 +151,9 @@ def policy_map(
             "schedule": list(map(str, winners)),
         }
     )
-    options = {"unknown": terms, "arithmetic": arithmetic, **options}
+    options = {"unknown": terms, **options}
     trip = None if designated is None else round_trip(pomdp, designated, belief, **options)
-    return PolicyMap(pomdp, (names[0], names[1]), x, y, np.searchsorted(numbers, best), table, arithmetic, trip)
+    return PolicyMap(pomdp, (names[0], names[1]), x, y, np.searchsorted(numbers, best), table, pomdp.arithmetic, trip)
 
 
 @dataclass(frozen=True)

@@ -261,3 +261,22 @@ def test_under_rates_one_event_may_not_name_both_stays_and_moves(tmp_path):
     (path := tmp_path / "chain.toml").write_text(CHAIN % '[{ state = ["a", "b", "c"], next = ["a", "b", "c"] }]')
     with pytest.raises(pi.InputError, match="both staying in a and moving"):
         pi.load(path)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        lambda pomdp, **how: pi.evaluate(pomdp, "always", **how).value,
+        lambda pomdp, **how: pi.optimize(pomdp, **how).value,
+        lambda pomdp, **how: pi.coefficients(pomdp, ["always"], **how).to_frame().to_csv(),
+        lambda pomdp, **how: pi.Recipe(**how).solve(pomdp, "always").objective,
+        lambda pomdp, **how: pi.compare(pomdp, ["always"], draws=2, **how).uncertainty.values.to_csv(),
+        lambda pomdp, **how: pi.sensitivity(pomdp, "always", draws=2, tornado=False, **how).draws.to_csv(),
+        lambda pomdp, **how: pi.policy_map(pomdp, points=3, **how).arithmetic,
+    ],
+)
+def test_the_models_arithmetic_takes_effect_as_the_keyword_does(question):
+    pomdp = pi.load("breast_cancer").window(ages=(50, 51))
+    own = pomdp.with_arithmetic("buch-recursion")
+    assert question(own) == question(pomdp, arithmetic="buch-recursion") != question(pomdp)
+    assert own.with_parameters({"discount_rate": 0.01}).window(horizon=2).arithmetic == "buch-recursion"

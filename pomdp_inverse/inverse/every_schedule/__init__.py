@@ -74,6 +74,7 @@ class EverySchedule:
                 f"A sweep designates every schedule, and over {pomdp.timeline.label} there are {len(pomdp.actions)}^"
                 f"{pomdp.horizon}. The limit is {ENUMERATE_UP_TO:,}: choose fewer ages or a shorter horizon."
             )
+        pomdp = pomdp.with_arithmetic(recipe.arithmetic)
         self.pomdp, self.recipe = pomdp, replace(recipe.for_many(pomdp), diagnose=False)
         self._template, self._digest = compile_template(pomdp, belief, self.recipe)
         self.unknowns, self.is_compiled = Unknowns(pomdp, recipe.imputed(pomdp)[0]), self._template is not None

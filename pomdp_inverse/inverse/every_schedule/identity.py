@@ -40,7 +40,7 @@ def study_identity(windows: Sequence[EverySchedule], belief: BeliefsLike) -> dic
         "variant": _digest([], [_source_of(recipe.variant)]),
         "rivals": _digest(listed, _closed_loop_rivals(rivals, pomdps[0])),
         "own code": _digest([], [] if all(w.is_compiled for w in windows) else list(map(_definition_of, code))),
-        "settings": f"{recipe.arithmetic}, {recipe._solver.name}, combine {recipe.combine}, "
+        "settings": f"{pomdps[0].arithmetic}, {recipe._solver.name}, combine {recipe.combine}, "
         f"precision {recipe.precision}",
     }
 

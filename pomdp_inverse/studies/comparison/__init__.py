@@ -1,5 +1,7 @@
 """Evaluating the policies, tracing the frontier and holding each policy against it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -45,7 +47,7 @@ def compare(
     term: str | None = None,
     rivals: RivalsLike | None = None,
     time_limit: float | None = None,
-    arithmetic: str = "exact",
+    arithmetic: str | None = None,
     leeway: float = 0.05,
     draws: int | None = None,
     from_draws: DrawsLike | None = None,
@@ -69,7 +71,7 @@ def compare(
             all closed-loop policies for any other. The frontier is that of the rivals, or else of all schedules.
         time_limit: In seconds, for all of this call. The result is "unverified" if that cuts a search or the draws
             short. With no `schedules`, `rivals` or limit, the search among closed-loop policies gets 20 seconds.
-        arithmetic: "exact", or the dissertation's "buch-recursion" or "buch-example".
+        arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
         leeway: The share by which the regret may exceed its least, at the prices that fit almost as well.
         draws: How many draws of the parameters to add a probabilistic analysis with, from 2 to 100,000.
         from_draws: Draws of your own for it: a file or a table, with a column per parameter.
@@ -150,7 +152,7 @@ def _implied(
     free = pomdp.with_values({term: 0}).with_per({term: "one"})
     if len(pomdp.beliefs(belief)) > 1 and any(map(pomdp.follows_the_belief, policies.values())):
         raise InputError("A policy that acts on the belief is compared from one start belief at a time.")
-    found = {name: evaluate(free, policy, belief, arithmetic=pomdp.arithmetic) for name, policy in policies.items()}
+    found = {name: evaluate(free, policy, belief) for name, policy in policies.items()}
     closed_loop = [
         n for n in found if pomdp.follows_the_belief(policies[n]) or isinstance(found[n].policy, PolicyGraph)
     ]

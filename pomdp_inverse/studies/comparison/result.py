@@ -149,7 +149,7 @@ class Comparison(Reported):
         if self.pomdp.idle_action is None:
             return None
         idle = [self.pomdp.idle_action] * self.pomdp.horizon
-        found = evaluate(some.pomdp, idle, some.mean_belief, arithmetic=some.arithmetic)
+        found = evaluate(some.pomdp, idle, some.mean_belief)
         return found.value, found.expected[self.term]
 
     def _needs_wider_bounds(self, found: Implication) -> bool:

@@ -140,7 +140,7 @@ def under_draws(
     progress: Progress | None,
 ) -> Uncertainty:
     models, outcomes = draws.models, list[Floats]()
-    work = partial(_outcomes, tradeoff.term.name, list(policies.values()), belief, tradeoff.pomdp.arithmetic)
+    work = partial(_outcomes, tradeoff.term.name, list(policies.values()), belief)
     tasks = (models[first : first + _DRAWS_PER_TASK] for first in range(0, len(models), _DRAWS_PER_TASK))
     description, deadline = draws.description, deadline_after()
     with closing(in_order(work, tasks, pool)) as batches:
@@ -159,12 +159,12 @@ def under_draws(
 
 
 def _outcomes(
-    term: str, policies: list[PolicyLike], belief: BeliefsLike, arithmetic: str, models: Sequence[Callable[[], POMDP]]
+    term: str, policies: list[PolicyLike], belief: BeliefsLike, models: Sequence[Callable[[], POMDP]]
 ) -> list[Floats]:
     """For each model, the policies' values without the priced term, and their counts of it."""
     outcomes = []
     for model in models:
-        free, by_belief = model().with_values({term: 0}).with_arithmetic(arithmetic), []
+        free, by_belief = model().with_values({term: 0}), []
         for label, start in free.beliefs(belief).items():
             laid_out = [free.policy(policy, start) for policy in policies]
             by_belief.append(

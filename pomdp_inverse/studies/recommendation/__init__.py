@@ -1,5 +1,7 @@
 """What all the rewards that explain one policy recommend for another decision."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -82,7 +84,7 @@ def recommend(
         raise InputError("The program has several processes. Give the one to decide in.")
     RewardSet.require_measurable(program, samples, seed)
     with Recipe().with_options(**solve).limited():
-        target = _Target(program, pomdp or program.pomdp, belief, among, population)
+        target = _Target(program, pomdp or program.pomdp.with_arithmetic("exact"), belief, among, population)
         return _recommendation(rewards or program.reward_set(objective, **solve), target, samples, seed, among is None)
 
 
@@ -144,7 +146,7 @@ class _Target:
             raise InputError("A recommendation is among schedules, so it needs a finite horizon.")
         columns = {term: _columns(program, name, pomdp) for name, term in terms.items()}
         per = {term: "one" if source.term(name).per == "one" else "epoch" for name, term in terms.items()}
-        there = pomdp.with_arithmetic("exact").with_values(dict.fromkeys(per, 0.0)).with_per(per)
+        there = pomdp.with_values(dict.fromkeys(per, 0.0)).with_per(per)
         there.require_values()
         rivals = resolve_rivals("all" if among is None else among, pomdp)
         if rivals.depends_on_policy:
