@@ -77,8 +77,8 @@ if TYPE_CHECKING:
     from pomdp_inverse.report import Report as Report
     from pomdp_inverse.rivals.optimizer import optimize as optimize
     from pomdp_inverse.solvers.solver import Solver as Solver
-    from pomdp_inverse.studies.comparison import compare as compare
     from pomdp_inverse.studies.comparison.result import Comparison as Comparison
+    from pomdp_inverse.studies.comparison.run import compare as compare
     from pomdp_inverse.studies.profile import Profile as Profile, profile as profile
     from pomdp_inverse.studies.recommendation import recommend as recommend, sample_rewards as sample_rewards
     from pomdp_inverse.studies.recommendation.result import Recommendation as Recommendation

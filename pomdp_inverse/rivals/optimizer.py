@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -59,7 +60,7 @@ class Optimizer:
     ) -> None:
         self.unknowns, chosen = Unknowns(pomdp, unknown, may_be_none=True), resolve_rivals(rivals, pomdp)
         self._beliefs = np.array(list(pomdp.beliefs(belief).values()))
-        self.scale(np.zeros(len(self.unknowns)))  # which refuses an overflow
+        self._known_scale = self.scale(np.zeros(len(self.unknowns)))  # which refuses an overflow
         # An oracle leaves the designated policy out. So designate a member, and weigh it against the reply.
         first = as_schedule(pomdp, np.full(pomdp.horizon, pomdp.idle)) if around is None else around
         decision = Decision("", self.unknowns, self._beliefs.mean(axis=0), first)
@@ -67,7 +68,8 @@ class Optimizer:
         if member is not first:
             decision = Decision("", self.unknowns, decision.belief, member)
         self.oracle = chosen.oracle(decision)
-        self._found = {str(member): (member, pomdp.sign * self.unknowns.affine(self.oracle.decision.counts))}
+        self._found, self._forms = [member], pomdp.sign * self.unknowns.affine(decision.counts[None])
+        self._numbers = {str(member): 0}  # of the policies found so far, and of their forms
 
     @cached_property
     def listed(self) -> tuple[list[Policy], Floats] | None:
@@ -115,24 +117,31 @@ class Optimizer:
             costs = forms @ point
             best = int((costs <= costs.min() + max(tolerance, tie_break)).argmax())
             return policies[best], forms[best], 0.0
-        own = float(self._found[str(decision.designated)][1] @ point)
-        incumbent, form = min(self._found.values(), key=lambda found: float(found[1] @ point))
+        costs = self._forms @ point
+        own, incumbent = float(costs[0]), int(costs.argmin())
         query = Query(
             self.unknowns.rewards(point[:-1]),
             tolerance=tolerance,
             deadline=deadline_after() if deadline is None else deadline,
             only_the_best=True,
             tie_break=tie_break,
-            incumbent=(incumbent, float(form @ point) - own) if len(self._found) > 1 else None,
+            incumbent=(self._found[incumbent], float(costs[incumbent]) - own) if len(self._found) > 1 else None,
         )
         reply = self.oracle.separate(query)
-        new = [policy for policy in reply.rivals if str(policy) not in self._found]
-        self._found |= {str(policy): (policy, form) for policy, form in zip(new, self.forms(new), strict=True)}
-        candidates = [self._found[str(policy)] for policy in sorted([incumbent, *reply.rivals], key=self._order)]
-        costs = np.array([form @ point for _, form in candidates])
-        best = int((costs <= costs.min() + tie_break).argmax())
-        gap = costs[best] - own - min(reply.bound, 0.0)
-        return *candidates[best], float(gap) if gap > round_off.FORWARD * (abs(own) + abs(costs[best])) else 0.0
+        numbers = sorted({incumbent, *self._remember(reply.rivals)}, key=lambda n: self._order(self._found[n]))
+        costs = self._forms[numbers] @ point
+        place = int((costs <= costs.min() + tie_break).argmax())
+        gap, noise = costs[place] - own - min(reply.bound, 0.0), round_off.FORWARD * (abs(own) + abs(costs[place]))
+        return self._found[numbers[place]], self._forms[numbers[place]], float(gap) if gap > noise else 0.0
+
+    def _remember(self, policies: Sequence[Policy]) -> list[int]:
+        """Their numbers among the policies found so far."""
+        named = {str(policy): policy for policy in policies}
+        if new := {name: policy for name, policy in named.items() if name not in self._numbers}:
+            self._numbers.update(zip(new, itertools.count(len(self._found))))
+            self._found += new.values()
+            self._forms = np.vstack([self._forms, self.forms(list(new.values()))])
+        return [self._numbers[name] for name in named]
 
     def _order(self, policy: Policy) -> tuple[float, tuple[int, ...]]:
         """Of policies that tie, the one with the fewest tests comes first."""
@@ -183,7 +192,7 @@ def optimize(
         adaptive = pomdp.timeline.is_endless if adaptive is None else adaptive
         among = Adaptive() if adaptive else All(max_labels=max_labels)
     optimizer = Optimizer(pomdp, among, belief)
-    scale = optimizer.scale() or 1.0
+    scale = optimizer._known_scale or 1.0
     tolerance = 10 * round_off.SEARCH if optimizer.oracle.reacts else round_off.TIE
     best, _, gap = optimizer.best((), tolerance * scale, deadline, round_off.TIE * scale)
     result = evaluate(pomdp, best, belief)

@@ -153,7 +153,7 @@ class SearchingOracle(SeparationOracle):
     def _search(self, query: Query) -> tuple[Separation, float]:
         """Also gives how far the bound is below the best schedule that was found."""
         decision, pomdp = self.decision, self._pomdp
-        costs, own = _costs(pomdp, query), pomdp.sign * decision.value(query.rewards)
+        costs, own = _costs(pomdp, query), _own_cost(decision, query)
         known: Found[Ints | None] | None = None
         if query.incumbent is not None and isinstance(query.incumbent[0], Schedule):
             known = Found(np.array(query.incumbent[0].indices), own + query.incumbent[1], -np.inf)
@@ -281,7 +281,7 @@ class AdaptiveOracle(SeparationOracle):
             max_work=self._max_work,
             deadline=query.deadline,
         )
-        own = pomdp.sign * self.decision.value(query.rewards)
+        own = _own_cost(self.decision, query)
         return Separation([pomdp.policy(found.policy)], found.bound - own - query.tie_break * pomdp.horizon)
 
     def initial_rivals(self) -> list[Policy]:
@@ -297,6 +297,12 @@ class AdaptiveOracle(SeparationOracle):
     @cached_property
     def _changes(self) -> list[Change]:
         return likeliest_changes(self.decision.pomdp, self.decision.belief, self._graph, _MOST_CHANGES)
+
+
+def _own_cost(decision: Decision, query: Query) -> float:
+    """A forward check must not rest on the counts that the rows come from. Anything else may, which is quicker."""
+    value = np.vdot(decision.counts, query.rewards) if query.only_the_best else decision.value(query.rewards)
+    return float(decision.pomdp.sign * value)
 
 
 def _costs(pomdp: POMDP, query: Query, spared: Bools | bool = False) -> Floats:

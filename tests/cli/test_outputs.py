@@ -29,7 +29,7 @@ WORK = [
     "inverse.recipe.Recipe.build",
     "forward.evaluation.evaluate",
     "rivals.optimizer.optimize",
-    "studies.comparison.compare",
+    "studies.comparison.run.compare",
     "studies.validation.policy_map",
     "studies.sensitivity.sensitivity",
     "learning.pipeline.learn",
