@@ -117,6 +117,7 @@ class SearchingOracle(SeparationOracle):
         self._equivalents = self._own if is_schedule else self._own[:0]
         self._own_as_rival = self._own[:0] if is_schedule else self._own
         self._last_proof: tuple[object, Separation, float] | None = None
+        self._is_small = True  # once a search has loaded the compiled kernel, the later ones use it throughout
         self._total = count_schedules(self._pomdp, budget)
         self.count = self._total - len(self._within_budget(self._equivalents))
 
@@ -158,7 +159,7 @@ class SearchingOracle(SeparationOracle):
         if query.incumbent is not None and isinstance(query.incumbent[0], Schedule):
             known = Found(np.array(query.incumbent[0].indices), own + query.incumbent[1], -np.inf)
         while True:
-            work = WorkLimit(MAX_WORK, query.deadline)
+            work = WorkLimit(MAX_WORK, query.deadline, self._is_small)
             found = search_schedules(
                 pomdp,
                 decision.belief,
@@ -171,6 +172,7 @@ class SearchingOracle(SeparationOracle):
                 good_enough=own + query.enough_gap,
             )
             self.effort += 1 - work.work / MAX_WORK
+            self._is_small = work.is_small
             if found.policy is None:
                 return Separation([], np.inf), 0.0
             is_skipped = query.skips_equivalent and decision.are_equivalent([as_schedule(pomdp, found.policy)])[0]
