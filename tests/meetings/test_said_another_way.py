@@ -56,7 +56,7 @@ def verdicts(run, model, options, rate, rivals):
     return words, {key: value / rate for key, value in money.items() if value is not None}
 
 
-@pytest.mark.parametrize(("seed", "rivals"), enumerate(["all", "named", "adaptive"]))
+@pytest.mark.parametrize(("seed", "rivals"), list(enumerate(["all", "named", "adaptive"])))
 def test_the_verdicts_do_not_change(run, seed, rivals):
     clinic = Clinic.random(seed)
     words, money = verdicts(run, clinic.write(edits=SCHEDULE), "", 1, rivals)
