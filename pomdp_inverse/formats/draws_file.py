@@ -23,6 +23,7 @@ _SUMMARY = re.compile(
     r"|max|maximum|lower|upper|quantile|quartile|percentile|ci|cri|base|basecase|deterministic)s?(?![a-z])|\d_?%|^[qp]_?\d"
 )
 _WEIGHT = re.compile(r"(weight|wgt)s?(?![a-z])|(^|_)(log)?(w|wts?)$|^post(erior)?_prob")
+_MOST_SUMMARY_ROWS = 10
 _NEARLY = 0.8  # the likeness, from 0 to 1, at which a heading may be a misspelt name
 
 
@@ -67,6 +68,9 @@ def _read(path: Path, names: Sequence[str]) -> Table:
 
     wanted = set(map(_spelling, names))
     table = read_table(path, names, is_header=is_header)
+    gaps = np.flatnonzero(np.diff(table.lines) > 1) + 1  # the rows that follow a blank line
+    if len(gaps) == 1 and len(table.rows) - gaps[0] < min(gaps[0], _MOST_SUMMARY_ROWS):
+        table = replace(table, empty_lines=[table.lines[gaps[0]] - 1])
     table = table.select([row for row, cells in enumerate(table.rows) if cells[0].partition(" ")[0] != "#"])
     if not table.rows:
         raise InputError(f"{path} has a header but no rows.")

@@ -30,7 +30,7 @@ _OVER_A_BAND = re.compile(
 _ABRIDGED = re.compile(r"abridged|abrégée|abreviada|\b(?:5|10)x(?:1|5|10)\b")
 _CHANCE_OF_DYING = re.compile(r"\b(?:10*)?q ?\(?x\b|(?:probab|chance).*\bx\s*\+\s*1\b")
 _RATE = re.compile(r"\b(?:n?m ?\(?x|rate)\b")
-_OF_A_POPULATION = re.compile(r"crude|age.specific|age.adjusted|standardi[sz]ed|incidence|mortality|death")
+_OF_A_POPULATION = re.compile(r"crude|age.specific|age.adjusted|standardi[sz]ed|incidence|mortality|death|^rate$")
 _MOST_FACTORS = 200  # since each number in a product doubles them
 
 
@@ -126,9 +126,10 @@ def _after(step: Operation, value: float, left: Size, right: Size | None = None)
     if step.function is operator.pow and left.refusal is None and right.refusal is None:
         return number(value, 0.01)
     if step.function is operator.truediv:
-        divisors = [right.base] if right.base else [right.value, *right.factors]
+        is_a_ratio = right.is_shared and abs(right.value) < 100  # perhaps, and then the sheet's unit is not its own
+        divisors = [right.base] if right.base else [right.value, *(() if is_a_ratio else right.factors)]
         inverses = tuple(1 / abs(divisor) for divisor in divisors if divisor)
-        cancels = left.refusal is not None and right.refusal is not None and not right.base
+        cancels = left.refusal is not None and right.refusal is not None and not right.base and not is_a_ratio
         right = right._replace(factors=inverses, units=frozenset()) if cancels else Size(value, (1.0, *inverses))
     held = [size for size in (left, right) if size.refusal is not None]
     worst = max(held, key=lambda size: (not size.is_converted, not size.is_shared, size.value), default=Size(value))

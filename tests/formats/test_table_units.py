@@ -237,3 +237,21 @@ def test_a_column_is_not_converted_twice(chance, rate):
         for of, value in ((rate, "-log(1 - nqx) / n"), (chance, "1 - (1 - nqx)^(dt / n)")):
             with pytest.raises(pi.InputError, match="Leave it listed"):
                 of(NQX, value, 'width = "n"\nover_band = "nqx"', per_year=per_year)
+
+
+@pytest.mark.parametrize(
+    ("table", "value", "expected"),
+    [("Rates per 100000 / age,a,rr / 50-54,12,1.5", "a / rr", 8e-5), ("age,Rate / 50-54,242", "Rate", 242e-5)],
+)
+def test_a_rate_that_may_not_be_one_persons_needs_its_unit(rate, table, value, expected):
+    with pytest.raises(pi.InputError, match="per = "):
+        rate(table, value, "")
+    assert rate(table, value, f"per = {{ {value.split()[0]} = 100000 }}") == pytest.approx(expected)
+
+
+def test_a_summary_below_a_blank_line_is_no_draw(tmp_path):
+    pomdp = pi.load("colorectal")
+    name, value = next(iter(pomdp.parameters.items()))
+    (path := tmp_path / "draws.csv").write_text(f"{name}\n" + f"{value}\n" * 3 + f"\n{value}\n")
+    with pytest.raises(pi.InputError, match="line 5.*summary"):
+        pi.draw_models(pomdp, from_draws=path)
