@@ -138,7 +138,8 @@ def _after(step: Operation, value: float, left: Size, right: Size | None = None)
     if step.function not in (operator.mul, operator.truediv, operator.pow) or left.base == right.base == 1:
         if len(held) == 1:
             return worst._replace(base=worst.base or (right if held[0] is left else left).value)
-        return worst._replace(factors=tuple(x for x in left.factors if _is_among(x, right.factors))) if held else worst
+        common = tuple(x for x in left.factors if _is_among(x, right.factors))
+        return worst._replace(factors=common, is_shared=False) if held else worst  # two that are added are no ratios
     if worst.is_guessed and abs(value) <= 2:  # as deaths over people are
         return Size(value)
     # Of a rate and its multiplier, only one has the sheet's unit. But both may be percentages.
