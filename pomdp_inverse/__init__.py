@@ -27,7 +27,12 @@ if TYPE_CHECKING:
     from pomdp_inverse.errors import InputError as InputError, LimitError as LimitError, SolverError as SolverError
     from pomdp_inverse.files.text import PathLike as PathLike
     from pomdp_inverse.formats.cassandra import write_pomdp as write_pomdp
-    from pomdp_inverse.formats.catalog import bundled_models as bundled_models, copy_model as copy_model, load as load
+    from pomdp_inverse.formats.catalog import (
+        bundled_models as bundled_models,
+        copy_model as copy_model,
+        is_cassandra as is_cassandra,
+        load as load,
+    )
     from pomdp_inverse.formats.draws_file import DrawsLike as DrawsLike
     from pomdp_inverse.formats.policy_files import (
         names_a_policy_file as names_a_policy_file,

@@ -22,7 +22,7 @@ _AS_THEY_ARE = (
 
 def load_window(setting: Setting) -> pi.POMDP:
     first_horizon = 1 if isinstance(setting.horizon, str) else setting.horizon  # --set may yet give it a discount
-    pomdp = pi.load(setting.model, first_horizon if setting.is_cassandra else None)
+    pomdp = pi.load(setting.model, first_horizon if pi.is_cassandra(setting.model) else None)
     with located(setting.model):
         with located("--scenario"):
             pomdp = pomdp.with_parameters(scenario=setting.scenario)

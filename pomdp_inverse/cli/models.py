@@ -89,7 +89,8 @@ def new(
 def check(setting: Setting, as_json: Json = False) -> None:
     """Validate a model, and show what it holds."""
     _refuse_arithmetic(setting)
-    pomdp = load_window(replace(setting, horizon=1) if setting.is_cassandra and setting.horizon is None else setting)
+    lacks_a_horizon = pi.is_cassandra(setting.model) and setting.horizon is None
+    pomdp = load_window(replace(setting, horizon=1) if lacks_a_horizon else setting)
     with located(setting.model):
         if setting.belief:
             pomdp.beliefs(setting.belief)

@@ -65,10 +65,6 @@ class Setting:
     feature: Annotated[list[str] | None, option("Group a .pomdp file's rewards.", "NAME=ACTION@STATE+...")] = None
     arithmetic: Annotated[str, option("exact (default), buch-recursion or buch-example.", "NAME")] = "exact"
 
-    @property
-    def is_cassandra(self) -> bool:
-        return Path(self.model).suffix.lower() in (".pomdp", ".mdp")
-
 
 @dataclass(frozen=True)
 class Program:

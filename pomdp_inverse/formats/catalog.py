@@ -37,6 +37,7 @@ def locate(model: PathLike) -> Path:
 
 
 def is_cassandra(model: PathLike) -> bool:
+    """Whether `load` reads this `model` in Cassandra's format, and so needs a horizon."""
     return Path(model).suffix.lower() in (".pomdp", ".mdp")
 
 

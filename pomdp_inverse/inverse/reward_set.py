@@ -6,7 +6,6 @@ when rewards that pass the forward check come as far.
 
 from __future__ import annotations
 
-import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -237,7 +236,9 @@ class RewardSet:
         return self._ask(lambda: find_flat(self._furthest, len(self.program.unknowns)))
 
     def _furthest(self, direction: Floats) -> Floats:
-        return self._furthest_along([linear_cost(self._restricted, v) for v in self.program.variables], direction)
+        columns, linear = self._restricted.reward_columns, np.zeros(len(self._restricted.compiler.variables))
+        linear[columns] = direction
+        return self._maximiser(linear)[columns] + 0.0  # a solver may give -0.0
 
     def _expression(self, given: PyomoExpression) -> PyomoExpression:
         return self.program.mean(given) if isinstance(given, str) else given
@@ -248,22 +249,28 @@ class RewardSet:
         if list(self.program.stages) != self._stages or (was and was != fingerprint(self.program)):
             raise InputError("The program has been edited or solved again since this set was made. Ask for a new one.")
         with limited_to(self._settings.solver.time_limit):
-            settings, attempts = replace(self._settings, deadline=deadline_after()), itertools.count()
+            settings, attempts = replace(self._settings, deadline=deadline_after()), 0
             self._restricted.settings = replace(self._restricted.settings, deadline=settings.deadline)
 
             def attempt() -> Found:
-                if next(attempts):
+                nonlocal attempts
+                attempts += 1
+                if attempts > 1:
                     self._compile(RestrictedProgram(self.program, settings))
                 return question()
 
             found = recompiling(attempt)
-        if was and next(attempts) > 1:  # the new rows brought their variables
+        if was and attempts > 1:  # the new rows brought their variables
             self._model_as_it_was = fingerprint(self.program)
         return found
 
     def _furthest_along(self, axes: Sequence[Cost], direction: Floats) -> Floats:
+        x = self._maximiser(direction @ [axis.linear for axis in axes])
+        return np.array([axis.at(x) for axis in axes])
+
+    def _maximiser(self, linear: Floats) -> Floats:
+        """The values of all the program's variables where linear . x is greatest."""
         activity.report("Measuring the set of rewards")
-        linear = direction @ [axis.linear for axis in axes]
         answer = self._optimise(Cost(linear / (np.abs(linear).max() or 1), maximize=True))
         if answer.status == "unbounded":
             raise NothingExplains("The set of rewards is unbounded: it has no end. Give every unknown finite bounds.")
@@ -271,7 +278,7 @@ class RewardSet:
             raise NothingExplains(
                 f"The set of rewards could not be measured: a solve was {answer.status}. {answer.message}"
             )
-        return np.array([axis.at(answer.x) for axis in axes])
+        return answer.x
 
     def _find_ranges(
         self, expressions: Labelled, tighten: bool | None, progress: Progress | None = None

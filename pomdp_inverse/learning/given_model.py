@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
 from pomdp_inverse.files.text import PathLike
 from pomdp_inverse.formats.catalog import load
@@ -377,4 +378,5 @@ def _updated(pomdp: POMDP, epoch: int, beliefs: Floats, actions: Ints, seen: Int
 def _is_over(model: ChoiceModel, epoch: int) -> Bools:
     """[state]: whether it is absorbing, and every action earns the same there. Then there is nothing to decide."""
     counts = model.counts(epoch)
-    return np.asarray(model.pomdp.dynamics.absorbing & np.isclose(counts, counts[0], 1e-12, 0).all(axis=(0, 2)))
+    earns_the_same = np.isclose(counts, counts[0], round_off.SAME, 0).all(axis=(0, 2))
+    return np.asarray(model.pomdp.dynamics.absorbing & earns_the_same)

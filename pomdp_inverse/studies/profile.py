@@ -24,6 +24,7 @@ from pomdp_inverse import (
     Report,
     Result,
     objectives,
+    round_off,
 )
 from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Section, Table, panel, plain_data
 from pomdp_inverse.rivals import resolve_rivals
@@ -296,7 +297,7 @@ def _to_explore(grid: list[_Point], axis: int, bounds: Floats, own: Floats, own_
         values = points[0].values
         if np.array_equal(np.delete(values, axis), np.delete(own, axis)):
             known = [point.values[axis] for point in points]
-            new = steps[~np.isclose(steps[:, None], known, rtol=1e-12, atol=0).any(axis=1)]
+            new = steps[~np.isclose(steps[:, None], known, rtol=round_off.SAME, atol=0).any(axis=1)]
             further = [(*values[:axis], step, *values[axis + 1 :]) for step in new.tolist()]
             yield _Line(axis, points, high - low, _FINE, _MOST_DIPS, further)
         else:

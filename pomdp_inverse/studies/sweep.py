@@ -26,7 +26,7 @@ from pomdp_inverse import (
     Report,
     Unknowns,
 )
-from pomdp_inverse.files import TableFolder, as_text, csv_text
+from pomdp_inverse.files import TableFolder, as_text, byte_order_mark, csv_text
 from pomdp_inverse.report import Facts, Panel, Picture, Reported, panel
 from pomdp_inverse.workers import Progress, in_order, workers
 
@@ -150,7 +150,7 @@ def sweep(
     windows = [pomdp.window(ages=span) for span in spans] if spans else [pomdp]
     batches, study = _plan(windows, belief, recipe)
     total, unknowns = sum(len(batch.schedules) for batch in batches), batches[0].programs.unknowns
-    mark = "" if "".join([*pomdp.states, *pomdp.actions, *pomdp.term_names]).isascii() else "\ufeff"  # for Excel
+    mark = byte_order_mark("".join([*pomdp.states, *pomdp.actions, *pomdp.term_names]))
     headers = {
         RESULTS: mark + csv_text([_result_columns(unknowns)]),
         REWARDS: mark + csv_text([[*KEY_COLUMNS, *(as_text(f"{name}[{epoch}]") for name, epoch in batches[0].keys)]]),

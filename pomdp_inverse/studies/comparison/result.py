@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse import POMDP, Report, Schedule, Tradeoff, evaluate
+from pomdp_inverse import POMDP, Report, Schedule, Tradeoff, evaluate, objectives, round_off
 from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Section, Table, digits_for, panel, plain_data
 from pomdp_inverse.studies.comparison.frontier import Frontier, Implication
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
@@ -66,7 +66,7 @@ class Comparison(Reported):
     rivals: str
     shortfall: float = 0.0
     uncertainty: Uncertainty | None = None
-    leeway: float = 0.05
+    leeway: float = objectives.MinRegret.leeway
 
     @cached_property
     def _tradeoff(self) -> Tradeoff:
@@ -292,7 +292,7 @@ def _outcomes(comparison: Comparison, discounted: bool) -> Table:
     frame = pd.DataFrame.from_dict(rows, "index", columns=[tradeoff.rest_with_unit, *_labels(comparison)])
     twins = [f"count of {term.name}" for term in comparison.pomdp.terms if term.label == tradeoff.rest_with_unit]
     frame = frame.drop(
-        columns=[twin for twin in twins if np.allclose(frame[twin], frame.iloc[:, 0], rtol=1e-12, atol=0)]
+        columns=[twin for twin in twins if np.allclose(frame[twin], frame.iloc[:, 0], rtol=round_off.SAME, atol=0)]
     )
     frame = comparison.pomdp.presentation.cohort * frame
     if len(frame.columns) > _TERMS_SIDE_BY_SIDE + 1:

@@ -48,7 +48,7 @@ def compare(
     rivals: RivalsLike | None = None,
     time_limit: float | None = None,
     arithmetic: str | None = None,
-    leeway: float = 0.05,
+    leeway: float = objectives.MinRegret.leeway,
     draws: int | None = None,
     from_draws: DrawsLike | None = None,
     amount: float | None = None,
