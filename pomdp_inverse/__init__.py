@@ -60,13 +60,13 @@ if TYPE_CHECKING:
     from pomdp_inverse.learning.simulate import simulate_records as simulate_records
     from pomdp_inverse.process.arrays import Floats as Floats, Ints as Ints
     from pomdp_inverse.process.belief_rules import BeliefRule as BeliefRule, Threshold as Threshold
+    from pomdp_inverse.process.families import Family as Family, FamilyMember as FamilyMember
     from pomdp_inverse.process.features import with_features as with_features
     from pomdp_inverse.process.parameters import Parameter as Parameter
     from pomdp_inverse.process.policies import (
         Controller as Controller,
         Policy as Policy,
         PolicyGraph as PolicyGraph,
-        Rule as Rule,
         Schedule as Schedule,
     )
     from pomdp_inverse.process.pomdp import POMDP as POMDP
@@ -76,6 +76,7 @@ if TYPE_CHECKING:
         PolicyLike as PolicyLike,
         parse_assignments as parse_assignments,
     )
+    from pomdp_inverse.process.rules import Rule as Rule
     from pomdp_inverse.process.terms import Term as Term
     from pomdp_inverse.process.timeline import Timeline as Timeline
     from pomdp_inverse.process.unknowns import Unknowns as Unknowns

@@ -21,6 +21,10 @@ class LimitError(InputError):
     """Input that exceeds a size limit, such as too many states or too many schedules to enumerate."""
 
 
+class Senseless(InputError):
+    """A policy whose numbers do not go together, as when it stops before it starts. A family leaves those out."""
+
+
 class SolverError(InputError):
     """A solver that is not installed, or that cannot solve this kind of program."""
 

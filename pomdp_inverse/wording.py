@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.families import Family
 from pomdp_inverse.process.policies import Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.unknowns import unknown_terms
 from pomdp_inverse.report import Facts, Report, Section, Table
@@ -57,7 +58,12 @@ def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
 
 
 def describe_rival(pomdp: POMDP, rival: Policy, designated: Policy | None = None) -> str:
-    """The name that `pomdp` has for `rival`, if any, and then its tests, or how they differ from `designated`'s."""
+    """The name that `pomdp` has for `rival`, if any, and then its tests, or how they differ from `designated`'s.
+
+    A member of a family is given by its choices.
+    """
+    if rival.member is not None:
+        return rival.member.name if designated is None else rival.member.describe(designated.member)
     words = describe_policy(pomdp, rival) if designated is None else _change(pomdp, designated, rival)
     name = pomdp.name_of(rival)
     return f"{name} ({words})" if name and name in (*pomdp.named_schedules, *pomdp.named_policies) else words
@@ -236,6 +242,8 @@ def model_report(pomdp: POMDP) -> Report:
         ("Belief sets", ", ".join(f"{name} ({len(beliefs)})" for name, beliefs in pomdp.named_beliefs.items())),
         ("Schedules", ", ".join(pomdp.named_schedules)),
         ("Policies", ", ".join(pomdp.named_policies)),
+        ("Families", "; ".join(_describe_family(pomdp, family) for family in pomdp.named_families.values())),
+        ("Rivals", f"{pomdp.defaults.rivals}, by default" if pomdp.defaults.rivals else ""),
         ("Scenarios", ", ".join(pomdp.scenarios)),
         ("Derived", ", ".join(pomdp.function.derived)),
     ]
@@ -245,6 +253,12 @@ def model_report(pomdp: POMDP) -> Report:
         Table("parameters", "Parameters", pomdp.parameter_table.reset_index(), shown=60),
     ]
     return Report(f"The model {pomdp.name}", sections).with_notes(pomdp.notes)
+
+
+def _describe_family(pomdp: POMDP, family: Family) -> str:
+    count, total = len(family.members(pomdp)), math.prod(family._shape)
+    left_out = f", and {total - count:,} combinations that make no sense" if count < total else ""
+    return f"{family.name} ({count:,} members{left_out})"
 
 
 def _term_row(term: Term, values: Floats, is_unknown: bool) -> dict[str, object]:

@@ -44,6 +44,15 @@ always = "always"
 [policies]
 recall = {{ rule = "0-2/2", after = {{ flagged = 1 }} }}
 risk = {{ risk = "hidden", above = {{ test = 0.16 }}, among = ["well", "hidden", "found"] }}
+[families.recalls]
+rule = "{{first}}-2/2"
+after = {{ flagged = "{{wait}}" }}
+choices = {{ first = [0, 1, 3], wait = [1, "stop"] }}
+[families.risks]
+risk = "hidden"
+above = {{ test = "{{level}}" }}
+among = ["well", "hidden", "found"]
+choices = {{ level = [0.1, 0.16, 0.3] }}
 [policies.until]
 nodes.testing = {{ action = "test", next = {{ flagged = "done", "*" = "testing" }} }}
 nodes.done = {{ action = "wait", next = "done" }}
@@ -57,6 +66,15 @@ POLICIES = {
     "risk": lambda t, seen, mass: int(mass[1] > 0.16 * mass[:3].sum()),
     "until": lambda t, seen, mass: int(not any(seen)),
 }
+
+FAMILIES = [
+    POLICIES["never"],
+    POLICIES["recall"],
+    lambda t, seen, mass: int(t == 0 or (t == 2 and not seen[0])),
+    lambda t, seen, mass: int(t == 1 or (t == 2 and seen[1])),
+    lambda t, seen, mass: int(t == 1),
+    *(lambda t, seen, mass, level=level: int(mass[1] > level * mass[:3].sum()) for level in (0.1, 0.16, 0.3)),
+]
 
 
 @dataclass(frozen=True)
@@ -110,6 +128,8 @@ class Clinic:
         steps, rewards = self.steps(price)
         if rivals == "named":
             return max(self.value(policy, price) for policy in POLICIES.values())
+        if rivals == "recalls,risks":
+            return max(self.value(policy, price) for policy in FAMILIES)
         if rivals == "adaptive":
             masses = [np.array([0.75, 0.25, 0, 0])]
             for _ in range(self.horizon - 1):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,11 @@ _AS_THEY_ARE = (
     *("unknown", "rivals", "margin", "allowed_regret", "leeway", "combine", "l1_penalty", "precision"),
     *("normalize", "tie_terminal", "variant"),
 )
+
+
+def import_pyomo() -> None:
+    """Call this before a model with rates brings SciPy. Pyomo would then load all of SciPy, in half a second."""
+    import_module("pyomo.environ")
 
 
 def load_window(setting: Setting) -> pi.POMDP:
@@ -125,6 +131,7 @@ class Question:
 
 
 def load_question(setting: Setting, policy: str, options: Program, populations: Populations) -> Question:
+    import_pyomo()
     settings = scenario_settings(setting)
     pomdp, recipe = load_recipe(load_window(settings[0]), setting, options, populations.are_drawn)
     recipe = recipe.with_options(private=populations.private)

@@ -92,7 +92,9 @@ class NewDecision:
     for_ages: Annotated[str | None, option("The ages to decide for.", "FROM-TO")] = None
     for_horizon: Annotated[int | None, option("The epochs to decide for.", "N")] = None
     for_belief: Annotated[str | None, option("The belief to decide at.", "B")] = None
-    among: Annotated[str | None, option("The schedules to choose from, as in --rivals; all by default.", "SET")] = None
+    among: Annotated[
+        str | None, option("The policies to choose from, as in --rivals; all schedules by default.", "SET")
+    ] = None
     population: Population = None
 
     def setting(self, evidence: Setting) -> Setting:

@@ -39,18 +39,24 @@ def optimize(
     adaptive: Annotated[
         bool, option("The best closed-loop policy, as over an infinite horizon.", None, "--adaptive")
     ] = False,
+    among: Annotated[str | None, option("The set to choose from, such as a family, as in --rivals.", "SET")] = None,
     rewards: Rewards = None,
     population: Population = None,
     time_limit: TimeLimit = None,
     save: Annotated[Path | None, option("Save the policy, for --schedule.", "FILE.json")] = None,
     as_json: Json = False,
 ) -> None:
-    """The best schedule, or the best closed-loop policy."""
+    """The best schedule, member of a family, or closed-loop policy."""
     pomdp, notes = load_with_rewards(setting, rewards, population)
     check_files(files, pi.Evaluation.TABLES, pi.files.Output(save, suffixes=(".json",)) if save else None)
     with located(setting.model):
         found = pi.optimize(
-            pomdp, setting.belief, adaptive=adaptive or None, arithmetic=setting.arithmetic, time_limit=time_limit
+            pomdp,
+            setting.belief,
+            adaptive=adaptive or None,
+            among=among,
+            arithmetic=setting.arithmetic,
+            time_limit=time_limit,
         )
 
     def write_others() -> None:
@@ -94,6 +100,9 @@ def check(setting: Setting, as_json: Json = False) -> None:
     with located(setting.model):
         if setting.belief:
             pomdp.beliefs(setting.belief)
+        for rivals in [*pomdp.named_families, *filter(None, [pomdp.defaults.rivals])]:
+            with located(f"families.{rivals}" if rivals in pomdp.named_families else "inverse.rivals"):
+                pi.rivals.resolve_rivals(rivals, pomdp)
         with located("inverse.blocks"):
             pi.blocks.declared_blocks(pi.Unknowns(pomdp, {*pi.Recipe().imputed(pomdp)[0], *pomdp.unvalued}))
     title = f"{pomdp.name} is a valid model"
@@ -135,6 +144,8 @@ def _summary(pomdp: "pi.POMDP") -> dict[str, Any]:
         "beliefs": list(pomdp.named_beliefs),
         "schedules": dict(pomdp.named_schedules),
         "policies": list(pomdp.named_policies),
+        "families": {name: len(family.members(pomdp)) for name, family in pomdp.named_families.items()},
+        "rivals": pomdp.defaults.rivals,
         "parameters": pomdp.parameters,
         "scenarios": list(pomdp.scenarios),
         "notes": pomdp.notes,

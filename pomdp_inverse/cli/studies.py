@@ -10,7 +10,7 @@ import typer
 
 import pomdp_inverse as pi
 from pomdp_inverse import InputError
-from pomdp_inverse.cli.inputs import load_policy, load_recipe, load_window
+from pomdp_inverse.cli.inputs import import_pyomo, load_policy, load_recipe, load_window
 from pomdp_inverse.cli.options import (
     Amount,
     Files,
@@ -51,7 +51,8 @@ def compare(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Costs, effects and ICERs, the price that each schedule implies, and the exact frontier."""
+    """Costs, effects and ICERs, the price that each policy implies, and the exact frontier."""
+    import_pyomo()
     pomdp = load_window(setting)
     policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
     pi.files.note_input(from_draws)

@@ -1,7 +1,8 @@
 """Model files: one TOML file, with any tables by age beside it."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,10 +19,12 @@ from pomdp_inverse.formats.model_values import Values, Vocabulary
 from pomdp_inverse.process.arrays import Ints, SymbolicModel, SymbolicTerm, Symbols, distinct_names, is_number
 from pomdp_inverse.process.belief_rules import Threshold
 from pomdp_inverse.process.dynamics import Dynamics, Sources, moves_from_rates
+from pomdp_inverse.process.families import Family
 from pomdp_inverse.process.parameters import ModelFunction, Parameter
-from pomdp_inverse.process.policies import Controller, Rule
+from pomdp_inverse.process.policies import Controller
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
 from pomdp_inverse.process.rebuilding import with_function
+from pomdp_inverse.process.rules import Rule
 from pomdp_inverse.process.timeline import INFINITE, Timeline, end_of
 from pomdp_inverse.wording import in_words
 
@@ -36,6 +39,7 @@ _COPIED_KEYS = (
     "description",
     "source",
 )
+_KEYS_OF_A_RULE = {"rule", "after", "follow_up_until"}
 
 
 def read_model_file(path: Path) -> POMDP:
@@ -62,6 +66,7 @@ class _Model:
         _check_what_belongs_together(file)
         tables = [AgeTable(path.parent, entry, self.timeline) for entry in file.table]
         self.vocabulary = Vocabulary(file.parameters, tables, self.timeline)
+        self.families = _families(file)
 
     def loaded(self) -> POMDP:
         """The model as the file states it, with everything that it names checked."""
@@ -79,10 +84,10 @@ class _Model:
             with located(f"policies.{name}"):
                 if name in file.schedules:
                     raise InputError("A schedule has this name too. Rename one.")
-                if isinstance(policy := pomdp.named_policies[name], Threshold):  # which can take long to lay out
-                    policy._chooser(pomdp)
-                else:
-                    pomdp.policy(name)
+                pomdp.named_policies[name]._check(pomdp)
+        for name, family in self.families.items():
+            with located(f"families.{name}"):
+                family.members(pomdp)
         traced = pomdp.dynamics.sources.columns if pomdp.dynamics.sources else ()
         scalable = (*(name for name in values.columns if name not in traced), *self._unnamed_rates())
         scenarios = {}
@@ -147,6 +152,10 @@ class _Model:
         for name, members in file.beliefs.items():
             with located(f"beliefs.{name}"):
                 beliefs[name] = [values.belief(member) for member in members]
+        policies = {}
+        for name, entry in file.policies.items():
+            with located(f"policies.{name}"):
+                policies[name] = _policy(entry, values.number)
         pomdp = POMDP.from_arrays(
             moves,
             signals,
@@ -157,7 +166,8 @@ class _Model:
             name=self.name,
             named_beliefs=beliefs,
             named_schedules=file.schedules,
-            named_policies={name: _policy(name, entry, values) for name, entry in file.policies.items()},
+            named_policies=policies,
+            named_families=self.families,
             defaults=_defaults(file),
             presentation=Presentation(**file.report.model_dump()),
             **settings,
@@ -235,22 +245,32 @@ def _defaults(file: schema.ModelFile) -> InverseDefaults:
         tuple(inverse.blocks),
         inverse.implied_cost,
         tuple(name for name, term in file.terms.items() if not term.terminal and "per" not in term.model_fields_set),
+        inverse.rivals,
     )
 
 
-def _policy(name: str, entry: schema.PolicyEntry, values: Values) -> Controller | Rule | Threshold:
-    keys = entry.model_fields_set
-    if entry.rule is not None and keys <= {"rule", "after"}:
-        return Rule(entry.rule, entry.after)
-    if entry.risk is not None and not keys & {"rule", "after", "nodes", "start"}:
-        with located(f"policies.{name}"):
-            above = {action: values.number(level) for action, level in entry.above.items()}
+def _policy(entry: schema.PolicyEntry, number: Callable[[schema.Value], Any]) -> Controller | Rule | Threshold:
+    keys = entry.model_fields_set - {"choices", "words"}
+    if entry.rule is not None and keys <= _KEYS_OF_A_RULE:
+        return Rule(entry.rule, entry.after, entry.follow_up_until)
+    if entry.risk is not None and not keys & {*_KEYS_OF_A_RULE, "nodes", "start"}:
+        above = {action: number(level) for action, level in entry.above.items()}
         return Threshold(entry.risk, above, entry.otherwise, entry.ages, entry.among, entry.resolution)
     if not keys <= {"nodes", "start"}:
-        raise InputError(
-            f"policies.{name}: give either `rule` with `after`, `nodes` with `start`, or `risk` with `above`."
-        )
+        raise InputError("give either `rule` with `after`, `nodes` with `start`, or `risk` with `above`.")
     return Controller({key: (node.action, node.next) for key, node in entry.nodes.items()}, entry.start)
+
+
+def _families(file: schema.ModelFile) -> dict[str, Family]:
+    families = {}
+    for name, entry in file.families.items():
+        with located(f"families.{name}"):
+            if name in (*file.schedules, *file.policies, *file.actions, "never", "always"):
+                raise InputError("A schedule, a policy or an action has this name too. Rename one.")
+            if not re.fullmatch(r"[^\W\d][\w.-]*", name):
+                raise InputError("A family's name starts with a letter, and has only letters, digits, _, - and dots.")
+            families[name] = Family(_policy(entry, lambda level: level), entry.choices, entry.words, name)
+    return families
 
 
 def _timeline(time: schema.Time) -> Timeline:

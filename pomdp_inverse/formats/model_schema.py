@@ -16,6 +16,7 @@ NOT_ESTIMABLE = "not estimable"  # in place of a probability of which the record
 _one_or_many = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
 Names = Annotated[list[str], _one_or_many]
 Value = StrictFloat | str  # a number, a column of a table, an expression, or "rest"
+Step = Annotated[float, Field(strict=True, allow_inf_nan=False)] | str
 End = Annotated[float | str, Field(union_mode="left_to_right")]  # of an interval, where "inf" is a number
 
 
@@ -104,6 +105,7 @@ class Inverse(Section):
     value_bounds: tuple[float, float] | None = None
     blocks: list[dict[str, Any]] = Field(default_factory=list)
     implied_cost: str | None = None
+    rivals: str | None = None
 
 
 class Report(Section):
@@ -123,7 +125,8 @@ class PolicyEntry(Section):
     """A rule with what comes `after` some results; a controller's nodes; or thresholds on a `risk`."""
 
     rule: str | None = None
-    after: dict[str, FiniteFloat | str] = Field(default_factory=dict)
+    after: dict[str, Step | list[Step]] = Field(default_factory=dict)
+    follow_up_until: Step | None = None
     start: str | None = None
     nodes: dict[str, NodeEntry] = Field(default_factory=dict)
     risk: Names | None = None
@@ -132,6 +135,13 @@ class PolicyEntry(Section):
     ages: str | None = None
     among: Names | None = None
     resolution: FiniteFloat | None = None
+
+
+class FamilyEntry(PolicyEntry):
+    """A policy with {blanks}, which `Family` checks."""
+
+    choices: dict[str, Any]
+    words: dict[str, str] = Field(default_factory=dict)
 
 
 class ModelFile(Section):
@@ -158,5 +168,6 @@ class ModelFile(Section):
     inverse: Inverse = Field(default_factory=Inverse)
     beliefs: dict[str, Annotated[list[dict[str, Value]], _one_or_many]] = Field(default_factory=dict)
     policies: dict[str, PolicyEntry] = Field(default_factory=dict)
+    families: dict[str, FamilyEntry] = Field(default_factory=dict)
     report: Report = Field(default_factory=Report)
     schedules: dict[str, str] = Field(default_factory=dict)

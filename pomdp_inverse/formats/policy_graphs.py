@@ -15,7 +15,7 @@ files, a cost counts as a negative reward.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -93,7 +93,8 @@ def read_graph(
         assert isinstance(node, int)
         return int(layers[epoch].actions[node]), layers[epoch].successors[node].tolist()
 
-    return replace(unroll(pomdp, first, step, f"{kind}, from node {names[first]}"), name=file.name)
+    words = f"{kind}, from node {names[first]}"
+    return PolicyGraph(*unroll(first, step, pomdp.horizon), pomdp.actions, pomdp.observations, file.name, words)
 
 
 def _epochs_of(file: Path) -> list[int]:

@@ -39,6 +39,17 @@ class Tradeoff:
         return -1.0 if is_stated_negative or (low < 0 and self.term.value.mean() < 0) else 1.0
 
     @property
+    def price(self) -> float | None:
+        """The term's known value, or None if it has no single one."""
+        return float(self.term.value[0]) if self.term.valued and np.ptp(self.term.value) == 0 else None
+
+    @property
+    def price_in_bounds(self) -> float | None:
+        """`price`, or None if it lies outside the term's bounds, where no frontier is traced."""
+        low, high = self.term.bounds
+        return self.price if self.price is not None and low <= self.price <= high else None
+
+    @property
     def is_benefit(self) -> bool:
         """Whether a greater count is better."""
         return self.direction * self.pomdp.sign < 0

@@ -19,6 +19,7 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
+from pomdp_inverse.process.rules import HOW_A_RULE_RUNS
 from pomdp_inverse.report import Facts, Panel, Picture, Report, Reported, Section, Table, panel
 from pomdp_inverse.wording import (
     describe_arithmetic,
@@ -48,9 +49,10 @@ class Evaluation(Reported):
         status: From `optimize`, "optimal" if `value` meets `bound`, and otherwise "unverified". None from `evaluate`.
         bound: From `optimize`, a value that no policy of the kind searched can beat. None from `evaluate`.
         controller: From `optimize` over an infinite horizon, the policy as a `Controller`, if a small one is as good.
+        among: From `optimize`, the set that was searched, in words.
     """
 
-    TABLES: ClassVar = ("expected", "trace", "policy")
+    TABLES: ClassVar = ("expected", "trace", "policy", "guideline")
 
     pomdp: POMDP
     policy: Policy
@@ -60,7 +62,14 @@ class Evaluation(Reported):
     status: str | None = None
     bound: float | None = None
     controller: Controller | None = None
+    among: str | None = None
     _policies: Sequence[Policy] = field(default=())  # one for each belief
+    _remarks: Sequence[str] = ()
+
+    @property
+    def choices(self) -> Mapping[str, float | str] | None:
+        """The choices that make the policy, if it came from a family."""
+        return None if self.policy.member is None else self.policy.member.choices
 
     @property
     def arithmetic(self) -> str:
@@ -76,7 +85,7 @@ class Evaluation(Reported):
     def notes(self) -> list[str]:
         """What a reader should know: what was set in the model, how its tables were read, and any missing value."""
         if not (unvalued := self.pomdp.unvalued):
-            return self.pomdp.notes
+            return [*self._remarks, *self.pomdp.notes]
         have = "has" if len(unvalued) == 1 else "have"
         return [f"There is no value, since {in_words(unvalued)} {have} no known value.", *self.pomdp.notes]
 
@@ -99,7 +108,8 @@ class Evaluation(Reported):
 
     def to_dict(self) -> dict[str, Any]:
         """The evaluation as plain data that can be written as JSON."""
-        searched: dict[str, Any] = {"status": self.status, "bound": self.bound} if self.status else {}
+        searched: dict[str, Any] = {"status": self.status, "bound": self.bound, "among": self.among}
+        searched = (searched if self.status else {}) | ({"choices": dict(self.choices)} if self.choices else {})
         is_endless = self.pomdp.timeline.is_endless
         if self.controller is not None:
             searched["controller"] = {
@@ -203,6 +213,8 @@ def _report(evaluation: Evaluation) -> Report:
     best = "lower" if pomdp.sense == "minimize" else "higher"
     beliefs = describe_beliefs(evaluation.inputs["beliefs"], pomdp.timeline.unit)
     facts = [
+        *([("Chosen among", evaluation.among)] if evaluation.among else []),
+        *([("Member", member.name)] if (member := evaluation.policy.member) else []),
         ("Policy", evaluation.description),
         ("Belief", f"{beliefs}, averaged" if len(evaluation.beliefs) > 1 else beliefs),
         *describe_arithmetic(evaluation.arithmetic),
@@ -229,8 +241,14 @@ def _report(evaluation: Evaluation) -> Report:
         if evaluation.controller is not None:
             footnote = 'It starts in node 0. Each "after" column gives the next node after that observation.'
         nodes = (evaluation.controller or graph).to_frame().reset_index()
-        sections.append(Table("policy", "The policy", nodes, footnote=footnote, shown=20))
-        panels.insert(0, panel("policy_graph", pomdp, graph, evaluation.mean_belief))
+        sections.append(Table("policy", "The policy", nodes, footnote=footnote, shown=0 if graph.rule else 20))
+        if graph.rule:
+            sections.insert(
+                1, Table("guideline", "The guideline", graph.rule.to_frame(pomdp), footnote=HOW_A_RULE_RUNS)
+            )
+            panels = [panel("flow_chart", pomdp, graph), panels[0]]
+        else:
+            panels.insert(0, panel("policy_graph", pomdp, graph, evaluation.mean_belief))
     title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
     return report_on(pomdp, title, [*sections, Picture("policy", "Pictures", panels)], evaluation.notes)
 

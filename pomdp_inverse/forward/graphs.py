@@ -98,7 +98,8 @@ def changed(graph: PolicyGraph, change: Change) -> PolicyGraph:
     t, node, action = change
     layer = graph.choices[t].copy()
     layer[node] = action
-    return replace(graph, choices=(*graph.choices[:t], layer, *graph.choices[t + 1 :]), name=None, description=None)
+    choices = (*graph.choices[:t], layer, *graph.choices[t + 1 :])
+    return replace(graph, choices=choices, name=None, description=None, rule=None, member=None)
 
 
 def change_gains(

@@ -10,7 +10,6 @@ from pomdp_inverse.inverse.compiling import has_default_bounds
 from pomdp_inverse.inverse.components import PyomoConstraint, PyomoVariable, RowKey, is_tolerance, top_level_name
 from pomdp_inverse.inverse.record import Member
 from pomdp_inverse.process.policies import PolicyGraph
-from pomdp_inverse.wording import describe_rival
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -49,9 +48,10 @@ def _words(program: InverseProgram, constraint: PyomoConstraint) -> str:
 
 def _describe_rival(program: InverseProgram, key: RowKey) -> str:
     (belief, label), rival = key, program.rival_rows.policies[key]
-    decision = program.decisions[belief]
-    words = describe_rival(decision.pomdp, rival, decision.designated)
-    if isinstance(rival, PolicyGraph):  # several can part from the designated one at the same point
+    words = program.rival_rows.oracles[belief].describe(rival)
+    if (
+        isinstance(rival, PolicyGraph) and not rival.member
+    ):  # several can part from the designated one at the same point
         words += f" ({label[:11]})"
     if program.has_populations:
         return f"{words} (in {belief})"

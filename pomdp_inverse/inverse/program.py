@@ -74,9 +74,9 @@ class InverseProgram(Reported):
         weights: One per belief; equal by default.
         unknown: The terms to impute. The others keep their known values. It may also name parameters that have bounds,
             or "discount_rate". Those become `model.parameter`, and need listed rivals and a global solver such as SCIP.
-        rivals: What the designated policy must beat: a name, a list of policies or a `rivals.Rivals`. By default a
-            schedule must beat all schedules. A closed-loop policy, and any over an infinite horizon, must beat all
-            closed-loop policies.
+        rivals: What the designated policy must beat: a name, a `Family`, a list of policies or a `rivals.Rivals`.
+            Unless the model names its default rivals, a schedule must beat all schedules. A closed-loop policy, and any
+            over an infinite horizon, must beat all closed-loop policies.
         tolerance: How far a reward may move from its age group's first epoch. 0 makes it constant there,
             and None lets it move freely.
         margin: How much worse every rival must be, equivalent ones aside.
@@ -145,8 +145,8 @@ class InverseProgram(Reported):
         self.model.scaling_factor.update((variable, 1 / unit) for variable in self.variables if None in variable.bounds)
 
         self.decisions, shares = resolve_evidence(self.unknowns, evidence, weights)
-        usual = default_rivals(decision.reacts for decision in self.decisions.values())
-        self.rivals = resolve_rivals(usual if rivals is None else rivals, self.pomdp)
+        kinds = [decision.reacts for decision in self.decisions.values()]
+        self.rivals = default_rivals(self.pomdp, kinds) if rivals is None else resolve_rivals(rivals, self.pomdp)
         oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
         can_list = all(oracle.can_list_all for oracle in oracles.values())
         if bounds and (not can_list or any(map(pomdp.follows_the_belief, self.rivals.policies(self.pomdp)))):

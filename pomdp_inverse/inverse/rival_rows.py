@@ -39,7 +39,8 @@ class RivalRows:
         if any(oracle.count == 0 for oracle in oracles.values()):
             raise InputError("There is no rival to compare with. Give at least one other schedule.")
         if generate is None:
-            generate = not self.can_list_all or self.count > LIST_UP_TO
+            is_quick = all(oracle.is_quick_to_list for oracle in oracles.values())
+            generate = not (self.can_list_all and is_quick and self.count <= LIST_UP_TO)
         self.is_complete = not generate  # whether every rival has its row
         if self.is_complete:
             self._check_size()

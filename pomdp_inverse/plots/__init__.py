@@ -5,7 +5,8 @@ from pomdp_inverse.errors import require_extra
 
 require_extra("matplotlib", "plot")
 
-from pomdp_inverse.plots.economics import acceptability, evpi, frontier, schedules, trace
+from pomdp_inverse.plots.economics import acceptability, best_members, evpi, frontier, implied_prices, schedules, trace
+from pomdp_inverse.plots.guidelines import flow_chart
 from pomdp_inverse.plots.imputed import feasible_set, profile, recommendation, rewards, samples
 from pomdp_inverse.plots.policies import belief_tree, policy_graph, policy_map
 from pomdp_inverse.plots.studies import convergence, held_out, spread, tornado, tradeoff
@@ -13,11 +14,14 @@ from pomdp_inverse.plots.studies import convergence, held_out, spread, tornado, 
 __all__ = [
     "acceptability",
     "belief_tree",
+    "best_members",
     "convergence",
     "evpi",
     "feasible_set",
+    "flow_chart",
     "frontier",
     "held_out",
+    "implied_prices",
     "policy_graph",
     "policy_map",
     "profile",

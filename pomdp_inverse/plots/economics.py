@@ -1,8 +1,11 @@
 """The pictures of a cost-effectiveness study."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import PercentFormatter
 
 from pomdp_inverse.errors import InputError
@@ -19,38 +22,71 @@ from pomdp_inverse.plots.style import (
     marker,
     outcome_label,
 )
-from pomdp_inverse.process.policies import Schedule
+from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.policies import as_graph
+from pomdp_inverse.studies.comparison.family import FamilyDraws
 from pomdp_inverse.studies.comparison.result import Comparison
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 
-_MOST_STATES = 12
+_MOST_STATES = 16
+_MOST_CURVES = 12
+_MANY_POINTS = 2_000
 _MOST_SCHEDULES = 20
 _LONGEST_NAME = 30
 
 
-def frontier(comparison: Comparison, ax: Axes | None = None) -> Axes:
-    """Plot on `ax` a `comparison`'s cost-effectiveness plane: its policies, and the exact frontier of their rivals."""
-    pomdp, tradeoff, table = comparison.pomdp, comparison._tradeoff, comparison.incremental
+def frontier(comparison: Comparison, ax: Axes | None = None, *, close_up: bool = False) -> Axes:
+    """Plot on `ax` a `comparison`'s cost-effectiveness plane: its policies, and the exact frontier of their rivals.
+
+    The members of a family are drawn too. With `close_up`, it shows only the part in which the most policies lie.
+    """
+    pomdp, tradeoff, table, crowd = comparison.pomdp, comparison._tradeoff, comparison.incremental, comparison._crowd
     x, y = outcome_label(pomdp, tradeoff.term.label), outcome_label(pomdp, tradeoff.rest_with_unit)
-    ax = axes(ax, x, y, f"The policies and the frontier, {pomdp.timeline.label}")
+    close_up = close_up and bool(crowd)
+    ax = axes(ax, x, y, "A close-up" if close_up else f"The policies and the frontier, {pomdp.timeline.label}")
     scale = pomdp.presentation.cohort * np.array([1, tradeoff.rest_sign])
+    if comparison.members is not None:
+        members = scale * comparison.members[["count", "value"]].to_numpy()
+        size, words = float(np.clip(60 / len(members) ** 0.5, 1, 4)), f"the {len(members):,} rivals"
+        ax.plot(*members.T, ".", color="#b5b5b5", markersize=size, label=words, rasterized=len(members) > _MANY_POINTS)
     curve = scale * np.column_stack([comparison.curve.counts, comparison.curve.values])
     kind = "frontier" if comparison.status == "optimal" else "frontier so far"
-    label = f"{kind} of {comparison.rivals}" if len(comparison.rivals) < 40 else f"{kind} of all schedules"
-    ax.plot(*curve.T, ".-", color=colour(0), markersize=3, linewidth=1.2, label=label)
-    points = scale * np.array([comparison._point(name)[::-1] for name in table.index])
-    is_efficient = table["dominance"].isna().to_numpy()
-    style = {"color": colour(1), "markersize": 6, "marker": "o"}
-    ax.plot(*points[is_efficient].T, linestyle="--", linewidth=0.8, label="efficient among those compared", **style)  # type: ignore[arg-type]
+    whose = "all schedules" if "closed-loop" in comparison.rivals else _short(comparison.rivals)
+    ax.plot(*curve.T, ".-", color=colour(0), markersize=3, linewidth=1.2, label=f"{kind} of {whose}")
+    points = {name: scale * comparison._point(name)[::-1] for name in table.index}
+    places, is_efficient = np.array(list(points.values())), table["dominance"].isna().to_numpy()
+    style: dict[str, Any] = {"color": colour(1), "markersize": 6, "marker": "o"}
+    ax.plot(*places[is_efficient].T, linestyle="--", linewidth=0.8, label="efficient among those compared", **style)
     if not is_efficient.all():
-        ax.plot(*points[~is_efficient].T, linestyle="none", markerfacecolor="white", label="dominated", **style)  # type: ignore[arg-type]
+        ax.plot(*places[~is_efficient].T, linestyle="none", markerfacecolor="white", label="dominated", **style)
+    if comparison.members is not None and comparison.price is not None:
+        best = curve[comparison.curve.owner(comparison.price)]
+        ax.plot(*best, "*", color=colour(2), markersize=12, label="the best at the known price")
     ax.margins(0.07, 0.09)
+    if crowd:
+        low, high = _around(np.array([points[name] for name in crowd]), curve, comparison.members is not None)
+        if close_up:
+            ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+            points = {name: point for name, point in points.items() if ((low <= point) & (point <= high)).all()}
+        else:
+            ax.add_patch(Rectangle(tuple(low), *(high - low), fill=False, edgecolor=GREY, linewidth=0.6))
+            points = {name: point for name, point in points.items() if len(crowd) == 1 or name not in crowd}
     names: dict[tuple[float, float], list[str]] = {}
-    for name, (count, rest) in zip(table.index, points.tolist(), strict=True):
+    for name, (count, rest) in points.items():
         names.setdefault((count, rest), []).append(_short(name))
-    label_points(ax, {point: first_two(same) for point, same in names.items()})
-    legend_below(ax, columns=3)
+    if names:
+        label_points(ax, {point: first_two(same) for point, same in names.items()})
+    legend_below(ax, columns=2)
     return ax
+
+
+def _around(points: Floats, curve: Floats, is_of_a_family: bool) -> tuple[Floats, Floats]:
+    """The corners of a box that holds the points and the nearby part of the frontier, or of a family's whole bend."""
+    distances = np.abs((curve - points.mean(axis=0)) / (np.ptp(curve, axis=0) + 1e-300)).max(axis=1)
+    nearest = distances.argsort()[: None if is_of_a_family else 4]
+    held = np.vstack([points, curve[nearest[distances[nearest] < 0.25]]])
+    margin = np.maximum(0.15 * np.ptp(held, axis=0), 1e-6 * np.abs(held).max(axis=0) + 1e-300)
+    return held.min(axis=0) - margin, held.max(axis=0) + margin
 
 
 def schedules(comparison: Comparison, ax: Axes | None = None) -> Axes:
@@ -63,7 +99,7 @@ def schedules(comparison: Comparison, ax: Axes | None = None) -> Axes:
     pairs = [
         (name, (found.evaluation.policy, found.best))
         for name, found in comparison.implications.items()
-        if isinstance(found.evaluation.policy, Schedule) and isinstance(found.best, Schedule)
+        if found.compares_schedules
     ][:_MOST_SCHEDULES]
     actions = [a for a, name in enumerate(pomdp.actions) if name != pomdp.idle_action]
     size, used = float(np.clip(400 / pomdp.horizon, 3.2, 5.5)), set()
@@ -71,7 +107,7 @@ def schedules(comparison: Comparison, ax: Axes | None = None) -> Axes:
         ax.axhspan(row - 0.5, row + 0.5, color="#f2f2f2" if row % 2 else "white", linewidth=0)
         for side, schedule in enumerate(pair):
             for number, action in enumerate(actions):
-                when = ages[np.array(schedule.indices) == action]
+                when = ages[np.concatenate(as_graph(schedule, ()).choices) == action]
                 used |= {number} if len(when) else set()
                 height = np.full(len(when), row + 0.36 * side - 0.18)
                 ax.plot(when, height, marker(number), color=colour(1 - side), markersize=size, markeredgewidth=0)
@@ -120,6 +156,56 @@ def evpi(comparison: Comparison, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def implied_prices(comparison: Comparison, ax: Axes | None = None) -> Axes:
+    """Plot on `ax` how the price that each policy of a `comparison` implies varies over the draws.
+
+    It raises `InputError` unless the comparison has draws, and a family as its rivals.
+    """
+    costs = _against_a_family(comparison).prices.dropna(axis=1, how="all")
+    ax = axes(ax, f"price ({comparison._tradeoff.price_unit})", "", f"The implied price, over {len(costs):,} draws")
+    for row, (_, drawn) in enumerate(costs.items()):
+        low, first, median, third, high = drawn.quantile([0.025, 0.25, 0.5, 0.75, 0.975])
+        ax.plot([low, high], [row, row], color=colour(0), linewidth=1.2, label="95% of the draws" * (not row))
+        ax.plot([first, third], [row, row], color=colour(0), linewidth=7, label="half of them" * (not row))
+        ax.plot(median, row, "|", color=colour(1), markersize=16, markeredgewidth=2, label="median" * (not row))
+    if comparison.price is not None:
+        ax.axvline(comparison.price, color=GREY, linewidth=0.8, linestyle=":", label="the model's price")
+    ax.set_yticks(range(costs.shape[1]), [literal(_short(str(name))) for name in costs])
+    ax.set_ylim(max(costs.shape[1], 1) - 0.5, -0.5)
+    ax.locator_params(axis="x", nbins=7)
+    legend_below(ax, columns=2)
+    return ax
+
+
+def best_members(comparison: Comparison, ax: Axes | None = None) -> Axes:
+    """Plot on `ax` the chance that each member of a `comparison`'s family is the best, by price.
+
+    It has the 12 members with the greatest chances. The compared policies' curves are thick. It raises `InputError`
+    unless the comparison has draws, and a family as its rivals.
+    """
+    family = _against_a_family(comparison)
+    found, ax = _by_price(comparison, ax, "chance of being the best", "The best of the family")
+    policies, members = family.policy_shares(found.prices), family.member_shares(found.prices)
+    policies = policies.loc[:, policies.any()]
+    is_compared = [any(np.allclose(own, shares) for _, own in policies.items()) for _, shares in members.items()]
+    members = members.loc[:, members.any() & ~np.array(is_compared)]
+    members = members.loc[:, members.columns.isin(members.max().nlargest(_MOST_CURVES).index)]
+    members = members[members.idxmax().sort_values().index].rename(columns=lambda name: name.split(":", 1)[-1])
+    for number, (name, shares) in enumerate([*policies.items(), *members.items()]):
+        width = 2.8 if number < policies.shape[1] else 1.2
+        ax.plot(shares, color=colour(number), linestyle=dashes(number), linewidth=width, label=_short(str(name), 40))
+    ax.set_ylim(-0.02, 1.02)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    legend_below(ax, columns=2)
+    return ax
+
+
+def _against_a_family(comparison: Comparison) -> FamilyDraws:
+    if comparison.uncertainty is None or comparison.uncertainty.family is None:
+        raise InputError('This needs a comparison with draws against a family, as in `rivals="NAME", draws=1000`.')
+    return comparison.uncertainty.family
+
+
 def _by_price(comparison: Comparison, ax: Axes | None, y: str, title: str) -> tuple[Uncertainty, Axes]:
     found = comparison.uncertainty
     if found is None:
@@ -134,7 +220,7 @@ def _by_price(comparison: Comparison, ax: Axes | None, y: str, title: str) -> tu
 def trace(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     """Plot on `ax` the share of an `evaluation`'s cohort that is in each state, by age.
 
-    Past 12 states, the rarest are added together.
+    Past 16 states, the rarest are added together.
     """
     pomdp, table = evaluation.pomdp, evaluation.trace
     table = table.loc[:, table.any()]
@@ -148,11 +234,11 @@ def trace(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         ax.plot(table.index, shares, color=colour(number), linestyle=dashes(number), label=_short(str(state)))
     if has_rare_states:
         ax.set_yscale("log", nonpositive="mask")
-        ax.set_ylim(max(table.max().min() / 20, 1e-9), 1.3)
-    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+        ax.set_ylim(max(table.max().min() / 20, 1e-7), 1.3)
+    ax.yaxis.set_major_formatter(lambda share, _: f"{np.format_float_positional(100 * share, 10, trim='-')}%")
     legend_below(ax, columns=4)
     return ax
 
 
-def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+def _short(name: str, longest: int = _LONGEST_NAME) -> str:
+    return name if len(name) <= longest else name[: longest - 3] + "..."

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pomdp_inverse import activity, round_off
-from pomdp_inverse.errors import InputError, LimitError, located
+from pomdp_inverse.errors import InputError, LimitError, Senseless, located
 from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows, position
 from pomdp_inverse.process.dynamics import Dynamics
 from pomdp_inverse.process.policies import PolicyGraph, action_index
@@ -32,7 +32,7 @@ class OnTheBelief(ABC):
     resolution: float | None
 
     @abstractmethod
-    def _chooser(self, pomdp: POMDP) -> Chooser:
+    def _check(self, pomdp: POMDP) -> Chooser:
         """Check the rule against a model, and make the function that applies it to many beliefs at once."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class OnTheBelief(ABC):
     def _unrolled(self, pomdp: POMDP, belief: Floats) -> PolicyGraph:
         if self.resolution is not None and not 0 < self.resolution < 1:
             raise InputError(f"The resolution is {self.resolution:g}. Give a number between 0 and 1, such as 0.0001.")
-        choose = self._chooser(pomdp)
+        choose = self._check(pomdp)
         graph = _smallest(_grow(choose, pomdp, belief, self.resolution))
         if self.resolution is None or pomdp.dynamics.start_is_seen:  # an MDP's beliefs are too far apart to be merged
             return replace(graph, description=self._words(pomdp.states))
@@ -73,7 +73,7 @@ class Threshold(OnTheBelief):
     among: Sequence[str] | None = None
     resolution: float | None = None
 
-    def _chooser(self, pomdp: POMDP) -> Chooser:
+    def _check(self, pomdp: POMDP) -> Chooser:
         if not isinstance(self.above, Mapping) or isinstance(self.ages, int | float):
             raise InputError('Give `above` by action, as in {"biopsy": 0.1}, and `ages` as in "50-74".')
         at_risk, among = (_marked(names, pomdp.states) for names in (self.risk, self.among or pomdp.states))
@@ -83,14 +83,18 @@ class Threshold(OnTheBelief):
         if otherwise is None:
             raise InputError("A threshold needs an action for below it. Give `otherwise`, or the model an idle_action.")
         levels = sorted(self.above.values())
-        if not levels or not all(0 <= level < 1 for level in levels) or len(set(levels)) < len(levels):
-            raise InputError("`above` needs a different risk from 0 to 1 for each of its actions: 0.1 is 10%.")
+        needs = "`above` needs a different risk from 0 to 1 for each of its actions: 0.1 is 10%."
+        if not levels or not all(0 <= level < 1 for level in levels):
+            raise InputError(needs)
         ladder = [otherwise, *sorted(self.above, key=self.above.__getitem__)]
         actions, ages = np.array([position(name, pomdp.actions, "action") for name in ladder]), pomdp.timeline.ages
         first, last = parse_ages(self.ages) if isinstance(self.ages, str) else self.ages or (-np.inf, np.inf)
+        if len(set(levels)) < len(levels):
+            raise Senseless(needs)
         if last < first:
-            raise InputError(f"The ages {first:g}-{last:g} run backwards. Put the smaller first.")
-        pomdp.timeline._require_some_of([(first, end_of(last))], f"The threshold at {first:g}-{last:g}")
+            raise Senseless(f"The ages {first:g}-{last:g} run backwards. Put the smaller first.")
+        span = pomdp.timeline._epochs_until(first - AGE_ROUNDING), pomdp.timeline._last_epoch_in(last)
+        pomdp.timeline._require_some_of([span], f"The threshold at {first:g}-{last:g}")
         applies = (ages >= first - AGE_ROUNDING) & (ages < end_of(last))
 
         def choose(epoch: int, beliefs: Floats) -> Ints:
@@ -120,7 +124,7 @@ class BeliefRule(OnTheBelief):
     function: Callable[[int, Floats], str | int]
     resolution: float | None = None
 
-    def _chooser(self, pomdp: POMDP) -> Chooser:
+    def _check(self, pomdp: POMDP) -> Chooser:
         def choose(epoch: int, beliefs: Floats) -> Ints:
             chosen = [self.function(epoch, belief) for belief in beliefs.copy()]
             with located(f"The policy at {pomdp.timeline.when(epoch)}"):

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.errors import InputError, check_array, check_count, unknown_name
 from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_names, distributions, frozen
 from pomdp_inverse.process.timeline import Timeline
+from pomdp_inverse.workers import without_pyomos_import_hook
 
 Order = Literal["observe-then-move", "move-then-observe"]
 _KERNEL_ENTRIES_KEPT = 5_000_000
@@ -274,7 +275,8 @@ def counts_within_an_epoch(generator: Floats, counts: Floats) -> Floats:
 
 
 def _exponential(matrices: Floats) -> Floats:
-    from scipy.linalg import expm  # slow to import, and only models with rates need it
+    with without_pyomos_import_hook():
+        from scipy.linalg import expm  # slow to import, and only models with rates need it
 
     return np.where(can_reach(matrices != 0), expm(matrices), 0.0)  # round-off must not revive the dead
 

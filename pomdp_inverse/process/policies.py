@@ -11,17 +11,19 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from pomdp_inverse.errors import InputError, check_array, located
 from pomdp_inverse.process.arrays import Floats, Ints, position
-from pomdp_inverse.process.timeline import AGE_ROUNDING, Timeline, end_of
+from pomdp_inverse.process.timeline import Timeline
 
 if TYPE_CHECKING:
+    from pomdp_inverse.process.families import FamilyMember
     from pomdp_inverse.process.pomdp import POMDP
+    from pomdp_inverse.process.rules import Rule
 
 _NUMBER = r"\s*(\d+(?:\.\d+)?|\.\d+)\s*"
 _AGE_RULE = re.compile(rf"{_NUMBER}(?:[-\u2013]{_NUMBER}/{_NUMBER})?(?::([^+]+))?")
@@ -37,11 +39,13 @@ class Schedule:
         indices: Each epoch's action, as its position in `action_names`.
         action_names: The model's actions.
         name: A name for reports.
+        member: The member of a family that it is, if it came from one.
     """
 
     indices: tuple[int, ...]
     action_names: tuple[str, ...] = field(repr=False)
     name: str | None = field(default=None, compare=False)
+    member: FamilyMember | None = field(default=None, compare=False)
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -87,49 +91,41 @@ def from_age_rules(text: str, pomdp: POMDP) -> tuple[int, ...]:
     A rule may be one age, and may end in ":ACTION". Each counts from its own first age, whatever the
     window, and a later rule wins over an earlier one.
     """
-    actions, idle, timeline = pomdp.actions, pomdp.idle_action, pomdp.timeline
-    if idle is None:
-        raise InputError(f"The rule {text!r} needs to know the action between tests. Set the model's idle_action.")
-    indices = np.full(timeline.horizon, actions.index(idle))
-    active, spans = [action for action in actions if action != idle], []
+    indices, epochs, spans = np.full(pomdp.horizon, pomdp.idle), np.arange(pomdp.horizon), []
     for rule in text.split("+"):
-        match = _AGE_RULE.fullmatch(rule)
-        if not match:
-            raise InputError(f"Cannot read the rule {rule!r}. Write FROM-TO/EVERY, such as 50-74/2.")
-        if not match[4] and len(active) != 1:
-            raise InputError(f"The rule {rule!r} must name its action, as in {rule.strip()}:{actions[-1]}.")
-        first = float(match[1])
-        end = end_of(float(match[2])) if match[2] else first + AGE_ROUNDING
-        if end < first:
+        first, last, every, action = read_band(rule, pomdp)
+        if last < first:
             raise InputError(f"The rule {rule!r} runs backwards. Put the smaller age first.")
-        every = whole_epochs(float(match[3]) * timeline.epochs_per_year, rule, timeline) if match[3] else 1
-        if every == 0:
-            raise InputError(f"The rule {rule!r} repeats every 0 years. Give a positive interval.")
-        start = whole_epochs((first - timeline.ages[0]) * timeline.epochs_per_year, rule, timeline)
-        due = [t for t in range(timeline.horizon) if t >= start and (t - start) % every == 0]
-        action = position(match[4].strip(), actions, "action") if match[4] else actions.index(active[0])
-        indices[[t for t in due if timeline.ages[t] < end]] = action
-        spans.append((first, end))
-    timeline._require_some_of(spans, f"The rule {text!r}")
+        indices[(first <= epochs) & (epochs <= last) & ((epochs - first) % every == 0)] = action
+        spans.append((first, last))
+    pomdp.timeline._require_some_of(spans, f"The rule {text!r}")
     return tuple(indices.tolist())
 
 
-def last_epoch_of(rule: str, timeline: Timeline) -> tuple[int, int]:
-    """The last epoch that one rule FROM-TO/EVERY covers, and its interval in epochs."""
-    match = _AGE_RULE.fullmatch(rule)
-    if not match or not match[3]:
-        raise InputError(
-            f"A closed-loop rule has one age band, of the form FROM-TO/EVERY, such as 50-74/2. {rule!r} is not that. "
-            "For several bands, write a schedule or a controller."
-        )
-    last = int((timeline.ages < end_of(float(match[2]))).sum()) - 1
-    return last, whole_epochs(float(match[3]) * timeline.epochs_per_year, rule, timeline)
+def read_band(text: str, pomdp: POMDP) -> tuple[int, int, int, int]:
+    """One rule FROM-TO/EVERY:ACTION, as its first and last epoch, its interval and its action.
+
+    The epochs may lie outside the window.
+    """
+    timeline, match, what = pomdp.timeline, _AGE_RULE.fullmatch(text), f"The rule {text!r}"
+    if pomdp.idle_action is None:
+        raise InputError(f"{what} needs to know the action between tests. Set the model's idle_action.")
+    if not match:
+        raise InputError(f"Cannot read the rule {text!r}. Write FROM-TO/EVERY, such as 50-74/2.")
+    if not match[4] and len(pomdp.actions) != 2:
+        raise InputError(f"{what} must name its action, as in {text.strip()}:{pomdp.actions[-1]}.")
+    every = whole_epochs(float(match[3]) * timeline.epochs_per_year, what, timeline) if match[3] else 1
+    if every == 0:
+        raise InputError(f"{what} repeats every 0 years. Give a positive interval.")
+    first = whole_epochs(timeline._epochs_until(float(match[1])), what, timeline)
+    last = timeline._last_epoch_in(float(match[2])) if match[2] else first
+    return first, last, every, position(match[4].strip(), pomdp.actions, "action") if match[4] else 1 - pomdp.idle
 
 
-def whole_epochs(epochs: float, rule: str, timeline: Timeline) -> int:
+def whole_epochs(epochs: float, what: str, timeline: Timeline) -> int:
     # Loose enough for ages printed to six digits, such as 50.0833 in a monthly model.
     if not abs(epochs) < 1e15 or abs(epochs - round(epochs)) > 1e-2:
-        raise InputError(f"The rule {rule!r} falls between epochs. Use multiples of {1 / timeline.epochs_per_year:g}.")
+        raise InputError(f"{what} falls between epochs. Use multiples of {1 / timeline.epochs_per_year:g}.")
     return round(epochs)
 
 
@@ -148,6 +144,8 @@ class PolicyGraph:
         description: The policy in words.
         departure: If it approximates a rule on the belief: the share of simulated histories in which it ever differs.
         starts: In an MDP, where the first state is seen: the node in which it starts, for each state.
+        rule: The `Rule` that it follows, if it came from one.
+        member: The member of a family that it is, if it came from one.
     """
 
     choices: tuple[Ints, ...]
@@ -158,6 +156,8 @@ class PolicyGraph:
     description: str | None = None
     departure: float | None = None
     starts: Ints | None = None
+    rule: Rule | None = None
+    member: FamilyMember | None = None
 
     def __len__(self) -> int:
         return len(self.choices)
@@ -205,6 +205,7 @@ class PolicyGraph:
 
 
 Policy = Schedule | PolicyGraph
+Layers = tuple[tuple[Ints, ...], tuple[Ints, ...]]  # a graph's choices and successors
 
 
 def as_graph(policy: Policy, observations: tuple[str, ...]) -> PolicyGraph:
@@ -215,20 +216,18 @@ def as_graph(policy: Policy, observations: tuple[str, ...]) -> PolicyGraph:
     return PolicyGraph(choices, stay, policy.action_names, observations, policy.name)
 
 
-def unroll(
-    pomdp: POMDP, start: Hashable, step: Callable[[int, Hashable], tuple[int, Sequence[Hashable]]], words: str
-) -> PolicyGraph:
-    """The graph of a policy whose `step(epoch, memory)` gives its action and its memory after each observation."""
+def unroll(start: Hashable, step: Callable[[int, Hashable], tuple[int, Sequence[Hashable]]], horizon: int) -> Layers:
+    """Lay out a policy whose `step(epoch, memory)` gives its action and its memory after each observation."""
     choices, successors, layer, total = [], [], [start], 0
-    for epoch in range(pomdp.horizon):
-        total += len(layer)
-        check_array("The policy", (total, len(pomdp.observations)), "Use fewer nodes or epochs.")
+    for epoch in range(horizon):
         steps, following = [step(epoch, memory) for memory in layer], dict[Hashable, int]()
+        total += len(layer)
+        check_array("The policy", (total, len(steps[0][1])), "Use fewer nodes or epochs.")
         choices.append(np.array([action for action, _ in steps]))
         successors.append(np.array([[following.setdefault(m, len(following)) for m in after] for _, after in steps]))
         layer = list(following)
     successors[-1] = np.zeros_like(successors[-1])
-    return PolicyGraph(tuple(choices), tuple(successors), pomdp.actions, pomdp.observations, description=words)
+    return tuple(choices), tuple(successors)
 
 
 @dataclass(frozen=True)
@@ -265,6 +264,13 @@ class Controller:
         It raises `InputError` if there are no nodes, a name is unknown, or a node has no successor for some
         observation; and `LimitError` if the graph would be too large.
         """
+        start, steps = self._check(pomdp)
+        words = f"a controller of {len(steps)} nodes, from node {start}"
+        layers = unroll(start, lambda _, node: steps[node], pomdp.horizon)
+        return PolicyGraph(*layers, pomdp.actions, pomdp.observations, description=words)
+
+    def _check(self, pomdp: POMDP) -> tuple[str, dict[Hashable, tuple[int, list[str]]]]:
+        """Gives the first node, and each node's action and its successor after each observation."""
         names, steps = list(self.nodes), dict[Hashable, tuple[int, list[str]]]()
         if not names:
             raise InputError("A controller needs at least one node.")
@@ -279,66 +285,4 @@ class Controller:
                     )
                 after = [following.get(z) or following["*"] for z in pomdp.observations]
                 steps[name] = position(action, pomdp.actions, "action"), after
-        start = names[position(self.start or names[0], names, "node")]
-        words = f"a controller of {len(names)} nodes, from node {start}"
-        return unroll(pomdp, start, lambda _, node: steps[node], words)
-
-
-@dataclass(frozen=True)
-class Rule:
-    """A policy that tests at a regular interval, and changes the interval after some results.
-
-    `Rule("50-74/2", {"Ab": 0.5})` screens every two years, but six months after an abnormal result. Each wait counts
-    from the last test, and no test falls after the rule's last age. In a window that starts later than the rule, the
-    earlier tests are taken to have been routine.
-
-    Args:
-        routine: One age rule of the form FROM-TO/EVERY, such as "50-74/2".
-        after: By observation, the years to wait until the next test. Where that is another test than the routine one,
-            add its action, as in "3:colonoscopy". After it, the rule goes by its result in the same way.
-    """
-
-    routine: str
-    after: Mapping[str, float | str] = field(default_factory=dict)
-
-    def unrolled(self, pomdp: POMDP) -> PolicyGraph:
-        """The equivalent policy graph over the horizon of `pomdp`. `POMDP.policy` calls this for you.
-
-        It raises `InputError` if the model has no idle action, the rule cannot be read, an observation is unknown, or a
-        wait is not a positive whole number of epochs.
-        """
-        timeline, idle = pomdp.timeline, pomdp.idle
-        plan = from_age_rules(self.routine, pomdp)
-        last, every = last_epoch_of(self.routine, timeline)
-        first = next((t for t, action in enumerate(plan) if action != idle), None)
-        routine = idle if first is None else plan[first]
-        follow_ups = [(every, routine)] * len(pomdp.observations)
-        for observation, given in self.after.items():
-            follow_up = _follow_up(given, routine, f"{given} after {observation}", pomdp)
-            follow_ups[position(observation, pomdp.observations, "observation")] = follow_up
-
-        def step(epoch: int, due: Any) -> tuple[int, Sequence[Hashable]]:
-            """`due` is the next test's epoch and action, or None."""
-            if due is None or due[0] != epoch:
-                return idle, [due] * len(follow_ups)
-            return due[1], [(epoch + wait, action) if epoch + wait <= last else None for wait, action in follow_ups]
-
-        reactions = "".join(
-            f", but {given if isinstance(given, str) else format(given, 'g')} after {observation}"
-            for observation, given in self.after.items()
-        )
-        return unroll(pomdp, None if first is None else (first, routine), step, f"{self.routine}{reactions}")
-
-
-def _follow_up(given: float | str, routine: int, words: str, pomdp: POMDP) -> tuple[int, int]:
-    """The epochs to wait, and the action that is named, or else the `routine` one."""
-    years, _, action = str(given).partition(":")
-    try:
-        epochs = float(years) * pomdp.timeline.epochs_per_year
-    except ValueError:
-        raise InputError(
-            f"Cannot read {words}. Write the years, or YEARS:ACTION, such as 3:{pomdp.actions[-1]}."
-        ) from None
-    if (wait := whole_epochs(epochs, words, pomdp.timeline)) < 1:
-        raise InputError(f"The wait of {words} is too short. Give a positive time.")
-    return wait, position(action.strip(), pomdp.actions, "action") if action else routine
+        return names[position(self.start or names[0], names, "node")], steps

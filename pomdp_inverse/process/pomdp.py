@@ -17,8 +17,9 @@ from pomdp_inverse.errors import InputError, check_array, located, unknown_name
 from pomdp_inverse.process.arrays import Floats, distinct_names, frozen, position
 from pomdp_inverse.process.belief_rules import OnTheBelief
 from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, with_all_axes
+from pomdp_inverse.process.families import Family
 from pomdp_inverse.process.parameters import ModelFunction, Parameter, call_with_keywords
-from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, Rule, Schedule
+from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, Schedule
 from pomdp_inverse.process.reading import (
     BeliefLike,
     BeliefsLike,
@@ -41,6 +42,7 @@ from pomdp_inverse.process.rebuilding import (
     rebuilt,
     with_function,
 )
+from pomdp_inverse.process.rules import Rule
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import INFINITE, Horizon, Timeline
 from pomdp_inverse.report import Report, Reported
@@ -62,6 +64,7 @@ class InverseDefaults:
     blocks: tuple[Mapping[str, Any], ...] = ()  # each a block's `type` and its arguments
     implied_cost: str | None = None  # the term whose cost `compare` implies
     per_unstated: tuple[str, ...] = ()  # terms whose value a file gives by age, without saying how to impute them
+    rivals: str | None = None  # None: every policy of the designated one's own kind
 
 
 @dataclass(frozen=True)
@@ -98,10 +101,11 @@ class POMDP(Reported):
         named_beliefs: Sets of beliefs, by name.
         named_schedules: Schedules by name, each as text that `schedule` reads.
         named_policies: Closed-loop policies, by name.
-        defaults: The default unknowns, tolerance, value bounds and blocks of the model's inverse programs.
+        defaults: The default unknowns, rivals, tolerance, value bounds and blocks of the model's inverse programs.
         presentation: The words, cohort size and caveat that reports use.
         function: How the model follows from its parameters, if it has any.
         arithmetic: How expectations are computed: see `with_arithmetic`.
+        named_families: Families of policies, by name.
 
     Raises:
         InputError: The sense, discount or arithmetic is invalid, a named action or term does not exist, two terms share
@@ -126,6 +130,7 @@ class POMDP(Reported):
     presentation: Presentation = field(default_factory=Presentation)
     function: ModelFunction = field(default_factory=ModelFunction)
     arithmetic: str = EXACT
+    named_families: Mapping[str, Family] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if self.sense not in get_args(Sense):
@@ -141,6 +146,9 @@ class POMDP(Reported):
         for name in filter(None, mentioned):
             self.term(name)
         distinct_names(self.term_names, "reward term")
+        if any(family.name != name for name, family in self.named_families.items()):
+            renamed = {name: replace(family, name=name) for name, family in self.named_families.items()}
+            object.__setattr__(self, "named_families", renamed)
         for term in self.terms:
             term._check_shapes(self.dynamics, self.horizon)
 
@@ -490,8 +498,8 @@ class POMDP(Reported):
         """Read any policy, over this model's horizon.
 
         Args:
-            policy: A schedule as in `schedule`; a `Controller`, `Rule`, `Threshold`, `BeliefRule` or `PolicyGraph`; a
-                function of the epoch and the belief; or the name of one of the model's policies.
+            policy: A schedule as in `schedule`; a `Controller`, `Rule`, `Threshold`, `BeliefRule`, `FamilyMember` or
+                `PolicyGraph`; a function of the epoch and the belief; or the name of a policy or a member of a family.
             belief: Where a policy that acts on the belief starts; the model's start belief by default.
 
         Returns:

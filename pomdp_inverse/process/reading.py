@@ -13,23 +13,24 @@ from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Floats, distributions, frozen, position
 from pomdp_inverse.process.belief_rules import BeliefRule, OnTheBelief, Threshold
 from pomdp_inverse.process.dynamics import can_reach
+from pomdp_inverse.process.families import Family, FamilyMember, member_named
 from pomdp_inverse.process.policies import (
     Controller,
     Policy,
     PolicyGraph,
-    Rule,
     Schedule,
     from_actions,
     from_age_rules,
     is_age_rule,
 )
+from pomdp_inverse.process.rules import Rule
 
 if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
 
 ScheduleLike = Schedule | str | Sequence[str] | Sequence[int]
 ClosedLoop = PolicyGraph | Controller | Rule | OnTheBelief
-PolicyLike = ScheduleLike | ClosedLoop | Callable[[int, Floats], str | int]
+PolicyLike = ScheduleLike | ClosedLoop | FamilyMember | Callable[[int, Floats], str | int]
 BeliefLike = str | Mapping[str, float] | Sequence[float] | Floats
 BeliefsLike = BeliefLike | Sequence[BeliefLike] | None
 
@@ -64,6 +65,8 @@ def as_policy(pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None
     pomdp.timeline._require_no_tail(pomdp.discount)
     if isinstance(policy, str) and policy.strip() in pomdp.named_policies:
         return replace(pomdp.policy(pomdp.named_policies[policy.strip()], belief), name=policy.strip())
+    if (member := _member(pomdp, policy)) is not None:
+        return replace(pomdp.policy(member.policy, belief), name=member.name, member=member)
     policy = looked_up(pomdp, policy)
     if isinstance(policy, Threshold) and policy.among is None:
         policy = replace(policy, among=_among_by_default(pomdp, policy))
@@ -82,7 +85,7 @@ def as_policy(pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None
     if policy.starts is not None and not pomdp.dynamics.start_is_seen:
         raise InputError("The policy sees the first state, and this model hides it. Use the MDP it was made for.")
     if policy.size == len(policy) and not policy.departure:  # one node in each epoch
-        return Schedule(tuple(int(layer[0]) for layer in policy.choices), pomdp.actions, policy.name)
+        return Schedule(tuple(int(layer[0]) for layer in policy.choices), pomdp.actions, policy.name, policy.member)
     return policy
 
 
@@ -109,7 +112,7 @@ def _among_by_default(pomdp: POMDP, threshold: Threshold) -> list[str]:
 
 def read_schedule(pomdp: POMDP, schedule: ScheduleLike) -> Schedule:
     if isinstance(schedule, Schedule):
-        return Schedule(from_actions(schedule.actions, pomdp), pomdp.actions, schedule.name)
+        return replace(schedule, indices=from_actions(schedule.actions, pomdp), action_names=pomdp.actions)
     if pomdp.reacts(schedule):
         raise InputError("A schedule is needed here, and this policy depends on the observations.")
     if not isinstance(schedule, str):
@@ -131,7 +134,17 @@ def read_schedule(pomdp: POMDP, schedule: ScheduleLike) -> Schedule:
     return Schedule(indices, pomdp.actions, None if "," in name else name)
 
 
-def looked_up(pomdp: POMDP, policy: PolicyLike) -> ScheduleLike | ClosedLoop:
+def _member(pomdp: POMDP, policy: object) -> FamilyMember | None:
+    if isinstance(policy, Family):
+        raise InputError(f"{policy.name} is a family of policies, and one is needed here. Pick it with `member`.")
+    if isinstance(policy, str) and policy.strip() not in (*pomdp.named_policies, *pomdp.named_schedules):
+        return member_named(policy.strip(), pomdp.named_families)
+    return policy if isinstance(policy, FamilyMember) else None
+
+
+def looked_up(pomdp: POMDP, policy: Any) -> ScheduleLike | ClosedLoop:
+    if (member := _member(pomdp, policy)) is not None:
+        return member.policy
     if isinstance(policy, str):
         return pomdp.named_policies.get(policy.strip(), policy)
     return BeliefRule(policy) if callable(policy) else policy

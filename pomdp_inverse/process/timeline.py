@@ -2,13 +2,14 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 import numpy as np
 
-from pomdp_inverse.errors import LIMITS, InputError, LimitError, check_count
+from pomdp_inverse.errors import LIMITS, InputError, LimitError, Senseless, check_count
 from pomdp_inverse.process.arrays import Floats
 
 AGE_ROUNDING = 1e-9
@@ -125,14 +126,27 @@ class Timeline:
         horizon = max(math.ceil(math.log(_TAIL) / math.log(discount)), 2) if discount else 2
         return replace(self, horizon=min(horizon, LIMITS["epochs"]), cut_off=0, group_length=None, is_endless=True)
 
-    def _require_some_of(self, spans: list[tuple[float, float]], what: str) -> None:
-        """Refuse (first, end) spans of ages that all miss the model. They may miss a window of it."""
+    def _epochs_until(self, age: float) -> float:
+        return (age - float(self.ages[0])) * (1 if self.first_age is None else self.epochs_per_year)
+
+    def _last_epoch_in(self, age: float) -> int:
+        """The last epoch of a span that ends at `age`, which may lie outside the window."""
+        return math.ceil(max(min(self._epochs_until(end_of(age)), 1e15), -1e15)) - 1
+
+    def _misses(self, first: Any, last: Any) -> Any:
+        """Whether the epochs from `first` to `last` all lie outside the model, and not just outside a window of it."""
+        return (first > self.horizon - 1 + self.cut_off) | (last < -self.offset)
+
+    def _require_some_of(self, spans: Sequence[tuple[float, float]], what: str) -> None:
+        """Refuse (first, last) spans of epochs that all miss the model."""
+        if all(self._misses(first, last) for first, last in spans):
+            raise Senseless(f"{what} {self._outside}")
+
+    @property
+    def _outside(self) -> str:
         step = 1 if self.first_age is None else 1 / self.epochs_per_year
         youngest, oldest = self.ages[0] - self.offset * step, self.ages[-1] + self.cut_off * step
-        if not any(first <= oldest + AGE_ROUNDING and end > youngest for first, end in spans):
-            raise InputError(
-                f"{what} lies outside the model's {self.unit}s, {youngest:g} to {oldest:g}, so it would do nothing."
-            )
+        return f"lies outside the model's {self.unit}s, {youngest:g} to {oldest:g}, so it would do nothing."
 
     def _require_no_tail(self, discount: float) -> None:
         """Refuse an infinite horizon whose tail still counts at the limit on epochs. Only learning can solve one."""

@@ -5,6 +5,7 @@ Attributes:
     RivalsLike: The type of anything that `rivals=` takes.
 """
 
+from pomdp_inverse.rivals.families import Families
 from pomdp_inverse.rivals.listed import Given, Named, Policies, Regular, Rivals
 from pomdp_inverse.rivals.names import RIVALS_BY_NAME as BY_NAME, RivalsLike, default_rivals, resolve_rivals
 from pomdp_inverse.rivals.optimizer import Optimizer
@@ -16,6 +17,7 @@ __all__ = [
     "Adaptive",
     "All",
     "Decision",
+    "Families",
     "Generated",
     "Given",
     "Named",

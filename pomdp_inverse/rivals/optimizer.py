@@ -23,9 +23,11 @@ from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike
 from pomdp_inverse.process.unknowns import Unknowns
+from pomdp_inverse.rivals.families import Families, FamilyOracle
 from pomdp_inverse.rivals.names import RivalsLike, resolve_rivals
 from pomdp_inverse.rivals.oracle import Decision, Query
 from pomdp_inverse.rivals.searched import Adaptive, All
+from pomdp_inverse.wording import rounded
 
 
 class Optimizer:
@@ -67,13 +69,18 @@ class Optimizer:
         member = chosen._some_member(decision) if around is None else around
         if member is not first:
             decision = Decision("", self.unknowns, decision.belief, member)
-        self.oracle = chosen.oracle(decision)
+        self.oracle, self._has_a_stranger = chosen.oracle(decision), around is not None
         self._found, self._forms = [member], pomdp.sign * self.unknowns.affine(decision.counts[None])
         self._numbers = {str(member): 0}  # of the policies found so far, and of their forms
 
     @cached_property
-    def listed(self) -> tuple[list[Policy], Floats] | None:
-        """The whole set and its forms, those with the fewest tests first; or None if it is too large to list."""
+    def listed(self) -> tuple[Sequence[Policy], Floats] | None:
+        """The whole set and its forms, or None if it is too large to list.
+
+        Those with the fewest tests come first, but a family keeps its own order.
+        """
+        if isinstance(self.oracle, FamilyOracle) and not self._has_a_stranger:
+            return self.oracle.policies, self.unknowns.pomdp.sign * self.oracle.forms
         if not self.oracle.can_list_all:
             return None
         policies = sorted([self.oracle.decision.designated, *self.oracle.all_rivals()], key=self._order)
@@ -170,7 +177,7 @@ def optimize(
             chosen for its mean value over them.
         adaptive: Whether to search all closed-loop policies, rather than only the schedules.
             By default, only over an infinite horizon.
-        among: The set to choose from, given as rivals are, in place of all schedules or all closed-loop policies.
+        among: The set to choose from, such as a family, given as rivals are. It takes the place of all schedules.
         arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
         max_labels: How many partial schedules the search keeps per epoch before it starts to approximate. It applies
             only where there are too many schedules to enumerate.
@@ -191,6 +198,7 @@ def optimize(
     if among is None:
         adaptive = pomdp.timeline.is_endless if adaptive is None else adaptive
         among = Adaptive() if adaptive else All(max_labels=max_labels)
+    among = resolve_rivals(among, pomdp, never=False)
     optimizer = Optimizer(pomdp, among, belief)
     scale = optimizer._known_scale or 1.0
     tolerance = 10 * round_off.SEARCH if optimizer.oracle.reacts else round_off.TIE
@@ -202,4 +210,9 @@ def optimize(
         if pomdp.sign * (folded.value - result.value) <= round_off.PRECISION / 10 * scale:
             result = replace(folded, controller=controller)
     is_proven = pomdp.sign * (result.value - bound) <= round_off.PRECISION * scale
-    return replace(result, status="optimal" if is_proven else "unverified", bound=bound)
+    remarks = []
+    if isinstance(among, Families) and pomdp.idle_action:
+        gain = pomdp.sign * (result.value - evaluate(pomdp, "never", belief).value)
+        remarks += [f"Never testing is better than every member, by {rounded(gain)}."] * (gain > round_off.SAME * scale)
+    status = "optimal" if is_proven else "unverified"
+    return replace(result, status=status, bound=bound, among=among.description, _remarks=remarks)

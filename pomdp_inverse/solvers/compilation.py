@@ -1,6 +1,6 @@
-"""The hull kernel as machine code.
+"""The kernels as machine code. Each is a module with a function `kernel` and its `SIGNATURE`.
 
-Numba takes some seconds to compile it, and cannot be interrupted. So a separate process compiles it into a cache, and
+Numba takes some seconds to compile one, and cannot be interrupted. So a separate process compiles it into a cache, and
 a search waits for that only until its own deadline. The process finishes even if the search ends first.
 """
 
@@ -9,10 +9,13 @@ import logging
 import os
 import signal
 import subprocess
+import sys
 import time
 import uuid
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock
 from platformdirs import user_cache_path
@@ -24,42 +27,57 @@ with without_pyomos_import_hook():
     import numba
     from numba.core import event
 
-    from pomdp_inverse.solvers.hull_kernel import lark_filter
-
 IS_INTERPRETED = bool(numba.config.DISABLE_JIT)
-_SIGNATURE = "(float64[:, ::1], boolean, float64, intp[::1], intp, float64)"
+HULL_KERNEL = "pomdp_inverse.solvers.hull_kernel"
+FAMILY_KERNEL = "pomdp_inverse.forward.family_kernel"
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _log = logging.getLogger(__name__)
 
 
-def kernel_by(deadline: float) -> Any | None:
-    """Lark's filter, or None if it is still being compiled at the `deadline`, on `time.monotonic`'s clock."""
-    compiler = _compiler()
+def compiled(function: _Function) -> _Function:
+    """For the functions that a kernel calls."""
+    return cast(_Function, numba.njit(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """For small functions in inner loops. They may create no array, and so need not count references to any."""
+    return cast(_Function, numba.njit(fastmath={"reassoc", "contract"}, _nrt=False, forceinline=True)(function))
+
+
+def compiled_with_fast_sums(function: _Function) -> _Function:
+    """Its sums may be taken in any order, which lets the processor take several at once."""
+    return cast(_Function, numba.njit(fastmath={"reassoc", "contract"})(function))
+
+
+def kernel_by(deadline: float, module: str) -> Any | None:
+    """The kernel of a `module`, or None if it is not ready at the `deadline`, on `time.monotonic`'s clock."""
+    compiler = _compiler(module)
     while compiler is not None and compiler.poll() is None:
         if time.monotonic() > deadline:
             return None
         time.sleep(SECONDS_BETWEEN_LOOKS)
-    return _kernel()
+    return _kernel(module)
 
 
 @functools.cache
-def _compiler() -> subprocess.Popen[bytes] | None:
+def _compiler(module: str) -> subprocess.Popen[bytes] | None:
     """The process that fills the cache, or None if the cache is already filled or cannot be used."""
-    if IS_INTERPRETED or _cache_folder() is None or _from_cache() is not None:
+    if IS_INTERPRETED or _cache_folder() is None or _from_cache(module) is not None:
         return None
     _from_cache.cache_clear()
-    _log.warning("Compiling the search's kernel, which takes some seconds. It is kept for later runs.")
-    return start_module(__name__)
+    _log.warning("Compiling a kernel, which takes some seconds. It is kept for later runs.")
+    return start_module(__name__, module)
 
 
 @functools.cache
-def _kernel() -> Any:
+def _kernel(module: str) -> Any:
     if IS_INTERPRETED:
         _log.warning("NUMBA_DISABLE_JIT is set, so the search runs as plain Python, which is far slower.")
-        return lark_filter
-    if (kernel := _from_cache()) is not None:
+        return import_module(module).kernel
+    if (kernel := _from_cache(module)) is not None:
         return kernel
-    _log.warning("Compiling the search's kernel for this run. Set NUMBA_CACHE_DIR to a writable folder to keep it.")
-    return numba.njit(_SIGNATURE, nogil=True)(lark_filter)
+    _log.warning("Compiling a kernel for this run. Set NUMBA_CACHE_DIR to a writable folder to keep it.")
+    return numba.njit(import_module(module).SIGNATURE, nogil=True)(import_module(module).kernel)
 
 
 @functools.cache
@@ -75,18 +93,18 @@ def _cache_folder() -> Path | None:
     return folder
 
 
-def _with_cache() -> Any:
+def _with_cache(module: str) -> Any:
     """The kernel, not yet compiled or loaded. Other users of Numba keep their own folder."""
     usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_cache_folder())
     try:
-        return numba.njit(cache=True, nogil=True)(lark_filter)
+        return numba.njit(cache=True, nogil=True)(import_module(module).kernel)
     finally:
         numba.config.CACHE_DIR = usual
 
 
 class _RefuseToCompile(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
-        if started.data["dispatcher"].py_func is lark_filter:
+        if started.data["dispatcher"].py_func.__name__ == "kernel":
             raise LookupError("The kernel is not in the cache.")
 
     def on_end(self, ended: Any) -> None:
@@ -94,27 +112,27 @@ class _RefuseToCompile(event.Listener):  # type: ignore[misc]
 
 
 @functools.cache
-def _from_cache() -> Any | None:
+def _from_cache(module: str) -> Any | None:
     if _cache_folder() is None:
         return None
     try:
-        kernel = _with_cache()
+        kernel = _with_cache(module)
         with event.install_listener("numba:compile", _RefuseToCompile()):
-            kernel.compile(_SIGNATURE)
+            kernel.compile(import_module(module).SIGNATURE)
     except Exception:  # unpickling a damaged file can raise anything
         return None
     kernel.disable_compile()
     return kernel
 
 
-def _fill_cache() -> None:
+def _fill_cache(module: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with FileLock(f"{_cache_folder()}/hull_kernel.lock"):  # so that only one of several workers compiles
-        if _from_cache() is None:
-            kernel = _with_cache()
+    with FileLock(f"{_cache_folder()}/{module}.lock"):  # so that only one of several workers compiles
+        if _from_cache(module) is None:
+            kernel = _with_cache(module)
             kernel.recompile()  # which empties the cache's index, in case that is damaged
-            kernel.compile(_SIGNATURE)
+            kernel.compile(import_module(module).SIGNATURE)
 
 
 if __name__ == "__main__":
-    _fill_cache()
+    _fill_cache(sys.argv[1])

@@ -84,9 +84,10 @@ def lower_hull(
         if len(kept) <= room:
             return np.sort(kept), loss
     budget.is_small = False
-    from pomdp_inverse.solvers.compilation import IS_INTERPRETED, kernel_by  # which loads Numba
+    from pomdp_inverse.solvers.compilation import HULL_KERNEL, IS_INTERPRETED, kernel_by  # which loads Numba
 
-    kernel, vectors = kernel_by(-np.inf if budget.is_overdue else budget.deadline), np.ascontiguousarray(vectors)
+    kernel = kernel_by(-np.inf if budget.is_overdue else budget.deadline, HULL_KERNEL)
+    vectors = np.ascontiguousarray(vectors)
     if kernel is None:
         return _one_by_one(vectors, region, slack, budget, room, settled)
     most_at_once = _INTERPRETED_WORK_AT_ONCE if IS_INTERPRETED else _WORK_AT_ONCE

@@ -12,33 +12,21 @@ The pivots are not trusted: a mixture's excess is computed afresh before a drop,
 Only loops are used, since NumPy's functions would take Numba several times as long to compile.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
 import numpy as np
-from numba import njit
 
 from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.solvers.compilation import compiled, compiled_with_fast_sums
 
+SIGNATURE = "(float64[:, ::1], boolean, float64, intp[::1], intp, float64)"
 WAITING, KEPT, DROPPED = 0, 1, 2
 _SIDE, _SUM = -1, -2  # in a basis, the rows that are no kept vector's: a side of W, and the simplex's equation
 _OUTSIDE = 1e-11  # of W, whose coordinates run from 0 to 1
 _CANCELLED = 1e-10  # relative to its terms: a smaller pivot counts as 0
 _PIVOTS_PER_COLUMN = 12
 _ROW_OVERHEAD = 60  # what a pivot costs beside its arithmetic, in units of work
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _compiled(function: _Function) -> _Function:
-    return cast(_Function, njit(function))
-
-
-def _compiled_with_fast_sums(function: _Function) -> _Function:
-    """Its sums may be taken in any order, which lets the processor take several at once."""
-    return cast(_Function, njit(fastmath={"reassoc"})(function))
-
-
-def lark_filter(
+def kernel(
     vectors: Floats, on_simplex: bool, slack: float, status: Ints, room: int, max_work: float
 ) -> tuple[float, float, int]:
     """Settle waiting vectors [vector, column] until none is left, over `room` are kept, or `max_work` is done.
@@ -101,7 +89,7 @@ def lark_filter(
     return loss, work, n_kept
 
 
-@_compiled
+@compiled
 def _by_column(vectors: Floats, on_simplex: bool) -> Floats:
     """The vectors less the first one, as [column, vector] with c last, and without the columns where all agree.
 
@@ -120,7 +108,7 @@ def _by_column(vectors: Floats, on_simplex: bool) -> Floats:
     return columns[: max(d, 1 if on_simplex else 0) + 1]
 
 
-@_compiled
+@compiled
 def _keep(candidates: Floats, i: int, status: Ints, kept: Floats, n_kept: int) -> int:
     status[i] = KEPT
     for k in range(len(kept)):
@@ -128,7 +116,7 @@ def _keep(candidates: Floats, i: int, status: Ints, kept: Floats, n_kept: int) -
     return n_kept + 1
 
 
-@_compiled
+@compiled
 def _evaluate(columns: Floats, first: int, stop: int, point: Floats, scores: Floats) -> None:
     """f_i(w) for i from `first` to `stop`, at the start of `scores`. These loops are most of the filter's cost."""
     d = len(columns) - 1
@@ -142,7 +130,7 @@ def _evaluate(columns: Floats, first: int, stop: int, point: Floats, scores: Flo
                 scores[i] += weight * column[i]
 
 
-@_compiled
+@compiled
 def _least(scores: Floats, n: int) -> int:
     best, least = 0, scores[0]
     for i in range(1, n):
@@ -151,7 +139,7 @@ def _least(scores: Floats, n: int) -> int:
     return best
 
 
-@_compiled
+@compiled
 def _best_waiting(candidates: Floats, first: int, status: Ints, point: Floats, scores: Floats) -> int:
     """The waiting vector that is least at the point. Of several, the one with the least sum, which is on the hull."""
     _evaluate(candidates, first, len(status), point, scores)
@@ -167,7 +155,7 @@ def _best_waiting(candidates: Floats, first: int, status: Ints, point: Floats, s
     return best
 
 
-@_compiled
+@compiled
 def _nearest(kept: Floats, n_kept: int, candidates: Floats, j: int, on_simplex: bool, scores: Floats) -> int:
     """The kept vector that comes nearest to beating candidate j by itself."""
     d = len(kept) - 1
@@ -185,7 +173,7 @@ def _nearest(kept: Floats, n_kept: int, candidates: Floats, j: int, on_simplex: 
     return _least(scores, n_kept)
 
 
-@_compiled
+@compiled
 def _start_basis(excess: Floats, vector: int, on_simplex: bool, inverse: Floats, basis: Ints, point: Floats) -> None:
     """One kept vector's row, and the corner of W at which its `excess` over the candidate is greatest.
 
@@ -211,7 +199,7 @@ def _start_basis(excess: Floats, vector: int, on_simplex: bool, inverse: Floats,
         basis[corner], point[corner], point[d] = _SUM, 1.0, excess[corner]
 
 
-@_compiled
+@compiled
 def _most_violated_side(point: Floats, on_simplex: bool, row: Floats) -> float:
     """How far the point is outside W. `row` gets the side that it crosses most."""
     d = len(point) - 1
@@ -226,7 +214,7 @@ def _most_violated_side(point: Floats, on_simplex: bool, row: Floats) -> float:
     return violation
 
 
-@_compiled
+@compiled
 def _difference(kept: Floats, i: int, candidates: Floats, j: int, point: Floats, row: Floats) -> float:
     """f_i(w) - f_j(w). `row` gets the coefficients of the constraint that z is at most that."""
     d = len(point) - 1
@@ -237,7 +225,7 @@ def _difference(kept: Floats, i: int, candidates: Floats, j: int, point: Floats,
     return float(difference)
 
 
-@_compiled_with_fast_sums
+@compiled_with_fast_sums
 def _pivot(
     row: Floats, violation: float, entering: int, inverse: Floats, basis: Ints, point: Floats, weights: Floats
 ) -> bool:
@@ -271,7 +259,7 @@ def _pivot(
     return True
 
 
-@_compiled
+@compiled
 def _mixture_excess(
     kept: Floats, candidates: Floats, j: int, on_simplex: bool, inverse: Floats, basis: Ints, excess: Floats
 ) -> float:

@@ -27,7 +27,7 @@ from pomdp_inverse import (
     round_off,
 )
 from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Section, Table, panel, plain_data
-from pomdp_inverse.rivals import resolve_rivals
+from pomdp_inverse.rivals import default_rivals, resolve_rivals
 from pomdp_inverse.wording import in_words, report_on
 from pomdp_inverse.workers import Progress, in_order, workers
 
@@ -390,7 +390,7 @@ def _profile(question: _Question, grid: list[_Point], more: list[_Point], widths
     result = recipe.solve(there, evidence) if recipe.unknown else None
     status = "optimal" if chosen.verdict == BEST and not (table["verdict"] == UNVERIFIED).any() else UNVERIFIED
     reacts = pomdp.timeline.is_endless or any((item.process or pomdp).reacts(item.policy) for item in evidence)
-    rivals = resolve_rivals(recipe.rivals or ("adaptive" if reacts else "all"), pomdp).description
+    rivals = resolve_rivals(recipe.rivals or default_rivals(pomdp, [reacts]), pomdp).description
     notes = Evidence.assumptions(pomdp, question.evidence)
     if any(item.process is not None for item in evidence):
         notes.insert(0, f"The policy is held against its rivals in {len(evidence):,} populations at once.")

@@ -26,7 +26,7 @@ from pomdp_inverse import (
 )
 from pomdp_inverse.errors import check_array
 from pomdp_inverse.report import Facts, Picture, Reported, Section, Table, panel, plain_data
-from pomdp_inverse.rivals import All, Optimizer
+from pomdp_inverse.rivals import Adaptive, All, Families, Optimizer
 from pomdp_inverse.wording import describe_arithmetic, describe_policy, report_on
 
 
@@ -206,6 +206,9 @@ def round_trip(pomdp: POMDP, designated: PolicyLike, belief: BeliefLike | None =
         if result.regret is None:
             return RoundTrip(result, None, None)
         imputed, (decision,) = result.apply(pomdp), program.decisions.values()
-        best = optimize(imputed, belief, adaptive=program.rivals.oracle(decision).reacts, arithmetic=recipe.arithmetic)
+        among = program.rivals
+        if not isinstance(among, Families):
+            among = Adaptive() if among.oracle(decision).reacts else All()
+        best = optimize(imputed, belief, among=among, arithmetic=recipe.arithmetic)
     own = evaluate(imputed, designated, belief, arithmetic=recipe.arithmetic)
     return RoundTrip(result, best, max(0.0, pomdp.sign * (own.value - best.value)))

@@ -52,7 +52,7 @@ def test_a_rule_recalls_early_after_an_abnormal_result(lifetime):
     [
         (pi.Rule("50-74/2", {"AB": 1}), "Did you mean 'Ab'"),
         (pi.Rule("50-74/2", {"Ab": 0.3}), "between epochs"),
-        (pi.Rule("50-60/1+61-70/2"), "one age band"),
+        (pi.Rule("50-60/1+55-70/2"), "overlap"),
         (pi.Controller({"a": ("S", {"N": "a"})}), "node a: there is no next node after Ab"),
         (pi.Controller({"a": ("S", {"*": "b"})}), "Unknown node 'b'"),
     ],

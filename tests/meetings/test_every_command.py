@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from clinic import POLICIES, Clinic
+from clinic import FAMILIES, POLICIES, Clinic
 
 import pomdp_inverse as pi
 
 HORIZONS = {"1": 1, "4": 4, "infinite": 8}  # the brute force stops after so many epochs
-RIVALS = ["all", "adaptive", "named", "budget:1"]
+RIVALS = ["all", "adaptive", "named", "budget:1", "recalls,risks"]
 KINDS = ["always", "recall", "risk", "until"]
 ENDLESS_DISCOUNT = 0.15
 CUT_OFF = 200 * ENDLESS_DISCOUNT**8 / (1 - ENDLESS_DISCOUNT)  # the most that the brute force leaves out
@@ -60,6 +60,8 @@ def test_optimize_and_convert(run, horizon):
     assert asked.answer("optimize")["value"] == (
         best if horizon == "infinite" else asked.near(asked.clinic.best("all", 3))
     )
+    members = [asked.clinic.value(policy, 3) for policy in FAMILIES[1:]]
+    assert asked.answer("optimize", "--among recalls,risks")["value"] == asked.near(max(members))
     asked.answer("convert", "--out m.pomdp")
     assert run(f"optimize m.pomdp --horizon {horizon} --adaptive --json").json["value"] == best
     assert asked.answer("check")["valid"]

@@ -138,7 +138,7 @@ def search(deadline=np.inf):
 @pytest.fixture
 def cache(tmp_path):
     """A cache folder with a copy of the compiled kernel."""
-    filled = Path(compilation.kernel_by(np.inf).stats.cache_path)
+    filled = Path(compilation.kernel_by(np.inf, compilation.HULL_KERNEL).stats.cache_path)
     shutil.copytree(filled, tmp_path / filled.name)
     return tmp_path
 
@@ -154,7 +154,7 @@ try:
     search(time.monotonic() + 0.2)
 except OverBudget:
     pi.optimize(pi.load("breast_cancer").with_values({"mammogram": 0.0005}), time_limit=0.1)
-    print("still compiling:", compilation._compiler().poll() is None)
+    print("still compiling:", compilation._compiler(compilation.HULL_KERNEL).poll() is None)
 search()
 """
     environment = os.environ | {"NUMBA_CACHE_DIR": str(cache)}
@@ -167,10 +167,10 @@ search()
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 def test_a_damaged_file_counts_as_no_cache(cache, monkeypatch, suffix, damage):
     monkeypatch.setattr(compilation, "_cache_folder", lambda: cache)
-    assert compilation._from_cache.__wrapped__() is not None
+    assert compilation._from_cache.__wrapped__(compilation.HULL_KERNEL) is not None
     for path in cache.rglob(f"*.{suffix}"):
         path.write_bytes(damage)
-    assert compilation._from_cache.__wrapped__() is None
+    assert compilation._from_cache.__wrapped__(compilation.HULL_KERNEL) is None
 
 
 def test_numba_never_tries_a_folder_that_takes_no_files(tmp_path):
@@ -199,7 +199,7 @@ except OverBudget:
 
 @pytest.mark.parametrize("region", REGIONS)
 def test_a_late_search_without_the_kernel_loses_no_more_than_it_says(monkeypatch, region):
-    monkeypatch.setattr(compilation, "kernel_by", lambda deadline: None)
+    monkeypatch.setattr(compilation, "kernel_by", lambda *_: None)
     rng = np.random.default_rng(0)
     vectors = rng.random((400, 4))
     kept, loss = lower_hull(vectors, region, 0.2, with_the_kernel(), settled=2)

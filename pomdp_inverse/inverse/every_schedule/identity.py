@@ -17,8 +17,9 @@ from pomdp_inverse.inverse.recipe import VariantFile, is_built_in
 from pomdp_inverse.part import Part
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, looked_up
+from pomdp_inverse.process.rules import Rule
 from pomdp_inverse.rivals.listed import Rivals, listed_indices
-from pomdp_inverse.rivals.names import resolve_rivals
+from pomdp_inverse.rivals.names import default_rivals, resolve_rivals
 from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 def study_identity(windows: Sequence[EverySchedule], belief: BeliefsLike) -> dict[str, str]:
     """The study, part by part. The digest of a compiled program says all. Of any other, the user's code counts too."""
     pomdps, recipe = [window.pomdp for window in windows], windows[0].recipe
-    rivals = resolve_rivals(recipe.rivals or "all", pomdps[0])
+    rivals = resolve_rivals(recipe.rivals or default_rivals(pomdps[0], [False]), pomdps[0])
     listed: list[object] = [listed_indices(rivals, pomdp) for pomdp in pomdps]
     beliefs: list[object] = [vector for pomdp in pomdps for vector in pomdp.beliefs(belief).values()]
     code = recipe._users_parts() + ([] if is_built_in(rivals) else [rivals])
@@ -51,7 +52,13 @@ def _closed_loop_rivals(rivals: Rivals, pomdp: POMDP) -> list[str]:
     if not any(map(pomdp.reacts, listed)):
         return []
     rules = [looked_up(pomdp, item) for item in listed]
-    return [_definition_of(str(rule)) + _source_of(getattr(rule, "function", None)) for rule in rules]
+    return [_definition_of(_as_stored(rule)) + _source_of(getattr(rule, "function", None)) for rule in rules]
+
+
+def _as_stored(policy: object) -> str:
+    if isinstance(policy, Rule) and policy.follow_up_until is None:
+        return f"Rule(routine={policy.rule!r}, after={policy.after!r})"
+    return str(policy)
 
 
 def program_digest(matrix: MatrixProgram, costs: list[Cost], numbers: list[float]) -> str:

@@ -24,7 +24,7 @@ from pomdp_inverse.inverse.record import BeliefRecord, ParameterRecord, Record, 
 from pomdp_inverse.inverse.solve.row_generation import Answer
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.report import Facts, Report, Table
-from pomdp_inverse.wording import describe_policy, describe_rival, epochs_of_tests
+from pomdp_inverse.wording import describe_policy, epochs_of_tests
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -147,7 +147,7 @@ def _belief_record(program: InverseProgram, label: str, answer: Answer) -> Belie
         tests=epochs_of_tests(pomdp, designated),
         value=None if answer.values is None else decision.value(decision.unknowns.rewards_or_known(answer.values)),
         regret=check.regret if check else None,
-        best_rival=None if best is None else describe_rival(pomdp, best, designated),
+        best_rival=None if best is None else program.rival_rows.oracles[label].describe(best),
     )
 
 

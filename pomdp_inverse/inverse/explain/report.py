@@ -99,11 +99,11 @@ def _inputs(record: Record) -> Facts:
     how = {"joint": ", jointly", "average": ", solved apart and averaged"}[record.combine]
     return Facts(
         [
+            ("Rivals", record.rivals),
             ("Designated", " | ".join(dict.fromkeys(belief.description for belief in record.beliefs))),
             ("Populations", in_words([belief.label for belief in record.beliefs]) + how)
             if record.has_populations
             else ("Belief", beliefs + (how if len(record.beliefs) > 1 else "")),
-            ("Rivals", record.rivals),
             ("Constraints", "; ".join(["reward bounds", *record.constraints_in_force])),
             ("Solver", record.solver),
             *describe_arithmetic(record.arithmetic),

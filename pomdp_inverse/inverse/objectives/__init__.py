@@ -34,6 +34,7 @@ from pomdp_inverse.inverse.objectives.built_in import (
     has_mean_gap,
 )
 from pomdp_inverse.inverse.objectives.center import Center
+from pomdp_inverse.rivals.families import Families
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -77,7 +78,8 @@ BY_NAME: dict[str, Objective] = {
 
 
 def default_objective(program: InverseProgram) -> Objective:
-    return MaxSumGap() if has_mean_gap(program) else MinRegret()
+    """Few guidelines are exactly the best of a family, so against one the least regret says more than a conflict."""
+    return MaxSumGap() if has_mean_gap(program) and not isinstance(program.rivals, Families) else MinRegret()
 
 
 def resolve_objectives(

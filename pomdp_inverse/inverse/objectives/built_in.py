@@ -47,7 +47,7 @@ class MaxSumGap(Objective):
     """The dissertation's objective (3.9a), reported as the mean gap: the same optimum, and always finite."""
 
     name = "max-sum-gap"
-    help = "The greatest mean gap. The default wherever the rivals have a mean, as schedules do."
+    help = "The greatest mean gap. The default against schedules and listed policies."
     meaning = "the mean gap"
     maximize = True
     leeway = UNLIMITED

@@ -115,8 +115,8 @@ def known_regret(recipe: Recipe, pomdp: POMDP, evidence: Sequence[Evidence]) -> 
         process.require_values()
         unknowns = Unknowns(process, (), may_be_none=True)
         for decision in resolve_evidence(unknowns, [replace(item, process=None)], None)[0].values():
-            rivals = default_rivals([decision.reacts]) if recipe.rivals is None else recipe.rivals
-            oracle = resolve_rivals(rivals, process).oracle(decision)
+            rivals = default_rivals(pomdp, [decision.reacts]) if recipe.rivals is None else recipe.rivals
+            oracle = resolve_rivals(rivals, pomdp).oracle(decision)
             share = round_off.PRECISION if oracle.reacts else round_off.SEARCH  # that search is slow at the last digits
             precision = recipe.precision or share * value_scale(process, decision.belief, process.rewards)
             query = Query(process.rewards, recipe.margin - recipe.allowed_regret, (), precision / 10)

@@ -2,18 +2,16 @@
 
 import heapq
 import time
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
-from pomdp_inverse import Evaluation, Floats, InputError, Policy, Recipe, activity, objectives, round_off
-from pomdp_inverse.rivals import Optimizer, Rivals
+from pomdp_inverse import Evaluation, Floats, InputError, Ints, Policy, Schedule, activity, round_off
+from pomdp_inverse.rivals import Optimizer
 
 _MOST_EFFORT = 4  # for all the searches together, in units of what one may do
 _MOST_POINTS = 10_000
-_MOST_SEARCHES = 100
-_SAME = 1e-6  # of the term's range: a narrower interval is one price
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +32,10 @@ class Frontier:
     prices: Floats
     shortfall: float
 
+    def owner(self, price: float, side: Literal["left", "right"] = "right") -> int:
+        """The number of the schedule that is the best at a `price`. Where two are, it is that on the given `side`."""
+        return int(np.searchsorted(self.prices[1:-1], price, side))
+
     def best_values(self) -> Floats:
         """The best value at each of `prices`."""
         owner = np.minimum(np.arange(len(self.prices)), len(self.values) - 1)
@@ -45,7 +47,7 @@ class _Point:
     """The best schedule that was found at one price. Its cost at any price is level + price x slope."""
 
     price: float
-    schedule: Policy
+    schedule: Any  # or its number in a list
     level: float
     slope: float
     optimality_gap: float  # how much cheaper another may be at this price
@@ -113,6 +115,16 @@ def find_frontier(optimizer: Optimizer, deadline: float) -> Frontier:
     return Frontier(tuple(point.schedule for point in best), values, counts, prices, shortfall)
 
 
+def frontier_of_a_list(forms: Floats, bounds: tuple[float, float], tolerance: float) -> tuple[Ints, Floats]:
+    """The efficient policies among `forms` [policy, (slope, level)], by their numbers, and the prices between them."""
+    at_low, at_high = (forms @ [price, 1] for price in bounds)
+    order = np.lexsort((at_high, at_low))
+    undominated = order[at_high[order] < np.minimum.accumulate(np.append(np.inf, at_high[order[:-1]]))]
+    points = [_Point(np.nan, n, forms[n, 1], forms[n, 0], 0.0, tolerance) for n in undominated.tolist()]
+    best, prices = _lower_envelope(points, *bounds)
+    return np.array([point.schedule for point in best]), prices
+
+
 def _between(left: _Point, right: _Point) -> _Interval:
     """The least cost is concave in the price, so between two points it lies above their chord."""
     gap = max(left.optimality_gap, right.optimality_gap)
@@ -162,6 +174,13 @@ class Implication:
     best: Policy
     cost_at_equal_value: float
 
+    @property
+    def compares_schedules(self) -> bool:
+        """Whether the policy and its best rival are both schedules, with some test to draw side by side."""
+        pair, idle = (self.best, self.evaluation.policy), self.evaluation.pomdp.idle_action
+        schedules = [policy for policy in pair if isinstance(policy, Schedule)]
+        return len(schedules) == 2 and any(action != idle for schedule in schedules for action in schedule.actions)
+
     def is_beyond(self, price: float, bounds: tuple[float, float]) -> bool:
         """Tell whether one of the two prices is only a bound of the term, beyond which the regret would be less.
 
@@ -185,27 +204,36 @@ def against_frontier(
     """
     prices, sign = curve.prices, evaluation.pomdp.sign
     distances = sign * (evaluation.value + prices * evaluation.expected[term] - curve.best_values())
+    cost, low, high, least = nearest_price(prices, distances, leeway, ties)
+    at_equal_value, allowed = np.nan if least else cost, (np.sign(cost) or direction) * prices > 0
+    if least and allowed.any():
+        in_the_term = distances[allowed] / np.abs(prices[allowed])
+        nearest = prices[allowed][in_the_term <= in_the_term.min() * (1 + 1e-9)]
+        at_equal_value = middle_of(nearest, (prices[0], prices[-1]))
+    side: Literal["left", "right"] = "left" if not least and cost == high else "right"  # of two that tie, its own
+    best = curve.schedules[curve.owner(prices[-1] if np.isnan(cost) else cost, side)]
+    return Implication(evaluation, cost, low, high, least, best, at_equal_value)
+
+
+def nearest_price(prices: Floats, distances: Floats, leeway: float, ties: Floats) -> tuple[float, float, float, float]:
+    """An `Implication`'s cost, low, high and regret, from a policy's `distances` behind a frontier at its `prices`."""
     distances = np.where(np.abs(distances) > ties, distances, 0.0)
     least, bounds = max(float(distances.min()), 0.0), (prices[0], prices[-1])
     near = np.flatnonzero(distances <= least * (1 + leeway))
     low, high = (
         _crossing(prices, distances, end, step, least * (1 + leeway)) for end, step in ((near[0], -1), (near[-1], 1))
     )
-    if least:
-        cost, at_equal_value = _middle(prices[distances <= least + ties], bounds), np.nan
-        allowed = (np.sign(cost) or direction) * prices > 0
-        if allowed.any():
-            in_the_term = distances[allowed] / np.abs(prices[allowed])
-            at_equal_value = _middle(prices[allowed][in_the_term <= in_the_term.min() * (1 + 1e-9)], bounds)
-    else:
-        cost = at_equal_value = _middle(np.clip([low, high], *bounds), bounds)
-    shown = bounds[1] if np.isnan(cost) else cost
-    side: Literal["left", "right"] = "left" if not least and cost == high else "right"  # of two that tie, its own
-    owner = int(np.clip(np.searchsorted(prices, shown, side) - 1, 0, len(curve.schedules) - 1))
-    return Implication(evaluation, cost, low, high, least, curve.schedules[owner], at_equal_value)
+    cost = middle_of(prices[distances <= least + ties] if least else np.clip([low, high], *bounds), bounds)
+    return cost, low, high, least
 
 
-def _middle(prices: Floats, bounds: tuple[float, float]) -> float:
+def ties_at(prices: Floats, optimizer: Optimizer) -> Floats:
+    """How little regret counts as none at each of the `prices`. It is in the model's unit, whatever that is."""
+    reach = np.abs(prices).max()
+    return round_off.SAME * np.interp(np.abs(prices), [0, reach], [optimizer.scale([0]), optimizer.scale([reach])])
+
+
+def middle_of(prices: Floats, bounds: tuple[float, float]) -> float:
     """One price for an interval of equally good ones. If they run into a bound, it is their other end."""
     first, last = float(prices[0]), float(prices[-1])
     if first < last and (first <= bounds[0] or last >= bounds[1]):
@@ -219,83 +247,3 @@ def _crossing(prices: Floats, regrets: Floats, inside: int, step: int, limit: fl
         return step * np.inf
     pair = [inside, inside + step]
     return float(np.interp(limit, regrets[pair], prices[pair]))
-
-
-def against_closed_loop(
-    against_schedules: Implication,
-    optimizer: Optimizer,
-    rivals: Rivals,
-    direction: float,
-    leeway: float,
-    deadline: float,
-) -> tuple[Implication, float | None]:
-    """By an inverse program, since these rivals' frontier is too long to list.
-
-    Returns:
-        The implication; and None if it is proven, or else the most by which its regret may be understated.
-    """
-    evaluation, pomdp, (term,) = against_schedules.evaluation, optimizer.unknowns.pomdp, optimizer.unknowns.names
-    bounds, declared = pomdp.term(term).bounds, [block["type"] for block in pomdp.defaults.blocks]
-    recipe = Recipe(unknown=[term], rivals=rivals, tolerance=None, value_bounds=None, without=declared)
-    program = recipe.build(pomdp, evaluation.policy, evaluation.mean_belief)
-    result = program.solve(
-        objectives.MinRegret(leeway), ranges="exact", time_limit=_seconds_until(share_of_time(deadline, 1.5))
-    )
-    is_proven = result.status == "optimal" and len(result.ranges) > 0 and bool(result.ranges["exact"].all())
-    implied = replace(against_schedules, cost_at_equal_value=np.nan)  # its regret is a lower bound, if time runs out
-    if result.objective is not None:
-        low, high = result.ranges.iloc[0][["low", "high"]] if len(result.ranges) else bounds
-        regret, cost = result.objective if result.objective > result.precision else 0.0, program.reward(term).value
-        if cost is None:  # no rival's gap depends on it
-            cost = np.nan
-        elif is_proven and not regret:
-            cost = _middle(np.array([low, high]), bounds)
-        elif is_proven and cost in bounds:  # the regret may be as small at other prices
-            ends = program.solve(objectives.MinRegret(0), ranges="exact", time_limit=_seconds_until(deadline)).ranges
-            if len(ends) and ends["exact"].all() and np.ptp(ends[["low", "high"]].to_numpy()) > _SAME * np.ptp(bounds):
-                cost = _middle(ends[["low", "high"]].to_numpy()[0], bounds)
-        low, high = -np.inf if low <= bounds[0] else float(low), np.inf if high >= bounds[1] else float(high)
-        implied = replace(implied, cost=cost, low=low, high=high, regret=regret)
-    price, own = bounds[1] if np.isnan(implied.cost) else implied.cost, optimizer.forms([evaluation.policy])[0]
-    scale, until = optimizer.scale([price]), share_of_time(deadline, 2)
-    best, form, gap = optimizer.best([price], 10 * round_off.SEARCH * scale, until, round_off.TIE * scale)
-    if not is_proven:
-        return replace(implied, best=best), max(float((own - form) @ [price, 1]) + gap - implied.regret, 0.0)
-    at_equal_value = implied.cost
-    if implied.regret and not np.isnan(implied.cost):
-        far = bounds[1] if (np.sign(implied.cost) or direction) > 0 else bounds[0]
-        at_equal_value = _slope_at_equal_value(optimizer, own, implied.cost, far, result.precision, deadline)
-    return replace(implied, best=best, cost_at_equal_value=at_equal_value), None
-
-
-def _slope_at_equal_value(
-    optimizer: Optimizer, own: Floats, near: float, far: float, precision: float, deadline: float
-) -> float:
-    """Narrow down the two best rivals whose values lie on either side of the policy's. NaN if a search is cut short."""
-
-    def best_at(price: float) -> Floats:
-        """The best rival's gap, as (slope, level)."""
-        _, form, gap = optimizer.best([price], precision / 10, deadline)
-        is_exact = gap <= precision + round_off.PRECISION * abs(price * (form - own)[0])
-        return np.asarray(form - own if is_exact else np.nan * form)
-
-    better, worse = best_at(near), best_at(far)
-    if better[1] >= 0 or worse[1] <= 0:
-        return near if better[1] >= 0 else far
-    for _ in range(_MOST_SEARCHES):
-        price = float((worse[1] - better[1]) / (better[0] - worse[0]))
-        if np.isnan(price) or np.isnan((middle := best_at(price)).sum()):
-            break
-        if (better - middle) @ [price, 1] <= precision:
-            return price
-        better, worse = (middle, worse) if middle[1] < 0 else (better, middle)
-    return np.nan
-
-
-def share_of_time(deadline: float, parts: float) -> float:
-    """The deadline of the first of so many equal parts of the time that is left."""
-    return time.monotonic() + (deadline - time.monotonic()) / parts
-
-
-def _seconds_until(deadline: float) -> float | None:
-    return max(deadline - time.monotonic(), 1e-9) if deadline < np.inf else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,8 +12,20 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse import POMDP, Report, Schedule, Tradeoff, evaluate, objectives, round_off
-from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Section, Table, digits_for, panel, plain_data
+from pomdp_inverse import POMDP, Evaluation, Report, Tradeoff, evaluate, objectives, round_off
+from pomdp_inverse.report import (
+    Facts,
+    Panel,
+    Paragraphs,
+    Picture,
+    Reported,
+    Section,
+    Table,
+    digits_for,
+    panel,
+    plain_data,
+)
+from pomdp_inverse.studies.comparison import family
 from pomdp_inverse.studies.comparison.frontier import Frontier, Implication
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 from pomdp_inverse.wording import (
@@ -34,6 +47,7 @@ from pomdp_inverse.wording import (
 _FAR_RATIO = 3  # between its two prices
 _FAR_SHARE = 0.1  # its regret, over the worth of what it changes from doing nothing
 _FRONTIER_ROWS = 12
+_CROWDED, _A_CROWD = 0.12, 5  # so many policies, within this share of the plane's width and height
 _TERMS_SIDE_BY_SIDE = 8
 
 
@@ -51,11 +65,13 @@ class Comparison(Reported):
         shortfall: The most by which a regret may be understated.
         uncertainty: The probabilistic analysis, if draws were asked for.
         leeway: The share by which the regret exceeds its least at `cost_low` and `cost_high`.
+        members: Where the rivals are a family: each one's `value` and `count`, in the order of `Families.policies`.
     """
 
     TABLES: ClassVar = (
         *("schedules", "outcomes", "outcomes_undiscounted", "incremental", "implied", "accepted", "best"),
         *("frontier_sample", "frontier", "uncertainty", "acceptability", "draws"),
+        *("known_price", "members", "implied_draws", "member_draws"),
     )
 
     pomdp: POMDP
@@ -67,6 +83,7 @@ class Comparison(Reported):
     shortfall: float = 0.0
     uncertainty: Uncertainty | None = None
     leeway: float = objectives.MinRegret.leeway
+    members: pd.DataFrame | None = None
 
     @cached_property
     def _tradeoff(self) -> Tradeoff:
@@ -101,6 +118,19 @@ class Comparison(Reported):
                 "schedule": [str(schedule) for schedule in curve.schedules],
             }
         )
+
+    @property
+    def price(self) -> float | None:
+        """The priced term's known value, or None if it has no single one within its bounds."""
+        return self._tradeoff.price_in_bounds
+
+    @cached_property
+    def best_at_known_price(self) -> Evaluation | None:
+        """The frontier's best policy at `price`, with its whole value there. Of a family's member, see `choices`."""
+        if self.price is None:
+            return None
+        belief = next(iter(self.implications.values())).evaluation.mean_belief
+        return evaluate(self.pomdp, self.curve.schedules[self.curve.owner(self.price)], belief)
 
     @cached_property
     def warnings(self) -> list[str]:
@@ -138,6 +168,18 @@ class Comparison(Reported):
         cut_short = f"A search reached its limit, so a regret may be understated by up to {self.shortfall:.3g}."
         dropped = on_a_dropped_value(self.pomdp, self.pomdp.term(self.term))
         return [*([] if self.status == "optimal" or not self.shortfall else [cut_short]), *dropped, *self.pomdp.notes]
+
+    @cached_property
+    def _crowd(self) -> list[str]:
+        """The most policies, if they are several or have a family around them, that fit in a corner of the plane."""
+        points = np.array([self._point(name) for name in self.implications])
+        extent = np.ptp(np.vstack([points, np.column_stack([self.curve.values, self.curve.counts])]), axis=0)
+        is_near = (np.abs(points - points[:, None]) <= _CROWDED * extent).all(axis=2)
+        if self.members is not None:  # where the frontier turns, and not at an end such as never testing
+            corners = np.column_stack([self.curve.values, self.curve.counts])
+            is_near &= ((np.abs(corners - points[:, None]) <= _CROWDED * extent).all(axis=2).sum(axis=1) > 2)[:, None]
+        crowd = list(itertools.compress(self.implications, is_near[is_near.sum(axis=1).argmax()]))
+        return crowd if self.members is not None or len(crowd) >= _A_CROWD else []
 
     def _point(self, name: str) -> tuple[float, float]:
         evaluation = self.implications[name].evaluation
@@ -204,6 +246,10 @@ class Comparison(Reported):
     def to_dict(self) -> dict[str, Any]:
         """The tables and the inputs as plain data, ready for JSON."""
         inputs = next(iter(self.implications.values())).evaluation.inputs
+        frontier = [
+            row | ({"choices": dict(policy.member.choices)} if policy.member else {})
+            for row, policy in zip(self.frontier.to_dict("records"), self.curve.schedules, strict=True)
+        ]
         return {
             "status": self.status,
             "warnings": self.warnings,
@@ -213,11 +259,24 @@ class Comparison(Reported):
             "rivals": self.rivals,
             "shortfall": self.shortfall,
             "schedules": plain_data(self._rows()),
-            "frontier": self.frontier.to_dict("records"),
+            "frontier": frontier,
+            **({} if self.members is None else {"family": self._family()}),
             **({} if self.uncertainty is None else {"uncertainty": self.uncertainty.to_dict()}),
             "notes": self.notes,
             **inputs,
         }
+
+    def _family(self) -> dict[str, Any]:
+        found, best = self.best_at_known_price, None
+        if found is not None:
+            choices = found.choices and dict(found.choices)
+            best = {
+                "name": found.policy.name,
+                "description": found.description,
+                "choices": choices,
+                "value": found.value,
+            }
+        return {"size": 0 if self.members is None else len(self.members), "price": self.price, "best": best}
 
     def __repr__(self) -> str:
         return str(self)
@@ -235,33 +294,41 @@ def _report(comparison: Comparison) -> Report:
         status = "unverified: a search or the draws reached a limit"
         status += f", so regrets may be up to {comparison.shortfall:.3g} greater" * bool(comparison.shortfall)
     facts = [
+        ("Rivals", comparison.rivals),
         ("Belief", describe_beliefs(inputs["beliefs"], pomdp.timeline.unit)),
         ("Discounting", describe_discount(pomdp)),
-        ("Rivals", comparison.rivals),
         *describe_arithmetic(inputs["arithmetic"]),
         ("Status", status),
     ]
     best = [(name, describe_rival(pomdp, found.best)) for name, found in comparison.implications.items()]
-    has_schedules = any(isinstance(found.best, Schedule) for found in comparison.implications.values())
+    has_schedules = any(found.compares_schedules for found in comparison.implications.values())
+    is_a_family = comparison.members is not None
     return report_on(
         pomdp,
-        "What each schedule implies",
+        "What each policy implies",
         [
+            *([family.findings(comparison)] if is_a_family else []),
             Paragraphs(comparison.warnings, "Read this first"),
             Facts(facts),
             Table("schedules", "Schedules", comparison.table.reset_index(), shown=0),
             _outcomes(comparison, discounted=True),
             *([_outcomes(comparison, discounted=False)] if pomdp.discount < 1 else []),
             _incremental(comparison),
-            Picture("frontier", "The cost-effectiveness plane", [panel("frontier", comparison)]),
+            Picture("frontier", "The cost-effectiveness plane", _planes(comparison)),
             *_prices(comparison),
             Table("best", "The best rival at that price", pd.DataFrame(best, columns=["schedule", "best"])),
+            *(family.at_known_price(comparison) if is_a_family else []),
             Picture("schedules", "When they test", [panel("schedules", comparison)] * has_schedules),
             *_frontier(comparison),
             *([] if comparison.uncertainty is None else _uncertainty(comparison, comparison.uncertainty)),
         ],
         comparison.notes,
     )
+
+
+def _planes(comparison: Comparison) -> list[Panel]:
+    """The whole plane; and the part where the policies crowd together, if that is too small to read there."""
+    return [panel("frontier", comparison), *[panel("frontier", comparison, close_up=True)] * bool(comparison._crowd)]
 
 
 def _titled(comparison: Comparison, what: str, discounted: bool = True) -> str:
@@ -378,17 +445,19 @@ def _inverse(low: float, high: float) -> tuple[float, float]:
 
 def _frontier(comparison: Comparison) -> list[Table]:
     tradeoff, frontier, cohort = comparison._tradeoff, comparison.frontier, comparison.pomdp.presentation.cohort
-    sample = frontier.iloc[np.unique(np.linspace(0, len(frontier) - 1, _FRONTIER_ROWS).round().astype(int))]
+    title, whole = _titled(comparison, "The frontier"), Table("frontier", "Frontier", frontier, shown=0)
     frame = pd.DataFrame(
         {
-            _priced_label(comparison): cohort * sample["count"],
-            tradeoff.rest_with_unit: cohort * tradeoff.rest_sign * sample["value"],
-            "best at the prices": list(map(describe_interval, sample["cost_from"], sample["cost_to"])),
+            _priced_label(comparison): cohort * frontier["count"],
+            tradeoff.rest_with_unit: cohort * tradeoff.rest_sign * frontier["value"],
         }
     )
-    title = _titled(comparison, "The frontier")
+    if comparison.members is not None:
+        return [family.efficient_members(comparison, frame, f"{title}: the rivals that are best at some price"), whole]
+    frame["best at the prices"] = list(map(describe_interval, frontier["cost_from"], frontier["cost_to"]))
+    sample = frame.iloc[np.unique(np.linspace(0, len(frame) - 1, _FRONTIER_ROWS).round().astype(int))]
     title += f": {len(sample)} of the {len(frontier)} schedules that are best at some price"
-    return [Table("frontier_sample", title, frame, _formats(frame)), Table("frontier", "Frontier", frontier, shown=0)]
+    return [Table("frontier_sample", title, sample, _formats(sample)), whole]
 
 
 def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
@@ -397,6 +466,10 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
     frame[tradeoff.rest_with_unit] = _with_intervals(cohort * tradeoff.rest_sign * found.values)
     frame[_priced_label(comparison)] = _with_intervals(cohort * found.counts)
     facts = [("Draws", found.description)]
+    if found.family is not None:
+        facts.append(
+            ("Scope", "The next lines and the table of means weigh only the compared policies, not the family.")
+        )
     if found.price is None or found.best_share is None or found.evpi is None:
         facts.append(
             ("Price", f"{comparison.term} has no one known value, so the curves alone show which policy is best.")
@@ -411,6 +484,8 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
         ]
     curves = pd.concat([found.value_of_information(), found.acceptability().add_prefix("share of ")], axis=1)
     parts = [found.inputs, found.values.add_prefix("value of "), found.counts.add_prefix(f"{comparison.term} of ")]
+    if found.family is not None:
+        parts += [found.family._column(key).add_prefix(f"{key} of ") for key in family.FITS]
     return [
         Facts(facts, "Probabilistic analysis"),
         Table(
@@ -421,6 +496,7 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
             "In brackets are the 2.5th and 97.5th percentiles of the draws.",
         ),
         Picture("uncertainty", "By price", [panel(name, comparison) for name in ("acceptability", "evpi")]),
+        *([] if found.family is None else family.under_draws(comparison, found.family)),
         Table("acceptability", "Acceptability", curves.reset_index(), shown=0),
         Table("draws", "Draws", pd.concat(parts, axis=1).reset_index(allow_duplicates=True), shown=0),
     ]

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import numpy as np
+import pandas as pd
 
 from pomdp_inverse import (
     POMDP,
     BeliefsLike,
     DrawsLike,
-    Floats,
     InputError,
     PolicyGraph,
     PolicyLike,
@@ -25,13 +23,19 @@ from pomdp_inverse import (
     round_off,
 )
 from pomdp_inverse.activity import deadline_after, limited_to
-from pomdp_inverse.rivals import Adaptive, All, Optimizer, Policies, RivalsLike, default_rivals, resolve_rivals
-from pomdp_inverse.studies.comparison.frontier import (
-    against_closed_loop,
-    against_frontier,
-    find_frontier,
-    share_of_time,
+from pomdp_inverse.rivals import (
+    Adaptive,
+    All,
+    Families,
+    Optimizer,
+    Policies,
+    Rivals,
+    RivalsLike,
+    default_rivals,
+    resolve_rivals,
 )
+from pomdp_inverse.studies.comparison.closed_loop import against_closed_loop, share_of_time
+from pomdp_inverse.studies.comparison.frontier import against_frontier, find_frontier, ties_at
 from pomdp_inverse.studies.comparison.result import Comparison
 from pomdp_inverse.studies.comparison.uncertainty import under_draws
 from pomdp_inverse.workers import Progress, workers
@@ -67,8 +71,8 @@ def compare(
         schedules: The policies, in a list or by name. By default, all the schedules and policies that the model names.
         belief: The start belief. Of several, the mean is taken.
         term: The priced term, such as QALYs. By default, the model's `implied_cost`, or its one unknown.
-        rivals: What each policy is held against, as in `InverseProgram`. By default all schedules for a schedule, and
-            all closed-loop policies for any other. The frontier is that of the rivals, or else of all schedules.
+        rivals: What each policy is held against, as in `InverseProgram`. The frontier is that of the rivals, or of
+            all schedules where they are all closed-loop policies. Against a family, the draws cover all its members.
         time_limit: In seconds, for all of this call. The result is "unverified" if that cuts a search or the draws
             short. With no `schedules`, `rivals` or limit, the search among closed-loop policies gets 20 seconds.
         arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
@@ -99,12 +103,15 @@ def compare(
     if pomdp.timeline.is_endless:
         raise InputError("compare is for finite horizons. Give one, or impute the price over the infinite one.")
     pomdp.with_values({term: 0}).require_values()
+    chosen = None if rivals is None else resolve_rivals(rivals, pomdp)
+    if chosen is None and pomdp.defaults.rivals is not None:
+        chosen = default_rivals(pomdp, [])
     with limited_to(time_limit):
         policies = _by_name(pomdp, schedules, belief)
         drawn = make_draws(pomdp, draws, from_draws, amount, seed, imputed=[term]) if has_draws else None
         # Nobody named these policies or a limit, and their search need not end in a useful time.
         patience = _SECONDS_UNASKED if schedules is None and rivals is None and time_limit is None else None
-        found = _implied(tradeoff, policies, belief, rivals, leeway, patience, 2 if has_draws else 1)
+        found = _implied(tradeoff, policies, belief, chosen, leeway, patience, 2 if has_draws else 1)
         if drawn is None:
             return found
         laid_out = {
@@ -112,7 +119,8 @@ def compare(
             for name, given in policies.items()
         }
         with workers(jobs, executor) as pool:
-            uncertainty = under_draws(drawn, tradeoff, laid_out, belief, pool, progress)
+            family = chosen if isinstance(chosen, Families) else None
+            uncertainty = under_draws(drawn, tradeoff, laid_out, belief, family, leeway, pool, progress)
     status = found.status if len(uncertainty.values) == len(drawn.models) else "unverified"
     return replace(found, uncertainty=uncertainty, status=status)
 
@@ -139,7 +147,7 @@ def _implied(
     tradeoff: Tradeoff,
     policies: Mapping[str, PolicyLike],
     belief: BeliefsLike,
-    rivals: RivalsLike | None,
+    rivals: Rivals | None,
     leeway: float,
     patience: float | None,
     parts: int,
@@ -156,7 +164,7 @@ def _implied(
     closed_loop = [
         n for n in found if pomdp.follows_the_belief(policies[n]) or isinstance(found[n].policy, PolicyGraph)
     ]
-    chosen = Adaptive() if rivals is None else resolve_rivals(rivals, pomdp)
+    chosen = rivals or Adaptive()
     search = partial(Optimizer, free, belief=belief, unknown=[term])
 
     # One frontier serves all the policies, unless each has rivals of its own or those are all closed-loop policies.
@@ -172,26 +180,23 @@ def _implied(
     shared = shared or search(Policies(theirs) if theirs else All())
     curve = find_frontier(shared, until)
 
-    # The size of a value at each price. It is in the model's unit throughout, whatever that unit is.
-    reach = np.abs(curve.prices).max()
-    sizes: Callable[[Floats], Any] = partial(np.interp, xp=[0, reach], fp=[shared.scale([0]), shared.scale([reach])])
     implied = {}
     for name, evaluation in found.items():
         held = curves.get(name, curve)
-        implied[name] = against_frontier(
-            evaluation, term, held, direction, leeway, round_off.SAME * sizes(np.abs(held.prices))
-        )
-    shortfall = max(each.shortfall for each in (curve, *curves.values()))
-    is_proven = shortfall <= round_off.PRECISION * (sizes(np.abs(curve.prices)).min() or sizes(reach))
+        implied[name] = against_frontier(evaluation, term, held, direction, leeway, ties_at(held.prices, shared))
+    shortfall, sizes = max(each.shortfall for each in (curve, *curves.values())), ties_at(curve.prices, shared)
+    is_proven = shortfall <= round_off.PRECISION / round_off.SAME * (sizes.min() or sizes.max())
     deadline = min(deadline, deadline_after(patience))
     for done, name in enumerate(by_program):
         until = share_of_time(deadline, len(by_program) - done)
         implied[name], missed = against_closed_loop(implied[name], own[name], chosen, direction, leeway, until)
         shortfall, is_proven = max(shortfall, missed or 0.0), is_proven and missed is None
-    description = (default_rivals(name in closed_loop for name in found) if rivals is None else chosen).description
-    return Comparison(
-        pomdp, term, "optimal" if is_proven else "unverified", implied, curve, description, shortfall, None, leeway
-    )
+    members = None
+    if isinstance(rivals, Families) and shared.listed is not None:
+        members = pd.DataFrame(pomdp.sign * shared.listed[1][:, ::-1], columns=["value", "count"])
+    description = (rivals or default_rivals(pomdp, (name in closed_loop for name in found))).description
+    status = "optimal" if is_proven else "unverified"
+    return Comparison(pomdp, term, status, implied, curve, description, shortfall, None, leeway, members)
 
 
 def _name_of(pomdp: POMDP, given: PolicyLike, belief: BeliefsLike) -> str:

@@ -12,13 +12,30 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pomdp_inverse import POMDP, BeliefsLike, Draws, Floats, InputError, PolicyLike, Tradeoff, Unknowns, round_off
+from pomdp_inverse import (
+    POMDP,
+    BeliefsLike,
+    Draws,
+    FamilyMember,
+    Floats,
+    InputError,
+    Ints,
+    PolicyLike,
+    Tradeoff,
+    Unknowns,
+    round_off,
+)
 from pomdp_inverse.activity import deadline_after
-from pomdp_inverse.rivals import Decision
+from pomdp_inverse.rivals import Decision, Families, Optimizer
+from pomdp_inverse.studies.comparison.family import FITS, FamilyDraws
+from pomdp_inverse.studies.comparison.frontier import frontier_of_a_list, nearest_price, ties_at
+from pomdp_inverse.wording import describe_rival
 from pomdp_inverse.workers import Progress, in_order
 
 _DRAWS_PER_TASK = 25
 _PRICES = 101
+# In one draw: the policies' values without the priced term and their counts of it; their fits; a family's frontier.
+_Outcome = tuple[Floats, list[float], tuple[Ints, Floats] | None]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -30,6 +47,7 @@ class Uncertainty:
         counts: Its expected count of that term, likewise.
         inputs: The parameters and factors that were drawn, with a row per draw.
         description: How they were drawn, in words.
+        family: Where the rivals are a family: the price that each policy implies, and the best member, in each draw.
     """
 
     values: pd.DataFrame
@@ -37,12 +55,12 @@ class Uncertainty:
     inputs: pd.DataFrame
     description: str
     _tradeoff: Tradeoff
+    family: FamilyDraws | None = None
 
     @property
     def price(self) -> float | None:
         """The priced term's known value, or None if it has no single one."""
-        term = self._tradeoff.term
-        return float(term.value[0]) if term.valued and np.ptp(term.value) == 0 else None
+        return self._tradeoff.price
 
     @property
     def best_share(self) -> dict[str, float] | None:
@@ -63,6 +81,8 @@ class Uncertainty:
         means = tradeoff.incremental(list(self.values.columns), self.values.mean(), self.counts.mean())
         ratios = means["icer"].dropna().to_numpy()
         changes = [abs(self.price or 0.0), *(1 / ratios if tradeoff.is_resource else ratios)]
+        if self.family is not None:
+            changes += self.family.prices.median().dropna().abs().tolist()
         if reach := 2 * max(changes):
             low, high = np.clip([-reach, reach], low, high) if low < reach and -reach < high else (low, high)
         return np.unique([*np.linspace(low, high, _PRICES), *([] if self.price is None else [self.price])])
@@ -124,6 +144,7 @@ class Uncertainty:
                 "best_share": self.acceptability().to_dict("list"),
                 **{str(key): column for key, column in information.to_dict("list").items()},
             },
+            **({"family": self.family.to_dict(self._tradeoff.price_in_bounds, self.prices)} if self.family else {}),
         }
 
     def __repr__(self) -> str:
@@ -136,11 +157,13 @@ def under_draws(
     tradeoff: Tradeoff,
     policies: Mapping[str, PolicyLike],
     belief: BeliefsLike,
+    family: Families | None,
+    leeway: float,
     pool: Executor | None,
     progress: Progress | None,
 ) -> Uncertainty:
-    models, outcomes = draws.models, list[Floats]()
-    work = partial(_outcomes, tradeoff.term.name, list(policies.values()), belief)
+    models, outcomes = draws.models, list[_Outcome]()
+    work = partial(_outcomes, tradeoff.term.name, list(policies.values()), belief, family, leeway)
     tasks = (models[first : first + _DRAWS_PER_TASK] for first in range(0, len(models), _DRAWS_PER_TASK))
     description, deadline = draws.description, deadline_after()
     with closing(in_order(work, tasks, pool)) as batches:
@@ -151,20 +174,35 @@ def under_draws(
             if len(outcomes) < len(models) and time.monotonic() > deadline:
                 description += f" The time limit stopped them after the first {len(outcomes):,}."
                 break
-    if not np.isfinite(outcomes).all():
-        raise InputError("The values overflow in some draws. Give the parameters bounds, or use larger units.")
-    inputs = draws.inputs.iloc[: len(outcomes)]
-    values, counts = (pd.DataFrame(part, inputs.index, list(policies)) for part in np.swapaxes(outcomes, 0, 1))
-    return Uncertainty(values, counts, inputs, description, tradeoff)
+    points, fits, frontiers = zip(*outcomes, strict=True)
+    inputs, against_family = draws.inputs.iloc[: len(outcomes)], None
+    values, counts = (pd.DataFrame(part, inputs.index, list(policies)) for part in np.swapaxes(points, 0, 1))
+    if family is not None:
+        members, winners = family.policies(tradeoff.pomdp), np.unique(np.concatenate([n for n, _ in frontiers]))
+        names = {number: _name_of(members[number], tradeoff.pomdp) for number in winners.tolist()}
+        columns = pd.MultiIndex.from_product([list(policies), FITS])
+        against_family = FamilyDraws(pd.DataFrame(np.array(fits), inputs.index, columns), frontiers, names)
+    return Uncertainty(values, counts, inputs, description, tradeoff, against_family)
+
+
+def _name_of(rival: PolicyLike, pomdp: POMDP) -> str:
+    if isinstance(rival, FamilyMember):
+        return rival.name
+    policy = pomdp.policy(rival)
+    return policy.name or describe_rival(pomdp, policy)
 
 
 def _outcomes(
-    term: str, policies: list[PolicyLike], belief: BeliefsLike, models: Sequence[Callable[[], POMDP]]
-) -> list[Floats]:
-    """For each model, the policies' values without the priced term, and their counts of it."""
-    outcomes = []
+    term: str,
+    policies: list[PolicyLike],
+    belief: BeliefsLike,
+    family: Families | None,
+    leeway: float,
+    models: Sequence[Callable[[], POMDP]],
+) -> list[_Outcome]:
+    outcomes = list[_Outcome]()
     for model in models:
-        free, by_belief = model().with_values({term: 0}), []
+        free, by_belief = model().with_values({term: 0}).with_per({term: "one"}), []
         for label, start in free.beliefs(belief).items():
             laid_out = [free.policy(policy, start) for policy in policies]
             by_belief.append(
@@ -172,6 +210,18 @@ def _outcomes(
             )
         counts = np.mean(by_belief, axis=0)
         with np.errstate(over="ignore", invalid="ignore"):
-            values = np.tensordot(counts, free.rewards)
-        outcomes.append(np.array([values, counts[:, free.term_names.index(term)].sum(axis=1)]))
+            points = np.array([np.tensordot(counts, free.rewards), counts[:, free.term_names.index(term)].sum(axis=1)])
+        if not np.isfinite(points).all():
+            raise InputError("The values overflow in some draws. Give the parameters bounds, or use larger units.")
+        if family is None:
+            outcomes.append((points, [], None))
+            continue
+        optimizer = Optimizer(free, family, belief, unknown=[term])
+        assert optimizer.listed is not None
+        forms, tolerance = optimizer.listed[1], round_off.SAME * optimizer.scale([0])
+        numbers, prices = frontier_of_a_list(forms, free.term(term).bounds, tolerance)
+        least, ties = (forms[numbers] @ [prices, np.ones(len(prices))]).min(axis=0), ties_at(prices, optimizer)
+        distances = [free.sign * (value + prices * count) - least for value, count in points.T]
+        fits = [number for own in distances for number in nearest_price(prices, own, leeway, ties)]
+        outcomes.append((points, fits, (numbers, prices)))
     return outcomes

@@ -66,7 +66,7 @@ def recommend(
         pomdp: The process to decide in; the program's by default. Its terms that are not imputed keep their values.
         belief: The start belief there; its own by default. Of several, the mean is taken.
         objective: As for `solve`. After one that measures a fit, the set holds the rewards within its leeway.
-        among: The schedules to choose from, given as rivals are; all by default.
+        among: The policies to choose from, such as a family, given as rivals are; all schedules by default.
         population: The label of the evidence whose private terms to use, where there are any.
         samples: Sample the set so many times, whatever its dimension. That needs hopsy. By default it is 1,000.
         seed: The random seed.
@@ -148,7 +148,7 @@ class _Target:
         per = {term: "one" if source.term(name).per == "one" else "epoch" for name, term in terms.items()}
         there = pomdp.with_values(dict.fromkeys(per, 0.0)).with_per(per)
         there.require_values()
-        rivals = resolve_rivals("all" if among is None else among, pomdp)
+        rivals = resolve_rivals("all" if among is None else among, pomdp, never=False)
         if rivals.depends_on_policy:
             raise InputError(
                 "That set depends on the designated policy, and the new decision has none. Choose another."
