@@ -52,6 +52,7 @@ nav:
       - how-to/pomdp-files.md
       - how-to/impute.md
       - how-to/compare.md
+      - how-to/guidelines.md
       - how-to/closed-loop-policies.md
       - how-to/populations.md
       - how-to/unknown-probabilities.md

@@ -97,7 +97,7 @@ def colorectal():
 
 @pytest.fixture(scope="session")
 def colorectal_study(colorectal):
-    return pi.compare(colorectal)
+    return pi.compare(colorectal, list(colorectal.named_schedules))
 
 
 @pytest.fixture

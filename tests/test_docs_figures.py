@@ -104,9 +104,8 @@ def test_the_first_command_of_imputing_holds_the_policy_against_every_schedule(r
 
 
 def test_the_readmes_command_and_the_table_of_guidelines(run, lifetime):
-    [command] = commands("README")
-    assert command in commands("how-to/compare")
-    found = run(command, "--json").json
+    assert commands("README")[0] in commands("how-to/guidelines")
+    found = run(commands("how-to/compare")[0], "--json").json
     assert found["status"] == "optimal"
     nhs, acs = (found["schedules"][name]["accepted"] for name in ("nhs", "acs-2013"))
     assert_quotes("README", f"NHS guideline accepts {nhs:,.0f}", f"of 2013 accepts {acs:,.0f}")
@@ -690,3 +689,12 @@ def test_the_questions_of_the_guides_and_their_figures(run):
     assert_quotes(
         "how-to/pomdp-files", f"from {ends['low']:.3f} to {ends['high']:.3f}", f"published worth is {worth:.3f}"
     )
+
+
+def test_the_aneurysm_guide():
+    pomdp = pi.load("aortic_aneurysm")
+    found = pi.compare(pomdp)
+    loss = found.best_at_known_price.value - pi.evaluate(pomdp, "england").value
+    for page in ("README", "how-to/guidelines"):
+        assert_quotes(page, found.table.loc["england", "finding"], str(len(found.members) - 1))
+    assert_quotes("how-to/guidelines", f"gains {loss:.0f} pounds")

@@ -40,6 +40,7 @@ class Families(Rivals):
     others: Sequence[PolicyLike] = ()
     never: bool = True
     depends_on_policy = False
+    expects_regret = True  # few guidelines are exactly the best of a family
 
     @property
     def description(self) -> str:  # type: ignore[override]

@@ -30,9 +30,11 @@ class Rivals(Part):
 
     Attributes:
         description: What results call the set, as in "the best against ...".
+        expects_regret: True has the least regret sought by default, even where the rivals have a mean gap.
     """
 
     description = "the chosen schedules"
+    expects_regret = False
     depends_on_policy: bool | None = False
     _defining_methods = ("oracle",)
 

@@ -77,8 +77,9 @@ def test_an_event_that_would_miscount_is_refused(run, event, message):
 
 
 def test_a_rules_second_age_band_is_not_dropped(run):
-    done = run(f"check {Clinic.random(0).write(edits={'0-2/2': '0-1/1:test+2-3/1:test'})}")
-    assert done.code == 2 and "one age band" in done.err
+    clinic = Clinic.random(0)
+    done = run(f"evaluate {clinic.write(edits={'0-2/2': '0-1/1:test+2-3/1:test'})} --schedule recall --json")
+    assert done.json["value"] == pytest.approx(clinic.value(lambda *_: 1, 3))
 
 
 def test_a_term_with_no_value_is_never_taken_as_zero(run):

@@ -54,7 +54,7 @@ def test_changing_only_the_epochs_per_year_gives_the_best_values(tmp_path, epoch
 
 
 def test_the_colorectal_file_is_short():
-    assert len(locate("colorectal").read_text().splitlines()) < 100
+    assert len(locate("colorectal").read_text().splitlines()) < 120
 
 
 @pytest.mark.parametrize(

@@ -214,9 +214,9 @@ def test_a_file_of_draws(run, colorectal):
     line = "compare colorectal --rivals named --from-draws draws.csv"
     found = run(line, "--json", "--report", "page.html").json["uncertainty"]
     models = [colorectal.with_parameters(growth=g, fit_cost=c) for g, c in ((0.03, 20), (0.05, 30), (0.02, 25))]
-    values = np.array([[pi.evaluate(model, name).value for name in colorectal.named_schedules] for model in models])
+    values = np.array([[pi.evaluate(model, name).value for name in found["best_share"]] for model in models])
     assert found["evpi"] == pytest.approx(values.max(axis=1).mean() - values.mean(axis=0).max())
-    assert list(found["best_share"].values()) == pytest.approx(np.bincount(values.argmax(axis=1), minlength=6) / 3)
+    assert list(found["best_share"].values()) == pytest.approx(np.bincount(values.argmax(axis=1), minlength=7) / 3)
     assert "input" in run(line, "--out", "draws.csv").err and Path("draws.csv").read_text() == DRAWS
     assert "the table of draws would replace" in run(line, "--set", "growth=0.1").err
     both = pi.compare(colorectal, rivals="named", from_draws="draws.csv", draws=6).uncertainty.inputs

@@ -34,7 +34,6 @@ from pomdp_inverse.inverse.objectives.built_in import (
     has_mean_gap,
 )
 from pomdp_inverse.inverse.objectives.center import Center
-from pomdp_inverse.rivals.families import Families
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -78,8 +77,7 @@ BY_NAME: dict[str, Objective] = {
 
 
 def default_objective(program: InverseProgram) -> Objective:
-    """Few guidelines are exactly the best of a family, so against one the least regret says more than a conflict."""
-    return MaxSumGap() if has_mean_gap(program) and not isinstance(program.rivals, Families) else MinRegret()
+    return MaxSumGap() if has_mean_gap(program) and not program.rivals.expects_regret else MinRegret()
 
 
 def resolve_objectives(
