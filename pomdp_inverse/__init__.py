@@ -83,6 +83,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.report import Report as Report
     from pomdp_inverse.rivals.optimizer import optimize as optimize
     from pomdp_inverse.solvers.solver import Solver as Solver
+    from pomdp_inverse.studies.comparison.family import FamilyDraws as FamilyDraws
     from pomdp_inverse.studies.comparison.result import Comparison as Comparison
     from pomdp_inverse.studies.comparison.run import compare as compare
     from pomdp_inverse.studies.profile import Profile as Profile, profile as profile
