@@ -8,12 +8,14 @@ from contextvars import ContextVar
 
 from pomdp_inverse.errors import InputError, LimitError
 
-__all__ = ["current", "deadline_after", "limited_to", "report", "require_time"]
+__all__ = ["current", "deadline_after", "limited_to", "report", "require_time", "search_deadline", "searches_get"]
 
+PATIENCE = 28.0  # seconds for the closed-loop searches of a question that has no time limit
 _GRACE = 1.0  # seconds: work that has no partial answer is better finished than lost, if it is nearly done
 
 _current: tuple[str, tuple[object, ...]] = ("Working", ())
 _deadline = ContextVar("deadline", default=math.inf)
+_search_deadline = ContextVar("search deadline", default=math.inf)
 
 
 def report(template: str, *values: object) -> None:
@@ -46,6 +48,25 @@ def limited_to(time_limit: float | None) -> Iterator[None]:
         yield
     finally:
         _deadline.reset(token)
+
+
+@contextmanager
+def searches_get(share: float) -> Iterator[None]:
+    """Give the closed-loop searches in a `with` block this `share` of the time that is left for them.
+
+    With no time limit, the outermost block has about half a minute to share out. The searches then settle for bounds.
+    """
+    now, end = time.monotonic(), min(_deadline.get(), _search_deadline.get())
+    token = _search_deadline.set(now + share * (end - now if end < math.inf else PATIENCE))
+    try:
+        yield
+    finally:
+        _search_deadline.reset(token)
+
+
+def search_deadline() -> float:
+    """When the time of the innermost `searches_get` ends, on the clock of `time.monotonic`. Infinite outside any."""
+    return _search_deadline.get()
 
 
 def require_time(doing: str) -> None:

@@ -75,3 +75,8 @@ def check_array(what: str, shape: Sequence[int], fix: str = "Use a smaller model
     if math.prod(shape) > MAX_ARRAY_ENTRIES:
         sizes = " x ".join(f"{size:,}" for size in shape)
         raise LimitError(f"{what} would take {sizes} numbers, past the limit of {MAX_ARRAY_ENTRIES:,}. {fix}")
+
+
+def check_precision(precision: float | None) -> None:
+    if precision is not None and not 0 < precision < math.inf:
+        raise InputError(f"The precision is {precision:g}. Give a positive number.")

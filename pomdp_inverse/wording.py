@@ -21,16 +21,19 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.terms import Term
 
 __all__ = [
+    "as_percent",
     "beyond_a_bound",
     "describe_arithmetic",
     "describe_beliefs",
     "describe_discount",
     "describe_interval",
     "describe_policy",
+    "describe_range",
     "describe_rival",
     "describe_times",
     "in_words",
     "on_a_dropped_value",
+    "on_closing_a_gap",
     "per_cohort",
     "report_on",
     "rounded",
@@ -86,6 +89,30 @@ def describe_interval(low: float, high: float) -> str:
     if math.isfinite(low):
         return f"{rounded(low)} to {rounded(high)}" if math.isfinite(high) else f"at least {rounded(low)}"
     return f"at most {rounded(high)}" if math.isfinite(high) else "any"
+
+
+def describe_range(low: float, high: float) -> str:
+    """A number that is proven to lie from `low` to `high`, rounded outwards, such as "455.3 to 455.6"."""
+    if high - low <= 1e-6 * max(abs(low), abs(high)):
+        return rounded(high)
+    step = 10.0 ** (math.floor(math.log10(high - low)) - 1)
+    ends = math.floor(low / step) * step, math.ceil(high / step) * step
+    spec = f"z,.{max(0, -round(math.log10(step)))}f" if 1e-9 < step < 1e12 else ".8g"
+    return " to ".join(format(end, spec) for end in ends)
+
+
+def as_percent(share: float) -> str:
+    """A `share` with two digits, such as "0.0013%"."""
+    return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
+
+
+def on_closing_a_gap(precision: float) -> str:
+    """What to do about an optimality gap that counts as none at this `precision`."""
+    step = 10.0 ** math.floor(math.log10(precision or 1.0))
+    return (
+        f"A longer `time_limit` would narrow the gap, and `precision={math.ceil(precision / step) * step:g}` would "
+        "accept one of that size as proven."
+    )
 
 
 def beyond_a_bound(value: float, bounds: tuple[float, float]) -> str:

@@ -10,7 +10,18 @@ import typer
 import pomdp_inverse as pi
 from pomdp_inverse import InputError
 from pomdp_inverse.cli.inputs import load_policy, load_window, load_with_rewards
-from pomdp_inverse.cli.options import Files, Json, Overwrite, Policy, Population, Rewards, Setting, TimeLimit, option
+from pomdp_inverse.cli.options import (
+    Files,
+    Json,
+    Overwrite,
+    Policy,
+    Population,
+    Precision,
+    Rewards,
+    Setting,
+    TimeLimit,
+    option,
+)
 from pomdp_inverse.cli.output import check_files, show
 from pomdp_inverse.errors import located
 
@@ -43,6 +54,7 @@ def optimize(
     rewards: Rewards = None,
     population: Population = None,
     time_limit: TimeLimit = None,
+    precision: Precision = None,
     save: Annotated[Path | None, option("Save the policy, for --schedule.", "FILE.json")] = None,
     as_json: Json = False,
 ) -> None:
@@ -57,6 +69,7 @@ def optimize(
             among=among,
             arithmetic=setting.arithmetic,
             time_limit=time_limit,
+            precision=precision,
         )
 
     def write_others() -> None:

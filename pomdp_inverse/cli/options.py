@@ -32,6 +32,7 @@ Jobs = Annotated[int, option("How many processes to use.", "N")]
 Scheduler = Annotated[str | None, option("Run on the Dask cluster at this address.", "ADDRESS")]
 Rivals = Annotated[str | None, option("A family, one of the sets listed below, or policies with ; between.", "SET")]
 TimeLimit = Annotated[float | None, option("After this, settle for bounds.", "SECONDS")]
+Precision = Annotated[float | None, option("How much regret or optimality gap counts as none.", "X")]
 FromDraws = Annotated[Path | None, option("Your own draws: a table with a column per parameter.", "FILE")]
 Amount = Annotated[float | None, option("Vary whatever has no distribution by this share, such as 0.1.", "X")]
 Seed = Annotated[int, option("0 by default.", "N")]
@@ -108,7 +109,7 @@ class Program:
     solver: Annotated[str, option("highs (default), glpk, cbc, scip or any Pyomo solver.", "NAME")] = "highs"
     solver_option: Annotated[list[str] | None, option("An option for the solver.", "NAME=VALUE")] = None
     time_limit: Annotated[float | None, option("For each program.", "SECONDS")] = None
-    precision: Annotated[float | None, option("How much regret counts as none.", "X")] = None
+    precision: Precision = None
 
 
 @dataclass(frozen=True)

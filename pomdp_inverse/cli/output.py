@@ -27,7 +27,8 @@ from pomdp_inverse.errors import Interrupted
 _FLAGS = {
     r'`(objective|ranges|rivals|unknown|horizon|population)="([^"`]*)"`': r"--\1 \2",
     r'`terms?="([^"`]*)"`': r"--unknown \1",
-    r"`(horizon|draws|samples)=(\d+)`": r"--\1 \2",
+    r"`(horizon|draws|samples|precision)=([\d.e+-]+)`": r"--\1 \2",
+    r"`time_limit`": "--time-limit",
     r'`with_values\(\{"([^`]*)": X\}\)`': r"--set \1=X",
     r'`with_bounds\(\{"([^`]*)": \(LOW, HIGH\)\}\)`': r"--bounds \1=LOW:HIGH",
     r'`with_per\(\{"([^`]*)": "(\w+)"\}\)`': r"--per \1=\2",

@@ -20,6 +20,7 @@ from pomdp_inverse.cli.options import (
     Overwrite,
     Plot,
     Policy,
+    Precision,
     Program,
     Rivals,
     Scheduler,
@@ -41,7 +42,11 @@ def compare(
     schedule: Annotated[list[str] | None, option("Repeat it for several. The model's own by default.", "S")] = None,
     unknown: Annotated[str | None, option("The term whose price is implied.", "TERM")] = None,
     rivals: Rivals = None,
+    against: Annotated[
+        list[str] | None, option("Another set of rivals, to show beside the first. Repeat it for several.", "SET")
+    ] = None,
     time_limit: TimeLimit = None,
+    precision: Precision = None,
     leeway: Annotated[float, option("The share of extra regret that still fits: 0.05.", "X")] = 0.05,
     draws: Annotated[int | None, option("Add a probabilistic analysis with so many draws.", "N")] = None,
     from_draws: FromDraws = None,
@@ -64,6 +69,8 @@ def compare(
             setting.belief,
             term=unknown,
             rivals=rivals,
+            against=against or (),
+            precision=precision,
             time_limit=time_limit,
             arithmetic=setting.arithmetic,
             leeway=leeway,

@@ -13,6 +13,7 @@ import pandas as pd
 from pomdp_inverse.formats.policy_files import policy_to_dict
 from pomdp_inverse.forward.counts import policy_counts
 from pomdp_inverse.forward.graphs import node_masses
+from pomdp_inverse.forward.histories import History, commonest_histories, histories_frame
 from pomdp_inverse.forward.search import refuse_overflow
 from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.process.arrays import Floats
@@ -22,18 +23,22 @@ from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.rules import HOW_A_RULE_RUNS
 from pomdp_inverse.report import Facts, Panel, Picture, Report, Reported, Section, Table, panel
 from pomdp_inverse.wording import (
+    as_percent,
     describe_arithmetic,
     describe_beliefs,
     describe_discount,
     describe_policy,
     in_words,
     report_on,
+    rounded,
 )
 
 _MOST_STATES_LISTED = 10
 _MOST_EPOCHS_DRAWN = 10
 _MOST_NODES_DRAWN = 150
 _ROWS_OF_THE_TRACE = 12
+_MOST_POLICY_NODES = 300
+_ON_HISTORIES = "A share is of the whole cohort. It counts those with these results, for whom the choice still matters."
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +57,7 @@ class Evaluation(Reported):
         among: From `optimize`, the set that was searched, in words.
     """
 
-    TABLES: ClassVar = ("expected", "trace", "policy", "guideline")
+    TABLES: ClassVar = ("expected", "trace", "policy", "guideline", "histories")
 
     pomdp: POMDP
     policy: Policy
@@ -105,6 +110,20 @@ class Evaluation(Reported):
         pairs = zip(self.beliefs.values(), self._policies, strict=True)
         first, *others = (cohort_trace(self.pomdp, belief, policy) for belief, policy in pairs)
         return sum(others, first) / len(self.beliefs)
+
+    @cached_property
+    def _histories(self) -> list[History]:
+        if not isinstance(self.policy, PolicyGraph) or self.policy.starts is not None:
+            return []
+        is_shared = all(policy is self.policy for policy in self._policies)
+        return commonest_histories(
+            self.pomdp, self.mean_belief if is_shared else next(iter(self.beliefs.values())), self.policy
+        )
+
+    @property
+    def histories(self) -> pd.DataFrame:
+        """What a closed-loop policy does next, after the commonest histories. A schedule or an MDP has none."""
+        return histories_frame(self.pomdp, self._histories)
 
     def to_dict(self) -> dict[str, Any]:
         """The evaluation as plain data that can be written as JSON."""
@@ -225,7 +244,7 @@ def _report(evaluation: Evaluation) -> Report:
         without = "" if pomdp.unvalued else f"; without it the value is {evaluation.undiscounted.value:.10g}"
         facts.append(("Discounting", describe_discount(pomdp) + without))
     if evaluation.status == "unverified":
-        facts.append(("Status", f"unverified: the search reached its limit; no policy beats {evaluation.bound:.10g}"))
+        facts.append(("Status", _on_the_gap(evaluation)))
     elif evaluation.status:
         facts.append(("Status", evaluation.status))
 
@@ -241,16 +260,31 @@ def _report(evaluation: Evaluation) -> Report:
         if evaluation.controller is not None:
             footnote = 'It starts in node 0. Each "after" column gives the next node after that observation.'
         nodes = (evaluation.controller or graph).to_frame().reset_index()
-        sections.append(Table("policy", "The policy", nodes, footnote=footnote, shown=0 if graph.rule else 20))
+        is_legible = not graph.rule and (len(nodes) <= _MOST_POLICY_NODES or not evaluation._histories)
+        sections.append(Table("policy", "The policy", nodes, footnote=footnote, shown=20 * is_legible))
         if graph.rule:
             sections.insert(
                 1, Table("guideline", "The guideline", graph.rule.to_frame(pomdp), footnote=HOW_A_RULE_RUNS)
             )
             panels = [panel("flow_chart", pomdp, graph), panels[0]]
         else:
-            panels.insert(0, panel("policy_graph", pomdp, graph, evaluation.mean_belief))
+            title, footnote = "What comes next, after the commonest histories", _ON_HISTORIES
+            sections.insert(1, Table("histories", title, evaluation.histories, {"share": ".1%"}, footnote))
+            drawn = [panel("histories", evaluation)] * bool(evaluation._histories)
+            panels = [*drawn, *[panel("policy_graph", pomdp, graph, evaluation.mean_belief)] * is_legible, *panels]
+            panels = panels if is_legible else panels[:2]
     title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
     return report_on(pomdp, title, [*sections, Picture("policy", "Pictures", panels)], evaluation.notes)
+
+
+def _on_the_gap(evaluation: Evaluation) -> str:
+    assert evaluation.bound is not None
+    gap = abs(evaluation.bound - evaluation.value)
+    share = f", or {as_percent(gap / abs(evaluation.value))} of its value" if evaluation.value else ""
+    return (
+        f"unverified: this policy is proven to be within {rounded(gap)} of the best{share}, since none beats "
+        f"{evaluation.bound:.10g}"
+    )
 
 
 def _trace_table(evaluation: Evaluation) -> Table:

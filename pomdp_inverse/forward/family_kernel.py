@@ -4,13 +4,13 @@ import numpy as np
 
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.rules import NEVER, ROUTINE, next_test
-from pomdp_inverse.solvers.compilation import inlined
+from pomdp_inverse.solvers.compilation import allocation_free
 
 SIGNATURE = (
     "(intp[:, :, ::1], intp[:, :, ::1], intp[::1], intp[::1], intp[::1], float64[::1], float64[:, :, :, ::1], "
     "intp[:, ::1], intp[::1], float64[:, :, :, :, ::1], float64[:, :, ::1])"
 )
-_next_test = inlined(next_test)
+_next_test = allocation_free(next_test)
 
 
 def kernel(
@@ -74,7 +74,7 @@ def kernel(
     return totals
 
 
-@inlined
+@allocation_free
 def _wait(waiting: Floats, idle: Floats, first: int, due: int, total: Floats) -> None:
     """Carry `waiting[0]` through some idle epochs, and add it to `total`. Both rows of `waiting` end as zeros."""
     for t in range(first, due):
@@ -86,7 +86,7 @@ def _wait(waiting: Floats, idle: Floats, first: int, due: int, total: Floats) ->
         waiting[0, state] = 0.0
 
 
-@inlined
+@allocation_free
 def _dot(row: Floats, x: Floats) -> float:
     total = 0.0
     for state in range(len(row)):
@@ -94,7 +94,7 @@ def _dot(row: Floats, x: Floats) -> float:
     return total
 
 
-@inlined
+@allocation_free
 def _add_product(x: Floats, matrix: Floats, total: Floats) -> None:
     """Four columns at a time stay in registers, which triples the speed on small matrices."""
     for column in range(0, matrix.shape[1], 4):

@@ -40,13 +40,18 @@ def graph_counts(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Floats:
 
 def graph_value(pomdp: POMDP, belief: Floats, graph: PolicyGraph, rewards: Floats) -> float:
     """The value under `rewards` [term, epoch]. It runs backwards, so it checks `graph_counts`."""
-    (first,) = deque(_action_values(pomdp, graph, rewards), maxlen=1)
+    return graph_cost(pomdp, belief, graph, pomdp.sign * pomdp.stage_costs(rewards))
+
+
+def graph_cost(pomdp: POMDP, belief: Floats, graph: PolicyGraph, costs: Floats) -> float:
+    """The expected sum of `costs` [epoch, action, state]."""
+    (first,) = deque(_action_values(pomdp, graph, costs), maxlen=1)
     return float((first[np.arange(len(first)), graph.choices[0]] * graph._first_masses(belief)).sum())
 
 
-def _action_values(pomdp: POMDP, graph: PolicyGraph, rewards: Floats) -> Iterator[Floats]:
+def _action_values(pomdp: POMDP, graph: PolicyGraph, earned: Floats) -> Iterator[Floats]:
     """From the last epoch to the first: the value [node, action, state] of taking an action and then going on."""
-    earned, n_states = pomdp.sign * pomdp.stage_costs(rewards), len(pomdp.states)
+    n_states = len(pomdp.states)
     to_go = np.zeros((1, n_states))
     for t in reversed(range(len(graph))):
         choices, kernel = graph.choices[t], pomdp.dynamics.kernel(t)
@@ -107,7 +112,8 @@ def change_gains(
 ) -> Floats:
     """What each change by itself adds to the policy's value, from one pass forwards and one backwards."""
     masses, gains = [mass for mass, _ in node_masses(pomdp, belief, graph)], []
-    for t, values in zip(reversed(range(len(graph))), _action_values(pomdp, graph, rewards), strict=True):
+    backwards = _action_values(pomdp, graph, pomdp.sign * pomdp.stage_costs(rewards))
+    for t, values in zip(reversed(range(len(graph))), backwards, strict=True):
         own = values[np.arange(len(values)), graph.choices[t]]
         gains.append(((values - own[:, None]) * masses[t][:, None]).sum(axis=2))
     return np.array([gains[-1 - t][node, action] for t, node, action in changes])

@@ -15,8 +15,8 @@ import pandas as pd
 import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
 
-from pomdp_inverse.activity import deadline_after, limited_to
-from pomdp_inverse.errors import InputError, LimitError, located, unknown_name
+from pomdp_inverse.activity import deadline_after, limited_to, searches_get
+from pomdp_inverse.errors import InputError, LimitError, check_precision, located, unknown_name
 from pomdp_inverse.files.text import PathLike, write_text
 from pomdp_inverse.inverse.blocks import BlockLike, Ordered, add_block, declared_blocks
 from pomdp_inverse.inverse.compiling import reward_unit, without_policy_rows
@@ -149,7 +149,7 @@ class InverseProgram(Reported):
         self.rivals = default_rivals(self.pomdp, kinds) if rivals is None else resolve_rivals(rivals, self.pomdp)
         oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
         can_list = all(oracle.can_list_all for oracle in oracles.values())
-        if bounds and (not can_list or any(map(pomdp.follows_the_belief, self.rivals.policies(self.pomdp)))):
+        if bounds and (not can_list or self.rivals._follow_the_belief(self.pomdp)):
             raise InputError(
                 f"Unknown parameters need rivals that can be listed, and none on the belief. {PROFILE_ADVICE}"
             )
@@ -310,7 +310,7 @@ class InverseProgram(Reported):
                 model has.
             solver: A Pyomo solver's name, an object from `SolverFactory`, or a `Solver`.
             options: The solver's own options.
-            time_limit: In seconds, for all of this call.
+            time_limit: In seconds, for all of this call. Without one, closed-loop rivals get about half a minute.
             tee: Whether to print the solver's log.
             l1_penalty: The price per unit of the rewards' absolute values, on the last objective.
             combine: One set of rewards for all beliefs ("joint"), or the "average" of one set each.
@@ -347,13 +347,14 @@ class InverseProgram(Reported):
             averages = combine == "average" and n_beliefs > 1
             answer, diagnosis = solve_and_average(self, chain, settings) if averages else None, Diagnosis()
             if answer is None:  # where no belief has an answer, the joint program's repairs serve them all
-                answer, restricted = solve_chain(self, chain, settings)
+                with searches_get(0.7 if diagnose and ranges != "none" else 1):
+                    answer, restricted = solve_chain(self, chain, settings)
                 diagnosis = diagnose_answer(restricted, answer, diagnose, ranges, progress)
             self._follow_the_model()
             return Result(record_answer(self, answer, diagnosis, names, settings.solver.name, combine))
 
         clear_suffixes(self.model)
-        with self.stages.replaced(), limited_to(settings.solver.time_limit):
+        with self.stages.replaced(), limited_to(settings.solver.time_limit), searches_get(0.95):
             return recompiling(solve_and_explain)
 
     def complete(
@@ -399,7 +400,8 @@ class InverseProgram(Reported):
             LimitError: If the search for the best rival reached a limit. The message has bounds on the regret.
         """
         self._follow_the_model()
-        return find_regret(self, rewards, _settings(Solver(time_limit=time_limit)).deadline)
+        with limited_to(time_limit), searches_get(1):
+            return find_regret(self, rewards, deadline_after())
 
     def reward_set(self, objective: ObjectiveLike = None, **solve: Any) -> RewardSet:
         """Solve, and give all the rewards that explain the policy as one object.
@@ -419,7 +421,10 @@ class InverseProgram(Reported):
         result = self.solve(objective, **{**solve, "ranges": "none"})
         if result.status != "optimal":
             advice = f' Allow some regret, as with `objective="{MinRegret.name}"`.' * (result.status == "infeasible")
-            raise NothingExplains(f"The program is {result.status}. {result.message}{advice}")
+            reason = (
+                result.summary if result.objective_interval else f"The program is {result.status}. {result.message}"
+            )
+            raise NothingExplains(reason + advice)
         solver = resolve_solver(solve.get("solver", "highs"), solve.get("options"), solve.get("time_limit"))
         with self._current_set(solver, solve.get("precision")) as found:
             return found._kept(result)
@@ -539,13 +544,12 @@ class InverseProgram(Reported):
     @contextmanager
     def _current_set(self, solver: SolverLike, precision: float | None = None) -> Iterator[RewardSet]:
         settings = _settings(resolve_solver(solver), precision)
-        with self.stages.without_the_default():
+        with self.stages.without_the_default(), searches_get(0.95):
             yield recompiling(lambda: RewardSet(RestrictedProgram(self, settings)))
 
 
 def _settings(solver: Solver, precision: float | None = None) -> Settings:
-    if precision is not None and not 0 < precision < math.inf:
-        raise InputError(f"The precision is {precision:g}. Give a positive number.")
+    check_precision(precision)
     return Settings(solver, precision, deadline_after(solver.time_limit))
 
 

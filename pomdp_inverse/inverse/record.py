@@ -106,6 +106,7 @@ class Record(Section):
     status: Status
     message: str = ""
     objective: float | None = None
+    objective_interval: tuple[float | None, float | None] | None = None  # where a closed-loop search left a gap
     objective_name: str
     stages: list[tuple[str, float | None]] = Field(default_factory=list)
     regret: float | None = None

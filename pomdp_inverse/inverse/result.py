@@ -77,6 +77,11 @@ class Result(Reported):
         return self._record.objective
 
     @property
+    def objective_interval(self) -> tuple[float | None, float | None] | None:
+        """Where a closed-loop search left a gap: proven bounds on the optimum, with None for one that is unknown."""
+        return self._record.objective_interval
+
+    @property
     def stages(self) -> tuple[tuple[str, float | None], ...]:
         """The name and optimum of each objective in a chain."""
         return tuple(self._record.stages)

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
 
 Labelled = Mapping[tuple[str, str], PyomoExpression]  # (term, ages) -> expression
 _EXACT = 1e-6  # relative: how near an end the rewards must come
+_LEAST_SHARE = 0.25  # of the time that is left for closed-loop searches, for one end of a range
 _MOST_TANGENTS = 60
 _MOST_UNKNOWNS = 100  # for vertices and samples
 Found = TypeVar("Found")
@@ -63,8 +64,14 @@ class RewardSet:
 
     result: Result
 
-    def __init__(self, restricted: RestrictedProgram, precision: float | None = None) -> None:
-        """`precision` is that of the answer that the model holds, if it has just been solved."""
+    def __init__(
+        self, restricted: RestrictedProgram, precision: float | None = None, unproven: Answer | None = None
+    ) -> None:
+        """`precision` is that of the answer that the model holds, if it has just been solved.
+
+        If that answer is `unproven`, this is a larger set that is sure to hold the true one, for outer ranges alone.
+        """
+        self._unproven = unproven
         self.program, self._stages = restricted.program, list(restricted.program.stages)
         self._settings, self._precision = restricted.settings, precision
         self._compile(restricted)
@@ -248,7 +255,7 @@ class RewardSet:
         was = self._model_as_it_was
         if list(self.program.stages) != self._stages or (was and was != fingerprint(self.program)):
             raise InputError("The program has been edited or solved again since this set was made. Ask for a new one.")
-        with limited_to(self._settings.solver.time_limit):
+        with limited_to(self._settings.solver.time_limit), activity.searches_get(0.95):
             settings, attempts = replace(self._settings, deadline=deadline_after()), 0
             self._restricted.settings = replace(self._restricted.settings, deadline=settings.deadline)
 
@@ -291,9 +298,12 @@ class RewardSet:
         for done, ((term, ages), expression) in enumerate(expressions.items(), 1):
             cost, point = linear_cost(restricted, expression), pyo.value(expression, exception=False)
             typical = float(np.abs(cost.linear) @ np.maximum(known, np.minimum(restricted.matrix.units, 1e-3)))
-            low, low_is_exact = self._end(cost, tighten, typical)
-            high, high_is_exact = self._end(replace(cost, maximize=True), tighten, typical)
-            exact = low_is_exact and high_is_exact
+            ends_left = 2 * (len(expressions) - done + 1)
+            with activity.searches_get(max(1 / ends_left, _LEAST_SHARE)):
+                low, low_is_exact = self._end(cost, tighten, typical)
+            with activity.searches_get(max(1 / (ends_left - 1), _LEAST_SHARE)):
+                high, high_is_exact = self._end(replace(cost, maximize=True), tighten, typical)
+            exact = low_is_exact and high_is_exact and self._unproven is None
             if self._precision is not None and point is not None:  # it passed the forward check, so it belongs
                 low, high = min(low, point), max(high, point)
             low, high = sorted((low, high))
@@ -326,7 +336,13 @@ class RewardSet:
         loss = restricted.compiler.cost(sign * stage.loss)
         if not loss.is_convex:
             raise NothingExplains(f"Ranges need {stage.objective.name} to be linear, or a convex quadratic.")
-        answer = self._optimise(loss)
+        if self._unproven is not None:
+            most = restricted.proven_value(loss, self._unproven) if loss.is_linear and not stage.is_penalized else None
+            if most is not None:
+                restricted.cap(loss.linear, most + leeway * abs(most) - loss.constant)
+            return
+        with activity.searches_get(1 / 3):
+            answer = self._optimise(loss)
         # Beside a proven answer, a bound on the least loss will do: its possible error widens the ranges.
         has_bound = (
             self._precision is not None and answer.solution is not None and answer.solution.termination == "optimal"
@@ -381,9 +397,12 @@ class RewardSet:
             typical: The size of the expression, to judge an end that lies near 0.
         """
         restricted = self._restricted
-        if tighten:
+        has_time = not self.program.rival_rows.some_react or time.monotonic() < activity.search_deadline()
+        if tighten and has_time:
             answer = self._optimise(cost)
             solution, reached = answer.solution or Solution("failed"), answer.status in ("optimal", "unbounded")
+            if answer.has_only_a_gap and (newer := restricted.solve_restricted(cost)).termination == "optimal":
+                solution = newer
         else:
             solution = restricted.solve_restricted(cost)
             reached = self.program.rival_rows.is_complete and not self._curved

@@ -8,7 +8,7 @@ require_extra("matplotlib", "plot")
 from pomdp_inverse.plots.economics import acceptability, best_members, evpi, frontier, implied_prices, schedules, trace
 from pomdp_inverse.plots.guidelines import flow_chart
 from pomdp_inverse.plots.imputed import feasible_set, profile, recommendation, rewards, samples
-from pomdp_inverse.plots.policies import belief_tree, policy_graph, policy_map
+from pomdp_inverse.plots.policies import belief_tree, histories, policy_graph, policy_map
 from pomdp_inverse.plots.studies import convergence, held_out, spread, tornado, tradeoff
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "flow_chart",
     "frontier",
     "held_out",
+    "histories",
     "implied_prices",
     "policy_graph",
     "policy_map",

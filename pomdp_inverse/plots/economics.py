@@ -1,5 +1,7 @@
 """The pictures of a cost-effectiveness study."""
 
+import re
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -50,7 +52,9 @@ def frontier(comparison: Comparison, ax: Axes | None = None, *, close_up: bool =
         size, words = float(np.clip(60 / len(members) ** 0.5, 1, 4)), f"the {len(members):,} rivals"
         ax.plot(*members.T, ".", color="#b5b5b5", markersize=size, label=words, rasterized=len(members) > _MANY_POINTS)
     curve = scale * np.column_stack([comparison.curve.counts, comparison.curve.values])
-    kind = "frontier" if comparison.status == "optimal" else "frontier so far"
+    kind = (
+        "frontier so far" if comparison.curve.shortfall > 1e-8 * np.abs(comparison.curve.values).max() else "frontier"
+    )
     whose = "all schedules" if "closed-loop" in comparison.rivals else _short(comparison.rivals)
     ax.plot(*curve.T, ".-", color=colour(0), markersize=3, linewidth=1.2, label=f"{kind} of {whose}")
     points = {name: scale * comparison._point(name)[::-1] for name in table.index}
@@ -190,10 +194,16 @@ def best_members(comparison: Comparison, ax: Axes | None = None) -> Axes:
     is_compared = [any(np.allclose(own, shares) for _, own in policies.items()) for _, shares in members.items()]
     members = members.loc[:, members.any() & ~np.array(is_compared)]
     members = members.loc[:, members.columns.isin(members.max().nlargest(_MOST_CURVES).index)]
-    members = members[members.idxmax().sort_values().index].rename(columns=lambda name: name.split(":", 1)[-1])
+    members = members[members.idxmax().sort_values().index]
+    choices = [re.split("[:,]", name) for name in members.columns]
+    of_families = [own for own in choices if len(own) > 1]
+    shared = set(of_families[0]).intersection(*of_families) if len(of_families) > 1 else set()
+    members.columns = [", ".join(part for part in own if part not in shared) or own[0] for own in choices]
     for number, (name, shares) in enumerate([*policies.items(), *members.items()]):
         width = 2.8 if number < policies.shape[1] else 1.2
-        ax.plot(shares, color=colour(number), linestyle=dashes(number), linewidth=width, label=_short(str(name), 40))
+        ax.plot(
+            shares, color=colour(number), linestyle=dashes(number), linewidth=width, label=textwrap.fill(str(name), 42)
+        )
     ax.set_ylim(-0.02, 1.02)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     legend_below(ax, columns=2)
@@ -240,5 +250,6 @@ def trace(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _short(name: str, longest: int = _LONGEST_NAME) -> str:
-    return name if len(name) <= longest else name[: longest - 3] + "..."
+def _short(name: str) -> str:
+    """A member of a family is told by its last choices, so the middle is what is cut."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[:12]}...{name[15 - _LONGEST_NAME :]}"

@@ -43,7 +43,7 @@ def flow_chart(pomdp: POMDP, policy: PolicyLike, ax: Axes | None = None) -> Axes
     if len(rows) > 1:
         ax.plot([-0.3, -0.3], [_HEIGHT / 2, len(rows) - 1], color=GREY, linewidth=1)
         footnote = "A listed result starts its row afresh, after any test. Any other result goes on to the next box."
-        footnote += f"\nThere is {limit}." if limit else ""
+        footnote += f"\n{limit.capitalize()}."
         ax.text(-0.4, len(rows) - 0.45, literal(footnote), va="top", fontsize=8.5, color="#333333")
     ax.set(xlim=(-0.45, n_columns - 0.25), ylim=(n_rows + 0.2, -0.5))
     ax.set_axis_off()

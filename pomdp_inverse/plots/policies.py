@@ -10,7 +10,8 @@ from matplotlib.colors import ListedColormap
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from pomdp_inverse.errors import LimitError
+from pomdp_inverse.errors import InputError, LimitError
+from pomdp_inverse.forward.evaluation import Evaluation
 from pomdp_inverse.forward.graphs import node_masses
 from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.plots.style import COLOURS, GREY, axes, colour, legend_below, literal, marker, with_unit
@@ -18,7 +19,9 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
+from pomdp_inverse.process.rules import name_of_action
 from pomdp_inverse.studies.validation import PolicyMap
+from pomdp_inverse.wording import as_percent
 
 MOST_NODES_DRAWN = 3_000
 _MOST_NODES_IN_AN_EPOCH = 40
@@ -143,4 +146,36 @@ def policy_map(found: PolicyMap, ax: Axes | None = None) -> Axes:
     if len(schedules) > len(largest):
         patches.append(Patch(color="none", label=f"and {len(schedules) - len(largest)} with smaller regions"))
     legend_below(ax, patches, columns=2)
+    return ax
+
+
+def histories(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Draw on `ax` what an `evaluation`'s closed-loop policy does next, after each of the commonest histories.
+
+    Each row branches from the step whose result it starts with. It raises `InputError` for a schedule or an MDP.
+    """
+    pomdp, found, ages = evaluation.pomdp, evaluation._histories, evaluation.pomdp.timeline.ages
+    if not found:
+        raise InputError("Histories are drawn for a closed-loop policy in a model that hides its state.")
+    ax = axes(ax, pomdp.timeline.unit, "", "What comes next, after the commonest histories")
+    rows, last = {history.results: row for row, history in enumerate(found)}, max(h.epoch or 0 for h in found)
+    span, actions = max(ages[last] - ages[0], 1), sorted({h.action for h in found if h.epoch is not None})
+    for row, history in enumerate(found):
+        start = ages[history.results[-1][0]] if history.results else ages[0]
+        end, width = start + 0.03 * span if history.epoch is None else ages[history.epoch], 0.6 + 3 * history.share
+        ax.plot([start, start, end], [rows.get(history.results[:-1], row), row, row], color=GREY, linewidth=width)
+        words = history.next_step(pomdp).rsplit(", at ", 1)[0]
+        ax.annotate(literal(words), (end, row), (7, 3), textcoords="offset points", fontsize=8.5, va="center")
+    for action in actions:
+        steps = [(ages[h.epoch], row) for row, h in enumerate(found) if h.epoch is not None and h.action == action]
+        label = name_of_action(action, pomdp)
+        ax.plot(*zip(*steps, strict=True), marker(action), color=colour(action), markersize=7, label=label)
+    results = [pomdp.observations[h.results[-1][1]] if h.results else "at the start" for h in found]
+    ax.set_yticks(
+        range(len(found)), [literal(f"{r} ({as_percent(h.share)})") for r, h in zip(results, found, strict=True)]
+    )
+    ax.set(xlim=(ages[0] - 0.04 * span, ages[0] + 1.45 * span), ylim=(len(found) - 0.5, -0.7))
+    ax.set_ylabel("the last result, and the share of the cohort")
+    ax.grid(axis="y", color="#eeeeee")
+    legend_below(ax, columns=4)
     return ax

@@ -35,6 +35,12 @@ def distinct_rows(rows: NDArray[Any]) -> tuple[Ints, Ints]:
     return np.unique(whole, return_index=True, return_inverse=True)[1:]
 
 
+def without_round_off(beliefs: Floats) -> Floats:
+    """Beliefs rounded so that equal ones are identical. The rounding is relative, since the rarest state can matter."""
+    fractions, exponents = np.frexp(beliefs)
+    return np.asarray(np.ldexp(np.round(fractions * 2**42), exponents))
+
+
 def distinct_names(names: Iterable[str], kind: str) -> tuple[str, ...]:
     """The names as a tuple, refused where there are none or one repeats."""
     labels = tuple(str(name) for name in names)

@@ -11,7 +11,7 @@ import numpy as np
 
 from pomdp_inverse import activity, round_off
 from pomdp_inverse.errors import InputError, LimitError, Senseless, located
-from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows, position
+from pomdp_inverse.process.arrays import Floats, Ints, distinct_rows, position, without_round_off
 from pomdp_inverse.process.dynamics import Dynamics
 from pomdp_inverse.process.policies import PolicyGraph, action_index
 from pomdp_inverse.process.timeline import AGE_ROUNDING, end_of, parse_ages
@@ -168,7 +168,7 @@ def _grow(choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | Non
         joint = dynamics.joint(epoch, beliefs, choices[-1])
         seen = joint.sum(axis=2)
         updated, weights = joint[seen > 0] / seen[seen > 0][:, None], (chances[:, None] * seen)[seen > 0]
-        merged = distinct_rows(_keys(updated, resolution))[1]
+        merged = distinct_rows(without_round_off(updated) if resolution is None else np.round(updated / resolution))[1]
         targets = np.zeros(seen.shape, dtype=np.intp)
         targets[seen > 0] = merged
         successors.append(np.where(seen > 0, targets, targets[np.arange(len(seen)), seen.argmax(axis=1)][:, None]))
@@ -177,17 +177,6 @@ def _grow(choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | Non
         beliefs = np.column_stack([np.bincount(merged, weights * column) for column in updated.T]) / chances[:, None]
     successors.append(np.zeros((len(choices[-1]), len(pomdp.observations)), dtype=np.intp))
     return PolicyGraph(tuple(choices), tuple(successors), pomdp.actions, pomdp.observations, starts=starts)
-
-
-def _keys(beliefs: Floats, resolution: float | None) -> Floats:
-    """The beliefs rounded, so that those to be merged are equal.
-
-    Without a resolution the rounding is relative, since observations can make even the rarest state likely.
-    """
-    if resolution is not None:
-        return np.asarray(np.round(beliefs / resolution))
-    fractions, exponents = np.frexp(beliefs)
-    return np.asarray(np.ldexp(np.round(fractions * 2**42), exponents))
 
 
 def _smallest(graph: PolicyGraph) -> PolicyGraph:

@@ -56,7 +56,7 @@ class Family:
     Args:
         policy: A `Rule`, a `Threshold` or a `Controller`, in whose texts a blank such as "{every}" stands for a number
             or an action. Text alone stands for a `Rule` with no follow-up.
-        choices: For each blank, a list of values; or a mapping with `from`, `to` and `by`, which includes both ends.
+        choices: For each blank, a list of values; or a mapping with `from`, `to` and `by`, for even steps.
         words: For any blank, how reports should say it, such as "screen every {every} years".
         name: What reports call the family.
 
@@ -110,7 +110,7 @@ class Family:
                 if blank not in _BLANK.findall(text):
                     raise InputError(f"The words must hold the blank {{{blank}}}, or they could not say its value.")
 
-    def member(self, **choices: Choice) -> FamilyMember:
+    def member(self, /, **choices: Choice) -> FamilyMember:
         """The member with these `choices`, one for each blank. It raises `InputError` if one is not on its list."""
         for blank in choices:
             position(blank, list(self.choices), "choice")

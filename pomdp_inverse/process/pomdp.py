@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, check_array, located, unknown_name
-from pomdp_inverse.process.arrays import Floats, distinct_names, frozen, position
+from pomdp_inverse.process.arrays import Bools, Floats, distinct_names, frozen, position
 from pomdp_inverse.process.belief_rules import OnTheBelief
-from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, with_all_axes
+from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, can_reach, with_all_axes
 from pomdp_inverse.process.families import Family
 from pomdp_inverse.process.parameters import ModelFunction, Parameter, call_with_keywords
 from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, Schedule
@@ -414,6 +415,24 @@ class POMDP(Reported):
         """Each terminal term's count in each final state, as [state, term]; zeros for the other terms."""
         patterns = [term._timed_pattern[-1] if term.terminal else 0.0 for term in self.terms]
         return np.stack([np.broadcast_to(pattern, len(self.states)) for pattern in patterns], axis=1)
+
+    def _choice_matters(self, ignores_flat_prices: bool = False) -> Bools:
+        """[state]: whether an action can still change a move or a count, there or in a state that it leads to.
+
+        Args:
+            ignores_flat_prices: Whether to pass over a price that is charged even in the states where the process ends.
+        """
+        counts, moves = np.concatenate([self._running_incidence, self._last_incidence[None]]), self.dynamics.moves
+        possible, matters = moves.max(axis=(0, 1)) > 0, np.zeros(len(self.states), dtype=bool)
+        if ignores_flat_prices:
+            is_an_end = self.dynamics.absorbing & (possible.sum(axis=0) > 1)
+            is_flat = np.ptp(counts, axis=2, keepdims=True) <= round_off.SAME * np.abs(counts).max(
+                axis=2, keepdims=True
+            )
+            counts = np.where(is_flat & is_an_end[:, None], 0, counts)
+        for array in (counts, moves):  # [epoch, action, state, ...]
+            matters |= (np.ptp(array, axis=1) > round_off.SAME * np.abs(array).max(axis=1)).any(axis=(0, 2))
+        return np.asarray(can_reach(possible) @ matters)
 
     def stage_costs(self, rewards: Floats) -> Floats:
         """The expected discounted costs [epoch, action, state] under `rewards` [term, epoch].

@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Floats, distributions, frozen, position
 from pomdp_inverse.process.belief_rules import BeliefRule, OnTheBelief, Threshold
-from pomdp_inverse.process.dynamics import can_reach
 from pomdp_inverse.process.families import Family, FamilyMember, member_named
 from pomdp_inverse.process.policies import (
     Controller,
@@ -91,15 +89,7 @@ def as_policy(pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None
 
 def _among_by_default(pomdp: POMDP, threshold: Threshold) -> list[str]:
     """The states of the risk, and those from which an action can still change a move or a count."""
-    counts = np.array([pomdp.undiscounted_incidence(epoch) for epoch in range(pomdp.horizon)])
-    possible = pomdp.dynamics.moves.max(axis=(0, 1)) > 0
-    is_an_end = pomdp.dynamics.absorbing & (possible.sum(axis=0) > 1)
-    is_flat = np.ptp(counts, axis=2, keepdims=True) <= round_off.SAME * np.abs(counts).max(axis=2, keepdims=True)
-    counts = np.where(is_flat & is_an_end[:, None], 0, counts)  # a price that is charged even to the dead
-    matters = np.zeros(len(pomdp.states), dtype=bool)
-    for array in (counts, pomdp.dynamics.moves):  # [epoch, action, state, ...]
-        matters |= (np.ptp(array, axis=1) > round_off.SAME * np.abs(array).max(axis=1)).any(axis=(0, 2))
-    matters = can_reach(possible) @ matters
+    matters = pomdp._choice_matters(ignores_flat_prices=True)
     risk = [threshold.risk] if isinstance(threshold.risk, str) else threshold.risk
     among = [state for state, flag in zip(pomdp.states, matters, strict=True) if flag or state in risk]
     if set(among) <= set(risk) and len(among) < len(pomdp.states):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -64,10 +65,12 @@ class Rule:
         bands, steps, until = (part[0].tolist() for part in plan.of_members((1,), np.zeros(1, np.intp)))
         tables = tuple(map(tuple, bands)), tuple(map(tuple, steps)), tuple(plan.first_steps), tuple(plan.following)
         choices, successors = _layers(*tables, until, pomdp.idle, pomdp.horizon)
-        routine, follow_ups, limit = self._outline(pomdp)
+        routine, follow_ups, _ = self._outline(pomdp)
         words = [", and ".join(f"{test} at {ages}" for ages, test in routine)]
         words += [f"after {results}, {', then '.join(listed)}" for results, listed, _ in follow_ups]
-        description = "; ".join(filter(None, [*words, limit]))
+        if self.follow_up_until is not None:
+            words.append(f"follow-up until {pomdp.timeline.unit} {float(self.follow_up_until):g}")
+        description = "; ".join(words)
         return PolicyGraph(choices, successors, pomdp.actions, pomdp.observations, description=description, rule=self)
 
     def to_frame(self, pomdp: POMDP) -> pd.DataFrame:
@@ -89,20 +92,21 @@ class Rule:
 
         Returns:
             Each band's ages and test. Each follow-up's results, its steps, and whether it leads back to the routine.
-            And the limit of the follow-up, if one is stated.
+            And the limit of the follow-up.
         """
         unit, routine, tests = pomdp.timeline.unit, [], set()
         for text in self.rule.split("+"):
             *_, every, action = read_band(text, pomdp)
             ages, has_interval, _ = "".join(text.partition(":")[0].split()).partition("/")
-            tests.add(test := _name_of(action, pomdp))
-            interval = f"{test} every {_duration(every, pomdp).removeprefix('1 ')}"
+            tests.add(test := name_of_action(action, pomdp))
+            interval = f"{test} every {in_time(every, pomdp).removeprefix('1 ')}"
             routine.append((f"{unit}s {ages}", interval) if has_interval else (f"{unit} {ages}", test))
         usual, results = tests.pop() if len(tests) == 1 else "the routine test", dict[tuple[Any, bool], list[str]]()
         for result, given in self.after.items():
             texts = _listed(given)
             results.setdefault((_in_words(texts, usual, pomdp), texts[-1] not in (AGAIN, STOP)), []).append(result)
-        limit = "" if self.follow_up_until is None else f"no follow-up after {unit} {float(self.follow_up_until):g}"
+        last = re.split("[ \u2013-]", routine[-1][0])[-1] if self.follow_up_until is None else self.follow_up_until
+        limit = f"a follow-up that would fall after {unit} {float(last):g} ends the testing" if self.after else ""
         return routine, [(" or ".join(names), list(steps), back) for (steps, back), names in results.items()], limit
 
 
@@ -187,6 +191,7 @@ def read_plan(rule: Rule, pomdp: POMDP, read: Reader) -> Plan:
                 else:
                     steps.append(read(text, partial(_read_step, pomdp=pomdp, is_last=number == len(texts))))
                     following.append(len(steps) if number < len(texts) else ROUTINE)
+    _require_follow_up_to_matter(rule, pomdp, [*bands, *steps[1:]])
     until = bands[-1][..., 1:2]
     if rule.follow_up_until is not None:
         with located("follow_up_until"):
@@ -197,6 +202,21 @@ def read_plan(rule: Rule, pomdp: POMDP, read: Reader) -> Plan:
     if rule.follow_up_until is not None:
         faults["ends its follow-up before its first test. Raise `follow_up_until`."] = until[..., 0] < bands[0][..., 0]
     return Plan(bands, steps, until, first_steps, following, faults)
+
+
+def _require_follow_up_to_matter(rule: Rule, pomdp: POMDP, parts: list[Ints]) -> None:
+    if rule.after and rule.follow_up_until is None and not set(rule.rule) & set("/+"):
+        raise InputError(
+            "Follow-up ends by default at the rule's one test, so there would be none. Set `follow_up_until`."
+        )
+    is_seen = pomdp.dynamics.observation.max(axis=(0, 2)) > 0  # [action, observation]
+    by_a_test = np.delete(is_seen, [] if any((part[..., -1] == pomdp.idle).any() for part in parts) else pomdp.idle, 0)
+    for result in rule.after:
+        if is_seen[pomdp.idle, (seen := pomdp.observations.index(result))] and not by_a_test[:, seen].any():
+            raise InputError(
+                f"after {result}: that is seen only between tests, and a rule heeds only the results of its tests. "
+                "Write a controller."
+            )
 
 
 def _faults(bands: list[Ints], pomdp: POMDP) -> dict[str, Bools]:
@@ -230,6 +250,8 @@ def _number(text: str) -> float:
 
 def _read_step(text: str, pomdp: POMDP, is_last: bool = True) -> tuple[int, int]:
     """The epochs to wait, and the action."""
+    if text == AGAIN:
+        raise InputError(f'A blank cannot stand for "{AGAIN}". Write that in the list, or make it a second family.')
     if text == STOP:
         if not is_last:
             raise InputError(f'Nothing can follow "{STOP}". Put it last.')
@@ -252,20 +274,20 @@ def _in_words(texts: list[str], usual_test: str, pomdp: POMDP) -> tuple[str, ...
     steps, words = [_read_step(text, pomdp) for text in texts if text != AGAIN], []
     repeated = [steps.pop()] if texts[-1] == AGAIN else []
     for (wait, action), same in itertools.groupby(steps):
-        test, count = usual_test if action == _THE_BANDS_ACTION else _name_of(action, pomdp), len(list(same))
+        test, count = usual_test if action == _THE_BANDS_ACTION else name_of_action(action, pomdp), len(list(same))
         times = {1: "", 2: " (twice)"}.get(count, f" ({count} times)")
-        words.append("no more tests" if wait == NEVER else f"{test} in {_duration(wait, pomdp)}{times}")
+        words.append("no more tests" if wait == NEVER else f"{test} in {in_time(wait, pomdp)}{times}")
     for wait, action in repeated:
-        test = usual_test if action == _THE_BANDS_ACTION else _name_of(action, pomdp)
-        words.append(f"{test} every {_duration(wait, pomdp).removeprefix('1 ')}")
+        test = usual_test if action == _THE_BANDS_ACTION else name_of_action(action, pomdp)
+        words.append(f"{test} every {in_time(wait, pomdp).removeprefix('1 ')}")
     return tuple(words)
 
 
-def _name_of(action: int, pomdp: POMDP) -> str:
+def name_of_action(action: int, pomdp: POMDP) -> str:
     return pomdp.verbs.get(pomdp.actions[action], pomdp.actions[action])
 
 
-def _duration(epochs: int, pomdp: POMDP) -> str:
+def in_time(epochs: int, pomdp: POMDP) -> str:
     timeline = pomdp.timeline
     return _counted(epochs, "epoch") if timeline.first_age is None else in_years(epochs / timeline.epochs_per_year)
 

@@ -62,6 +62,9 @@ class Families(Rivals):
 
         return OnDemand(starts[-1], numbered)
 
+    def _follow_the_belief(self, pomdp: POMDP) -> bool:
+        return any(map(pomdp.follows_the_belief, [*self.others, *(family.policy for family in self.families)]))
+
     def _beside(self, pomdp: POMDP) -> list[PolicyLike]:
         has_never = (
             self.never and pomdp.idle_action and not any(o == "never" for o in self.others if isinstance(o, str))

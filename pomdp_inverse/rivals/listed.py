@@ -65,6 +65,10 @@ class Rivals(Part):
         policies = [pomdp.policy(policy, decision.belief) for policy in self.policies(pomdp)]
         return ListOracle(decision, listed_indices(self, pomdp), policies)
 
+    def _follow_the_belief(self, pomdp: POMDP) -> bool:
+        """Whether some act on the belief, and so are another policy from each start belief."""
+        return any(map(pomdp.follows_the_belief, self.policies(pomdp)))
+
     def _some_member(self, decision: Decision) -> Policy:
         """Any policy of the set. The decision's own need not be one."""
         pomdp = decision.pomdp

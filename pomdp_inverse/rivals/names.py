@@ -80,7 +80,9 @@ def resolve_rivals(rivals: RivalsLike, pomdp: POMDP, *, never: bool = True) -> R
         return _listed(rivals.split(";"), pomdp, never)
     known = [*RIVALS_BY_NAME, *pomdp.named_families, *pomdp.named_schedules, *pomdp.named_policies]
     for name in names:
-        if name.isalpha() and name not in (*known, "never", "always"):
+        if "=" in name:
+            raise InputError("A member's name has commas of its own, so put ; between the rivals.")
+        if name.isidentifier() and name not in (*known, "never", "always"):
             raise unknown_name("set of rivals", name, known)
     return _listed(names, pomdp, never)
 

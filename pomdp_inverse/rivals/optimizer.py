@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pomdp_inverse import round_off
-from pomdp_inverse.activity import deadline_after
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.activity import deadline_after, limited_to, searches_get
+from pomdp_inverse.errors import InputError, check_precision
 from pomdp_inverse.forward.counts import batches, policy_counts
 from pomdp_inverse.forward.evaluation import Evaluation, evaluate
 from pomdp_inverse.forward.graphs import as_controller, tail
@@ -27,7 +27,7 @@ from pomdp_inverse.rivals.families import Families, FamilyOracle
 from pomdp_inverse.rivals.names import RivalsLike, resolve_rivals
 from pomdp_inverse.rivals.oracle import Decision, Query
 from pomdp_inverse.rivals.searched import Adaptive, All
-from pomdp_inverse.wording import rounded
+from pomdp_inverse.wording import on_closing_a_gap, rounded
 
 
 class Optimizer:
@@ -62,6 +62,8 @@ class Optimizer:
     ) -> None:
         self.unknowns, chosen = Unknowns(pomdp, unknown, may_be_none=True), resolve_rivals(rivals, pomdp)
         self._beliefs = np.array(list(pomdp.beliefs(belief).values()))
+        if len(self._beliefs) > 1 and chosen._follow_the_belief(pomdp):
+            raise InputError("Policies that act on the belief are ranked from one start belief at a time. Give one.")
         self._known_scale = self.scale(np.zeros(len(self.unknowns)))  # which refuses an overflow
         # An oracle leaves the designated policy out. So designate a member, and weigh it against the reply.
         first = as_schedule(pomdp, np.full(pomdp.horizon, pomdp.idle)) if around is None else around
@@ -104,7 +106,12 @@ class Optimizer:
         return value_scale(self.unknowns.pomdp, self._beliefs, self.unknowns.rewards(np.asarray(values, dtype=float)))
 
     def best(
-        self, values: ArrayLike = (), tolerance: float = 0.0, deadline: float | None = None, tie_break: float = 0.0
+        self,
+        values: ArrayLike = (),
+        tolerance: float = 0.0,
+        deadline: float | None = None,
+        tie_break: float = 0.0,
+        acceptable: float = 0.0,
     ) -> tuple[Policy, Floats, float]:
         """Find the best policy of the set.
 
@@ -113,6 +120,7 @@ class Optimizer:
             tolerance: How much cheaper a policy that is missed may be.
             deadline: When to settle for a bound, on the clock of `time.monotonic`. By default, at the time limit.
             tie_break: What a test must gain for a search to prefer it to no test.
+            acceptable: A wider `tolerance`, which will do if that one is slow to reach.
 
         Returns:
             The policy; its form; and its optimality gap, which is the most by which another may be cheaper.
@@ -132,6 +140,7 @@ class Optimizer:
             deadline=deadline_after() if deadline is None else deadline,
             only_the_best=True,
             tie_break=tie_break,
+            acceptable=acceptable,
             incumbent=(self._found[incumbent], float(costs[incumbent]) - own) if len(self._found) > 1 else None,
         )
         reply = self.oracle.separate(query)
@@ -166,6 +175,7 @@ def optimize(
     arithmetic: str | None = None,
     max_labels: int = MAX_LABELS,
     time_limit: float | None = None,
+    precision: float | None = None,
 ) -> Evaluation:
     """Find the best policy under the model's known rewards.
 
@@ -181,36 +191,42 @@ def optimize(
         arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
         max_labels: How many partial schedules the search keeps per epoch before it starts to approximate. It applies
             only where there are too many schedules to enumerate.
-        time_limit: The seconds after which a search approximates in order to finish; no limit by default.
+        time_limit: The seconds after which a search approximates in order to finish. By default a search among
+            closed-loop policies gets about half a minute, and any other has no limit.
+        precision: The optimality gap that counts as none. By default, 1e-8 of the largest value.
 
     Returns:
         The best policy found. If a limit prevented a proof, its status is "unverified", and the optimum lies between
         its `value` and its `bound`.
 
     Raises:
-        InputError: A term has no known value, a belief or the arithmetic does not fit, the time limit is not positive,
-            or the values overflow.
+        InputError: A term has no known value, a belief or the arithmetic does not fit, the time limit or the precision
+            is not positive, or the values overflow.
     """
     if among is not None and adaptive is not None:
         raise InputError("Give either `among` or `adaptive`, not both.")
     pomdp, deadline = pomdp.with_arithmetic(arithmetic), deadline_after(time_limit)
     pomdp.require_values()
+    check_precision(precision)
     if among is None:
         adaptive = pomdp.timeline.is_endless if adaptive is None else adaptive
         among = Adaptive() if adaptive else All(max_labels=max_labels)
     among = resolve_rivals(among, pomdp, never=False)
     optimizer = Optimizer(pomdp, among, belief)
     scale = optimizer._known_scale or 1.0
-    tolerance = 10 * round_off.SEARCH if optimizer.oracle.reacts else round_off.TIE
-    best, _, gap = optimizer.best((), tolerance * scale, deadline, round_off.TIE * scale)
+    precision = precision or round_off.PRECISION * scale
+    tolerance = min(precision, round_off.PRECISION * scale) / 10 if optimizer.oracle.reacts else round_off.TIE * scale
+    with limited_to(time_limit), searches_get(0.95):
+        best, _, gap = optimizer.best((), tolerance, deadline, round_off.TIE * scale, 0.85 * precision)
     result = evaluate(pomdp, best, belief)
     bound = result.value - pomdp.sign * (gap + tail(pomdp, pomdp.rewards))
-    if pomdp.timeline.is_endless and (controller := as_controller(pomdp, as_graph(best, pomdp.observations))):
+    may_fold = pomdp.timeline.is_endless and not optimizer.oracle.can_list_all and best.member is None
+    if may_fold and (controller := as_controller(pomdp, as_graph(best, pomdp.observations))):
         folded = evaluate(pomdp, controller, belief)
         if pomdp.sign * (folded.value - result.value) <= round_off.PRECISION / 10 * scale:
             result = replace(folded, controller=controller)
-    is_proven = pomdp.sign * (result.value - bound) <= round_off.PRECISION * scale
-    remarks = []
+    is_proven = pomdp.sign * (result.value - bound) <= precision
+    remarks = [] if is_proven else [on_closing_a_gap(1.3 * abs(result.value - bound))]
     if isinstance(among, Families) and pomdp.idle_action:
         gain = pomdp.sign * (result.value - evaluate(pomdp, "never", belief).value)
         remarks += [f"Never testing is better than every member, by {rounded(gain)}."] * (gain > round_off.SAME * scale)

@@ -152,9 +152,10 @@ class Query:
         deadline: When to give up, on the clock of `time.monotonic`.
         enough_gap: A rival whose gap is less will do for now, so a search that finds one may stop with a loose bound.
         only_the_best: Whether the best policy alone is wanted, which may then be the designated one. An oracle may
-            ignore this and the next two.
+            ignore this and those below.
         tie_break: A price on each action but the idle one, so that of two equal policies that with fewer tests wins.
         incumbent: The best policy that is known so far, and its gap.
+        acceptable: A wider optimality gap than `tolerance`, which will do if that one is slow to reach.
     """
 
     rewards: Floats
@@ -166,6 +167,7 @@ class Query:
     only_the_best: bool = False
     tie_break: float = 0.0
     incumbent: tuple[Policy, float] | None = None
+    acceptable: float = 0.0
 
     @property
     def skips_equivalent(self) -> bool:

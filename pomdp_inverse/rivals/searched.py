@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.forward.adaptive import best_policy
+from pomdp_inverse.forward.adaptive import ClosedLoopSolver, Goal
 from pomdp_inverse.forward.counts import require_exact
 from pomdp_inverse.forward.graphs import Change, change_gains, changed, likeliest_changes
 from pomdp_inverse.forward.schedules import (
@@ -235,22 +235,32 @@ class SearchingOracle(SeparationOracle):
         return redundant
 
 
+class _Latest(list[ClosedLoopSolver]):
+    """The last solver, so that the oracles of one problem share its work. It is not sent to other processes."""
+
+    def __reduce_ex__(self, protocol: object) -> tuple[type, tuple[()]]:
+        return _Latest, ()
+
+
 @dataclass(frozen=True)
 class Adaptive(Rivals):
     """Every closed-loop policy.
 
     Args:
-        max_work: The most arithmetic operations that each forward solve may spend on pruning.
+        max_work: The most arithmetic operations for each forward solve. By default only time limits it.
     """
 
-    max_work: float = MAX_WORK
+    max_work: float = np.inf
+    _latest: _Latest = field(default_factory=_Latest, init=False, repr=False, compare=False)
     name = "adaptive"
     help = "Every closed-loop policy. The default for a closed-loop policy."
     description = "all closed-loop policies"
 
     def oracle(self, decision: Decision) -> SeparationOracle:
         require_exact(decision.pomdp, "Closed-loop policies need")
-        return AdaptiveOracle(decision, self.max_work)
+        if not (self._latest and self._latest[0].serves(decision.pomdp, decision.belief)):
+            self._latest[:] = [ClosedLoopSolver(decision.pomdp, decision.belief)]
+        return AdaptiveOracle(decision, self._latest[0], self.max_work)
 
     def _some_member(self, decision: Decision) -> Policy:
         return decision.designated
@@ -265,25 +275,21 @@ def no_least_gap(what: str) -> InputError:
 
 
 class AdaptiveOracle(SeparationOracle):
-    """Solves the POMDP exactly."""
+    """Solves the POMDP."""
 
     reacts = True
 
-    def __init__(self, decision: Decision, max_work: float) -> None:
+    def __init__(self, decision: Decision, solver: ClosedLoopSolver, max_work: float) -> None:
         super().__init__(decision)
+        self._solver = solver
         self._max_work, self._graph = max_work, as_graph(decision.designated, decision.pomdp.observations)
 
     def separate(self, query: Query) -> Separation:
         pomdp = self.decision.pomdp
-        found = best_policy(
-            pomdp,
-            self.decision.belief,
-            _costs(pomdp, query, spared=pomdp.dynamics.absorbing),  # vectors prune far faster if those are alike
-            tolerance=query.tolerance,
-            max_work=self._max_work,
-            deadline=query.deadline,
-        )
+        costs = _costs(pomdp, query, spared=pomdp.dynamics.absorbing)  # vectors prune far faster if those are alike
         own = _own_cost(self.decision, query)
+        goal = Goal(query.tolerance, query.acceptable, own, own + query.enough_gap, query.deadline, self._max_work)
+        found = self._solver.best(costs, goal)
         return Separation([pomdp.policy(found.policy)], found.bound - own - query.tie_break * pomdp.horizon)
 
     def initial_rivals(self) -> list[Policy]:

@@ -30,6 +30,7 @@ with without_pyomos_import_hook():
 IS_INTERPRETED = bool(numba.config.DISABLE_JIT)
 HULL_KERNEL = "pomdp_inverse.solvers.hull_kernel"
 FAMILY_KERNEL = "pomdp_inverse.forward.family_kernel"
+SEARCH_KERNEL = "pomdp_inverse.forward.two_sided.kernel"
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _log = logging.getLogger(__name__)
 
@@ -39,14 +40,15 @@ def compiled(function: _Function) -> _Function:
     return cast(_Function, numba.njit(function))
 
 
-def inlined(function: _Function) -> _Function:
-    """For small functions in inner loops. They may create no array, and so need not count references to any."""
-    return cast(_Function, numba.njit(fastmath={"reassoc", "contract"}, _nrt=False, forceinline=True)(function))
-
-
 def compiled_with_fast_sums(function: _Function) -> _Function:
     """Its sums may be taken in any order, which lets the processor take several at once."""
     return cast(_Function, numba.njit(fastmath={"reassoc", "contract"})(function))
+
+
+def allocation_free(function: _Function) -> _Function:
+    """For functions that only a kernel calls, and that create no array. They need not count references to any."""
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(fastmath={"reassoc", "contract"}, error_model="numpy", **options)(function))
 
 
 def kernel_by(deadline: float, module: str) -> Any | None:

@@ -4,7 +4,7 @@ from published_models import sumatran_tiger
 from support import random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward import adaptive, graphs
+from pomdp_inverse.forward import adaptive, exact_backup, graphs
 from pomdp_inverse.forward.graphs import graph_value
 from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.solvers import hull
@@ -65,17 +65,21 @@ def test_bad_policies(window, policy, message):
 @pytest.mark.parametrize("tree_entries", [0, 200, 10**7], ids=["vectors", "both", "either"])
 @pytest.mark.parametrize("seed", range(10))
 def test_the_adaptive_optimum_equals_brute_force(seed, tree_entries, monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_TREE_ENTRIES", tree_entries)
+    monkeypatch.setattr(exact_backup, "_MOST_TREE_ENTRIES", tree_entries)
+    monkeypatch.setattr(adaptive, "CHEAP_STEP", np.inf)
     model = random_model(seed, states=2 + seed % 4)
-    found = pi.optimize(model.pomdp, adaptive=True)
+    found = pi.optimize(model.pomdp, adaptive=True, precision=1e-9)
     assert (found.status, found.value) == ("optimal", pytest.approx(model.adaptive_value(), abs=1e-9))
 
 
-def test_at_a_limit_the_policy_is_real_and_the_bound_true(monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_TREE_ENTRIES", 100)
+def best_policy(pomdp, **goal):
+    return adaptive.ClosedLoopSolver(pomdp, pomdp.start).best(pomdp.stage_costs(pomdp.rewards), adaptive.Goal(**goal))
+
+
+def test_at_a_limit_the_policy_is_real_and_the_bound_true():
     model = random_model(0, states=5)
     pomdp = model.pomdp
-    found = adaptive.best_policy(pomdp, pomdp.start, pomdp.stage_costs(pomdp.rewards), max_work=0)
+    found = best_policy(pomdp, max_work=0)
     assert found.bound < model.adaptive_value() <= found.cost + 1e-12
     assert pi.evaluate(pomdp, found.policy).value == pytest.approx(found.cost)
     assert pi.optimize(pomdp, adaptive=True, time_limit=1e-9).status == "unverified"
@@ -83,23 +87,23 @@ def test_at_a_limit_the_policy_is_real_and_the_bound_true(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_adaptive_bound_holds_under_any_slack_or_limit(seed, monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_TREE_ENTRIES", 100 * (seed % 2))
+    monkeypatch.setattr(exact_backup, "_MOST_TREE_ENTRIES", 100 * (seed % 2))
     monkeypatch.setattr(hull, "FEW", 0)
     model = random_model(seed, states=3 + seed % 3)
     pomdp, truth = model.pomdp, model.pomdp.sign * model.adaptive_value()
     for limits in ({"tolerance": 1e-3}, {"tolerance": 0.3}, {"tolerance": 30}, {"max_work": 1e6}, {"deadline": 0}):
-        found = adaptive.best_policy(pomdp, pomdp.start, pomdp.stage_costs(pomdp.rewards), **limits)
+        found = best_policy(pomdp, **limits)
         assert found.bound - 1e-12 <= truth <= found.cost + 1e-12
         assert found.cost - found.bound <= limits.get("tolerance", np.inf)
         assert pomdp.sign * pi.evaluate(pomdp, found.policy).value == pytest.approx(found.cost)
 
 
-def test_too_large_a_cross_sum_ends_unverified(monkeypatch):
-    monkeypatch.setattr(adaptive, "_MOST_TREE_ENTRIES", 0)
-    monkeypatch.setattr("pomdp_inverse.forward.adaptive._MOST_ENTRIES", 20)
+def test_too_large_a_cross_sum_is_left_to_the_search(monkeypatch):
+    monkeypatch.setattr(exact_backup, "_MOST_TREE_ENTRIES", 0)
+    monkeypatch.setattr("pomdp_inverse.forward.exact_backup._MOST_ENTRIES", 20)
     model = random_model(0, states=5)
     found = pi.optimize(model.pomdp, adaptive=True)
-    assert found.status == "unverified" and found.bound <= model.adaptive_value() <= found.value + 1e-12
+    assert found.status == "optimal" and found.value == pytest.approx(model.adaptive_value(), abs=1e-8)
 
 
 @pytest.mark.parametrize("seed", range(4))

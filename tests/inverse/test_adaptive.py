@@ -89,10 +89,9 @@ def test_what_is_not_defined_is_refused_with_the_reason(settings, objective, rea
         pi.InverseProgram(pi.load("tiger"), "two-ahead", rivals="adaptive", **settings).solve(objective)
 
 
-def test_at_a_limit_the_result_is_unverified_with_bounds(monkeypatch):
+def test_at_a_limit_the_result_is_unverified_with_bounds():
     machine = pi.load("machine")
     exact = pi.InverseProgram(machine, "on-condition", rivals="adaptive").solve("min-regret", diagnose=False)
-    monkeypatch.setattr("pomdp_inverse.forward.adaptive._MOST_TREE_ENTRIES", 100)
     result = pi.InverseProgram(machine, "on-condition", rivals=Adaptive(max_work=0)).solve("min-regret")
     assert (exact.status, result.status) == ("optimal", "unverified")
     assert result.objective - 1e-6 <= exact.objective <= result.regret_bound

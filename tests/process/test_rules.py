@@ -158,7 +158,7 @@ def test_a_rule_reads_as_a_guideline():
         ["ages 55-60", "b every 2.5 years"],
         ["after x or z", "the routine test in 6 months"],
         ["after y", "b in 1 year (twice), then a every 3 years"],
-        ["at the end", "no follow-up after age 61"],
+        ["at the end", "a follow-up that would fall after age 61 ends the testing"],
     ]
 
 
@@ -178,6 +178,7 @@ def test_a_rule_reads_as_a_guideline():
         (("50-55/1:a", {"x": -1}), "too short"),
         (("50-55/1:a", {}, 60), "follow_up_until: The rule has no follow-up"),
         (("52-55/1:a", {"x": 1}, 50), "before its first test"),
+        (("52:a", {"x": 1}), "so there would be none"),
         (("52-55/1:a", {"x": 1}, "old"), "not a number"),
     ],
 )

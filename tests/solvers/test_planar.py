@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward import adaptive as vectors
-from pomdp_inverse.forward.adaptive import best_policy
+from pomdp_inverse.forward import exact_backup as vectors
 from pomdp_inverse.solvers import hull
 from pomdp_inverse.solvers.hull import planar_hull, planar_sums
 
@@ -45,9 +44,9 @@ def test_the_chosen_sums_are_as_good_as_all_sums(seed):
 def test_the_plane_and_the_kernel_solve_a_model_alike(monkeypatch):
     pomdp = pi.load("prostate_surveillance").with_values({"biopsy": 0.25})
     costs = pomdp.stage_costs(pomdp.rewards)
-    fine = best_policy(pomdp, pomdp.start, costs, tolerance=1e-7)
+    fine = vectors.solve_exactly(pomdp, pomdp.start, costs, 1e-7, hull.WorkLimit(np.inf))
     for module in (hull, vectors):
         monkeypatch.setattr(module, "MANY", np.inf)
-    coarse = best_policy(pomdp, pomdp.start, costs, tolerance=1e-3)
+    coarse = vectors.solve_exactly(pomdp, pomdp.start, costs, 1e-3, hull.WorkLimit(np.inf))
     assert coarse.bound <= fine.bound <= coarse.cost + 1e-12 and fine.cost - fine.bound <= 1e-7
     assert fine.cost <= coarse.cost + 1e-7

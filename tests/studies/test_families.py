@@ -11,12 +11,14 @@ from clinic import Clinic
 import pomdp_inverse as pi
 from pomdp_inverse.forward import families
 from pomdp_inverse.rivals import families as oracles
+from pomdp_inverse.studies.comparison.frontier import frontier_of_a_list
 
 FAMILY = pi.Family(
     pi.Rule("{start}-{stop}/{every}:colonoscopy", {"found": "{recall}"}),
     {"start": [50, 56, 62], "stop": [60, 66], "every": [4, 8], "recall": [2, "stop"]},
     {"recall": "recall in {recall} years"},
 )
+PAIN = 'observation = [{ action = "wait", state = "hidden", observation = "pain", value = 0.3 },'
 GUIDELINE = pi.Rule("50-66/8:colonoscopy", {"found": 2})
 
 
@@ -189,3 +191,34 @@ def test_misuse_is_refused(run, edits, line, message):
     Clinic.random(0).write(edits=edits)
     done = run(line)
     assert done.code == 2 and message in " ".join(done.err.split())
+
+
+def test_thresholds_are_not_ranked_from_a_mean_of_beliefs():
+    pomdp = pi.load(Clinic.random(0).write())
+    for among in ("risks", "named"):
+        with pytest.raises(pi.InputError, match="one start belief at a time"):
+            pi.optimize(pomdp, ["well", "hidden"], among=among)
+
+
+def test_over_an_infinite_horizon_the_best_member_stays_a_member():
+    pomdp = pi.load(Clinic.random(0).write(), "infinite")
+    found = pi.optimize(pomdp, among="recalls")
+    assert found.value == pi.evaluate(pomdp, pomdp.named_families["recalls"].member(**found.choices)).value
+
+
+def test_a_result_that_no_test_gives_is_refused():
+    pomdp = pi.load(Clinic.random(0).write(edits={'"flagged"]': '"flagged", "pain"]', "observation = [": PAIN}))
+    with pytest.raises(pi.InputError, match="after pain: that is seen only between tests"):
+        pomdp.policy(pi.Rule("0-2/2", {"pain": 1}))
+
+
+def test_of_members_that_tie_but_for_round_off_the_first_counts():
+    forms = np.array([[0.0, 1.0], [0.0, 1.0 - 1e-16], [-1.0, 2.0], [-1.0 - 2e-16, 2.0]])
+    assert frontier_of_a_list(forms, (0, 10), 1e-12)[0].tolist() == [0, 2]
+
+
+def test_a_margin_that_is_missed_is_named(bowel):
+    assert (
+        "The margin of 5000 is not met"
+        in pi.InverseProgram(bowel, GUIDELINE, rivals=FAMILY, margin=5e3).solve().summary
+    )

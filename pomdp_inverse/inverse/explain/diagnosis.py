@@ -1,12 +1,14 @@
 """The diagnostics that `solve` adds to an answer: duals, ranges, and why a program is infeasible."""
 
 import math
+import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyomo.environ as pyo
 
+from pomdp_inverse import activity
 from pomdp_inverse.inverse.compiling import unused_columns
 from pomdp_inverse.inverse.components import InverseModel, PyomoExpression, belief_of_gap
 from pomdp_inverse.inverse.describe import describe_constraint, describe_variable
@@ -41,6 +43,7 @@ class Diagnosis:
     repairs: list[Repair] = field(default_factory=list)
     least_regret: float | None = None
     closest: list[RangeRecord] = field(default_factory=list)
+    objective_interval: tuple[float | None, float | None] | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -72,11 +75,30 @@ def diagnose_answer(
         rows = zip(matrix.constraints, found.constraints, strict=True)
         binding = [row.binding for constraint, row in rows if belief_of_gap(program.model, constraint)]
         found.no_rival_binds = bool(binding) and not any(binding)
-    if diagnose and ranges != "none" and answer.status == "optimal":
-        _add_ranges(found, restricted, answer, TIGHTEN[ranges], progress)
+    is_bounded = answer.has_only_a_gap and program.rival_rows.some_react and matrix.is_linear
+    if is_bounded:  # which takes only a few small programs, so it may pass the time limit
+        restricted.settings = replace(
+            restricted.settings, deadline=max(restricted.settings.deadline, time.monotonic() + 2)
+        )
+        found.objective_interval = _objective_interval(restricted, answer, cost)
+    if diagnose and ranges != "none" and (answer.status == "optimal" or is_bounded):
+        # Unless they are asked for, the last digits of the ranges are not worth all the time that is left.
+        with activity.searches_get(0.35 if ranges == "auto" and not is_bounded else 1):
+            _add_ranges(found, restricted, answer, TIGHTEN[ranges], progress)
     if proven is not None:
         _fill_suffixes(program.model, matrix, duals, reduced_costs)
     return found
+
+
+def _objective_interval(restricted: RestrictedProgram, answer: Answer, cost: Cost) -> tuple[float | None, float | None]:
+    """The rivals that have rows bound the optimum from one side, and the search at the answer from the other."""
+    relaxed = restricted.solve_restricted(cost)
+    best = answer.objective if relaxed.x is None or relaxed.termination != "optimal" else cost.at(relaxed.x)
+    ends = [best, restricted.proven_value(cost, answer)]
+    if restricted.program.stages[-1].objective.squared:
+        ends = [end and math.sqrt(max(end, 0)) for end in ends]
+    low, high = map(finite, ends[::-1] if cost.maximize else ends)
+    return low, high
 
 
 def _add_conflict(found: Diagnosis, restricted: RestrictedProgram) -> None:
@@ -98,7 +120,7 @@ def _add_ranges(
     program, means = restricted.program, term_means(restricted.program)
     parameters = {(name, ""): program.model.parameter[name] for name in program.parameter_names}
     try:
-        explaining = RewardSet(restricted, answer.precision)
+        explaining = RewardSet(restricted, answer.precision, None if answer.status == "optimal" else answer)
         found.ranges = explaining._find_ranges(means, tighten, progress)
         found.parameters = explaining._find_ranges(parameters, tighten=True)
     except NothingExplains as reason:

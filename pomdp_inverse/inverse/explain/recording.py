@@ -47,6 +47,7 @@ def record_answer(
         status=answer.status,
         message=answer.message,
         objective=answer.optima[-1],
+        objective_interval=diagnosis.objective_interval,
         objective_name=", then ".join(objectives),
         stages=list(zip(objectives, answer.optima, strict=False)),
         regret=max((check.regret for check in checks), default=None),

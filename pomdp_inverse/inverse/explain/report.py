@@ -114,6 +114,8 @@ def _inputs(record: Record) -> Facts:
 
 def _verdict(record: Record) -> Facts:
     rows = [("Status", f"{record.status}. {record.message}" if record.message else record.status)]
+    if record.objective_interval:
+        rows = [("Status", f"{record.status}: the optimum is bounded, but the search has not closed the gap")]
     meaning = {name: f" ({words})" for name, words in record.meanings.items() if words}
     stages = [name if value is None else f"{name} {value:.10g}{meaning.get(name, '')}" for name, value in record.stages]
     rows.append(("Objective", ", then ".join(stages)))

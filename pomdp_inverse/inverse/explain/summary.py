@@ -18,7 +18,15 @@ from pomdp_inverse.inverse.solve.row_generation import Answer
 from pomdp_inverse.inverse.stages import Stage
 from pomdp_inverse.process.pomdp import EXACT
 from pomdp_inverse.process.terms import Term
-from pomdp_inverse.wording import beyond_a_bound, in_words, on_a_dropped_value, rounded
+from pomdp_inverse.wording import (
+    as_percent,
+    beyond_a_bound,
+    describe_range,
+    in_words,
+    on_a_dropped_value,
+    on_closing_a_gap,
+    rounded,
+)
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -30,12 +38,16 @@ _MOSTLY = 0.75  # of the ranges
 
 def with_sentences(record: Record, program: InverseProgram, answer: Answer, diagnosis: Diagnosis) -> Record:
     """The record of an answer, with its summary and its notes."""
-    summary = [*(_on_dominance(program) if diagnosis.is_wanted else ()), _on_the_status(record)]
+    summary = _on_dominance(program) if diagnosis.is_wanted else []
+    summary += _on_the_bounds(program, record) if record.objective_interval else [_on_the_status(record)]
+    summary += _on_the_margin(program, answer)
     summary += _on_the_closest(program, record)
     summary += _on_the_parameters(record)
     if record.ranges:
         is_a_fit = bool(_stages_that_fit(program, answer))
         summary.append(_on_the_ranges(program, record, diagnosis.rooms, is_a_fit))
+    if record.objective_interval:
+        summary.append(on_closing_a_gap(2.2 * max(check.optimality_gap for check in answer.checks.values())))
     notes = [*_general_notes(program, record, answer, diagnosis), *_notes_of_the_parts(program, answer, diagnosis)]
     return record.model_copy(update={"summary": " ".join(summary), "notes": notes})
 
@@ -71,6 +83,34 @@ def _on_the_status(record: Record) -> str:
             f"No answer is proven{'' if record.regret is None else ', so do not rely on the rewards'}. {record.message}"
         )
     return _on_the_fit(record)
+
+
+def _on_the_bounds(program: InverseProgram, record: Record) -> list[str]:
+    """What is proven, where a search among closed-loop policies left a gap."""
+    assert record.objective_interval is not None and record.regret is not None and record.regret_bound is not None
+    (low, high), objective, sentences = record.objective_interval, program.stages[-1].objective, []
+    name = f"Against {record.rivals}, {objective.optimum or f'the optimum of {objective.name}'}"
+    if low is not None and high is not None:
+        share = f", so it is known to {as_percent((high - low) / max(abs(low), abs(high)))}" if low * high > 0 else ""
+        sentences.append(f"{name} is proven to be {describe_range(low, high)}{share}.")
+    elif (end := high if low is None else low) is not None:
+        sentences.append(f"{name} is proven to be {'at most' if low is None else 'at least'} {end:.6g}.")
+    if not objective.optimum or len(record.beliefs) > 1:
+        regret = describe_range(record.regret, record.regret_bound)
+        sentences.append(f"Under the imputed rewards the best rival gains {regret}.")
+    if record.value:
+        share = as_percent((record.regret_bound - record.regret) / abs(record.value))
+        sentences.append(f"The search's optimality gap is {share} of the policy's value.")
+    return sentences
+
+
+def _on_the_margin(program: InverseProgram, answer: Answer) -> list[str]:
+    """An objective that lets the gaps fall may settle for less than the margin."""
+    margin = program.model.margin.value
+    least = min((check.gaps.min(initial=np.inf) for check in answer.checks.values()), default=np.inf)
+    if not margin or answer.status != "optimal" or least >= margin - (answer.precision or 0.0):
+        return []
+    return [f"The margin of {margin:g} is not met: the least gap is {rounded(least)}."]
 
 
 def _on_infeasibility(record: Record) -> str:
@@ -284,7 +324,9 @@ def _general_notes(program: InverseProgram, record: Record, answer: Answer, diag
         listed = ", ".join(names[:_MOST_NAMED])
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
         yield f"Not determined by the policy, since no rival's gap depends on it: {listed}{more}."
-    if not all(found.exact for found in record.ranges):
+    if record.ranges and record.objective_interval:
+        yield "The ranges are proven outer bounds: the true ones lie within them."
+    elif not all(found.exact for found in record.ranges):
         yield (
             "Some ranges are outer bounds: the true ones lie within them. Where no time limit or round-off is the "
             'cause, `ranges="exact"` tightens them.'
@@ -294,6 +336,9 @@ def _general_notes(program: InverseProgram, record: Record, answer: Answer, diag
 def _notes_of_the_parts(program: InverseProgram, answer: Answer, diagnosis: Diagnosis) -> Iterator[str]:
     """What the rivals, the blocks and the objectives have to say for themselves."""
     yield from _sentences(program.rivals.notes())
+    if diagnosis.ranges:
+        for stage in _stages_that_fit(program, answer):
+            yield f"The ranges cover {stage.objective.describe_ranges(stage.leeway or 0.0)}."
     if answer.status != "optimal" or answer.precision is None:
         return
     for name, block in program.blocks.items():
@@ -305,9 +350,6 @@ def _notes_of_the_parts(program: InverseProgram, answer: Answer, diagnosis: Diag
         yield from _sentences(stage.objective.notes(program, stage.block, told))
         if diagnosis.ranges and stage.loosens and stage.leeway is None:
             yield f"The ranges allow for as much as {stage.objective.name} can loosen the program."
-    if diagnosis.ranges:
-        for stage in _stages_that_fit(program, answer):
-            yield f"The ranges cover {stage.objective.describe_ranges(stage.leeway or 0.0)}."
 
 
 def _sentences(notes: Iterable[str] | None) -> Iterable[str]:

@@ -57,6 +57,7 @@ class Objective(Part, ABC):
         maximize: Whether the expression is maximised. By default it is minimised.
         squared: Whether results report the expression's square root.
         meaning: A few words that reports put beside its value.
+        optimum: What a summary calls its optimum, where that is a regret, such as "the least regret".
         leeway: Ranges cover the rewards at which the objective is within this share of its best value. `math.inf`
             leaves them free of it. With None, it is 5% for an objective that lets the gaps fall or the tolerance grow
             at a price, and `math.inf` for any other.
@@ -65,6 +66,7 @@ class Objective(Part, ABC):
     maximize = False
     squared = False
     meaning = ""
+    optimum = ""
     leeway: float | None = None
     _defining_methods = ("build", "relax")
 

@@ -100,6 +100,7 @@ class MinRegret(Objective):
 
     name = "min-regret"
     help = "The least amount by which every gap must be relaxed. The default where the rivals have no mean gap."
+    optimum = "the least regret"
     leeway: float = USUAL_LEEWAY
     depends_on_policy = False
 
@@ -137,6 +138,7 @@ class MinMaxRegret(MinRegret):
 
     name = "min-max-regret"
     help = "The least regret in the worst-off belief, population or scenario."
+    optimum = "the least worst regret"
     depends_on_policy = False
 
     def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:

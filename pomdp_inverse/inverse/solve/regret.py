@@ -42,7 +42,9 @@ def find_regret(program: InverseProgram, rewards: RewardsLike, deadline: float) 
         pomdp.require_values()
         own = np.abs(decision.counts * pomdp.rewards).sum()
         precision = float(default_precision(own, value_scale(pomdp, decision.belief[None], pomdp.rewards)))
-        check = check_forward(oracle, Query(pomdp.rewards, tolerance=precision / 10, deadline=deadline))
+        check = check_forward(
+            oracle, Query(pomdp.rewards, tolerance=precision / 10, deadline=deadline, acceptable=precision)
+        )
         regrets.append((check.regret, check.regret_bound, check.regret_bound - precision))
     regret, bound, unproven = np.max(regrets, axis=0).tolist()
     if unproven > regret:
@@ -119,7 +121,9 @@ def known_regret(recipe: Recipe, pomdp: POMDP, evidence: Sequence[Evidence]) -> 
             oracle = resolve_rivals(rivals, pomdp).oracle(decision)
             share = round_off.PRECISION if oracle.reacts else round_off.SEARCH  # that search is slow at the last digits
             precision = recipe.precision or share * value_scale(process, decision.belief, process.rewards)
-            query = Query(process.rewards, recipe.margin - recipe.allowed_regret, (), precision / 10)
+            query = Query(
+                process.rewards, recipe.margin - recipe.allowed_regret, (), precision / 10, acceptable=precision
+            )
             check = check_forward(oracle, query, (), limits)
             if check.out_of_bounds or not low - precision <= decision.value(process.rewards) <= high + precision:
                 return np.inf, np.inf, precision

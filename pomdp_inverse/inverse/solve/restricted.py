@@ -26,6 +26,7 @@ from pomdp_inverse.inverse.compiling import (
 )
 from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, is_zero, value_limits
 from pomdp_inverse.inverse.solve.row_generation import (
+    SEARCH_STOPPED,
     Answer,
     Check,
     Tolerances,
@@ -160,6 +161,28 @@ class RestrictedProgram:
             return replace(retried, message=message)
         return retried
 
+    def proven_value(self, cost: Cost, answer: Answer) -> float | None:
+        """The best `cost` that the rewards of an unproven `answer` are sure to reach against all the rivals, if any."""
+        assert answer.values is not None and answer.precision is not None
+        held, values = self.for_diagnosis(), np.where(np.isnan(answer.values), self.known_values(), answer.values)
+        for column, value in zip(self.reward_columns, values, strict=True):
+            unit = np.eye(1, len(self.matrix.variables), column)[0]
+            held.cap(unit, value)
+            held.cap(-unit, -value)
+        for label, required in self._required.items():
+            check = answer.checks[label]
+            room = float(check.gaps.min(initial=check.bound)) - required.constant
+            if check.value_excess > answer.precision or (not required.linear.any() and room < -answer.precision):
+                return None
+            if required.linear.any():
+                held.cap(required.linear, room)
+        found = held.solve_restricted(cost)
+        return (
+            cost.at(found.x) + cost.sign * found.error
+            if found.termination == "optimal" and found.x is not None
+            else None
+        )
+
     def objective_error(self, answer: Answer) -> float:
         """How much worse the true optimum may be: by round-off, and by what the search for rivals may have missed."""
         assert answer.solution is not None
@@ -169,24 +192,26 @@ class RestrictedProgram:
         shortfall = max((check.possible_shortfall for check in answer.checks.values()), default=0.0)
         return answer.solution.error + shortfall * float(price)
 
-    def check(self, x: Floats, values: Floats, search_tolerance: float, enough: float) -> dict[str, Check]:
+    def check(self, x: Floats, values: Floats, tolerances: Tolerances, enough: float) -> dict[str, Check]:
         """Check forward, at each belief, what the point x claims. A search may stop once a rival wins by `enough`."""
         program, m = self.program, self.program.model
         rows, checks = program.rival_rows, {}
         limits = None if rows.is_complete else value_limits(m)
-        for label, required in self._required.items():
+        for done, (label, required) in enumerate(self._required.items()):
             relaxed = [key for key in self._relaxed if key[0] == label]
             gap = self.compiler.value(required, x)
             query = Query(
                 program.decisions[label].unknowns.rewards(values),
                 gap,
                 [rows.policies[key] for key in relaxed],
-                search_tolerance,
+                tolerances.search,
                 self.settings.deadline,
                 gap - enough,
+                acceptable=tolerances.precision / 2,
             )
             relaxations = self.compiler.values([m.rival_relaxation[key] for key in relaxed], x)
-            checks[label] = check_forward(rows.oracles[label], query, relaxations, limits)
+            with activity.searches_get(1 / (len(self._required) - done)):
+                checks[label] = check_forward(rows.oracles[label], query, relaxations, limits)
         return checks
 
     def add_rows(self, checks: Mapping[str, Check], tolerance: float) -> bool:
@@ -272,7 +297,7 @@ class _Run:
         worst_row = float(excess.max(initial=0.0))
         # First stop the search at any rival that clearly wins. Search for the very best only if that adds no row.
         for enough in (max(tolerances.precision, 2 * worst_row), np.inf):
-            checks = restricted.check(x, filled, tolerances.search, enough)
+            checks = restricted.check(x, filled, tolerances, enough)
             self._latest = Answer(
                 "unverified", "", self._solution, self._cost.at(x), values, checks, tolerances.precision
             )
@@ -281,7 +306,7 @@ class _Run:
                 self._cut_short = self._stopped(Solution("limit", message=message))
                 return False
             if not self._is_full and restricted.add_rows(checks, self._worth_a_row(worst_row, tolerances)):
-                return True
+                return not self._is_out_of_time(tolerances.precision)
             if all(check.shortfall < enough for check in checks.values()):
                 break
         # A rival that has its row can still win, by the solver's tolerance.
@@ -306,6 +331,14 @@ class _Run:
         if point.status != "optimal":
             self._cut_short = point
         return False
+
+    def _is_out_of_time(self, precision: float) -> bool:
+        """Once the closed-loop searches have had their time, the last point is the answer, proven or not."""
+        if not self._program.rival_rows.some_react or time.monotonic() < activity.search_deadline():
+            return False
+        if certify(self._latest.checks.values(), precision).worst_case > precision:
+            self._cut_short = replace(self._latest, message=SEARCH_STOPPED)
+        return True
 
     @property
     def _is_full(self) -> bool:
@@ -334,11 +367,18 @@ class _Run:
         is_fine = len(self._program.unknowns) <= _FEW_UNKNOWNS and not is_cut_off
         least = tolerances.round_off if is_fine else 5 * tolerances.search
         # The search may miss a tenth of the precision, so a win by nine tenths must always get a row.
-        return min(9 * tolerances.search, max(least, 2 * worst_row))
+        least = min(9 * tolerances.search, max(least, 2 * worst_row))
+        if not self._program.rival_rows.some_react:
+            return least
+        # Closed-loop rivals never run out, so a win that is lost in the search's own optimality gap is not chased.
+        optimality_gap = min(check.optimality_gap for check in self._latest.checks.values())
+        return max(least, min(optimality_gap / 2, 0.4 * tolerances.precision))
 
     def _stopped(self, solution: Solution) -> Answer:
         status, message = judge(solution, None)
         if self._latest.solution and self._latest.solution.termination == "optimal":
+            if self._program.rival_rows.some_react and time.monotonic() > self._restricted.settings.deadline:
+                return replace(self._latest, message=SEARCH_STOPPED)
             message += " The objective is a bound on the true optimum, and the regret is bounded too."
         return replace(self._latest, status=status, message=message)
 

@@ -29,6 +29,7 @@ from pomdp_inverse.solvers.matrix import Solution
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
 
+SEARCH_STOPPED = "Stopped before a proof: the search for the best rival reached its limit."
 MAX_ROUNDS = 1_000
 _LEAST_PRECISION = 1e-10  # relative to the largest value
 
@@ -92,7 +93,7 @@ def judge(solution: Solution, certificate: Certificate | None) -> tuple[Status, 
             "claims. Its row is switched off, or the solver is not precise enough."
         )
     if not certificate.worst_case <= certificate.precision:
-        return "unverified", "Stopped before a proof: the search for the best rival reached its limit."
+        return "unverified", SEARCH_STOPPED
     if solution.termination == "unproven":
         return "unverified", f"These rewards pass the forward check, but may not be the optimum: {solution.message}."
     if certificate.held_at_one:
@@ -168,6 +169,11 @@ class Check:
         """The shortfall, allowing for what the search may have missed."""
         return max(self.shortfall, self.required - self.bound)
 
+    @property
+    def optimality_gap(self) -> float:
+        """How much better than the best rival that was found another may be."""
+        return max(float(self.gaps.min(initial=np.inf)) - self.bound, 0.0) if self.rivals else 0.0
+
     def violators(self, tolerance: float) -> list[Policy]:
         return list(itertools.compress(self.rivals, self.gaps < self.claimed - tolerance))
 
@@ -211,7 +217,9 @@ def _with_value_bounds(check: Check, oracle: SeparationOracle, query: Query, lim
     if np.isfinite(lowest) and not (is_exact and least >= lowest):
         extremes.append((check, own - lowest))
     if np.isfinite(highest) and not (is_exact and greatest <= highest):
-        opposite = Query(-query.rewards, tolerance=query.tolerance, deadline=query.deadline)
+        opposite = Query(
+            -query.rewards, tolerance=query.tolerance, deadline=query.deadline, acceptable=query.acceptable
+        )
         extremes.append((check_forward(oracle, opposite), highest - own))
     excess, outside = 0.0, []
     for extreme, room in extremes:
@@ -237,6 +245,11 @@ class Answer:
     losses: tuple[float, ...] = ()  # of each stage that has a point
     in_some_gap: Bools | None = None  # one per unknown
     other_variables: Mapping[str, float | None] = field(default_factory=dict)
+
+    @property
+    def has_only_a_gap(self) -> bool:
+        """Whether it is unproven only because a search stopped, and so still bounds the optimum."""
+        return self.message == SEARCH_STOPPED
 
     @property
     def x(self) -> Floats | None:

@@ -1,11 +1,11 @@
 """The price that a policy implies against all closed-loop policies, whose frontier is too long to trace."""
 
-import time
 from dataclasses import replace
 
 import numpy as np
 
 from pomdp_inverse import Floats, Recipe, objectives, round_off
+from pomdp_inverse.activity import searches_get
 from pomdp_inverse.rivals import Optimizer, Rivals
 from pomdp_inverse.studies.comparison.frontier import Implication, middle_of
 
@@ -19,56 +19,56 @@ def against_closed_loop(
     rivals: Rivals,
     direction: float,
     leeway: float,
-    deadline: float,
-) -> tuple[Implication, float | None]:
-    """By an inverse program, since these rivals' frontier is too long to list.
-
-    Returns:
-        The implication; and None if it is proven, or else the most by which its regret may be understated.
-    """
+    precision: float | None,
+) -> tuple[Implication, bool]:
+    """By an inverse program. Also says whether the answer is proven."""
     evaluation, pomdp, (term,) = against_schedules.evaluation, optimizer.unknowns.pomdp, optimizer.unknowns.names
     bounds, declared = pomdp.term(term).bounds, [block["type"] for block in pomdp.defaults.blocks]
     recipe = Recipe(unknown=[term], rivals=rivals, tolerance=None, value_bounds=None, without=declared)
     program = recipe.build(pomdp, evaluation.policy, evaluation.mean_belief)
-    result = program.solve(
-        objectives.MinRegret(leeway), ranges="exact", time_limit=_seconds_until(share_of_time(deadline, 1.5))
-    )
+    with searches_get(0.8):
+        result = program.solve(objectives.MinRegret(leeway), ranges="exact", precision=precision)
     is_proven = result.status == "optimal" and len(result.ranges) > 0 and bool(result.ranges["exact"].all())
     implied = replace(against_schedules, cost_at_equal_value=np.nan)  # its regret is a lower bound, if time runs out
     if result.objective is not None:
         low, high = result.ranges.iloc[0][["low", "high"]] if len(result.ranges) else bounds
-        regret, cost = result.objective if result.objective > result.precision else 0.0, program.reward(term).value
+        regret, cost = (result.objective_interval or (result.objective,))[0] or 0.0, program.reward(term).value
+        regret = regret if regret > result.precision else 0.0
         if cost is None:  # no rival's gap depends on it
             cost = np.nan
         elif is_proven and not regret:
             cost = middle_of(np.array([low, high]), bounds)
         elif is_proven and cost in bounds:  # the regret may be as small at other prices
-            ends = program.solve(objectives.MinRegret(0), ranges="exact", time_limit=_seconds_until(deadline)).ranges
+            ends = program.solve(objectives.MinRegret(0), ranges="exact", precision=precision).ranges
             if len(ends) and ends["exact"].all() and np.ptp(ends[["low", "high"]].to_numpy()) > _SAME * np.ptp(bounds):
                 cost = middle_of(ends[["low", "high"]].to_numpy()[0], bounds)
         low, high = -np.inf if low <= bounds[0] else float(low), np.inf if high >= bounds[1] else float(high)
         implied = replace(implied, cost=cost, low=low, high=high, regret=regret)
     price, own = bounds[1] if np.isnan(implied.cost) else implied.cost, optimizer.forms([evaluation.policy])[0]
-    scale, until = optimizer.scale([price]), share_of_time(deadline, 2)
-    best, form, gap = optimizer.best([price], 10 * round_off.SEARCH * scale, until, round_off.TIE * scale)
+    scale = optimizer.scale([price])
+    with searches_get(0.3 if is_proven else 1):
+        tolerance, tie = round_off.PRECISION / 10 * scale, round_off.TIE * scale
+        best, form, gap = optimizer.best([price], tolerance, None, tie, result.precision)
     if not is_proven:
-        return replace(implied, best=best), max(float((own - form) @ [price, 1]) + gap - implied.regret, 0.0)
+        most = min(float((own - form) @ [price, 1]) + gap, result.regret_bound or np.inf)
+        return replace(implied, best=best, missed=max(most - implied.regret, 0.0)), False
     at_equal_value = implied.cost
     if implied.regret and not np.isnan(implied.cost):
         far = bounds[1] if (np.sign(implied.cost) or direction) > 0 else bounds[0]
-        at_equal_value = _slope_at_equal_value(optimizer, own, implied.cost, far, result.precision, deadline)
-    return replace(implied, best=best, cost_at_equal_value=at_equal_value), None
+        at_equal_value = _slope_at_equal_value(optimizer, own, implied.cost, far, result.precision)
+    return replace(implied, best=best, cost_at_equal_value=at_equal_value, missed=0.0), True
 
 
-def _slope_at_equal_value(
-    optimizer: Optimizer, own: Floats, near: float, far: float, precision: float, deadline: float
-) -> float:
+def _slope_at_equal_value(optimizer: Optimizer, own: Floats, near: float, far: float, precision: float) -> float:
     """Narrow down the two best rivals whose values lie on either side of the policy's. NaN if a search is cut short."""
 
     def best_at(price: float) -> Floats:
         """The best rival's gap, as (slope, level)."""
-        _, form, gap = optimizer.best([price], precision / 10, deadline)
-        is_exact = gap <= precision + round_off.PRECISION * abs(price * (form - own)[0])
+        allowed = max(precision, round_off.PRECISION * abs(price * own[0]))
+        _, form, gap = optimizer.best(
+            [price], min(allowed, round_off.PRECISION * optimizer.scale([price])) / 10, None, 0, allowed
+        )
+        is_exact = gap <= allowed + round_off.PRECISION * abs(price * (form - own)[0])
         return np.asarray(form - own if is_exact else np.nan * form)
 
     better, worse = best_at(near), best_at(far)
@@ -82,12 +82,3 @@ def _slope_at_equal_value(
             return price
         better, worse = (middle, worse) if middle[1] < 0 else (better, middle)
     return np.nan
-
-
-def share_of_time(deadline: float, parts: float) -> float:
-    """The deadline of the first of so many equal parts of the time that is left."""
-    return time.monotonic() + (deadline - time.monotonic()) / parts
-
-
-def _seconds_until(deadline: float) -> float | None:
-    return max(deadline - time.monotonic(), 1e-9) if deadline < np.inf else None

@@ -102,9 +102,8 @@ def findings(comparison: Comparison) -> Paragraphs:
                 f"{tradeoff.price_unit}, where the best rival gains {_amount(comparison, found.regret)}."
             )
     if (best := comparison.best_at_known_price) is not None and comparison.price is not None:
-        sentences.append(
-            f"At the known price of {rounded(comparison.price)}, the best is {_in_words(comparison, best.policy)}."
-        )
+        words = _in_words(comparison, best.policy)
+        sentences.append(f"At the known price of {rounded(comparison.price)}, the best rival is {words}.")
     return Paragraphs(sentences, "", "findings")
 
 

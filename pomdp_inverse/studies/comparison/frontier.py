@@ -122,7 +122,13 @@ def frontier_of_a_list(forms: Floats, bounds: tuple[float, float], tolerance: fl
     undominated = order[at_high[order] < np.minimum.accumulate(np.append(np.inf, at_high[order[:-1]]))]
     points = [_Point(np.nan, n, forms[n, 1], forms[n, 0], 0.0, tolerance) for n in undominated.tolist()]
     best, prices = _lower_envelope(points, *bounds)
-    return np.array([point.schedule for point in best]), prices
+
+    def first_to_tie(point: _Point) -> int:
+        ends = zip((at_low, at_high), bounds, strict=True)
+        ties = [np.abs(costs - point.cost(price)) <= point.noise(price) for costs, price in ends]
+        return int((ties[0] & ties[1]).argmax())
+
+    return np.array(list(map(first_to_tie, best))), prices
 
 
 def _between(left: _Point, right: _Point) -> _Interval:
@@ -164,6 +170,7 @@ class Implication:
         best: That rival.
         cost_at_equal_value: The price at which the regret is least if it is counted in the priced term: the frontier's
             slope where it has the same value.
+        missed: The most by which `regret` may be understated, where a search stopped at its limit.
     """
 
     evaluation: Evaluation
@@ -173,6 +180,12 @@ class Implication:
     regret: float
     best: Policy
     cost_at_equal_value: float
+    missed: float = 0.0
+
+    @property
+    def most_regret(self) -> float:
+        """The least regret is proven to lie from `regret` to this."""
+        return self.regret + self.missed
 
     @property
     def compares_schedules(self) -> bool:
@@ -212,7 +225,7 @@ def against_frontier(
         at_equal_value = middle_of(nearest, (prices[0], prices[-1]))
     side: Literal["left", "right"] = "left" if not least and cost == high else "right"  # of two that tie, its own
     best = curve.schedules[curve.owner(prices[-1] if np.isnan(cost) else cost, side)]
-    return Implication(evaluation, cost, low, high, least, best, at_equal_value)
+    return Implication(evaluation, cost, low, high, least, best, at_equal_value, curve.shortfall)
 
 
 def nearest_price(prices: Floats, distances: Floats, leeway: float, ties: Floats) -> tuple[float, float, float, float]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
@@ -25,7 +25,7 @@ from pomdp_inverse.report import (
     panel,
     plain_data,
 )
-from pomdp_inverse.studies.comparison import family
+from pomdp_inverse.studies.comparison import family, side_by_side
 from pomdp_inverse.studies.comparison.frontier import Frontier, Implication
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
 from pomdp_inverse.wording import (
@@ -35,9 +35,11 @@ from pomdp_inverse.wording import (
     describe_discount,
     describe_interval,
     describe_policy,
+    describe_range,
     describe_rival,
     in_words,
     on_a_dropped_value,
+    on_closing_a_gap,
     per_cohort,
     report_on,
     rounded,
@@ -66,12 +68,14 @@ class Comparison(Reported):
         uncertainty: The probabilistic analysis, if draws were asked for.
         leeway: The share by which the regret exceeds its least at `cost_low` and `cost_high`.
         members: Where the rivals are a family: each one's `value` and `count`, in the order of `Families.policies`.
+        beside: The same policies against each set that was given as `against`.
+        best_closed_loop: Where all closed-loop policies were asked for as rivals: the best of them at `price`.
     """
 
     TABLES: ClassVar = (
         *("schedules", "outcomes", "outcomes_undiscounted", "incremental", "implied", "accepted", "best"),
         *("frontier_sample", "frontier", "uncertainty", "acceptability", "draws"),
-        *("known_price", "members", "implied_draws", "member_draws"),
+        *("known_price", "members", "implied_draws", "member_draws", "by_rivals", "gains", "histories"),
     )
 
     pomdp: POMDP
@@ -84,6 +88,10 @@ class Comparison(Reported):
     uncertainty: Uncertainty | None = None
     leeway: float = objectives.MinRegret.leeway
     members: pd.DataFrame | None = None
+    beside: Sequence[Comparison] = ()
+    best_closed_loop: Evaluation | None = None
+    _has_searched: bool = False  # among closed-loop policies
+    _is_all_closed_loop: bool = False  # then `curve` is not the rivals' own frontier
 
     @cached_property
     def _tradeoff(self) -> Tradeoff:
@@ -132,6 +140,16 @@ class Comparison(Reported):
         belief = next(iter(self.implications.values())).evaluation.mean_belief
         return evaluate(self.pomdp, self.curve.schedules[self.curve.owner(self.price)], belief)
 
+    @property
+    def by_rivals(self) -> pd.DataFrame:
+        """Each policy's implied price and regret against each set of rivals. The regret is at most `regret_bound`."""
+        return side_by_side.by_rivals(self)
+
+    @property
+    def gains_of_personalising(self) -> dict[str, tuple[float, float]]:
+        """The least and the most that `best_closed_loop` gains over each policy, and the best of each other set."""
+        return side_by_side.gains(self)
+
     @cached_property
     def warnings(self) -> list[str]:
         """What must be said before any price: which policies are dominated, or lie far from the frontier."""
@@ -165,7 +183,8 @@ class Comparison(Reported):
     @property
     def notes(self) -> list[str]:
         """What else a reader should know, such as a search's limit, or a window that cuts off benefits."""
-        cut_short = f"A search reached its limit, so a regret may be understated by up to {self.shortfall:.3g}."
+        cut_short = f"A search reached its limit, so a regret may be understated by up to {self.shortfall:.3g}. "
+        cut_short += on_closing_a_gap(2.2 * self.shortfall) if self._has_searched else "A longer `time_limit` may help."
         dropped = on_a_dropped_value(self.pomdp, self.pomdp.term(self.term))
         return [*([] if self.status == "optimal" or not self.shortfall else [cut_short]), *dropped, *self.pomdp.notes]
 
@@ -231,6 +250,7 @@ class Comparison(Reported):
                 "cost_high": implied.high,
                 "accepted": 1 / abs(cost) if (cost := self._within_bounds(implied, implied.cost)) else np.inf,
                 "regret": implied.regret,
+                "regret_bound": implied.most_regret,
                 "is_far": self._why_far(name) is not None,
                 **{str(key): cell for key, cell in steps[name].items()},
                 "best_description": describe_policy(self.pomdp, implied.best),
@@ -262,6 +282,7 @@ class Comparison(Reported):
             "frontier": frontier,
             **({} if self.members is None else {"family": self._family()}),
             **({} if self.uncertainty is None else {"uncertainty": self.uncertainty.to_dict()}),
+            **plain_data(side_by_side.to_dict(self)),
             "notes": self.notes,
             **inputs,
         }
@@ -291,8 +312,9 @@ def _report(comparison: Comparison) -> Report:
     inputs = next(iter(comparison.implications.values())).evaluation.inputs
     status = "optimal: every search is exact"
     if comparison.status != "optimal":
-        status = "unverified: a search or the draws reached a limit"
-        status += f", so regrets may be up to {comparison.shortfall:.3g} greater" * bool(comparison.shortfall)
+        most = comparison.shortfall
+        status = "unverified: a search or the draws reached a limit."
+        status += f" Each regret is proven to within {most:.3g}." * bool(most)
     facts = [
         ("Rivals", comparison.rivals),
         ("Belief", describe_beliefs(inputs["beliefs"], pomdp.timeline.unit)),
@@ -310,6 +332,7 @@ def _report(comparison: Comparison) -> Report:
             *([family.findings(comparison)] if is_a_family else []),
             Paragraphs(comparison.warnings, "Read this first"),
             Facts(facts),
+            *side_by_side.sections(comparison),
             Table("schedules", "Schedules", comparison.table.reset_index(), shown=0),
             _outcomes(comparison, discounted=True),
             *([_outcomes(comparison, discounted=False)] if pomdp.discount < 1 else []),
@@ -398,6 +421,9 @@ def _prices(comparison: Comparison) -> list[Table]:
     for name, found in comparison.implications.items():
         remark = "far from the frontier" if comparison._why_far(name) else "" if found.regret else "no regret"
         remark = "dominated" if dominance[name] else remark
+        if comparison.status != "optimal" and found.missed:
+            regret = describe_range(words.cohort * found.regret, words.cohort * found.most_regret)
+            remark = f"{'' if remark in ('', 'no regret') else f'{remark}; '}regret {regret}"
         band = (
             describe_interval(found.low, found.high) if found.regret and not found.is_beyond(found.cost, bounds) else ""
         )
@@ -465,8 +491,8 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
     frame = pd.DataFrame({"schedule": found.values.columns})
     frame[tradeoff.rest_with_unit] = _with_intervals(cohort * tradeoff.rest_sign * found.values)
     frame[_priced_label(comparison)] = _with_intervals(cohort * found.counts)
-    facts = [("Draws", found.description)]
-    if found.family is not None:
+    facts, has_a_choice = [("Draws", found.description)], len(frame) > 1 or found.family is None
+    if found.family is not None and has_a_choice:
         facts.append(
             ("Scope", "The next lines and the table of means weigh only the compared policies, not the family.")
         )
@@ -474,7 +500,7 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
         facts.append(
             ("Price", f"{comparison.term} has no one known value, so the curves alone show which policy is best.")
         )
-    else:
+    elif has_a_choice:
         frame["chance of being best"] = list(found.best_share.values())
         information = f"{rounded(cohort * found.evpi)} {tradeoff.term.unit or tradeoff.rest_name}"
         facts += [
@@ -495,7 +521,9 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
             {"chance of being best": ".1%"},
             "In brackets are the 2.5th and 97.5th percentiles of the draws.",
         ),
-        Picture("uncertainty", "By price", [panel(name, comparison) for name in ("acceptability", "evpi")]),
+        Picture(
+            "uncertainty", "By price", [panel(name, comparison) for name in ("acceptability", "evpi") if has_a_choice]
+        ),
         *([] if found.family is None else family.under_draws(comparison, found.family)),
         Table("acceptability", "Acceptability", curves.reset_index(), shown=0),
         Table("draws", "Draws", pd.concat(parts, axis=1).reset_index(allow_duplicates=True), shown=0),

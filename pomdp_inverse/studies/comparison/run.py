@@ -2,45 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
-from functools import partial
-
-import pandas as pd
 
 from pomdp_inverse import (
     POMDP,
     BeliefsLike,
     DrawsLike,
     InputError,
-    PolicyGraph,
     PolicyLike,
     Tradeoff,
-    evaluate,
     make_draws,
     objectives,
-    round_off,
 )
-from pomdp_inverse.activity import deadline_after, limited_to
+from pomdp_inverse.activity import limited_to
 from pomdp_inverse.rivals import (
-    Adaptive,
-    All,
     Families,
-    Optimizer,
-    Policies,
-    Rivals,
     RivalsLike,
     default_rivals,
     resolve_rivals,
 )
-from pomdp_inverse.studies.comparison.closed_loop import against_closed_loop, share_of_time
-from pomdp_inverse.studies.comparison.frontier import against_frontier, find_frontier, ties_at
+from pomdp_inverse.studies.comparison.prices import PriceStudy
 from pomdp_inverse.studies.comparison.result import Comparison
 from pomdp_inverse.studies.comparison.uncertainty import under_draws
 from pomdp_inverse.workers import Progress, workers
-
-_SECONDS_UNASKED = 20
 
 
 def compare(
@@ -50,7 +36,9 @@ def compare(
     *,
     term: str | None = None,
     rivals: RivalsLike | None = None,
+    against: Sequence[RivalsLike] = (),
     time_limit: float | None = None,
+    precision: float | None = None,
     arithmetic: str | None = None,
     leeway: float = objectives.MinRegret.leeway,
     draws: int | None = None,
@@ -73,8 +61,10 @@ def compare(
         term: The priced term, such as QALYs. By default, the model's `implied_cost`, or its one unknown.
         rivals: What each policy is held against, as in `InverseProgram`. The frontier is that of the rivals, or of
             all schedules where they are all closed-loop policies. Against a family, the draws cover all its members.
+        against: More sets of rivals, such as `["all", "adaptive"]`, whose answers are put beside the first.
         time_limit: In seconds, for all of this call. The result is "unverified" if that cuts a search or the draws
-            short. With no `schedules`, `rivals` or limit, the search among closed-loop policies gets 20 seconds.
+            short. Without one, the closed-loop searches and the sets in `against` share about half a minute.
+        precision: How much regret counts as none in a search among closed-loop policies, as in `InverseProgram.solve`.
         arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
         leeway: The share by which the regret may exceed its least, at the prices that fit almost as well.
         draws: How many draws of the parameters to add a probabilistic analysis with, from 2 to 100,000.
@@ -106,12 +96,12 @@ def compare(
     chosen = None if rivals is None else resolve_rivals(rivals, pomdp)
     if chosen is None and pomdp.defaults.rivals is not None:
         chosen = default_rivals(pomdp, [])
+    others = [resolve_rivals(each, pomdp) for each in ([against] if isinstance(against, str) else against)]
     with limited_to(time_limit):
         policies = _by_name(pomdp, schedules, belief)
         drawn = make_draws(pomdp, draws, from_draws, amount, seed, imputed=[term]) if has_draws else None
-        # Nobody named these policies or a limit, and their search need not end in a useful time.
-        patience = _SECONDS_UNASKED if schedules is None and rivals is None and time_limit is None else None
-        found = _implied(tradeoff, policies, belief, chosen, leeway, patience, 2 if has_draws else 1)
+        study = PriceStudy(tradeoff, policies, belief, leeway, precision, 0.5 if has_draws and time_limit else 1)
+        found = study.against(chosen, others)
         if drawn is None:
             return found
         laid_out = {
@@ -141,62 +131,6 @@ def _by_name(
     if not named:
         raise InputError("There are no schedules to compare. Give some, or name some in the model file.")
     return named
-
-
-def _implied(
-    tradeoff: Tradeoff,
-    policies: Mapping[str, PolicyLike],
-    belief: BeliefsLike,
-    rivals: Rivals | None,
-    leeway: float,
-    patience: float | None,
-    parts: int,
-) -> Comparison:
-    """The study without draws.
-
-    It may use 1 / `parts` of the time that is left, and at most `patience` seconds on closed-loop searches.
-    """
-    pomdp, term, direction = tradeoff.pomdp, tradeoff.term.name, tradeoff.direction
-    free = pomdp.with_values({term: 0}).with_per({term: "one"})
-    if len(pomdp.beliefs(belief)) > 1 and any(map(pomdp.follows_the_belief, policies.values())):
-        raise InputError("A policy that acts on the belief is compared from one start belief at a time.")
-    found = {name: evaluate(free, policy, belief) for name, policy in policies.items()}
-    closed_loop = [
-        n for n in found if pomdp.follows_the_belief(policies[n]) or isinstance(found[n].policy, PolicyGraph)
-    ]
-    chosen = rivals or Adaptive()
-    search = partial(Optimizer, free, belief=belief, unknown=[term])
-
-    # One frontier serves all the policies, unless each has rivals of its own or those are all closed-loop policies.
-    shared = search(chosen) if rivals is not None and chosen.depends_on_policy is False else None
-    shared = None if shared is None or shared.oracle.reacts else shared
-    names = closed_loop if rivals is None else [] if shared else list(found)
-    own = {name: search(chosen, around=found[name].policy) for name in names}
-    by_program = [name for name in own if own[name].oracle.reacts]
-    deadline = share_of_time(deadline_after(), parts)
-    until = share_of_time(deadline, 2 if by_program else 1)
-    curves = {name: find_frontier(own[name], until) for name in own if name not in by_program}
-    theirs = [policy for curve in curves.values() for policy in curve.schedules]
-    shared = shared or search(Policies(theirs) if theirs else All())
-    curve = find_frontier(shared, until)
-
-    implied = {}
-    for name, evaluation in found.items():
-        held = curves.get(name, curve)
-        implied[name] = against_frontier(evaluation, term, held, direction, leeway, ties_at(held.prices, shared))
-    shortfall, sizes = max(each.shortfall for each in (curve, *curves.values())), ties_at(curve.prices, shared)
-    is_proven = shortfall <= round_off.PRECISION / round_off.SAME * (sizes.min() or sizes.max())
-    deadline = min(deadline, deadline_after(patience))
-    for done, name in enumerate(by_program):
-        until = share_of_time(deadline, len(by_program) - done)
-        implied[name], missed = against_closed_loop(implied[name], own[name], chosen, direction, leeway, until)
-        shortfall, is_proven = max(shortfall, missed or 0.0), is_proven and missed is None
-    members = None
-    if isinstance(rivals, Families) and shared.listed is not None:
-        members = pd.DataFrame(pomdp.sign * shared.listed[1][:, ::-1], columns=["value", "count"])
-    description = (rivals or default_rivals(pomdp, (name in closed_loop for name in found))).description
-    status = "optimal" if is_proven else "unverified"
-    return Comparison(pomdp, term, status, implied, curve, description, shortfall, None, leeway, members)
 
 
 def _name_of(pomdp: POMDP, given: PolicyLike, belief: BeliefsLike) -> str:

@@ -83,7 +83,7 @@ def recommend(
     if pomdp is None and program.has_populations:
         raise InputError("The program has several processes. Give the one to decide in.")
     RewardSet.require_measurable(program, samples, seed)
-    with Recipe().with_options(**solve).limited():
+    with Recipe().with_options(**solve).limited(), activity.searches_get(1):
         target = _Target(program, pomdp or program.pomdp.with_arithmetic("exact"), belief, among, population)
         return _recommendation(rewards or program.reward_set(objective, **solve), target, samples, seed, among is None)
 
@@ -155,18 +155,17 @@ class _Target:
             )
         self.among = rivals.description
         self.pomdp, self.optimizer = pomdp, Optimizer(there, rivals, belief, unknown=list(per))
-        if self.optimizer.oracle.reacts and not self.optimizer.oracle.can_list_all:
-            raise InputError("A recommendation is among schedules or policies that you list, not all closed-loop ones.")
         self._columns = [columns[term][epoch] for term, epoch in self.optimizer.unknowns.keys]
         self.to_form = np.eye(len(program.unknowns) + 1)[[*self._columns, -1]]  # from the optimizer's own forms
         self.optimality_gap = 0.0  # the most by which any search so far may have missed the best
 
     def tie(self, points: Floats) -> float:
         """Less than this is a tie, anywhere within the hull of `points`."""
-        return round_off.SEARCH * self.optimizer.scale(np.abs(points).max(axis=0)[self._columns])
+        share = round_off.PRECISION if self.optimizer.oracle.reacts else round_off.SEARCH
+        return share * self.optimizer.scale(np.abs(points).max(axis=0)[self._columns])
 
     def best_at(self, values: Floats, tie: float) -> tuple[Policy, Floats]:
-        policy, form, gap = self.optimizer.best(values[self._columns], tie / 10)
+        policy, form, gap = self.optimizer.best(values[self._columns], tie / 10, acceptable=tie)
         self.optimality_gap = max(self.optimality_gap, gap)
         return policy, form @ self.to_form
 
@@ -235,7 +234,11 @@ def _recommendation(
     }
     values = pd.DataFrame(examples, columns=[unknowns.describe(key) for key in unknowns.keys])
     table = pd.concat([pd.DataFrame(facts), values], axis=1).iloc[order].reset_index(drop=True)
-    status = "optimal" if is_complete and target.optimality_gap <= 1_000 * tie else "unverified"
+    status = (
+        "optimal"
+        if is_complete and target.optimality_gap <= (1 if target.optimizer.oracle.reacts else 1_000) * tie
+        else "unverified"
+    )
     policies = [cells[number].policy for number in order]
     return Recommendation(pomdp, status, policies, table, safest, worst, bound, drawn, rewards.result, target.among)
 
@@ -259,6 +262,7 @@ def _partition(
     """
     cells = [_Cell(*target.best_at(rewards_at(vertices.mean(axis=0)), tie), vertices)]
     waiting, checked, deadline = list(vertices), set[bytes](), activity.deadline_after()
+    deadline = activity.search_deadline() if target.optimizer.oracle.reacts else deadline
     while waiting and vertices.shape[1] and len(checked) < _MOST_SEARCHES and time.monotonic() < deadline:
         activity.report("Dividing the set of rewards: {:,} schedules so far", len(cells))
         if (key := (vertex := waiting.pop()).round(12).tobytes()) in checked:

@@ -1,0 +1,86 @@
+"""A closed-loop policy as a clinician would read it: what comes next after each of the commonest histories."""
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.process.policies import PolicyGraph
+from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.rules import in_time, name_of_action
+
+MOST_HISTORIES = 16
+_RESULTS_SHOWN = 3
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """Some results, and the policy's next step after them. A step is a test, or an epoch in which something is seen."""
+
+    results: tuple[tuple[int, int], ...]  # each an epoch and an observation
+    share: float  # of the cohort: those who have these results, and for whom the choice still matters
+    epoch: int | None  # of the next step; None if there is no more
+    action: int
+    node: int
+    mass: Floats
+
+    def __lt__(self, other: "History") -> bool:
+        return self.share > other.share  # for a heap that gives the commonest first
+
+    def next_step(self, pomdp: POMDP) -> str:
+        """Such as "scan after 2 years, at age 67"."""
+        if self.epoch is None:
+            return "no more tests" if pomdp.idle_action else "the end"
+        wait = f" after {in_time(self.epoch - self.results[-1][0], pomdp)}," if self.results else ""
+        return f"{name_of_action(self.action, pomdp)}{wait} at {pomdp.timeline.when(self.epoch)}"
+
+
+def commonest_histories(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> list[History]:
+    """A tree of histories, with each one followed by those that continue it."""
+    matters = pomdp._choice_matters()
+    waiting, found = [_until_a_step(pomdp, graph, matters, (), 0, 0, belief * matters)], list[History]()
+    while waiting and len(found) < MOST_HISTORIES:
+        found.append(history := heapq.heappop(waiting))
+        if (t := history.epoch) is not None and t + 1 < pomdp.horizon:
+            for seen, mass in _outcomes(pomdp, matters, t, history.action, history.mass):
+                results, node = (*history.results, (t, seen)), graph.successors[t][history.node, seen]
+                heapq.heappush(waiting, _until_a_step(pomdp, graph, matters, results, t + 1, node, mass))
+    return sorted(found, key=lambda history: history.results)
+
+
+def _outcomes(pomdp: POMDP, matters: Bools, t: int, action: int, mass: Floats) -> Iterator[tuple[int, Floats]]:
+    joint = np.tensordot(mass, pomdp.dynamics.kernel(t)[action], 1) * matters
+    return ((seen, joint[seen]) for seen in np.flatnonzero(joint.any(axis=1)).tolist())
+
+
+def _until_a_step(
+    pomdp: POMDP,
+    graph: PolicyGraph,
+    matters: Bools,
+    results: tuple[tuple[int, int], ...],
+    first: int,
+    node: int,
+    mass: Floats,
+) -> History:
+    share = float(mass.sum())
+    for t in range(first, pomdp.horizon):
+        action = int(graph.choices[t][node])
+        outcomes = list(_outcomes(pomdp, matters, t, action, mass))
+        if pomdp.actions[action] != pomdp.idle_action or len(outcomes) > 1:
+            return History(results, share, t, action, node, mass)
+        if not outcomes:
+            break
+        node, mass = graph.successors[t][node, outcomes[0][0]], outcomes[0][1]
+    return History(results, share, None, pomdp.idle, node, mass)
+
+
+def histories_frame(pomdp: POMDP, histories: list[History]) -> pd.DataFrame:
+    def in_words(history: History) -> str:
+        results = [f"{pomdp.observations[seen]} at {pomdp.timeline.ages[t]:g}" for t, seen in history.results]
+        return ", ".join([*["..."] * (len(results) > _RESULTS_SHOWN), *results[-_RESULTS_SHOWN:]]) or "none yet"
+
+    rows = [(in_words(history), history.share, history.next_step(pomdp)) for history in histories]
+    return pd.DataFrame(rows, columns=["results so far", "share", "next"])
