@@ -20,8 +20,8 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.solvers.hull import WorkLimit
 
 # In the units of a WorkLimit, of which a second holds some five billion.
-CHEAP_STEP, CHEAP_SOLVE = 1e7, 6e8
-_SLOW = 4e9  # past this, a search settles for the acceptable gap
+CHEAP_SOLVE = 6e8
+_SLOW = 2e9  # past this, a search settles for the acceptable gap
 _LEAST_SLICE = 3e8  # of work in one call, before it may return a policy that is far from proven
 
 
@@ -67,7 +67,7 @@ class ClosedLoopSolver:
             found = _by_backward_induction(pomdp, belief, costs)
         elif self._search is None:
             budget = WorkLimit(min(goal.max_work, CHEAP_SOLVE), goal.deadline)
-            found = solve_exactly(pomdp, belief, costs, goal.tolerance, budget, CHEAP_STEP)
+            found = solve_exactly(pomdp, belief, costs, goal.tolerance, budget)
         if found is None:
             self._search = self._search or _new_search(pomdp, belief, goal.deadline)
             with activity.searches_get(1):

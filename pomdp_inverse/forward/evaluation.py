@@ -264,12 +264,12 @@ def _report(evaluation: Evaluation) -> Report:
         sections.append(Table("policy", "The policy", nodes, footnote=footnote, shown=20 * is_legible))
         if graph.rule:
             sections.insert(
-                1, Table("guideline", "The guideline", graph.rule.to_frame(pomdp), footnote=HOW_A_RULE_RUNS)
+                2, Table("guideline", "The guideline", graph.rule.to_frame(pomdp), footnote=HOW_A_RULE_RUNS)
             )
             panels = [panel("flow_chart", pomdp, graph), panels[0]]
         else:
             title, footnote = "What comes next, after the commonest histories", _ON_HISTORIES
-            sections.insert(1, Table("histories", title, evaluation.histories, {"share": ".1%"}, footnote))
+            sections.insert(2, Table("histories", title, evaluation.histories, {"share": ".1%"}, footnote))
             drawn = [panel("histories", evaluation)] * bool(evaluation._histories)
             panels = [*drawn, *[panel("policy_graph", pomdp, graph, evaluation.mean_belief)] * is_legible, *panels]
             panels = panels if is_legible else panels[:2]

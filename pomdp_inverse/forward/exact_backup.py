@@ -19,7 +19,7 @@ from pomdp_inverse.solvers.hull import MANY, OverBudget, WorkLimit, lower_hull, 
 _MOST_TREE_ENTRIES = 20_000_000  # beliefs x states
 _WORK_PER_ENTRY = 150  # what growing the tree costs, in the units of a WorkLimit
 _SECONDS_PER_ENTRY = 1e-7  # a level cannot be stopped, so none is begun that would pass the deadline
-_WORK_PER_LEVEL = 3e5
+_WORK_PER_LEVEL, _WORK_PER_BRANCH = 3e5, 1e5  # the interpreter's, for a level of the tree and in a backup
 _SMALL_TREE = 20_000  # entries; finishing such a tree is quick, and loses nothing to a slack
 _ENTRIES_AT_ONCE = 1_000_000
 _MOST_ENTRIES = 8_000_000  # in one set of candidates
@@ -43,21 +43,24 @@ class _Level:
 
 
 def solve_exactly(
-    pomdp: POMDP, belief: Floats, costs: Floats, tolerance: float, budget: WorkLimit, most_per_step: float = np.inf
+    pomdp: POMDP, belief: Floats, costs: Floats, tolerance: float, budget: WorkLimit
 ) -> Found[PolicyGraph] | None:
-    """The policy of least cost under `costs` [epoch, action, state], to within `tolerance`. None at any limit."""
+    """The policy of least cost under `costs` [epoch, action, state], to within `tolerance`.
+
+    None as soon as one epoch needs far more than its share of the `budget`, since later ones are seldom cheaper.
+    """
     levels, tail = list[_Level](), list[Vectors]()
     frontier, later, error = belief[None], np.zeros((1, len(belief))), 0.0
     entries, work_left, expected_work = 0, budget.work, 0.0  # the last is for the next backup
     branches = len(pomdp.actions) * len(pomdp.observations)
     while (epoch := pomdp.horizon - 1 - len(tail)) >= len(levels):
         activity.report("Solving the POMDP: {:,} of {:,} epochs", len(levels) + len(tail), pomdp.horizon)
-        growth, most = frontier.size * branches, min(work_left, most_per_step)
+        growth, most = frontier.size * branches, work_left / np.clip((epoch + 1 - len(levels)) / 2, 1, 50)
         tree_work = growth * _WORK_PER_ENTRY + _WORK_PER_LEVEL
         is_in_time = time.monotonic() + growth * _SECONDS_PER_ENTRY < budget.deadline
         can_grow = entries + growth <= _MOST_TREE_ENTRIES and tree_work <= most and is_in_time
         is_nearly_done = (epoch + 1 - len(levels)) * np.log(branches) <= np.log(_SMALL_TREE / frontier.size)
-        if (expected_work < tree_work and not is_nearly_done) or not can_grow:
+        if (expected_work + branches * _WORK_PER_BRANCH < tree_work and not is_nearly_done) or not can_grow:
             budget.work = allowed = min(most, 4 * tree_work) if can_grow else most
             try:
                 kernel = pomdp.dynamics.kernel(epoch)
@@ -94,8 +97,9 @@ def _roll_back(costs: Floats, levels: list[_Level], to_go: Floats) -> tuple[list
     choices = []
     for t, level in reversed(list(enumerate(levels))):
         by_action = level.beliefs @ costs[t].T + (level.chances * to_go[level.children]).sum(axis=2)
-        choices.append(by_action.argmin(axis=1))
         to_go = by_action.min(axis=1)
+        ties = by_action <= (to_go + 8 * np.spacing(np.abs(to_go)))[:, None]
+        choices.append(ties.argmax(axis=1))  # always the first, or round-off would make the policy irregular
     return choices[::-1], float(to_go[0])
 
 

@@ -1,8 +1,9 @@
 """A closed-loop policy as a clinician would read it: what comes next after each of the commonest histories."""
 
 import heapq
+import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rules import in_time, name_of_action
 
 MOST_HISTORIES = 16
+_MOST_STEPS = 300  # repeats included
+_FADING = 0.9
 _RESULTS_SHOWN = 3
 
 
@@ -26,24 +29,45 @@ class History:
     action: int
     node: int
     mass: Floats
+    repeats: list["History"] = field(default_factory=list)  # those that go on with the same result and the same step
 
     def __lt__(self, other: "History") -> bool:
-        return self.share > other.share  # for a heap that gives the commonest first
+        """For a heap that gives the commonest first, with a preference for short ones."""
+        return self.share * _FADING ** len(self.results) > other.share * _FADING ** len(other.results)
+
+    @property
+    def _pattern(self) -> tuple[int, int, int] | None:
+        """The last result, the wait after it and the next action."""
+        if not self.results or self.epoch is None:
+            return None
+        return self.results[-1][1], self.epoch - self.results[-1][0], self.action
 
     def next_step(self, pomdp: POMDP) -> str:
         """Such as "scan after 2 years, at age 67"."""
         if self.epoch is None:
             return "no more tests" if pomdp.idle_action else "the end"
         wait = f" after {in_time(self.epoch - self.results[-1][0], pomdp)}," if self.results else ""
-        return f"{name_of_action(self.action, pomdp)}{wait} at {pomdp.timeline.when(self.epoch)}"
+        words = f"{name_of_action(self.action, pomdp)}{wait} at {pomdp.timeline.when(self.epoch)}"
+        if not self.repeats:
+            return words
+        seen, last = pomdp.observations[self.results[-1][1]], self.repeats[-1].epoch or 0
+        return f"{words}, and so on to {pomdp.timeline.ages[last]:g} while {seen}"
 
 
 def commonest_histories(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> list[History]:
     """A tree of histories, with each one followed by those that continue it."""
     matters = pomdp._choice_matters()
     waiting, found = [_until_a_step(pomdp, graph, matters, (), 0, 0, belief * matters)], list[History]()
-    while waiting and len(found) < MOST_HISTORIES:
-        found.append(history := heapq.heappop(waiting))
+    rows: dict[tuple[tuple[int, int], ...], History] = {}  # the one that stands for each history
+    while waiting and len(found) < MOST_HISTORIES and len(rows) < _MOST_STEPS:
+        history = heapq.heappop(waiting)
+        earlier = rows.get(history.results[:-1])
+        if earlier is not None and history._pattern is not None and history._pattern == earlier._pattern:
+            rows[history.results] = earlier
+            earlier.repeats.append(history)
+        else:
+            rows[history.results] = history
+            found.append(history)
         if (t := history.epoch) is not None and t + 1 < pomdp.horizon:
             for seen, mass in _outcomes(pomdp, matters, t, history.action, history.mass):
                 results, node = (*history.results, (t, seen)), graph.successors[t][history.node, seen]
@@ -79,7 +103,11 @@ def _until_a_step(
 
 def histories_frame(pomdp: POMDP, histories: list[History]) -> pd.DataFrame:
     def in_words(history: History) -> str:
-        results = [f"{pomdp.observations[seen]} at {pomdp.timeline.ages[t]:g}" for t, seen in history.results]
+        results = []
+        for seen, same in itertools.groupby(history.results, key=lambda result: result[1]):
+            ages = [f"{pomdp.timeline.ages[t]:g}" for t, _ in same]
+            when = f"at {' and '.join(ages)}" if len(ages) < 3 else f"{len(ages)} times from {ages[0]} to {ages[-1]}"
+            results.append(f"{pomdp.observations[seen]} {when}")
         return ", ".join([*["..."] * (len(results) > _RESULTS_SHOWN), *results[-_RESULTS_SHOWN:]]) or "none yet"
 
     rows = [(in_words(history), history.share, history.next_step(pomdp)) for history in histories]

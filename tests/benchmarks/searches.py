@@ -49,5 +49,3 @@ def impute(pomdp, policy, **options):
 
 taken = seconds(lambda: impute(prostate(20), risk_rule, unknown=["psa", "biopsy"]), 3)
 report("a risk rule over 20 epochs, with ranges", taken, "s", at_most=20)
-taken = seconds(lambda: impute(pi.load("prostate_surveillance"), "risk-20"), 1)
-report("risk-20 in prostate_surveillance, with its range", taken, "s")

@@ -223,6 +223,8 @@ def test_a_run_with_no_tables_removes_the_earlier_ones(run):
         f"{IMPUTE} --unknown mammogram --objective min-regret",
         INFEASIBLE,
         "optimize tiger --adaptive",
+        "evaluate colorectal --schedule surveillance",
+        "compare colorectal --ages 50-59 --schedule surveillance --rivals intervals --against adaptive",
         "compare breast_cancer --ages 50",
         "validate tiger --horizon 2 --points 3",
         "sensitivity three_state --schedule example --draws 2 --no-tornado",

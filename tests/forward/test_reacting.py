@@ -66,7 +66,6 @@ def test_bad_policies(window, policy, message):
 @pytest.mark.parametrize("seed", range(10))
 def test_the_adaptive_optimum_equals_brute_force(seed, tree_entries, monkeypatch):
     monkeypatch.setattr(exact_backup, "_MOST_TREE_ENTRIES", tree_entries)
-    monkeypatch.setattr(adaptive, "CHEAP_STEP", np.inf)
     model = random_model(seed, states=2 + seed % 4)
     found = pi.optimize(model.pomdp, adaptive=True, precision=1e-9)
     assert (found.status, found.value) == ("optimal", pytest.approx(model.adaptive_value(), abs=1e-9))

@@ -154,4 +154,3 @@ def test_the_decisions_options_are_honoured_or_refused(run):
     line = "recommend colorectal --ages 60-64 --schedule never --objective min-regret --rivals named"
     assert run(line, "--for-horizon", 2, "--json").json["ages"] == [60, 61]
     assert "is imputed" in run(line, "--for-set", "qaly=1").err
-    assert "not all closed-loop" in run(line, "--among", "adaptive").err

@@ -127,7 +127,7 @@ def no_points(room: int, n_states: int, n_actions: int, n_branches: int) -> Poin
 
 def with_room(points: Points, room: int) -> Points:
     larger = Points(*(np.zeros((room, *array.shape[1:]), array.dtype) for array in points))  # type: ignore[arg-type]
-    for old, new in zip(points, cast(Sequence[Any], larger), strict=True):
+    for old, new in zip(cast(Sequence[Any], points), cast(Sequence[Any], larger), strict=True):
         new[: len(old)] = old
     return larger
 

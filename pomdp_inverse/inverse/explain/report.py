@@ -12,7 +12,7 @@ from pomdp_inverse.forward.evaluation import expected_table
 from pomdp_inverse.inverse.compiling import without_policy_rows
 from pomdp_inverse.inverse.record import Record
 from pomdp_inverse.report import Facts, Panel, Paragraphs, Picture, Report, Section, Table, panel
-from pomdp_inverse.wording import describe_arithmetic, describe_beliefs, in_words
+from pomdp_inverse.wording import describe_arithmetic, describe_beliefs, describe_range, in_words
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -118,6 +118,9 @@ def _verdict(record: Record) -> Facts:
         rows = [("Status", f"{record.status}: the optimum is bounded, but the search has not closed the gap")]
     meaning = {name: f" ({words})" for name, words in record.meanings.items() if words}
     stages = [name if value is None else f"{name} {value:.10g}{meaning.get(name, '')}" for name, value in record.stages]
+    match record.objective_interval:
+        case float(low), float(high):
+            stages[-1] = f"{record.stages[-1][0]} {describe_range(low, high)}"
     rows.append(("Objective", ", then ".join(stages)))
     if record.regret is not None and record.regret_bound is not None:
         proven = record.regret_bound - record.regret <= record.precision
