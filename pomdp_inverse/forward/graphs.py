@@ -34,8 +34,8 @@ def graph_counts(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Floats:
     counts = np.empty(pomdp.rewards.shape)
     for t, (mass, _) in enumerate(node_masses(pomdp, belief, graph)):
         by_action = (graph.choices[t] == np.arange(len(pomdp.actions))[:, None]) @ mass
-        counts[:, t] = by_action.ravel() @ pomdp.incidence(t).reshape(by_action.size, -1)
-    return counts
+        counts[:, t] = by_action.ravel() @ pomdp.undiscounted_incidence(t).reshape(by_action.size, -1)
+    return counts * pomdp.discount ** np.arange(pomdp.horizon)
 
 
 def graph_value(pomdp: POMDP, belief: Floats, graph: PolicyGraph, rewards: Floats) -> float:

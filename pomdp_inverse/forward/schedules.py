@@ -82,7 +82,7 @@ def exact_counts(pomdp: POMDP, belief: Floats, schedules: Ints) -> Floats:
     for t, (moves, actions) in enumerate(zip(pomdp.all_moves, schedules.T, strict=True)):
         if shares_prefixes:
             prefix, parents, actions = extend_prefixes(prefix, actions, len(pomdp.actions))
-        earned = (mass @ pomdp.incidence(t))[actions, parents]
+        earned = (mass @ pomdp.undiscounted_incidence(t))[actions, parents] * pomdp.discount**t
         counts[:, :, t] = earned[prefix] if shares_prefixes else earned
         mass = (mass @ moves)[actions, parents]
     return counts

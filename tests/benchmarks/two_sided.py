@@ -37,6 +37,14 @@ def sarsops_gap(path):
     return float(re.findall(r"^ *[\d.]+ +\d+ +\d+ +\S+ +\S+ +(\S+) +\d+ +\d+", done.stdout, re.MULTILINE)[-1])
 
 
+# These go first, since a process's peak memory includes that of its parent.
+GROWTH = """
+found = pi.optimize({}, adaptive=True)
+print(f"  {{found.status}}, with a gap of {{abs(found.bound - found.value):.2g}}")
+"""
+for name, model in {"colorectal": "colorectal(1)", "colorectal with ten times the epochs": "colorectal(10)"}.items():
+    report_script(f"{name}, with imports", GROWTH.format(model))
+
 best(bowel)  # which loads the kernels
 for price in (0, 20_000, 50_000, 100_000):
     taken = seconds(lambda price=price: best(bowel.with_values({"qaly": price})), 3)
@@ -50,13 +58,6 @@ report("the cervical model's best policy, to 0.1 dollars", seconds(lambda: best(
 report("its uspstf rule's least regret, proven, with ranges", seconds(lambda: impute(cervix, "uspstf"), 1), "s", 20)
 report("the aneurysm's best policy, to 20 pounds", seconds(lambda: best(aneurysm, 20), 3), "s", at_most=5)
 report("the same, proven", seconds(lambda: best(aneurysm), 1), "s")
-
-GROWTH = """
-found = pi.optimize({}, adaptive=True)
-print(f"  {{found.status}}, with a gap of {{abs(found.bound - found.value):.2g}}")
-"""
-for name, model in {"colorectal": "colorectal(1)", "colorectal with ten times the epochs": "colorectal(10)"}.items():
-    report_script(f"{name}, with imports", GROWTH.format(model))
 
 if PEER is None:
     raise SystemExit("pomdpsol is not on the PATH, so SARSOP is not timed.")

@@ -8,6 +8,7 @@ import pytest
 from clinic import FAMILIES, POLICIES, Clinic
 
 import pomdp_inverse as pi
+from pomdp_inverse.forward import adaptive
 
 HORIZONS = {"1": 1, "4": 4, "infinite": 8}  # the brute force stops after so many epochs
 RIVALS = ["all", "adaptive", "named", "budget:1", "recalls,risks"]
@@ -106,6 +107,13 @@ def test_sample_and_recommend(run, policy, horizon, rivals):
             value = mild.value(lambda t, *_, actions=actions: int(actions[t]), price)
             assert value == asked.near(mild.best("all", price))
         assert sum(row["share"] for row in found["schedules"]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("policy", "horizon"), list(itertools.product(["recall", "risk"], HORIZONS)))
+@pytest.mark.parametrize("check", [test_impute, test_compare, test_sensitivity, test_sample_and_recommend])
+def test_the_two_sided_search_in_place_of_the_exact_backup(run, monkeypatch, check, policy, horizon):
+    monkeypatch.setattr(adaptive, "CHEAP_SOLVE", 0)
+    check(run, policy, horizon, "adaptive")
 
 
 @pytest.mark.parametrize(("horizon", "rivals"), list(itertools.product(HORIZONS, RIVALS)))
