@@ -47,7 +47,7 @@ def solve_exactly(
 ) -> Found[PolicyGraph] | None:
     """The policy of least cost under `costs` [epoch, action, state], to within `tolerance`.
 
-    None as soon as one epoch needs far more than its share of the `budget`, since later ones are seldom cheaper.
+    None as soon as one epoch needs more than its share of the `budget`, since later ones are seldom cheaper.
     """
     levels, tail = list[_Level](), list[Vectors]()
     frontier, later, error = belief[None], np.zeros((1, len(belief))), 0.0
@@ -55,7 +55,7 @@ def solve_exactly(
     branches = len(pomdp.actions) * len(pomdp.observations)
     while (epoch := pomdp.horizon - 1 - len(tail)) >= len(levels):
         activity.report("Solving the POMDP: {:,} of {:,} epochs", len(levels) + len(tail), pomdp.horizon)
-        growth, most = frontier.size * branches, work_left / np.clip((epoch + 1 - len(levels)) / 2, 1, 50)
+        growth, most = frontier.size * branches, work_left / min(epoch + 1 - len(levels), 60)
         tree_work = growth * _WORK_PER_ENTRY + _WORK_PER_LEVEL
         is_in_time = time.monotonic() + growth * _SECONDS_PER_ENTRY < budget.deadline
         can_grow = entries + growth <= _MOST_TREE_ENTRIES and tree_work <= most and is_in_time

@@ -10,6 +10,7 @@ from pomdp_inverse.rivals import Optimizer, Rivals
 from pomdp_inverse.studies.comparison.frontier import Implication, middle_of
 
 _MOST_SEARCHES = 100
+_ROUGH = 0.03  # of the last search's gain: the optimality gap that the next may leave
 _SAME = 1e-6  # of the term's range: a narrower interval is one price
 
 
@@ -62,23 +63,25 @@ def against_closed_loop(
 def _slope_at_equal_value(optimizer: Optimizer, own: Floats, near: float, far: float, precision: float) -> float:
     """Narrow down the two best rivals whose values lie on either side of the policy's. NaN if a search is cut short."""
 
-    def best_at(price: float) -> Floats:
-        """The best rival's gap, as (slope, level)."""
-        allowed = max(precision, round_off.PRECISION * abs(price * own[0]))
-        _, form, gap = optimizer.best(
-            [price], min(allowed, round_off.PRECISION * optimizer.scale([price])) / 10, None, 0, allowed
-        )
+    def best_at(price: float, roughly: float = 0.0) -> Floats:
+        """The gap, as (slope, level), of the best rival or of one within `roughly` of it."""
+        allowed = max(precision, round_off.PRECISION * abs(price * own[0]), roughly)
+        tolerance = max(min(allowed, round_off.PRECISION * optimizer.scale([price])) / 10, roughly)
+        _, form, gap = optimizer.best([price], tolerance, None, 0, allowed)
         is_exact = gap <= allowed + round_off.PRECISION * abs(price * (form - own)[0])
         return np.asarray(form - own if is_exact else np.nan * form)
 
     better, worse = best_at(near), best_at(far)
     if better[1] >= 0 or worse[1] <= 0:
         return near if better[1] >= 0 else far
-    for _ in range(_MOST_SEARCHES):
+    gain = -float(better @ [near, 1])
+    for _ in range(_MOST_SEARCHES):  # any better rival is progress, so only the last search must be exact
         price = float((worse[1] - better[1]) / (better[0] - worse[0]))
-        if np.isnan(price) or np.isnan((middle := best_at(price)).sum()):
+        roughly = _ROUGH * gain if _ROUGH * gain > precision else 0.0
+        if np.isnan(price) or np.isnan((middle := best_at(price, roughly)).sum()):
             break
-        if (better - middle) @ [price, 1] <= precision:
+        if (gain := float((better - middle) @ [price, 1])) > precision:
+            better, worse = (middle, worse) if middle[1] < 0 else (better, middle)
+        elif not roughly:
             return price
-        better, worse = (middle, worse) if middle[1] < 0 else (better, middle)
     return np.nan
