@@ -60,14 +60,14 @@ def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
     return "; ".join(parts) or f"{_verb(pomdp, pomdp.idle)} throughout"
 
 
-def describe_rival(pomdp: POMDP, rival: Policy, designated: Policy | None = None) -> str:
+def describe_rival(pomdp: POMDP, rival: Policy, designated: Policy | None = None, belief: Floats | None = None) -> str:
     """The name that `pomdp` has for `rival`, if any, and then its tests, or how they differ from `designated`'s.
 
-    A member of a family is given by its choices.
+    A member of a family is given by its choices. With a start `belief`, only histories that can occur are named.
     """
     if rival.member is not None:
         return rival.member.name if designated is None else rival.member.describe(designated.member)
-    words = describe_policy(pomdp, rival) if designated is None else _change(pomdp, designated, rival)
+    words = describe_policy(pomdp, rival) if designated is None else _change(pomdp, designated, rival, belief)
     name = pomdp.name_of(rival)
     return f"{name} ({words})" if name and name in (*pomdp.named_schedules, *pomdp.named_policies) else words
 
@@ -145,10 +145,10 @@ def on_a_dropped_value(pomdp: POMDP, term: Term) -> list[str]:
     ]
 
 
-def _change(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
+def _change(pomdp: POMDP, designated: Policy, rival: Policy, belief: Floats | None) -> str:
     """How `rival` differs from `designated`, such as "also screen at 51.5"."""
     if isinstance(designated, PolicyGraph) or isinstance(rival, PolicyGraph):
-        return _first_difference(pomdp, designated, rival)
+        return _first_difference(pomdp, designated, rival, np.ones(len(pomdp.states)) if belief is None else belief)
     changes: dict[tuple[int, int], list[int]] = {}
     for epoch, change in enumerate(zip(designated.indices, rival.indices, strict=True)):
         if change[0] != change[1]:
@@ -166,15 +166,15 @@ def _change(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
     return "; ".join(parts) or "the designated schedule"
 
 
-def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
+def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy, belief: Floats) -> str:
     """Follow both policies through the same observations, until their actions part."""
     own, other = as_graph(designated, pomdp.observations), as_graph(rival, pomdp.observations)
     # Each pair of nodes keeps the last observations of the first history that reaches it, and the states it allows.
     mine, theirs = np.zeros((2, 1), dtype=np.intp)
-    histories, states = np.zeros((1, 0), dtype=np.intp), np.ones((1, len(pomdp.states)), dtype=bool)
+    histories, states = np.zeros((1, 0), dtype=np.intp), belief[None] > 0
     if own.starts is not None or other.starts is not None:  # in an MDP, whose first state is the first observation
-        histories, states = np.arange(len(pomdp.states))[:, None], np.eye(len(pomdp.states), dtype=bool)
-        mine, theirs = (graph._first_masses(np.ones(len(states))).argmax(axis=0) for graph in (own, other))
+        histories, states = np.flatnonzero(belief)[:, None], np.eye(len(belief), dtype=bool)[belief > 0]
+        mine, theirs = (graph._first_masses(belief).argmax(axis=0)[belief > 0] for graph in (own, other))
     for t in range(pomdp.horizon):
         old, new = own.choices[t][mine], other.choices[t][theirs]
         if (old != new).any():
@@ -198,7 +198,7 @@ def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
         states, first = states[first.argsort()], np.sort(first)
         histories = np.column_stack([histories[pairs[first]], signals[first]])[:, -_LAST_SEEN:]
         mine, theirs = mine[first], theirs[first]
-    return "the designated policy"
+    return "the designated policy" if belief.all() else "the designated policy, in every history that can occur"
 
 
 def epochs_of_tests(pomdp: POMDP, schedule: Policy) -> list[int]:

@@ -243,7 +243,8 @@ def _report(evaluation: Evaluation) -> Report:
     if has_both:
         without = "" if pomdp.unvalued else f"; without it the value is {evaluation.undiscounted.value:.10g}"
         facts.append(("Discounting", describe_discount(pomdp) + without))
-    if evaluation.status == "unverified":
+    is_rough = evaluation.bound is not None and not np.isclose(evaluation.bound, evaluation.value, rtol=1e-6)
+    if evaluation.status == "unverified" or is_rough:
         facts.append(("Status", _on_the_gap(evaluation)))
     elif evaluation.status:
         facts.append(("Status", evaluation.status))
@@ -282,7 +283,7 @@ def _on_the_gap(evaluation: Evaluation) -> str:
     gap = abs(evaluation.bound - evaluation.value)
     share = f", or {as_percent(gap / abs(evaluation.value))} of its value" if evaluation.value else ""
     return (
-        f"unverified: this policy is proven to be within {rounded(gap)} of the best{share}, since none beats "
+        f"{evaluation.status}: this policy is proven to be within {rounded(gap)} of the best{share}, since none beats "
         f"{evaluation.bound:.10g}"
     )
 

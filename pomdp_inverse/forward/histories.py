@@ -13,13 +13,13 @@ from pomdp_inverse.process.policies import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rules import in_time, name_of_action
 
-MOST_HISTORIES = 16
-_MOST_STEPS = 300  # repeats included
+_COMMONEST, _MOST_HISTORIES = 16, 22  # those beyond the commonest each show another result
+_MOST_STEPS, _MOST_ENDLESS_STEPS = 1_000, 100  # repeats included
 _FADING = 0.9
 _RESULTS_SHOWN = 3
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class History:
     """Some results, and the policy's next step after them. A step is a test, or an epoch in which something is seen."""
 
@@ -30,6 +30,7 @@ class History:
     node: int
     mass: Floats
     repeats: list["History"] = field(default_factory=list)  # those that go on with the same result and the same step
+    may_go_on: bool = False  # past the last of those
 
     def __lt__(self, other: "History") -> bool:
         """For a heap that gives the commonest first, with a preference for short ones."""
@@ -51,7 +52,8 @@ class History:
         if not self.repeats:
             return words
         seen, last = pomdp.observations[self.results[-1][1]], self.repeats[-1].epoch or 0
-        return f"{words}, and so on to {pomdp.timeline.ages[last]:g} while {seen}"
+        until = f" to {pomdp.timeline.ages[last]:g}" + " or beyond" * self.may_go_on
+        return f"{words}, and so on{until} while {seen}"
 
 
 def commonest_histories(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> list[History]:
@@ -59,20 +61,28 @@ def commonest_histories(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> lis
     matters = pomdp._choice_matters()
     waiting, found = [_until_a_step(pomdp, graph, matters, (), 0, 0, belief * matters)], list[History]()
     rows: dict[tuple[tuple[int, int], ...], History] = {}  # the one that stands for each history
-    while waiting and len(found) < MOST_HISTORIES and len(rows) < _MOST_STEPS:
+    while waiting and len(rows) < (_MOST_ENDLESS_STEPS if pomdp.timeline.is_endless else _MOST_STEPS):
         history = heapq.heappop(waiting)
         earlier = rows.get(history.results[:-1])
         if earlier is not None and history._pattern is not None and history._pattern == earlier._pattern:
             rows[history.results] = earlier
             earlier.repeats.append(history)
-        else:
+        elif len(found) < _COMMONEST or (len(found) < _MOST_HISTORIES and _has_a_new_result(history, found)):
             rows[history.results] = history
             found.append(history)
+        else:
+            continue
         if (t := history.epoch) is not None and t + 1 < pomdp.horizon:
             for seen, mass in _outcomes(pomdp, matters, t, history.action, history.mass):
                 results, node = (*history.results, (t, seen)), graph.successors[t][history.node, seen]
                 heapq.heappush(waiting, _until_a_step(pomdp, graph, matters, results, t + 1, node, mass))
+    for history in waiting:
+        rows[history.results[:-1]].may_go_on |= history._pattern == rows[history.results[:-1]]._pattern
     return sorted(found, key=lambda history: history.results)
+
+
+def _has_a_new_result(history: History, found: list[History]) -> bool:
+    return all(other.results[-1][1] != history.results[-1][1] for other in found if other.results)
 
 
 def _outcomes(pomdp: POMDP, matters: Bools, t: int, action: int, mass: Floats) -> Iterator[tuple[int, Floats]]:

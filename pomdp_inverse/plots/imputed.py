@@ -84,7 +84,8 @@ def _single_numbers(result: Result, ax: Axes | None) -> Axes:
     ax = axes(ax, x, "", f"Imputed rewards: {record.model}")
     rows = np.arange(len(record.unknown))
     if len(ranges):
-        ax.hlines(rows, ranges["low"], ranges["high"], color=colour(0), alpha=0.3, linewidth=10, label="range")
+        kind = "range" if ranges["exact"].all() else "outer range"
+        ax.hlines(rows, ranges["low"], ranges["high"], color=colour(0), alpha=0.3, linewidth=10, label=kind)
     ax.plot(imputed, rows, "o", color=colour(0), label="imputed")
     ax.plot(known, rows, "x", color=colour(1), label="known value")
     ax.set_yticks(rows, [literal(name) for name in record.unknown])

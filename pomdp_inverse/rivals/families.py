@@ -150,5 +150,5 @@ class FamilyOracle(SeparationOracle):
 
     def describe(self, rival: Policy) -> str:
         designated = self.decision.designated
-        is_named = designated.member is not None or self._own is None
-        return describe_rival(self.decision.pomdp, rival, designated if is_named else self.policies[self._own])
+        own = designated if designated.member is not None or self._own is None else self.policies[self._own]
+        return describe_rival(self.decision.pomdp, rival, own, self.decision.belief)

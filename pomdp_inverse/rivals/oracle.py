@@ -243,7 +243,7 @@ class SeparationOracle(ABC):
 
     def describe(self, rival: Policy) -> str:
         """A `rival` in words, for duals and conflicts. By default, how it differs from the designated policy."""
-        return describe_rival(self.decision.pomdp, rival, self.decision.designated)
+        return describe_rival(self.decision.pomdp, rival, self.decision.designated, self.decision.belief)
 
     def mean_gap(self) -> Floats | None:
         """The mean gap over all the rivals, in the form that `Decision.gap_form` gives; by default None."""

@@ -20,6 +20,7 @@ from typing import Any, TypeVar, cast
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from pomdp_inverse import activity
 from pomdp_inverse.solvers.isolation import start_module
 from pomdp_inverse.workers import SECONDS_BETWEEN_LOOKS, without_pyomos_import_hook
 
@@ -56,9 +57,16 @@ def kernel_by(deadline: float, module: str) -> Any | None:
     compiler = _compiler(module)
     while compiler is not None and compiler.poll() is None:
         if time.monotonic() > deadline:
+            _say_that_it_came_too_late()
             return None
+        activity.report("Compiling a kernel")
         time.sleep(SECONDS_BETWEEN_LOOKS)
     return _kernel(module)
+
+
+@functools.cache
+def _say_that_it_came_too_late() -> None:
+    _log.warning("Time ran out while a kernel was being compiled. The next run will have it, and so get much further.")
 
 
 @functools.cache

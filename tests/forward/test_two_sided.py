@@ -14,6 +14,7 @@ from pomdp_inverse.forward.exact_backup import solve_exactly
 from pomdp_inverse.forward.search import value_scale
 from pomdp_inverse.forward.two_sided import interpolation, search as two_sided
 from pomdp_inverse.solvers.hull import WorkLimit
+from pomdp_inverse.wording import describe_rival
 
 KINDS = ["plain", "rare events", "ties", "mixed scales", "sparse"]
 
@@ -233,7 +234,7 @@ def test_histories_give_the_next_step_and_their_share(colorectal):
     graph = colorectal.policy("surveillance")
     table = pi.evaluate(colorectal, graph).histories.set_index("results so far")
     assert table.loc["none yet"].tolist() == [pytest.approx(1), "colonoscopy at age 50"]
-    assert table.loc["found at 50", "next"] == "colonoscopy after 3 years, at age 53"
+    assert table.loc["found at 50", "next"] == "colonoscopy after 3 years, at age 53, and so on to 83 while found"
     assert table.loc["found at 50, clear at 53", "next"] == "colonoscopy after 5 years, at age 58"
     removed = (0.1917 * 0.815 + 0.0783 * 0.95) * np.exp(-0.00353)  # the cancers that are found leave screening
     assert table.loc["found at 50", "share"] == pytest.approx(removed, rel=1e-5)
@@ -247,3 +248,39 @@ def test_recommending_among_all_closed_loop_policies(only_the_search):
     for policy, price in zip(found.policies, found.table["breakdown"], strict=True):
         there = machine.with_values({"breakdown": price})
         assert pi.evaluate(there, policy).value == pytest.approx(pi.optimize(there, adaptive=True).value, rel=1e-7)
+    assert found.report().pick("histories")
+
+
+@pytest.mark.parametrize("precision", [None, 5, 1000])
+def test_a_comparison_is_proven_to_any_precision_and_says_which(colorectal, proven, precision):
+    found = pi.compare(colorectal, {"rule": RULE}, precision=precision)
+    row = found.table.loc["rule"]
+    assert found.status == "optimal" and row["regret"] - 0.01 <= proven.objective <= row["regret_bound"] + 0.01
+    assert ("to a precision of" in str(found)) == (precision is not None)
+
+
+def test_a_coarse_precision_is_not_called_exact(colorectal):
+    result = pi.InverseProgram(colorectal, RULE).solve(precision=1000)
+    assert result.status == "optimal" and "a rival may gain" in result.summary
+    assert "to a precision of 1,000" in " ".join(result.notes)
+
+
+def test_a_wide_gap_gives_no_price_and_claims_no_more_than_is_proven(colorectal, proven):
+    rivals = pi.rivals.Adaptive(max_work=0)
+    row = pi.compare(colorectal, {"rule": RULE}, rivals=rivals).table.loc["rule"]
+    assert row["finding"].startswith("not determined") and row["cost_low"] <= 6648 <= row["cost_high"]
+    assert row["regret"] <= proven.objective <= row["regret_bound"]
+    result = pi.InverseProgram(colorectal, RULE, rivals=rivals, allowed_regret=100).solve(["min-regret", "nearest-l1"])
+    assert "the least regret is" not in result.summary and "stopped before nearest-l1" in result.summary
+
+
+def test_a_rival_is_described_by_a_history_that_can_occur(colorectal):
+    rival, own = colorectal.policy(pi.Rule("50-75/1:colonoscopy", {"found": 2})), colorectal.policy(RULE)
+    assert describe_rival(colorectal, rival, own, colorectal.start).endswith("at 51 after clear")
+    assert not describe_rival(colorectal, rival, own).endswith("after clear")  # the dead see nothing
+
+
+def test_repeated_steps_end_where_the_policy_does_and_rare_results_are_shown(colorectal):
+    table = pi.evaluate(colorectal, pi.Rule("50-95/1:fit", {"found": 3})).histories
+    assert table["next"].str.contains("and so on to 95 while negative").any()
+    assert table["results so far"].str.contains("found at [0-9]+$").any()

@@ -229,7 +229,7 @@ def test_an_edit_after_a_solve_counts_as_it_would_before(short, first, edit):
 def test_a_wide_bound_does_not_turn_regret_into_ties(short):
     wide = short.with_bounds({"mammogram": (0, 1e6)})
     result = pi.InverseProgram(wide, "uspstf-2009", unknown="mammogram", value_bounds=None).solve("min-regret")
-    assert (result.ties, "exactly optimal" in " ".join(result.notes)) == (0, False)
+    assert (result.ties, "least regret is 0" in " ".join(result.notes)) == (0, False)
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,7 @@ class Diagnosis:
     """What was found. Whatever was not wanted, or does not apply, is empty."""
 
     is_wanted: bool = False
+    stated_precision: float | None = None
     constraints: list[ConstraintRecord] = field(default_factory=list)
     variables: list[VariableRecord] = field(default_factory=list)
     no_rival_binds: bool = False
@@ -51,7 +52,7 @@ def diagnose_answer(
     restricted: RestrictedProgram, answer: Answer, diagnose: bool, ranges: str, progress: Progress | None
 ) -> Diagnosis:
     """Diagnose the answer that `restricted` has just given, as `solve` was asked to, and fill the model's Suffixes."""
-    found, program, matrix = Diagnosis(diagnose), restricted.program, restricted.matrix
+    found, program, matrix = Diagnosis(diagnose, restricted.settings.precision), restricted.program, restricted.matrix
     if diagnose and answer.status == "infeasible":
         _add_conflict(found, restricted.for_diagnosis())
     if answer.solution is None or answer.x is None:

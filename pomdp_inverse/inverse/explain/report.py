@@ -120,7 +120,7 @@ def _verdict(record: Record) -> Facts:
     stages = [name if value is None else f"{name} {value:.10g}{meaning.get(name, '')}" for name, value in record.stages]
     match record.objective_interval:
         case float(low), float(high):
-            stages[-1] = f"{record.stages[-1][0]} {describe_range(low, high)}"
+            stages[-1] = f"{record.stages[-1][0]}: {describe_range(low, high)}"
     rows.append(("Objective", ", then ".join(stages)))
     if record.regret is not None and record.regret_bound is not None:
         proven = record.regret_bound - record.regret <= record.precision

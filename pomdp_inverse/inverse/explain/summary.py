@@ -10,6 +10,7 @@ import numpy as np
 
 from pomdp_inverse.forward.economics import Tradeoff, dominance
 from pomdp_inverse.inverse.blocks import Block
+from pomdp_inverse.inverse.components import stated_gap
 from pomdp_inverse.inverse.describe import NOT_STATED
 from pomdp_inverse.inverse.explain.diagnosis import Diagnosis
 from pomdp_inverse.inverse.objectives import MinRegret, Optimum
@@ -40,6 +41,14 @@ def with_sentences(record: Record, program: InverseProgram, answer: Answer, diag
     """The record of an answer, with its summary and its notes."""
     summary = _on_dominance(program) if diagnosis.is_wanted else []
     summary += _on_the_bounds(program, record) if record.objective_interval else [_on_the_status(record)]
+    if (
+        diagnosis.stated_precision
+        and record.status == "optimal"
+        and 0 < (record.regret_bound or 0) <= 2 * record.precision
+    ):
+        summary.append(f"That is to a precision of {record.precision:g}: a rival may gain {record.regret_bound:.3g}.")
+    if answer.not_reached and answer.values is not None:
+        summary.append(f"It stopped before {in_words(answer.not_reached)}, which must wait for that proof.")
     summary += _on_the_margin(program, answer)
     summary += _on_the_closest(program, record)
     summary += _on_the_parameters(record)
@@ -89,13 +98,15 @@ def _on_the_bounds(program: InverseProgram, record: Record) -> list[str]:
     """What is proven, where a search among closed-loop policies left a gap."""
     assert record.objective_interval is not None and record.regret is not None and record.regret_bound is not None
     (low, high), objective, sentences = record.objective_interval, program.stages[-1].objective, []
-    name = f"Against {record.rivals}, {objective.optimum or f'the optimum of {objective.name}'}"
+    is_a_regret = objective.optimum and not stated_gap(program.model) and not program.stages[-1].is_penalized
+    name = f"Against {record.rivals}, {objective.optimum if is_a_regret else f'the optimum of {objective.name}'}"
     if low is not None and high is not None:
-        share = f", so it is known to {as_percent((high - low) / max(abs(low), abs(high)))}" if low * high > 0 else ""
-        sentences.append(f"{name} is proven to be {describe_range(low, high)}{share}.")
+        width = (high - low) / (max(abs(low), abs(high)) or 1.0)
+        closely = f", so it is known to within {as_percent(width)}" if 0 < width < 0.1 else ""
+        sentences.append(f"{name} is proven to be {describe_range(low, high)}{closely}.")
     elif (end := high if low is None else low) is not None:
         sentences.append(f"{name} is proven to be {'at most' if low is None else 'at least'} {end:.6g}.")
-    if not objective.optimum or len(record.beliefs) > 1:
+    if not is_a_regret or len(record.beliefs) > 1:
         regret = describe_range(record.regret, record.regret_bound)
         sentences.append(f"Under the imputed rewards the best rival gains {regret}.")
     if record.value:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.formulas import Formulas
 from pomdp_inverse.inverse.compiling import gap_unit, reward_unit
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, belief_weights, tolerances
+from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, belief_weights, stated_gap, tolerances
 from pomdp_inverse.inverse.model import declare_tolerance
 from pomdp_inverse.inverse.objectives.base import (
     UNLIMITED,
@@ -31,6 +31,7 @@ from pomdp_inverse.inverse.objectives.base import (
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.process.unknowns import Key
 from pomdp_inverse.rivals.searched import no_least_gap
+from pomdp_inverse.wording import rounded
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -117,9 +118,10 @@ class MinRegret(Objective):
 
     def notes(self, program: InverseProgram, block: PyomoBlock, optimum: Optimum) -> Iterator[str]:
         if optimum.value <= optimum.precision:
+            most = "within the allowance" if stated_gap(program.model) < 0 else "0"
             yield (
-                "The least regret is 0: the policy is exactly optimal, here and wherever else the ranges allow. "
-                "For one answer, use fewer unknowns or chain a second objective."
+                f"The least regret is {most}, to a precision of {rounded(optimum.precision)}, here and wherever else "
+                "the ranges allow. For one answer, use fewer unknowns or chain a second objective."
             )
 
     def describe_ranges(self, leeway: float) -> str:

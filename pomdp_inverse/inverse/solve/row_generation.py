@@ -244,6 +244,7 @@ class Answer:
     optima: tuple[float | None, ...] = ()  # of each stage that was reached, as reported; None where it has no point
     losses: tuple[float, ...] = ()  # of each stage that has a point
     in_some_gap: Bools | None = None  # one per unknown
+    not_reached: tuple[str, ...] = ()  # the objectives after one that was not proven
     other_variables: Mapping[str, float | None] = field(default_factory=dict)
 
     @property

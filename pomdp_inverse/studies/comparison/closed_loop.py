@@ -21,15 +21,21 @@ def against_closed_loop(
     direction: float,
     leeway: float,
     precision: float | None,
-) -> tuple[Implication, bool]:
-    """By an inverse program. Also says whether the answer is proven."""
+) -> Implication:
+    """By an inverse program."""
     evaluation, pomdp, (term,) = against_schedules.evaluation, optimizer.unknowns.pomdp, optimizer.unknowns.names
     bounds, declared = pomdp.term(term).bounds, [block["type"] for block in pomdp.defaults.blocks]
     recipe = Recipe(unknown=[term], rivals=rivals, tolerance=None, value_bounds=None, without=declared)
-    program = recipe.build(pomdp, evaluation.policy, evaluation.mean_belief)
+    program, own = (
+        recipe.build(pomdp, evaluation.policy, evaluation.mean_belief),
+        optimizer.forms([evaluation.policy])[0],
+    )
     with searches_get(0.8):
         result = program.solve(objectives.MinRegret(leeway), ranges="exact", precision=precision)
-    is_proven = result.status == "optimal" and len(result.ranges) > 0 and bool(result.ranges["exact"].all())
+    is_proven = result.status == "optimal" and len(result.ranges) > 0
+    if is_proven and (result.objective or 0.0) <= result.precision and not result.ranges["exact"].all():
+        prices = result.ranges.iloc[0][["low", "high"]]  # with no regret, they are the answer
+        is_proven = all(_most_regret(optimizer, own, end, result.precision) <= 4 * result.precision for end in prices)
     implied = replace(against_schedules, cost_at_equal_value=np.nan)  # its regret is a lower bound, if time runs out
     if result.objective is not None:
         low, high = result.ranges.iloc[0][["low", "high"]] if len(result.ranges) else bounds
@@ -45,19 +51,27 @@ def against_closed_loop(
                 cost = middle_of(ends[["low", "high"]].to_numpy()[0], bounds)
         low, high = -np.inf if low <= bounds[0] else float(low), np.inf if high >= bounds[1] else float(high)
         implied = replace(implied, cost=cost, low=low, high=high, regret=regret)
-    price, own = bounds[1] if np.isnan(implied.cost) else implied.cost, optimizer.forms([evaluation.policy])[0]
+    price = bounds[1] if np.isnan(implied.cost) else implied.cost
     scale = optimizer.scale([price])
     with searches_get(0.3 if is_proven else 1):
         tolerance, tie = round_off.PRECISION / 10 * scale, round_off.TIE * scale
         best, form, gap = optimizer.best([price], tolerance, None, tie, result.precision)
     if not is_proven:
         most = min(float((own - form) @ [price, 1]) + gap, result.regret_bound or np.inf)
-        return replace(implied, best=best, missed=max(most - implied.regret, 0.0)), False
+        return replace(implied, best=best, missed=max(most - implied.regret, 0.0), is_proven=False)
     at_equal_value = implied.cost
     if implied.regret and not np.isnan(implied.cost):
         far = bounds[1] if (np.sign(implied.cost) or direction) > 0 else bounds[0]
         at_equal_value = _slope_at_equal_value(optimizer, own, implied.cost, far, result.precision)
-    return replace(implied, best=best, cost_at_equal_value=at_equal_value, missed=0.0), True
+    missed = 0.0 if precision is None else max((result.regret_bound or 0.0) - implied.regret, 0.0)
+    return replace(implied, best=best, cost_at_equal_value=at_equal_value, missed=missed)
+
+
+def _most_regret(optimizer: Optimizer, own: Floats, price: float, precision: float) -> float:
+    if np.isinf(price):
+        return np.inf
+    _, form, gap = optimizer.best([price], precision)
+    return float((own - form) @ [price, 1]) + gap
 
 
 def _slope_at_equal_value(optimizer: Optimizer, own: Floats, near: float, far: float, precision: float) -> float:

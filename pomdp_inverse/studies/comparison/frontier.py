@@ -171,6 +171,7 @@ class Implication:
         cost_at_equal_value: The price at which the regret is least if it is counted in the priced term: the frontier's
             slope where it has the same value.
         missed: The most by which `regret` may be understated, where a search stopped at its limit.
+        is_proven: False where a search among closed-loop policies did so. Then `cost` is only the best fit so far.
     """
 
     evaluation: Evaluation
@@ -181,11 +182,17 @@ class Implication:
     best: Policy
     cost_at_equal_value: float
     missed: float = 0.0
+    is_proven: bool = True
 
     @property
     def most_regret(self) -> float:
         """The least regret is proven to lie from `regret` to this."""
         return self.regret + self.missed
+
+    @property
+    def is_undetermined(self) -> bool:
+        """Whether so wide a gap is left that `cost` says little. The true price still lies from `low` to `high`."""
+        return not self.is_proven and not self.missed < 0.1 * self.regret
 
     @property
     def compares_schedules(self) -> bool:

@@ -60,7 +60,7 @@ class PriceStudy:
         status = "optimal" if all(each.status == "optimal" for each in (first, *beside)) else "unverified"
         shortfall = max(each.shortfall for each in (first, *beside))
         together = replace(first, status=status, shortfall=shortfall, _has_searched=self._has_searched)
-        return replace(together, beside=beside, best_closed_loop=best)
+        return replace(together, beside=beside, best_closed_loop=best, _precision=self._precision)
 
     def _one_by_one(self, sets: Sequence[Rivals | None]) -> list[Comparison]:
         """The first set's frontier has no limit but the caller's. Then the searches share their time."""
@@ -117,7 +117,7 @@ class PriceStudy:
         wants_the_best = rivals is not None and so_far._is_all_closed_loop and so_far.price is not None
         for done, (name, optimizer) in enumerate(by_program.items()):
             with searches_get(1 / (len(by_program) - done + 0.3 * wants_the_best)):
-                implied[name], is_exact = against_closed_loop(
+                implied[name] = against_closed_loop(
                     implied[name],
                     optimizer,
                     rivals or self._adaptive,
@@ -125,7 +125,7 @@ class PriceStudy:
                     self._leeway,
                     self._precision,
                 )
-            is_proven, self._has_searched = is_proven and is_exact, True
+            is_proven, self._has_searched = is_proven and implied[name].is_proven, True
         if wants_the_best:
             belief = next(iter(self._found.values())).mean_belief
             best = optimize(so_far.pomdp, belief, among=rivals, precision=self._precision)

@@ -91,6 +91,7 @@ class Comparison(Reported):
     beside: Sequence[Comparison] = ()
     best_closed_loop: Evaluation | None = None
     _has_searched: bool = False  # among closed-loop policies
+    _precision: float | None = None  # that was asked of those searches
     _is_all_closed_loop: bool = False  # then `curve` is not the rivals' own frontier
 
     @cached_property
@@ -215,11 +216,11 @@ class Comparison(Reported):
 
     def _needs_wider_bounds(self, found: Implication) -> bool:
         """Past a bound of 0 the price would change its sign, which says only that the policy is a poor one."""
-        return found.cost != 0 and found.is_beyond(found.cost, self._tradeoff.term.bounds)
+        return found.cost != 0 and not found.is_undetermined and found.is_beyond(found.cost, self._tradeoff.term.bounds)
 
     def _why_far(self, name: str) -> str | None:
         found = self.implications[name]
-        if not found.regret or self._needs_wider_bounds(found):
+        if not found.regret or found.is_undetermined or self._needs_wider_bounds(found):
             return None
         if math.isnan(found.cost):
             return "the regret is the same at every price"
@@ -315,6 +316,8 @@ def _report(comparison: Comparison) -> Report:
         most = comparison.shortfall
         status = "unverified: a search or the draws reached a limit."
         status += f" Each regret is proven to within {most:.3g}." * bool(most)
+    elif comparison._precision is not None:
+        status = f"optimal, to a precision of {comparison._precision:g}"
     facts = [
         ("Rivals", comparison.rivals),
         ("Belief", describe_beliefs(inputs["beliefs"], pomdp.timeline.unit)),
@@ -436,6 +439,8 @@ def _prices(comparison: Comparison) -> list[Table]:
         f"{per_cohort(comparison.pomdp, 'Regret')} is what the best rival gains at the first. At the prices that fit "
         f"almost as well, the regret is at most {100 * comparison.leeway:g}% greater. They are no confidence interval."
     )
+    if not all(found.is_proven for found in comparison.implications.values()):
+        footnote += " Where a remark gives an interval, the regret and the best rival are only those found so far."
     title = f"The price that each policy implies, in {tradeoff.price_unit}"
     tables = [Table("implied", title, implied, {"regret": digits_for(implied["regret"], 3)}, footnote)]
     if tradeoff.is_resource and words.unit:
@@ -446,10 +451,12 @@ def _prices(comparison: Comparison) -> list[Table]:
 
 def _ends(found: Implication, bounds: tuple[float, float], inverted: bool = False) -> tuple[str, str]:
     """A policy's two prices in words, or its interval if it has no regret. With `inverted`, their reciprocals."""
-    if not found.regret:
-        return describe_interval(*(_inverse(found.low, found.high) if inverted else (found.low, found.high))), ""
+    if not found.regret or found.is_undetermined:
+        interval = describe_interval(*(_inverse(found.low, found.high) if inverted else (found.low, found.high)))
+        return f"not determined: {interval}" if found.is_undetermined else interval, ""
     first, second = (_price(found, price, bounds, inverted) for price in (found.cost, found.cost_at_equal_value))
-    return ("any" if math.isnan(found.cost) else first), second
+    is_rough = not found.is_proven and not found.is_beyond(found.cost, bounds)
+    return ("any" if math.isnan(found.cost) else "about " * is_rough + first), second
 
 
 def _price(found: Implication, price: float, bounds: tuple[float, float], inverted: bool) -> str:
@@ -483,6 +490,8 @@ def _frontier(comparison: Comparison) -> list[Table]:
     frame["best at the prices"] = list(map(describe_interval, frontier["cost_from"], frontier["cost_to"]))
     sample = frame.iloc[np.unique(np.linspace(0, len(frame) - 1, _FRONTIER_ROWS).round().astype(int))]
     title += f": {len(sample)} of the {len(frontier)} schedules that are best at some price"
+    if comparison.curve.shortfall > round_off.PRECISION * np.abs(comparison.curve.values).max():
+        title += ", of those found in the time"
     return [Table("frontier_sample", title, sample, _formats(sample)), whole]
 
 

@@ -61,7 +61,13 @@ def sections(comparison: Comparison) -> list[Section]:
     if comparison.beside:
         table = by_rivals(comparison)
         regrets = list(map(describe_range, cohort * table["regret"], cohort * table["regret_bound"]))
-        frame = table[["policy", "rivals", "finding"]].assign(regret=regrets)
+        sets = comparison, *comparison.beside
+        remarks = [
+            "far from the frontier" * bool(each._why_far(name)) for name in comparison.implications for each in sets
+        ]
+        frame = table[["policy", "rivals", "finding"]].assign(
+            regret=regrets, **({"remark": remarks} if any(remarks) else {})
+        )
         heads = {"finding": tradeoff.price_unit, "regret": per_cohort(pomdp, f"regret ({unit})")}
         footnote = (
             "The regret is what the best rival gains at that price. Where a search stopped at its limit, it is a "

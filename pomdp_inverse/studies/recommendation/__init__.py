@@ -153,7 +153,7 @@ class _Target:
             raise InputError(
                 "That set depends on the designated policy, and the new decision has none. Choose another."
             )
-        self.among = rivals.description
+        self.among, self.belief = rivals.description, np.mean(list(pomdp.beliefs(belief).values()), axis=0)
         self.pomdp, self.optimizer = pomdp, Optimizer(there, rivals, belief, unknown=list(per))
         self._columns = [columns[term][epoch] for term, epoch in self.optimizer.unknowns.keys]
         self.to_form = np.eye(len(program.unknowns) + 1)[[*self._columns, -1]]  # from the optimizer's own forms
@@ -240,7 +240,9 @@ def _recommendation(
         else "unverified"
     )
     policies = [cells[number].policy for number in order]
-    return Recommendation(pomdp, status, policies, table, safest, worst, bound, drawn, rewards.result, target.among)
+    return Recommendation(
+        pomdp, status, policies, table, safest, worst, bound, drawn, rewards.result, target.among, target.belief
+    )
 
 
 def _in_own_coordinates(vertices: Floats, dimension: int) -> tuple[Floats, Callable[[Floats], Floats]]:

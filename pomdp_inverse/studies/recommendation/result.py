@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse import POMDP, Policy, Report, Result, Samples, Schedule
-from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Table, digits_for, panel
+from pomdp_inverse import POMDP, Floats, Policy, Report, Result, Samples, Schedule, evaluate
+from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Section, Table, digits_for, panel
 from pomdp_inverse.wording import describe_rival, describe_times, report_on
+
+_MOST_REWARDS_SHOWN = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,9 +34,10 @@ class Recommendation(Reported):
         samples: The samples, if the set was sampled. Then every figure is an estimate from them.
         result: The answer of the program whose ranges the set covers.
         among: What the schedules were chosen from, in words.
+        belief: The start belief that they are for.
     """
 
-    TABLES: ClassVar = ("schedules", "shares", "by_age", "samples")
+    TABLES: ClassVar = ("schedules", "shares", "by_age", "samples", "histories")
 
     pomdp: POMDP
     status: str
@@ -46,6 +49,7 @@ class Recommendation(Reported):
     samples: Samples | None
     result: Result
     among: str
+    belief: Floats
 
     @property
     def is_sampled(self) -> bool:
@@ -75,13 +79,14 @@ class Recommendation(Reported):
         """What was found, in a few sentences."""
         count, where = len(self.policies), f"{self.pomdp.name}, {self.pomdp.timeline.label}"
         rewards = "the rewards that explain the policy"
+        one, many = ("policy", "policies") if self.by_age.empty else ("schedule", "schedules")
         if self.samples is not None:
             rewards = f"the {len(self.samples.table):,} samples of {rewards}"
         if count == 1:
-            sentences = [f"For {where}, all {rewards} give the same schedule: {self.table['description'].iloc[0]}."]
+            sentences = [f"For {where}, all {rewards} give the same {one}: {self.table['description'].iloc[0]}."]
         else:
             sentences = [
-                f"For {where}, {count:,} schedules are each the best for some of {rewards}. The likeliest has "
+                f"For {where}, {count:,} {many} are each the best for some of {rewards}. The likeliest has "
                 f"{self.table['share'].iloc[0]:.0%} of them."
             ]
             if len(by_age := self.by_age):
@@ -94,13 +99,13 @@ class Recommendation(Reported):
                 f"with: {describe_rival(self.pomdp, self.safest)}."
             )
             if not is_proven and self.safest_bound > 0:
-                sentences.append(f"No schedule's is below {self.safest_bound:.4g}.")
+                sentences.append(f"No {one}'s is below {self.safest_bound:.4g}.")
         if self.is_sampled:
             sentences.append(
-                "This is sampled: a schedule with a small share may be missing, and a worst case may be worse."
+                f"This is sampled: a {one} with a small share may be missing, and a worst case may be worse."
             )
         if self.status != "optimal":
-            sentences.append("A search reached its limit, so some schedules may be missing.")
+            sentences.append(f"A search reached its limit, so some {many} may be missing.")
         return " ".join(sentences)
 
     @property
@@ -145,6 +150,8 @@ class Recommendation(Reported):
         by_age, sampled = self.by_age, Report("") if self.samples is None else self.samples.report()
         shares = self.table.iloc[:, :3].set_axis(["share", "worst-case regret", "schedule"], axis=1)
         formats = {"share": ".1%", "worst-case regret": digits_for(shares["worst-case regret"], 3)}
+        if by_age.empty and len(self.table.columns) <= 4 + _MOST_REWARDS_SHOWN:  # which tell such policies apart
+            shares = pd.concat([shares, self.table.iloc[:, 4:].add_prefix("best at ")], axis=1)
         footnote = "A share is of the set's volume. It is no probability, unless all those rewards are equally likely."
         sections = [
             Paragraphs([self.summary]),
@@ -157,7 +164,7 @@ class Recommendation(Reported):
             ),
             Table("schedules", "Schedules", self.table, shown=0),
             Table("shares", "The schedules that are the best for some of those rewards", shares, formats, footnote, 12),
-            Facts(_agreement(self), "Where they all agree"),
+            *(_the_safest(self) if by_age.empty else [Facts(_agreement(self), "Where they all agree")]),
             Table("by_age", "By age", by_age.reset_index(allow_duplicates=True), shown=0),
             Picture("recommendation", "The recommendation", [panel("recommendation", self)] * (not by_age.empty)),
             *sampled.pick("samples"),
@@ -165,9 +172,18 @@ class Recommendation(Reported):
         return report_on(self.pomdp, "Recommendation" + " (sampled)" * self.is_sampled, sections, self.notes)
 
 
+def _the_safest(found: Recommendation) -> list[Section]:
+    """Closed-loop policies have no one action at each age to agree on, so this one is shown instead."""
+    safest = evaluate(found.pomdp, found.safest, found.belief)
+    if safest.histories.empty:
+        return []
+    tables = [
+        replace(table, title=f"The safest policy: {table.title.lower()}") for table in safest.report().pick("histories")
+    ]
+    return [*tables, Picture("histories", "The safest policy", [panel("histories", safest)])]
+
+
 def _agreement(found: Recommendation) -> list[tuple[str, str]]:
-    if found.by_age.empty:
-        return [("No table", "Some of the policies are closed-loop, so they have no one action at each age.")]
     pomdp, agreed = found.pomdp, found.by_age.iloc[:, -1].tolist()
     labels: dict[str | None, str] = {action: pomdp.verbs.get(action, action) for action in pomdp.actions}
     labels[None] = "they differ"
