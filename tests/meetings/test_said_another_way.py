@@ -56,8 +56,11 @@ def verdicts(run, model, options, rate, rivals):
     return words, {key: value / rate for key, value in money.items() if value is not None}
 
 
-@pytest.mark.parametrize(("seed", "rivals"), list(enumerate(["all", "named", "adaptive"])))
-def test_the_verdicts_do_not_change(run, seed, rivals):
+@pytest.mark.parametrize(("seed", "rivals"), list(enumerate(["all", "named", "adaptive", "the two-sided search"])))
+def test_the_verdicts_do_not_change(run, monkeypatch, seed, rivals):
+    if rivals == "the two-sided search":
+        rivals = "adaptive"
+        monkeypatch.setattr("pomdp_inverse.forward.adaptive.CHEAP_SOLVE", 0)
     clinic = Clinic.random(seed)
     words, money = verdicts(run, clinic.write(edits=SCHEDULE), "", 1, rivals)
     assert money["until regret"] == pytest.approx(
