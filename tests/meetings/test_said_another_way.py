@@ -45,6 +45,8 @@ def rewordings(clinic):
 
 
 def verdicts(run, model, options, rate, rivals):
+    if rivals == "the two-sided search":  # which stops at the precision, and by default that grows with a constant
+        rivals = f"adaptive --precision {1e-6 * rate}"
     compared = run(f"compare {model} --rivals {rivals} {options} --json").json
     imputed = run(f"impute {model} --schedule mine --rivals {rivals} --objective min-regret {options} --json").json
     words, money = {"statuses": (compared["status"], imputed["status"])}, {"regret": imputed["regret"]}
@@ -59,12 +61,12 @@ def verdicts(run, model, options, rate, rivals):
 @pytest.mark.parametrize(("seed", "rivals"), list(enumerate(["all", "named", "adaptive", "the two-sided search"])))
 def test_the_verdicts_do_not_change(run, monkeypatch, seed, rivals):
     if rivals == "the two-sided search":
-        rivals = "adaptive"
         monkeypatch.setattr("pomdp_inverse.forward.adaptive.CHEAP_SOLVE", 0)
     clinic = Clinic.random(seed)
     words, money = verdicts(run, clinic.write(edits=SCHEDULE), "", 1, rivals)
     assert money["until regret"] == pytest.approx(
-        clinic.regret("until", rivals, money["until implied_cost"] or 0), abs=1e-9
+        clinic.regret("until", rivals.replace("the two-sided search", "adaptive"), money["until implied_cost"] or 0),
+        abs=1e-9,
     )
     for way, (edits, options, rate) in rewordings(clinic).items():
         other_words, other_money = verdicts(run, clinic.write("other.toml", edits), options, rate, rivals)
