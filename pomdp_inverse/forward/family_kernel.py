@@ -4,7 +4,7 @@ import numpy as np
 
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.rules import NEVER, ROUTINE, next_test
-from pomdp_inverse.solvers.compilation import allocation_free
+from pomdp_inverse.solvers.compilation import allocation_free, dot
 
 SIGNATURE = (
     "(intp[:, :, ::1], intp[:, :, ::1], intp[::1], intp[::1], intp[::1], float64[::1], float64[:, :, :, ::1], "
@@ -53,7 +53,7 @@ def kernel(
                     continue
                 x, (pending, action) = mass[t, node], divmod(node, n_actions)
                 for case in range(n_cases):
-                    totals[member, case] += _dot(advantages[t, action, case], x)
+                    totals[member, case] += dot(advantages[t, action, case], x)
                 for result in range(len(first_steps)):
                     if branches[action, result] < 0:
                         continue
@@ -84,14 +84,6 @@ def _wait(waiting: Floats, idle: Floats, first: int, due: int, total: Floats) ->
     for state in range(len(total)):
         total[state] += waiting[0, state]
         waiting[0, state] = 0.0
-
-
-@allocation_free
-def _dot(row: Floats, x: Floats) -> float:
-    total = 0.0
-    for state in range(len(row)):
-        total += row[state] * x[state]
-    return total
 
 
 @allocation_free

@@ -49,9 +49,7 @@ def _words(program: InverseProgram, constraint: PyomoConstraint) -> str:
 def _describe_rival(program: InverseProgram, key: RowKey) -> str:
     (belief, label), rival = key, program.rival_rows.policies[key]
     words = program.rival_rows.oracles[belief].describe(rival)
-    if (
-        isinstance(rival, PolicyGraph) and not rival.member
-    ):  # several can part from the designated one at the same point
+    if isinstance(rival, PolicyGraph) and not rival.member:  # several can first differ at the same history
         words += f" ({label[:11]})"
     if program.has_populations:
         return f"{words} (in {belief})"

@@ -397,8 +397,7 @@ class RewardSet:
             typical: The size of the expression, to judge an end that lies near 0.
         """
         restricted = self._restricted
-        has_time = not self.program.rival_rows.some_react or time.monotonic() < activity.search_deadline()
-        if tighten and has_time:
+        if tighten and restricted.searches_have_time:
             answer = self._optimise(cost)
             solution, reached = answer.solution or Solution("failed"), answer.status in ("optimal", "unbounded")
             if answer.has_only_a_gap and (newer := restricted.solve_restricted(cost)).termination == "optimal":

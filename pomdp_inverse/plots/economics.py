@@ -52,9 +52,7 @@ def frontier(comparison: Comparison, ax: Axes | None = None, *, close_up: bool =
         size, words = float(np.clip(60 / len(members) ** 0.5, 1, 4)), f"the {len(members):,} rivals"
         ax.plot(*members.T, ".", color="#b5b5b5", markersize=size, label=words, rasterized=len(members) > _MANY_POINTS)
     curve = scale * np.column_stack([comparison.curve.counts, comparison.curve.values])
-    kind = (
-        "frontier so far" if comparison.curve.shortfall > 1e-8 * np.abs(comparison.curve.values).max() else "frontier"
-    )
+    kind = "frontier so far" if comparison.curve.is_cut_short else "frontier"
     whose = "all schedules" if "closed-loop" in comparison.rivals else _short(comparison.rivals)
     ax.plot(*curve.T, ".-", color=colour(0), markersize=3, linewidth=1.2, label=f"{kind} of {whose}")
     points = {name: scale * comparison._point(name)[::-1] for name in table.index}

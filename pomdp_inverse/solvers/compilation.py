@@ -21,6 +21,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from pomdp_inverse import activity
+from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.solvers.isolation import start_module
 from pomdp_inverse.workers import SECONDS_BETWEEN_LOOKS, without_pyomos_import_hook
 
@@ -50,6 +51,15 @@ def allocation_free(function: _Function) -> _Function:
     """For functions that only a kernel calls, and that create no array. They need not count references to any."""
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(_Function, numba.njit(fastmath={"reassoc", "contract"}, error_model="numpy", **options)(function))
+
+
+@allocation_free
+def dot(first: Floats, second: Floats) -> float:
+    """A kernel's scalar product. `second` may be the longer."""
+    total = 0.0
+    for place in range(len(first)):
+        total += first[place] * second[place]
+    return total
 
 
 def kernel_by(deadline: float, module: str) -> Any | None:

@@ -72,10 +72,9 @@ def interpolate(x: Floats, pool: Pool, beliefs: Floats, excess: Floats, neighbou
     for state in range(n_states):
         size += x[state]
         stake += x[state] * pool.widths[state]
-    count = 0
-    while count < n_slots and neighbours[count]:
-        pool.candidates[count] = neighbours[count] - 1
-        count += 1
+    count = filled(neighbours)
+    for slot in range(count):
+        pool.candidates[slot] = neighbours[slot] - 1
     if not stake > 1e-200:
         neighbours[0] = 0
         return 0.0
@@ -99,6 +98,15 @@ def interpolate(x: Floats, pool: Pool, beliefs: Floats, excess: Floats, neighbou
     if count < n_slots:
         neighbours[count] = 0
     return work
+
+
+@allocation_free
+def filled(neighbours: Numbers) -> int:
+    """How many of a mixture's slots are in use."""
+    count = 0
+    while count < len(neighbours) and neighbours[count]:
+        count += 1
+    return count
 
 
 @allocation_free

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from pomdp_inverse.forward.two_sided.interpolation import Pool, interpolate, new_pool, score
+from pomdp_inverse.forward.two_sided.interpolation import Pool, filled, interpolate, new_pool, score
 from pomdp_inverse.forward.two_sided.tables import BACKWARD, FORWARD, NONE, Model, Numbers, Points, Progress
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.solvers.compilation import allocation_free, compiled
+from pomdp_inverse.solvers.compilation import allocation_free, compiled, dot
 
 _ROUNDS_KEPT = 8  # a point that has not been used for so long is left out of the scans
 _WORTH_A_VISIT = 0.5  # of the least loss: a point's mass times its gap must be more
@@ -110,7 +110,7 @@ def _prepare(model: Model, points: Points, progress: Progress, scratch: Scratch,
     scratch.pool.size[0] = scratch.n_vectors[0] = 0
     point = corner
     while point != NONE and points.layer[point] == following:
-        points.excess[point] = points.bound[point] - _dot(points.belief[point], floor)
+        points.excess[point] = points.bound[point] - dot(points.belief[point], floor)
         is_recent = points.last_used[point] >= progress.counts[1] - _ROUNDS_KEPT
         if kind in (FORWARD, BACKWARD) and (is_recent or point < corner + n_states):
             _lay_out(points, scratch, point)
@@ -161,17 +161,17 @@ def _visit(model: Model, points: Points, progress: Progress, scratch: Scratch, p
     if mass <= 0:
         return
     points.last_used[point] = progress.counts[1]
-    upper = _dot(points.vector[point], points.belief[point])
+    upper = dot(points.vector[point], points.belief[point])
     if mass * (upper - points.bound[point]) <= _WORTH_A_VISIT * least_loss:
         return
     points.mass[point] = mass
     for action in range(len(bounds)):
         scratch.is_fresh[action] = False
-    best = _least(bounds, len(bounds))
+    best = _least(bounds)
     while not scratch.is_fresh[best]:
         _mix(model, points, progress, scratch, point, best)
         scratch.is_fresh[best] = True
-        best = _least(bounds, len(bounds))
+        best = _least(bounds)
     _bound_point(points, progress, point)
     gap, total = upper - bounds[best], 0.0
     if len(model.costs) == 1 or gap <= 0:  # round a cycle, the upper side lags too far to rank the other actions
@@ -202,7 +202,7 @@ def _mix(model: Model, points: Points, progress: Progress, scratch: Scratch, poi
         _find_rest(points, scratch, point, branch)
         for state in range(len(overshoot)):
             overshoot[state] -= min(scratch.rest[state], 0.0)
-        for slot in range(_filled(neighbours)):
+        for slot in range(filled(neighbours)):
             points.last_used[neighbours[slot] - 1] = progress.counts[1]
     _bound_action(model, points, scratch, point, action)
 
@@ -229,21 +229,21 @@ def _send(
                 continue
             _find_rest(points, scratch, point, branch)
             mixed, cost = 0.0, np.inf  # the mixture's cost, if each of its parts could follow its own node
-            for slot in range(_filled(neighbours)):
+            for slot in range(filled(neighbours)):
                 other = neighbours[slot] - 1
-                mixed += weights[slot] * _dot(points.vector[other], points.belief[other])
-                cost = min(cost, _dot(points.vector[other], scratch.x))
+                mixed += weights[slot] * dot(points.vector[other], points.belief[other])
+                cost = min(cost, dot(points.vector[other], scratch.x))
             for state, rest in enumerate(scratch.rest):
                 mixed += rest * (points.vector[corner + state, state] if rest > 0 else model.ceilings[following, state])
             if mass * (cost - mixed) > least_loss and progress.counts[0] < len(points.layer):
                 node = _cheapest(scratch)
-                if mass * (_dot(points.vector[node], scratch.x) - mixed) > least_loss:
+                if mass * (dot(points.vector[node], scratch.x) - mixed) > least_loss:
                     _add_point(model, points, progress, scratch, point, branch, node, size)
                     has_grown = True
         if not points.is_exact[point, branch]:
             for state, rest in enumerate(scratch.rest):
                 points.inflow[corner + state] += mass * max(rest, 0.0)
-        for slot in range(_filled(neighbours)):
+        for slot in range(filled(neighbours)):
             points.inflow[neighbours[slot] - 1] += mass * weights[slot]
     if has_grown:
         for state in range(len(overshoot)):
@@ -264,12 +264,12 @@ def _add_point(
     new, layer, (_, n_actions, n_states) = progress.counts[0], model.following[points.layer[parent]], model.costs.shape
     neighbours, weights = points.neighbours[parent, branch], points.weights[parent, branch]
     excess = 0.0
-    for slot in range(_filled(neighbours)):
+    for slot in range(filled(neighbours)):
         excess += weights[slot] * points.excess[neighbours[slot] - 1]
     for state in range(n_states):
         excess += min(scratch.rest[state], 0.0) * scratch.pool.widths[state]
         points.belief[new, state], points.vector[new, state] = scratch.x[state] / size, points.vector[node, state]
-    points.bound[new] = _dot(points.belief[new], progress.floors[layer]) + max(excess, 0.0) / size
+    points.bound[new] = dot(points.belief[new], progress.floors[layer]) + max(excess, 0.0) / size
     points.layer[new], points.action[new], points.last_used[new] = layer, points.action[node], progress.counts[1]
     for other in range(points.successor.shape[1]):
         points.successor[new, other] = points.successor[node, other]
@@ -291,8 +291,8 @@ def _add_point(
 @allocation_free
 def _bound_action(model: Model, points: Points, scratch: Scratch, point: int, action: int) -> None:
     """From the mixtures that stand for its successors."""
-    bound = _dot(points.belief[point], scratch.base[action])
-    bound -= _dot(points.overshoot[point, action], scratch.pool.widths)
+    bound = dot(points.belief[point], scratch.base[action])
+    bound -= dot(points.overshoot[point, action], scratch.pool.widths)
     for branch in range(model.first_branch[action], model.first_branch[action + 1]):
         neighbours = points.neighbours[point, branch]
         for slot in range(len(neighbours)):
@@ -316,8 +316,8 @@ def _by_corners(points: Points, point: int, action: int) -> float:
 @allocation_free
 def _bound_point(points: Points, progress: Progress, point: int) -> None:
     bounds = points.action_bound[point]
-    points.bound[point] = max(points.bound[point], bounds[_least(bounds, len(bounds))])
-    points.excess[point] = points.bound[point] - _dot(points.belief[point], progress.floors[points.layer[point]])
+    points.bound[point] = max(points.bound[point], bounds[_least(bounds)])
+    points.excess[point] = points.bound[point] - dot(points.belief[point], progress.floors[points.layer[point]])
 
 
 @allocation_free
@@ -338,19 +338,19 @@ def _evaluate(model: Model, points: Points, scratch: Scratch, point: int) -> Non
 def _improve(model: Model, points: Points, progress: Progress, scratch: Scratch, point: int) -> None:
     """Give a node the best action and successors for its belief. An action's bound may rule it out."""
     belief, layer = points.belief[point], points.layer[point]
-    best, has_changed = _dot(points.vector[point], belief), False
+    best, has_changed = dot(points.vector[point], belief), False
     for action in range(model.costs.shape[1]):
         if points.action_bound[point, action] >= best:
             continue
-        cost = _dot(model.costs[layer, action], belief)
+        cost = dot(model.costs[layer, action], belief)
         for branch in range(model.first_branch[action], model.first_branch[action + 1]):
             pick = points.successor[point, branch]
             if _push(model, points, scratch, point, branch) > 0:
                 other = _cheapest(scratch)
-                if _dot(points.vector[other], scratch.x) < _dot(points.vector[pick], scratch.x):
+                if dot(points.vector[other], scratch.x) < dot(points.vector[pick], scratch.x):
                     pick = other
             scratch.picks[branch] = pick
-            cost += _dot(points.vector[pick], scratch.x)
+            cost += dot(points.vector[pick], scratch.x)
         if cost < best * (1 - 1e-14):
             best, points.action[point], has_changed = cost, action, True
             for branch in range(model.first_branch[action], model.first_branch[action + 1]):
@@ -399,31 +399,15 @@ def _find_rest(points: Points, scratch: Scratch, point: int, branch: int) -> Non
     neighbours, rest = points.neighbours[point, branch], scratch.rest
     for state in range(len(rest)):
         rest[state] = scratch.x[state]
-    for slot in range(_filled(neighbours)):
+    for slot in range(filled(neighbours)):
         weight, belief = points.weights[point, branch, slot], points.belief[neighbours[slot] - 1]
         for state in range(len(rest)):
             rest[state] -= weight * belief[state]
 
 
 @allocation_free
-def _filled(neighbours: Numbers) -> int:
-    count = 0
-    while count < len(neighbours) and neighbours[count]:
-        count += 1
-    return count
-
-
-@allocation_free
-def _least(values: Floats, count: int) -> int:
+def _least(values: Floats) -> int:
     best = 0
-    for place in range(1, count):
+    for place in range(1, len(values)):
         best = place if values[place] < values[best] else best
     return best
-
-
-@allocation_free
-def _dot(first: Floats, second: Floats) -> float:
-    total = 0.0
-    for state in range(len(first)):
-        total += first[state] * second[state]
-    return total

@@ -56,8 +56,9 @@ def solve_chain(
         if len(optima) < len(chain):
             size = abs(cost.constant) + float(np.abs(cost.linear) @ np.abs(answer.x))
             program.stages.hold(stage, traits_of(settings.solver).accuracy * size)
-    answer = replace(answer, not_reached=tuple(objective.name for objective in chain[len(optima) :]))
-    return _completed(replace(answer, optima=tuple(optima), losses=tuple(losses)), restricted, cost), restricted
+    not_reached = tuple(objective.name for objective in chain[len(optima) :])
+    answer = replace(answer, optima=tuple(optima), losses=tuple(losses), not_reached=not_reached)
+    return _completed(answer, restricted, cost), restricted
 
 
 def _completed(answer: Answer, restricted: RestrictedProgram, cost: Cost) -> Answer:

@@ -161,6 +161,11 @@ class RestrictedProgram:
             return replace(retried, message=message)
         return retried
 
+    @property
+    def searches_have_time(self) -> bool:
+        """False once the searches among closed-loop policies have had their share."""
+        return not self.program.rival_rows.some_react or time.monotonic() < activity.search_deadline()
+
     def proven_value(self, cost: Cost, answer: Answer) -> float | None:
         """The best `cost` that the rewards of an unproven `answer` are sure to reach against all the rivals, if any."""
         assert answer.values is not None and answer.precision is not None
@@ -334,7 +339,7 @@ class _Run:
 
     def _is_out_of_time(self, precision: float) -> bool:
         """Once the closed-loop searches have had their time, the last point is the answer, proven or not."""
-        if not self._program.rival_rows.some_react or time.monotonic() < activity.search_deadline():
+        if self._restricted.searches_have_time:
             return False
         if certify(self._latest.checks.values(), precision).worst_case > precision:
             self._cut_short = replace(self._latest, message=SEARCH_STOPPED)

@@ -26,10 +26,8 @@ def against_closed_loop(
     evaluation, pomdp, (term,) = against_schedules.evaluation, optimizer.unknowns.pomdp, optimizer.unknowns.names
     bounds, declared = pomdp.term(term).bounds, [block["type"] for block in pomdp.defaults.blocks]
     recipe = Recipe(unknown=[term], rivals=rivals, tolerance=None, value_bounds=None, without=declared)
-    program, own = (
-        recipe.build(pomdp, evaluation.policy, evaluation.mean_belief),
-        optimizer.forms([evaluation.policy])[0],
-    )
+    program = recipe.build(pomdp, evaluation.policy, evaluation.mean_belief)
+    own = optimizer.forms([evaluation.policy])[0]
     with searches_get(0.8):
         result = program.solve(objectives.MinRegret(leeway), ranges="exact", precision=precision)
     is_proven = result.status == "optimal" and len(result.ranges) > 0

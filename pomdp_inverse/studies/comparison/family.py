@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pomdp_inverse import Floats, Ints, Policy
+from pomdp_inverse import POMDP, Floats, Ints, Policy
 from pomdp_inverse.report import Facts, Paragraphs, Picture, Section, Table, digits_for, panel, plain_data
 from pomdp_inverse.wording import describe_interval, describe_rival, per_cohort, rounded
 
@@ -122,7 +122,7 @@ def at_known_price(comparison: Comparison) -> list[Section]:
     best, price, pomdp = comparison.best_at_known_price, comparison.price, comparison.pomdp
     if best is None or price is None:
         return []
-    rows = [(_label(comparison, best.policy), best.value)]
+    rows = [(label(comparison.pomdp, best.policy), best.value)]
     rows += [(name, np.dot(comparison._point(name), [1, price])) for name in comparison.implications]
     frame = pd.DataFrame(rows, columns=["policy", "value"])
     frame["loss"] = pomdp.sign * (frame["value"] - best.value)
@@ -132,8 +132,9 @@ def at_known_price(comparison: Comparison) -> list[Section]:
     return [Table("known_price", title, frame, formats, "The first row is the best rival there.")]
 
 
-def _label(comparison: Comparison, policy: Policy) -> str:
-    return policy.name or describe_rival(comparison.pomdp, policy)
+def label(pomdp: POMDP, policy: Policy) -> str:
+    """What tables call a rival. Those of the draws are matched to the frontier's by it."""
+    return policy.name or describe_rival(pomdp, policy)
 
 
 def efficient_members(comparison: Comparison, outcomes: pd.DataFrame, title: str) -> Table:
@@ -142,7 +143,7 @@ def efficient_members(comparison: Comparison, outcomes: pd.DataFrame, title: str
     choices = pd.DataFrame([{} if member is None else dict(member.choices) for member in members], dtype=object)
     compared = {str(found.evaluation.policy): name for name, found in comparison.implications.items()}
     names = [
-        compared.get(str(policy)) or (policy.member.family.name if policy.member else _label(comparison, policy))
+        compared.get(str(policy)) or (policy.member.family.name if policy.member else label(comparison.pomdp, policy))
         for policy in curve.schedules
     ]
     prices = list(map(describe_interval, curve.prices[:-1], curve.prices[1:]))
@@ -167,7 +168,7 @@ def under_draws(comparison: Comparison, found: FamilyDraws) -> list[Section]:
         sections.append(Facts([("Members", "With no known price, the curves alone show which is the best.")]))
     else:
         shares = found.member_shares(price).iloc[0]
-        efficient = [_label(comparison, policy) for policy in comparison.curve.schedules]
+        efficient = [label(comparison.pomdp, policy) for policy in comparison.curve.schedules]
         shares = shares.reindex(list(dict.fromkeys([*efficient, *shares.index[shares >= _RARE]])), fill_value=0.0)
         frame = shares.sort_values(ascending=False, kind="stable").rename_axis("member").reset_index(name="chance")
         title = f"Each efficient member's chance of being the best, at the known price of {rounded(price)}"

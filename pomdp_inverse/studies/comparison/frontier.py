@@ -32,6 +32,11 @@ class Frontier:
     prices: Floats
     shortfall: float
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether a limit may have left out a policy that matters."""
+        return bool(self.shortfall > round_off.PRECISION * np.abs(self.values).max())
+
     def owner(self, price: float, side: Literal["left", "right"] = "right") -> int:
         """The number of the schedule that is the best at a `price`. Where two are, it is that on the given `side`."""
         return int(np.searchsorted(self.prices[1:-1], price, side))

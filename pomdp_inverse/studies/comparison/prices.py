@@ -31,13 +31,7 @@ class PriceStudy:
         precision: float | None,
         share: float,
     ) -> None:
-        self._tradeoff, self._belief, self._leeway, self._precision, self._share = (
-            tradeoff,
-            belief,
-            leeway,
-            precision,
-            share,
-        )
+        self._tradeoff, self._leeway, self._precision, self._share = tradeoff, leeway, precision, share
         pomdp, term = tradeoff.pomdp, tradeoff.term.name
         if len(pomdp.beliefs(belief)) > 1 and any(map(pomdp.follows_the_belief, policies.values())):
             raise InputError("A policy that acts on the belief is compared from one start belief at a time.")

@@ -490,7 +490,7 @@ def _frontier(comparison: Comparison) -> list[Table]:
     frame["best at the prices"] = list(map(describe_interval, frontier["cost_from"], frontier["cost_to"]))
     sample = frame.iloc[np.unique(np.linspace(0, len(frame) - 1, _FRONTIER_ROWS).round().astype(int))]
     title += f": {len(sample)} of the {len(frontier)} schedules that are best at some price"
-    if comparison.curve.shortfall > round_off.PRECISION * np.abs(comparison.curve.values).max():
+    if comparison.curve.is_cut_short:
         title += ", of those found in the time"
     return [Table("frontier_sample", title, sample, _formats(sample)), whole]
 

@@ -27,9 +27,8 @@ from pomdp_inverse import (
 )
 from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.rivals import Decision, Families, Optimizer
-from pomdp_inverse.studies.comparison.family import FITS, FamilyDraws
+from pomdp_inverse.studies.comparison.family import FITS, FamilyDraws, label
 from pomdp_inverse.studies.comparison.frontier import frontier_of_a_list, nearest_price, ties_at
-from pomdp_inverse.wording import describe_rival
 from pomdp_inverse.workers import Progress, in_order
 
 _DRAWS_PER_TASK = 25
@@ -186,10 +185,7 @@ def under_draws(
 
 
 def _name_of(rival: PolicyLike, pomdp: POMDP) -> str:
-    if isinstance(rival, FamilyMember):
-        return rival.name
-    policy = pomdp.policy(rival)
-    return policy.name or describe_rival(pomdp, policy)
+    return rival.name if isinstance(rival, FamilyMember) else label(pomdp, pomdp.policy(rival))
 
 
 def _outcomes(
@@ -203,10 +199,10 @@ def _outcomes(
     outcomes = list[_Outcome]()
     for model in models:
         free, by_belief = model().with_values({term: 0}).with_per({term: "one"}), []
-        for label, start in free.beliefs(belief).items():
+        for name, start in free.beliefs(belief).items():
             laid_out = [free.policy(policy, start) for policy in policies]
             by_belief.append(
-                Decision(label, Unknowns(free, (), may_be_none=True), start, laid_out[0]).counts_of(laid_out)
+                Decision(name, Unknowns(free, (), may_be_none=True), start, laid_out[0]).counts_of(laid_out)
             )
         counts = np.mean(by_belief, axis=0)
         with np.errstate(over="ignore", invalid="ignore"):

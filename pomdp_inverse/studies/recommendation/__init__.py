@@ -153,8 +153,9 @@ class _Target:
             raise InputError(
                 "That set depends on the designated policy, and the new decision has none. Choose another."
             )
-        self.among, self.belief = rivals.description, np.mean(list(pomdp.beliefs(belief).values()), axis=0)
+        self.among = rivals.description
         self.pomdp, self.optimizer = pomdp, Optimizer(there, rivals, belief, unknown=list(per))
+        self.belief = self.optimizer.oracle.decision.belief
         self._columns = [columns[term][epoch] for term, epoch in self.optimizer.unknowns.keys]
         self.to_form = np.eye(len(program.unknowns) + 1)[[*self._columns, -1]]  # from the optimizer's own forms
         self.optimality_gap = 0.0  # the most by which any search so far may have missed the best
