@@ -284,3 +284,9 @@ def test_repeated_steps_end_where_the_policy_does_and_rare_results_are_shown(col
     table = pi.evaluate(colorectal, pi.Rule("50-95/1:fit", {"found": 3})).histories
     assert table["next"].str.contains("and so on to 95 while negative").any()
     assert table["results so far"].str.contains("found at [0-9]+$").any()
+
+
+def test_with_no_time_for_the_program_the_schedules_prices_are_not_passed_off_as_bounds(colorectal, proven):
+    row = pi.compare(colorectal, {"rule": RULE}, time_limit=1e-9).table.loc["rule"]
+    assert row["cost_low"] <= proven.rewards["qaly"].iloc[0] <= row["cost_high"]
+    assert row["regret"] <= proven.objective <= row["regret_bound"]

@@ -34,7 +34,8 @@ def against_closed_loop(
     if is_proven and (result.objective or 0.0) <= result.precision and not result.ranges["exact"].all():
         prices = result.ranges.iloc[0][["low", "high"]]  # with no regret, they are the answer
         is_proven = all(_most_regret(optimizer, own, end, result.precision) <= 4 * result.precision for end in prices)
-    implied = replace(against_schedules, cost_at_equal_value=np.nan)  # its regret is a lower bound, if time runs out
+    # If time runs out, the regret against schedules is still a lower bound. Their prices bound nothing.
+    implied = replace(against_schedules, low=-np.inf, high=np.inf, cost_at_equal_value=np.nan)
     if result.objective is not None:
         low, high = result.ranges.iloc[0][["low", "high"]] if len(result.ranges) else bounds
         regret, cost = (result.objective_interval or (result.objective,))[0] or 0.0, program.reward(term).value
