@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.draws import Draws as Draws, draw_models as draw_models, make_draws as make_draws
     from pomdp_inverse.errors import InputError as InputError, LimitError as LimitError, SolverError as SolverError
     from pomdp_inverse.files.text import PathLike as PathLike
-    from pomdp_inverse.formats.cassandra import write_pomdp as write_pomdp
+    from pomdp_inverse.formats.cassandra_writer import write_pomdp as write_pomdp
     from pomdp_inverse.formats.catalog import (
         bundled_models as bundled_models,
         copy_model as copy_model,
@@ -77,6 +77,7 @@ if TYPE_CHECKING:
         parse_assignments as parse_assignments,
     )
     from pomdp_inverse.process.rules import Rule as Rule
+    from pomdp_inverse.process.table import Table as Table
     from pomdp_inverse.process.terms import Term as Term
     from pomdp_inverse.process.timeline import Timeline as Timeline
     from pomdp_inverse.process.unknowns import Unknowns as Unknowns

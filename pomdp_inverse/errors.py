@@ -8,7 +8,14 @@ from contextlib import contextmanager
 
 __all__ = ["Interrupted", "check_array", "located", "require_extra", "unknown_name"]
 
-LIMITS = {"states": 5_000, "actions": 1_000, "observations": 5_000, "epochs": 10_000}
+LIMITS = {
+    "states": 5_000,
+    "fully observed states": 200_000,
+    "actions": 1_000,
+    "observations": 5_000,
+    "epochs": 10_000,
+    "reward terms": 100_000,
+}
 MAX_ARRAY_ENTRIES = 50_000_000
 MAX_FILE_BYTES = 200_000_000
 

@@ -12,7 +12,8 @@ import pandas as pd
 
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.families import Family
-from pomdp_inverse.process.policies import Policy, PolicyGraph, as_graph
+from pomdp_inverse.process.policies import Policy, PolicyGraph, Schedule, as_graph
+from pomdp_inverse.process.table import Table as PolicyTable
 from pomdp_inverse.process.unknowns import unknown_terms
 from pomdp_inverse.report import Facts, Report, Section, Table
 
@@ -42,6 +43,9 @@ __all__ = [
 _MOST_TIMES_LISTED = 8
 _SHORTEST_RUN = 5
 _LAST_SEEN = 4
+_MOST_LABELS = 100
+_CHANGES_LISTED = 2
+_MOST_EPOCHS_FOLLOWED, _MOST_OUTCOMES_FOLLOWED = 200, 5_000_000
 _MOST_NAMES_LISTED = 16
 _MOST_STATES_LISTED = 10
 
@@ -50,7 +54,11 @@ def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
     """A policy `schedule` in `pomdp`, such as "screen at 50, 52, 54". Without an idle action, its list of actions."""
     if isinstance(schedule, PolicyGraph):
         return schedule.description or f"a closed-loop policy, with {schedule.size:,} nodes"
-    if pomdp.idle_action is None:
+    if isinstance(schedule, PolicyTable):
+        return schedule.description or _describe_table(pomdp, schedule)
+    if schedule.is_endless and len(schedule) == 1:
+        return f"{_verb(pomdp, schedule.indices[0])} throughout"
+    if pomdp.idle_action is None or (schedule.is_endless and schedule.indices[-1] != pomdp.idle):
         return str(schedule)
     parts = [
         f"{_verb(pomdp, action)} at {describe_times(pomdp, epochs, len(epochs))}"
@@ -58,6 +66,25 @@ def describe_policy(pomdp: POMDP, schedule: Policy) -> str:
         if action != pomdp.idle and (epochs := [t for t, a in enumerate(schedule.indices) if a == action])
     ]
     return "; ".join(parts) or f"{_verb(pomdp, pomdp.idle)} throughout"
+
+
+def _describe_table(pomdp: POMDP, table: PolicyTable) -> str:
+    """Such as "replace in poor and failed; otherwise run"."""
+    if len(table._choices) > 1:
+        return "a table of actions by epoch and state"
+    actions, counts = np.unique(table._at(0), return_counts=True)
+    usual = pomdp.idle if pomdp.idle_action and pomdp.idle in actions else int(actions[counts.argmax()])
+    others = [action for action in actions.tolist() if action != usual]
+    if counts[actions != usual].sum() > _MOST_STATES_LISTED:
+        return f"a table of actions for {len(pomdp.states):,} states"
+    parts = [
+        f"{_verb(pomdp, a)} in {in_words([pomdp.states[s] for s in np.flatnonzero(table._at(0) == a)])}" for a in others
+    ]
+    return "; ".join([*parts, f"otherwise {_verb(pomdp, usual)}"]) if parts else f"{_verb(pomdp, usual)} in every state"
+
+
+def rather_than(pomdp: POMDP, new: int, old: int) -> str:
+    return f"{_verb(pomdp, new)} rather than {_verb(pomdp, old)}"
 
 
 def describe_rival(pomdp: POMDP, rival: Policy, designated: Policy | None = None, belief: Floats | None = None) -> str:
@@ -129,7 +156,7 @@ def per_cohort(pomdp: POMDP, what: str) -> str:
 def describe_discount(pomdp: POMDP) -> str:
     """The discounting in `pomdp`, such as "3% a year"."""
     if pomdp.discount == 1:
-        return "none"
+        return "none, as a long-run average" if pomdp.average else "none"
     if pomdp.timeline.first_age is None or pomdp.discount**pomdp.timeline.epochs_per_year < 0.5:
         return f"a factor of {pomdp.discount:.6g} an epoch"
     return f"{100 * (pomdp.discount**-pomdp.timeline.epochs_per_year - 1):.3g}% a year"
@@ -147,9 +174,13 @@ def on_a_dropped_value(pomdp: POMDP, term: Term) -> list[str]:
 
 def _change(pomdp: POMDP, designated: Policy, rival: Policy, belief: Floats | None) -> str:
     """How `rival` differs from `designated`, such as "also screen at 51.5"."""
+    if isinstance(designated, PolicyTable) or isinstance(rival, PolicyTable):
+        return _change_of_a_table(pomdp, designated, rival)
     if isinstance(designated, PolicyGraph) or isinstance(rival, PolicyGraph):
         return _first_difference(pomdp, designated, rival, np.ones(len(pomdp.states)) if belief is None else belief)
     changes: dict[tuple[int, int], list[int]] = {}
+    if designated.is_endless:
+        return describe_policy(pomdp, rival)
     for epoch, change in enumerate(zip(designated.indices, rival.indices, strict=True)):
         if change[0] != change[1]:
             changes.setdefault(change, []).append(epoch)
@@ -162,21 +193,37 @@ def _change(pomdp: POMDP, designated: Policy, rival: Policy, belief: Floats | No
         elif new == idle:
             parts.append(f"do not {_verb(pomdp, old)} at {times}")
         else:
-            parts.append(f"{_verb(pomdp, new)} rather than {_verb(pomdp, old)} at {times}")
+            parts.append(f"{rather_than(pomdp, new, old)} at {times}")
     return "; ".join(parts) or "the designated schedule"
 
 
-def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy, belief: Floats) -> str:
+def _change_of_a_table(pomdp: POMDP, designated: Policy, rival: Policy) -> str:
+    if not (isinstance(designated, PolicyTable) and isinstance(rival, PolicyTable)):
+        return describe_policy(pomdp, rival)
+    old, new = np.broadcast_arrays(designated._choices, rival._choices)
+    changes = np.argwhere(old != new).tolist()
+    parts = [
+        f"{rather_than(pomdp, new[t, s], old[t, s])} in {pomdp.states[s]}"
+        + f" at {pomdp.timeline.when(t)}" * (len(old) > 1)
+        for t, s in changes[:_CHANGES_LISTED]
+    ]
+    return (
+        "; ".join([*parts, *[f"{len(changes) - len(parts):,} more changes"] * (len(changes) > len(parts))])
+        or "the designated table"
+    )
+
+
+def _first_difference(
+    pomdp: POMDP, designated: Schedule | PolicyGraph, rival: Schedule | PolicyGraph, belief: Floats
+) -> str:
     """Follow both policies through the same observations, until their actions part."""
     own, other = as_graph(designated, pomdp.observations), as_graph(rival, pomdp.observations)
     # Each pair of nodes keeps the last observations of the first history that reaches it, and the states it allows.
     mine, theirs = np.zeros((2, 1), dtype=np.intp)
     histories, states = np.zeros((1, 0), dtype=np.intp), belief[None] > 0
-    if own.starts is not None or other.starts is not None:  # in an MDP, whose first state is the first observation
-        histories, states = np.flatnonzero(belief)[:, None], np.eye(len(belief), dtype=bool)[belief > 0]
-        mine, theirs = (graph._first_masses(belief).argmax(axis=0)[belief > 0] for graph in (own, other))
-    for t in range(pomdp.horizon):
-        old, new = own.choices[t][mine], other.choices[t][theirs]
+    most_pairs, is_complete = _MOST_OUTCOMES_FOLLOWED // (len(pomdp.observations) * len(belief)), not own.is_endless
+    for t in range(_MOST_EPOCHS_FOLLOWED if own.is_endless else pomdp.horizon):
+        old, new = own._layer(t)[0][mine], other._layer(t)[0][theirs]
         if (old != new).any():
             if not isinstance(rival, PolicyGraph):
                 return f"{describe_policy(pomdp, rival)}, whatever is seen"
@@ -186,23 +233,27 @@ def _first_difference(pomdp: POMDP, designated: Policy, rival: Policy, belief: F
                 f"{_verb(pomdp, new[pair])} rather than {_verb(pomdp, old[pair])} at {describe_times(pomdp, [t], 1)}"
             )
             return f"{change} after {', '.join(seen)}" if seen else change
-        kernel = pomdp.dynamics.kernel(t)
-        after = np.empty((len(old), *kernel.shape[2:]), dtype=bool)  # [pair, observation, state]
-        for action in np.unique(old).tolist():
-            after[old == action] = np.tensordot(states[old == action], kernel[action], 1) > 0
+        if not most_pairs:
+            return describe_policy(pomdp, rival)
+        is_complete &= len(old) <= most_pairs
+        after = (
+            pomdp.dynamics.joint(t, states[:most_pairs].astype(float), old[:most_pairs]) > 0
+        )  # [pair, observation, state]
         pairs, signals = np.nonzero(after.any(axis=2))
-        mine, theirs = own.successors[t][mine[pairs], signals], other.successors[t][theirs[pairs], signals]
+        mine, theirs = own._layer(t)[1][mine[pairs], signals], other._layer(t)[1][theirs[pairs], signals]
         _, first, merged = np.unique(mine * (theirs.max() + 1) + theirs, return_index=True, return_inverse=True)
         states = np.zeros((len(first), len(pomdp.states)), dtype=bool)
         np.logical_or.at(states, merged, after[pairs, signals])
         states, first = states[first.argsort()], np.sort(first)
         histories = np.column_stack([histories[pairs[first]], signals[first]])[:, -_LAST_SEEN:]
         mine, theirs = mine[first], theirs[first]
+    if not is_complete:
+        return "the designated policy, in its first and commonest histories"
     return "the designated policy" if belief.all() else "the designated policy, in every history that can occur"
 
 
 def epochs_of_tests(pomdp: POMDP, schedule: Policy) -> list[int]:
-    if isinstance(schedule, PolicyGraph):
+    if not isinstance(schedule, Schedule) or schedule.is_endless:
         return []
     return [t for t, action in enumerate(schedule.indices) if pomdp.idle_action and action != pomdp.idle]
 
@@ -214,7 +265,7 @@ def _verb(pomdp: POMDP, action: int) -> str:
 
 def describe_times(pomdp: POMDP, epochs: Sequence[int], most: int) -> str:
     """Some `epochs` of `pomdp` in at `most` so many items, each an age or a run such as "50 to 74 every 2"."""
-    ages = [float(pomdp.timeline.ages[t]) for t in epochs]
+    ages = [float(pomdp.timeline._age_at(t)) for t in epochs]
     steps = [later - earlier for earlier, later in itertools.pairwise(epochs)]
     items: list[str] = []
     start = 0
@@ -254,18 +305,21 @@ def report_on(pomdp: POMDP, title: str, sections: Sequence[Section], notes: Iter
 
 
 def model_report(pomdp: POMDP) -> Report:
-    unknown, timeline = unknown_terms(pomdp), pomdp.timeline
+    unknown, timeline = set(unknown_terms(pomdp)), pomdp.timeline
     pairs = zip(pomdp.terms, pomdp.rewards, strict=True)
     terms = pd.DataFrame(_term_row(term, values, term.name in unknown) for term, values in pairs)
     length = "" if timeline.is_endless else f"; epochs: {pomdp.horizon}; groups: {len(timeline.groups)}"
+    seen, barred = "fully observed" if pomdp.fully_observed else pomdp.dynamics.order, pomdp.dynamics.barred
+    pairs_barred = np.argwhere(() if barred is None else barred).tolist()
     facts = [
         ("About", pomdp.description),
         ("Source", pomdp.source),
         ("Time", timeline.label + length),
-        ("Process", f"{pomdp.dynamics.order}, {pomdp.sense}, discounting: {describe_discount(pomdp)}"),
-        ("States", ", ".join(pomdp.states)),
+        ("Process", f"{seen}, {pomdp.sense}, discounting: {describe_discount(pomdp)}"),
+        ("States", _first_few(pomdp.states)),
         ("Actions", ", ".join(pomdp.actions)),
-        ("Observations", ", ".join(pomdp.observations)),
+        ("Barred", in_words([f"{pomdp.actions[a]} in {pomdp.states[s]}" for a, s in pairs_barred])),
+        ("Observations", "" if pomdp.fully_observed else _first_few(pomdp.observations)),
         ("Belief sets", ", ".join(f"{name} ({len(beliefs)})" for name, beliefs in pomdp.named_beliefs.items())),
         ("Schedules", ", ".join(pomdp.named_schedules)),
         ("Policies", ", ".join(pomdp.named_policies)),
@@ -280,6 +334,10 @@ def model_report(pomdp: POMDP) -> Report:
         Table("parameters", "Parameters", pomdp.parameter_table.reset_index(), shown=60),
     ]
     return Report(f"The model {pomdp.name}", sections).with_notes(pomdp.notes)
+
+
+def _first_few(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_LABELS]) + f" and {len(names) - _MOST_LABELS:,} more" * (len(names) > _MOST_LABELS)
 
 
 def _describe_family(pomdp: POMDP, family: Family) -> str:

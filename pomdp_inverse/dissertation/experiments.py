@@ -232,7 +232,7 @@ def figure_3_4_model() -> POMDP:
         rows[..., dead] = np.where(rows[..., dead] > 0, rates["other_death"], 0)
         rows[..., state] += 1 - rows.sum(axis=-1)
     return replace(
-        pomdp, dynamics=replace(pomdp.dynamics, transition=moves), start=pomdp.belief("NBC=0.9,P=0.08,C=0.02")
+        pomdp, dynamics=replace(pomdp.dynamics, stated_transition=moves), start=pomdp.belief("NBC=0.9,P=0.08,C=0.02")
     )
 
 

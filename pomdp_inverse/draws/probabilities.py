@@ -66,7 +66,7 @@ class Box:
             for place in row.places:
                 arrays[row.kind][place][row.outcomes] = values
         moves, signals = (frozen(array, kind) for kind, array in arrays.items())
-        return replace(self.pomdp, dynamics=replace(dynamics, transition=moves, observation=signals))
+        return replace(self.pomdp, dynamics=replace(dynamics, stated_transition=moves, stated_observation=signals))
 
     def one_at_a_time(self) -> dict[str, tuple[list[Floats], list[Floats]]]:
         """For each factor, the draws that move it alone down and up, as far as the box allows.

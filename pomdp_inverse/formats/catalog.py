@@ -10,7 +10,7 @@ from pomdp_inverse.files.text import PathLike
 from pomdp_inverse.formats.cassandra import read_cassandra
 from pomdp_inverse.formats.model_file import read_model_file
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.timeline import INFINITE, Horizon
+from pomdp_inverse.process.timeline import Horizon
 
 MODEL_FILE = "model.toml"
 
@@ -57,6 +57,8 @@ def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
         LimitError: The file or the model is too large.
     """
     path = locate(model)
+    if path.suffix.lower() == ".pomdpx":
+        raise InputError(f"{path}: the POMDPX format cannot be read. Give the model as a .pomdp file.")
     if not is_cassandra(path):
         pomdp = read_model_file(path)
         with located(model):
@@ -65,9 +67,7 @@ def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
         raise InputError(
             f'{path}: a .pomdp file has no horizon of its own. Give one, as in `horizon=5` or `horizon="infinite"`.'
         )
-    pomdp = read_cassandra(path, 1 if horizon in INFINITE else horizon)
-    with located(path):
-        return pomdp.window(horizon=horizon)
+    return read_cassandra(path, horizon)
 
 
 def copy_model(name: str, folder: PathLike, overwrite: bool = False) -> Path:

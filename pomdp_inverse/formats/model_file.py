@@ -16,15 +16,28 @@ from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.model_rules import Rules, check_events, name_of_rate
 from pomdp_inverse.formats.model_values import Values, Vocabulary
-from pomdp_inverse.process.arrays import Ints, SymbolicModel, SymbolicTerm, Symbols, distinct_names, is_number
+from pomdp_inverse.process.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    SymbolicModel,
+    SymbolicTerm,
+    Symbols,
+    distinct_names,
+    is_number,
+    position,
+)
 from pomdp_inverse.process.belief_rules import Threshold
-from pomdp_inverse.process.dynamics import Dynamics, Sources, moves_from_rates
+from pomdp_inverse.process.criteria import require_a_sum
+from pomdp_inverse.process.dynamics import Dynamics, Sources
 from pomdp_inverse.process.families import Family
 from pomdp_inverse.process.parameters import ModelFunction, Parameter
 from pomdp_inverse.process.policies import Controller
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults, Presentation
+from pomdp_inverse.process.rates import moves_from_rates
 from pomdp_inverse.process.rebuilding import with_function
 from pomdp_inverse.process.rules import Rule
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.process.timeline import INFINITE, Timeline, end_of
 from pomdp_inverse.wording import in_words
 
@@ -32,7 +45,6 @@ _COPIED_KEYS = (
     "states",
     "actions",
     "observations",
-    "order",
     "sense",
     "idle_action",
     "verbs",
@@ -55,9 +67,9 @@ class _Model:
     def __init__(self, path: Path, file: schema.ModelFile) -> None:
         self.file = file
         self.name = file.name or (path.resolve().parent.name if path.stem == "model" else path.stem)
-        self.labels = {
-            kind: distinct_names(getattr(file, f"{kind}s"), kind) for kind in ("action", "state", "observation")
-        }
+        _check_what_is_seen(file)
+        named = {"action": file.actions, "state": file.states, "observation": file.observations or file.states}
+        self.labels = {kind: distinct_names(names, kind) for kind, names in named.items()}
         for kind, names in self.labels.items():
             check_count(f"{kind}s", len(names))
         self.labels["next"] = self.labels["state"]
@@ -131,7 +143,7 @@ class _Model:
         return SymbolicModel(
             at_once,
             moves,
-            rules.observations(given.observation)[0],
+            self._as_seen() if file.fully_observed else rules.observations(given.observation)[0],
             [start.get(state, 0.0) for state in self.labels["state"]],
             discount,
             terms,
@@ -140,8 +152,9 @@ class _Model:
     def _pomdp(self, values: Values) -> POMDP:
         file, rules, given = self.file, Rules(self.labels, values), self.file.probabilities
         moves, move_rules = rules.transitions(given.transition or [], others_stay=given.rates is not None)
-        signals, signal_rules = rules.observations(given.observation)
+        signals, signal_rules = (None, None) if file.fully_observed else rules.observations(given.observation)
         settings: dict[str, Any] = {key: getattr(file, key) for key in _COPIED_KEYS}
+        settings |= {"order": file.order or "move-then-observe", "allowed": self._allowed()}
         for key in ("discount", "discount_rate"):
             with located(key):
                 if getattr(file, key) is not None:
@@ -172,10 +185,24 @@ class _Model:
             presentation=Presentation(**file.report.model_dump()),
             **settings,
         )
-        sources = self._sources(pomdp.dynamics, move_rules, signal_rules)
-        pomdp = replace(pomdp, dynamics=replace(pomdp.dynamics, sources=sources))
+        sources = None if signal_rules is None else self._sources(pomdp.dynamics, move_rules, signal_rules)
+        pomdp = replace(pomdp, dynamics=replace(pomdp.dynamics, sources=sources), average=file.average)
         with located("time"):
-            return pomdp.window(horizon="infinite") if file.time.horizon in INFINITE else pomdp
+            return pomdp.window(horizon="infinite") if file.time.horizon in INFINITE else require_a_sum(pomdp)
+
+    def _as_seen(self) -> Floats:
+        n_actions, n_states = len(self.file.actions), len(self.file.states)
+        return np.broadcast_to(np.eye(n_states), (1, n_actions, n_states, n_states))
+
+    def _allowed(self) -> Bools | None:
+        allowed = np.ones((len(self.file.actions), len(self.file.states)), dtype=bool)
+        for number, entry in enumerate(self.file.barred, 1):
+            with located(f"barred, entry {number}"):
+                named = (
+                    [position(n, self.labels[kind], kind) for n in getattr(entry, kind)] for kind in ("action", "state")
+                )
+                allowed[np.ix_(*named)] = False
+        return allowed if self.file.barred else None
 
     def _sources(self, dynamics: Dynamics, move_rules: Ints, signal_rules: Ints) -> Sources | None:
         """The table column behind each probability, if scaling the one is the same as scaling the other."""
@@ -218,11 +245,24 @@ def _by_start_and_end(term: SymbolicTerm, dynamics: Dynamics, at_once: Symbols) 
     return replace(term, on_move=dynamics.by_start_and_end(term.on_move))
 
 
+def _check_what_is_seen(file: schema.ModelFile) -> None:
+    given = {
+        "order": file.order,
+        "observations": file.observations,
+        "probabilities.observation": file.probabilities.observation,
+    }
+    for key, value in given.items():
+        if file.fully_observed and value and value != "move-then-observe":
+            raise InputError(f"{key}: a fully observed model sees each state that it enters. Remove this key.")
+        if not file.fully_observed and not value:
+            raise InputError(f"`{key}` is missing. Add it, or set `fully_observed = true` if the state is always seen.")
+
+
 def _check_what_belongs_together(file: schema.ModelFile) -> None:
     given = file.probabilities
     if given.transition is None and given.rates is None:
         raise InputError("probabilities: `transition` is missing. Add it, or `rates`, or both.")
-    if file.order == "move-then-observe" and any(
+    if file.order != "observe-then-move" and any(
         r.observation for r in [*(given.transition or []), *(given.rates or [])]
     ):
         raise InputError(
@@ -249,15 +289,17 @@ def _defaults(file: schema.ModelFile) -> InverseDefaults:
     )
 
 
-def _policy(entry: schema.PolicyEntry, number: Callable[[schema.Value], Any]) -> Controller | Rule | Threshold:
+def _policy(entry: schema.PolicyEntry, number: Callable[[schema.Value], Any]) -> Controller | Rule | Threshold | Table:
     keys = entry.model_fields_set - {"choices", "words"}
     if entry.rule is not None and keys <= _KEYS_OF_A_RULE:
         return Rule(entry.rule, entry.after, entry.follow_up_until)
     if entry.risk is not None and not keys & {*_KEYS_OF_A_RULE, "nodes", "start"}:
         above = {action: number(level) for action, level in entry.above.items()}
         return Threshold(entry.risk, above, entry.otherwise, entry.ages, entry.among, entry.resolution)
+    if entry.table is not None and keys == {"table"}:
+        return Table(entry.table)
     if not keys <= {"nodes", "start"}:
-        raise InputError("give either `rule` with `after`, `nodes` with `start`, or `risk` with `above`.")
+        raise InputError("give either `rule` with `after`, `nodes` with `start`, `risk` with `above`, or `table`.")
     return Controller({key: (node.action, node.next) for key, node in entry.nodes.items()}, entry.start)
 
 
@@ -269,7 +311,9 @@ def _families(file: schema.ModelFile) -> dict[str, Family]:
                 raise InputError("A schedule, a policy or an action has this name too. Rename one.")
             if not re.fullmatch(r"[^\W\d][\w.-]*", name):
                 raise InputError("A family's name starts with a letter, and has only letters, digits, _, - and dots.")
-            families[name] = Family(_policy(entry, lambda level: level), entry.choices, entry.words, name)
+            if isinstance(policy := _policy(entry, lambda level: level), Table):
+                raise InputError("A table cannot have blanks. Hold it against all tables, or list some as policies.")
+            families[name] = Family(policy, entry.choices, entry.words, name)
     return families
 
 

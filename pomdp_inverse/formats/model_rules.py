@@ -9,7 +9,7 @@ from pomdp_inverse.errors import InputError, check_array, located
 from pomdp_inverse.formats import model_schema as schema
 from pomdp_inverse.formats.model_values import REST, Values
 from pomdp_inverse.process.arrays import ROW_SUM_TOLERANCE, Bools, Floats, Ints, SymbolicTerm, position
-from pomdp_inverse.process.dynamics import competing_per_epoch
+from pomdp_inverse.process.rates import competing_per_epoch
 from pomdp_inverse.process.terms import Term
 
 _MOVE_AXES = ("action", "observation", "state", "next")
@@ -229,7 +229,7 @@ def _possible_steps(file: schema.ModelFile, rules: Rules) -> Bools:
     """[action, state, observation, next]: the direct moves, and the stays, that can go with an observation."""
     given, axes = file.probabilities, ("action", "state", "observation", "next")
     steps, is_covered = rules.possible(given.transition or [], axes)
-    signals = rules.possible(given.observation, axes[:-1])[0]
+    signals = np.ones((1, 1, 1), dtype=bool) if file.fully_observed else rules.possible(given.observation, axes[:-1])[0]
     is_seen = signals[..., None] if file.order == "observe-then-move" else signals.swapaxes(1, 2)[:, None]
     if given.rates is None:
         return np.asarray(steps & is_seen)

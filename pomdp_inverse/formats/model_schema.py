@@ -77,7 +77,7 @@ class RateRule(ObservationRule):
 class Probabilities(Section):
     transition: list[TransitionRule] | None = None
     rates: list[RateRule] | None = None
-    observation: list[ObservationRule]
+    observation: list[ObservationRule] = Field(default_factory=list)
 
 
 class WeightedEvent(Event):
@@ -122,7 +122,7 @@ class NodeEntry(Section):
 
 
 class PolicyEntry(Section):
-    """A rule with what comes `after` some results; a controller's nodes; or thresholds on a `risk`."""
+    """A rule with what comes `after` some results; a controller's nodes; thresholds on a `risk`; or a `table`."""
 
     rule: str | None = None
     after: dict[str, Step | list[Step]] = Field(default_factory=dict)
@@ -135,6 +135,7 @@ class PolicyEntry(Section):
     ages: str | None = None
     among: Names | None = None
     resolution: FiniteFloat | None = None
+    table: dict[str, str] | None = None
 
 
 class FamilyEntry(PolicyEntry):
@@ -144,18 +145,26 @@ class FamilyEntry(PolicyEntry):
     words: dict[str, str] = Field(default_factory=dict)
 
 
+class Barred(Section):
+    action: Names
+    state: Names
+
+
 class ModelFile(Section):
     format: int
     name: str | None = None
     description: str = ""
     source: str = ""
     sense: Sense
-    order: Order
+    order: Order | None = None
+    fully_observed: bool = False
+    average: bool = False
     discount: Value | None = None
     discount_rate: Value | None = None
     states: list[str]
     actions: list[str]
-    observations: list[str]
+    observations: list[str] | None = None
+    barred: Annotated[list[Barred], _one_or_many] = Field(default_factory=list)
     idle_action: str | None = None
     verbs: dict[str, str] = Field(default_factory=dict)
     start: dict[str, Value]

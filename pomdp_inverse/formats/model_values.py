@@ -15,8 +15,8 @@ from pomdp_inverse.formats.age_table import AgeTable
 from pomdp_inverse.formats.expressions import FUNCTIONS, NAME, Expression, parse, quoted
 from pomdp_inverse.formats.units import Size, number, size_of
 from pomdp_inverse.process.arrays import Floats, is_number
-from pomdp_inverse.process.dynamics import per_epoch
 from pomdp_inverse.process.parameters import Parameter
+from pomdp_inverse.process.rates import per_epoch
 from pomdp_inverse.process.timeline import Timeline
 
 REST = "rest"

@@ -15,7 +15,7 @@ files, a cost counts as a negative reward.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.files.outputs import note_input
 from pomdp_inverse.files.text import read_text
 from pomdp_inverse.process.arrays import Floats, Ints, position
-from pomdp_inverse.process.policies import PolicyGraph, unroll
+from pomdp_inverse.process.policies import PolicyGraph, controller_graph, unroll
 from pomdp_inverse.process.pomdp import POMDP
 
 _IMPOSSIBLE = ("-", "X")  # in place of the next node, after an observation that cannot occur
@@ -71,7 +71,7 @@ def read_graph(
     """
     pomdp, nodes = models[0], _read_nodes(file, models[0])
     epochs = _epochs_of(file)
-    if pomdp.horizon in epochs and not is_converged:
+    if pomdp.horizon in epochs and not is_converged and not pomdp.timeline.is_endless:
         layers, values = _read_epochs(file, nodes, models)
         kind = f"a graph for {pomdp.horizon} epochs"
     else:
@@ -89,11 +89,14 @@ def read_graph(
                 f"do not give the nodes' values. Give the node, as in {file.name}{':converged' * is_converged}:0."
             )
 
+    words = f"{kind}, from node {names[first]}"
+    if pomdp.timeline.is_endless:
+        return replace(controller_graph(pomdp, layers[0].actions, layers[0].successors, first, words), name=file.name)
+
     def step(epoch: int, node: object) -> tuple[int, list[int]]:
         assert isinstance(node, int)
         return int(layers[epoch].actions[node]), layers[epoch].successors[node].tolist()
 
-    words = f"{kind}, from node {names[first]}"
     return PolicyGraph(*unroll(first, step, pomdp.horizon), pomdp.actions, pomdp.observations, file.name, words)
 
 
@@ -154,6 +157,8 @@ def _read_converged(
     pomdp, alpha = models[0], _values_file(file).name
 
     def refusal(reason: str) -> InputError:
+        if pomdp.timeline.is_endless:
+            return InputError(f"{file}: {reason}. An infinite horizon needs a graph that has.")
         if not epochs:
             return InputError(f"{file}: {reason}. {_how_to_get_epochs(file, pomdp)}")
         other = (
@@ -254,7 +259,11 @@ def _read_values(file: Path, nodes: _Nodes, pomdp: POMDP) -> Floats | None:
 
 def _gains(pomdp: POMDP) -> Floats:
     """r[action, state]: the known rewards of the first epoch."""
-    return np.asarray(-pomdp.sign * pomdp.running_incidence(0) @ pomdp.rewards[:, 0])
+    return np.asarray(
+        -pomdp.sign * pomdp.running_incidence(0) @ pomdp.rewards[:, 0]
+        if not pomdp.stationary
+        else -pomdp.stage_costs(pomdp.rewards)[0]
+    )
 
 
 def _has_rewards(pomdp: POMDP) -> bool:
@@ -264,11 +273,7 @@ def _has_rewards(pomdp: POMDP) -> bool:
 
 def _expected_next(pomdp: POMDP, graph: _Graph, values: Floats, epoch: int = 0) -> Floats:
     """[node, state]: the expectation of `values` [next node, next state] one step on."""
-    kernel, expected = pomdp.dynamics.kernel(epoch), np.empty((len(graph.actions), len(pomdp.states)))
-    for action in set(graph.actions.tolist()):
-        takes = graph.actions == action
-        expected[takes] = np.tensordot(values[graph.successors[takes]], kernel[action], ([1, 2], [1, 2]))
-    return expected
+    return pomdp.dynamics.expected(epoch, values[graph.successors], graph.actions)
 
 
 def _vectors_show_convergence(
@@ -330,10 +335,10 @@ def _is_greedy(pomdp: POMDP, graph: _Graph, rewards: Floats, values: Floats, sta
     It is followed from its best node at `start`, for a limited number of beliefs. At each, no
     other action and next nodes may do better than the node that it is in.
     """
-    kernel, seen = pomdp.dynamics.kernel(0), set[tuple[int, bytes]]()
+    actions, seen = np.arange(len(pomdp.actions)), set[tuple[int, bytes]]()
     reached = [(int((values @ start).argmax()), start)]
     for node, here in reached:  # which grows as the graph is followed
-        joint = np.tensordot(here, kernel, (0, 1))  # [action, observation, next state]
+        joint = pomdp.dynamics.joint(0, np.tile(here, (len(actions), 1)), actions)
         best = (rewards @ here + pomdp.discount * (joint @ values.T).max(axis=2).sum(axis=1)).max()
         size = np.abs(rewards[graph.actions[node]]) @ here + np.abs(values[node]) @ here
         if best - values[node] @ here > _TOLERANCE * size + _ROUND_OFF * np.abs(values).max():

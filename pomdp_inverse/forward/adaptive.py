@@ -1,7 +1,8 @@
 """The best closed-loop policy. This is the one place that chooses how to find it.
 
-An MDP is solved by backward induction. Otherwise the exact backup goes first, since it is the quickest where the whole
-value function is simple. Once a step of it becomes dear, the two-sided search takes over, and keeps its work.
+Where the state is seen, the best table is the answer. Otherwise, over a finite horizon the exact backup goes first,
+since it is the quickest where the whole value function is simple. Once a step of it becomes dear, the two-sided search
+takes over, and keeps its work. An infinite horizon goes to that search at once.
 """
 
 import time
@@ -10,13 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pomdp_inverse import activity
+from pomdp_inverse.forward.counts import policy_cost
 from pomdp_inverse.forward.exact_backup import solve_exactly
-from pomdp_inverse.forward.graphs import graph_cost, trimmed
-from pomdp_inverse.forward.search import MAX_WORK, Found, visible_bounds
+from pomdp_inverse.forward.graphs import trimmed
+from pomdp_inverse.forward.mdp import best_table, duration, visible_bounds
+from pomdp_inverse.forward.search import MAX_WORK, Found
+from pomdp_inverse.forward.stationary import trimmed_controller
 from pomdp_inverse.forward.two_sided.search import TooLarge, TwoSidedSearch
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.policies import PolicyGraph, Schedule, as_graph
+from pomdp_inverse.process.policies import Policy, PolicyGraph, as_graph, controller_graph, schedule_of
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.solvers.hull import WorkLimit
 
 # In the units of a WorkLimit, of which a second holds some five billion.
@@ -57,15 +62,21 @@ class ClosedLoopSolver:
         """Whether that is the same problem, apart from its rewards."""
         own = self.pomdp
         is_same = own.dynamics is pomdp.dynamics and (own.timeline, own.discount) == (pomdp.timeline, pomdp.discount)
-        is_same = is_same and own.idle == pomdp.idle and np.array_equal(self.belief, belief)
+        is_same = is_same and (own.idle, own.average) == (pomdp.idle, pomdp.average)
+        is_same = is_same and np.array_equal(self.belief, belief) and np.array_equal(own._carried, pomdp._carried)
         return is_same and np.array_equal(own._choice_matters(), pomdp._choice_matters())
 
-    def best(self, costs: Floats, goal: Goal) -> Found[PolicyGraph]:
-        """The policy of least cost under `costs` [epoch, action, state]. Its bound is true at any limit."""
-        pomdp, belief, found = self.pomdp, self.belief, None
-        if pomdp.dynamics.start_is_seen:
-            found = _by_backward_induction(pomdp, belief, costs)
-        elif self._search is None:
+    def best(self, costs: Floats, goal: Goal, near: Policy) -> Found[Policy]:
+        """The policy of least cost under `costs` [epoch, action, state]. Its bound is true at any limit.
+
+        Args:
+            near: A policy that may well be the best.
+        """
+        pomdp, belief, is_endless, found = self.pomdp, self.belief, self.pomdp.timeline.is_endless, None
+        if pomdp.fully_observed or (is_endless and pomdp.dynamics.revealed is not None):
+            return self._by_the_state(costs, goal, near)
+        can_back_up = not is_endless and pomdp.dynamics.has_room_for_a_kernel
+        if self._search is None and can_back_up:
             budget = WorkLimit(min(goal.max_work, CHEAP_SOLVE), goal.deadline)
             found = solve_exactly(pomdp, belief, costs, goal.tolerance, budget)
         if found is None:
@@ -74,10 +85,25 @@ class ClosedLoopSolver:
                 goal = replace(goal, deadline=min(goal.deadline, activity.search_deadline()))
             if self._search is not None:
                 found = _by_search(self._search, costs, goal)
-            else:
+            elif can_back_up:
                 budget = WorkLimit(min(goal.max_work, MAX_WORK), goal.deadline)
-                found = solve_exactly(pomdp, belief, costs, goal.tolerance, budget) or _greedy(pomdp, belief, costs)
-        return replace(found, policy=trimmed(pomdp, belief, found.policy))
+                found = solve_exactly(pomdp, belief, costs, goal.tolerance, budget)
+        found = found or _greedy(pomdp, belief, costs)
+        return Found(
+            (trimmed_controller if is_endless else trimmed)(pomdp, belief, found.policy), found.cost, found.bound
+        )
+
+    def _by_the_state(self, costs: Floats, goal: Goal, near: Policy) -> Found[Policy]:
+        pomdp, belief = self.pomdp, self.belief
+        best = best_table(pomdp, costs, near._at(0) if isinstance(near, Table) else None, goal.tolerance, goal.deadline)
+        error = best.most_gained * duration(pomdp)
+        if pomdp.fully_observed:
+            return Found(Table._of(best.choices, pomdp), cost := float(belief @ best.costs), cost - error)
+        # Only the first state is hidden. So there is a node for the first action, and then one for each action.
+        first = (costs[0] + pomdp._carried * pomdp.dynamics.ahead(0, best.costs)) @ belief
+        actions = np.append(first.argmin(), range(len(pomdp.actions)))
+        graph = controller_graph(pomdp, actions, 1 + best.choices[0][pomdp.dynamics.revealed][actions])
+        return Found(trimmed_controller(pomdp, belief, graph), first.min(), first.min() - error)
 
 
 def _new_search(pomdp: POMDP, belief: Floats, deadline: float) -> TwoSidedSearch | None:
@@ -110,25 +136,17 @@ def _by_search(search: TwoSidedSearch, costs: Floats, goal: Goal) -> Found[Polic
     return search.found(max(0.1 * goal.tolerance, 0.03 * (search.upper - search.lower)))
 
 
-def _by_backward_induction(pomdp: POMDP, belief: Floats, costs: Floats) -> Found[PolicyGraph]:
-    """In an MDP every state is seen, so each has a node in each epoch."""
-    states, to_go, choices = np.arange(len(belief)), np.zeros(len(belief)), []
-    for epoch in reversed(range(pomdp.horizon)):
-        by_action = costs[epoch] + pomdp.moves(epoch) @ to_go
-        choices.append(by_action.argmin(axis=0))
-        to_go = by_action.min(axis=0)
-    following = np.broadcast_to(states, (len(states), len(states)))
-    successors = (*[following] * (pomdp.horizon - 1), 0 * following)
-    graph = PolicyGraph(tuple(choices[::-1]), successors, pomdp.actions, pomdp.observations, starts=states)
-    return Found(graph, float(belief @ to_go), float(belief @ to_go))
-
-
 def _greedy(pomdp: POMDP, belief: Floats, costs: Floats) -> Found[PolicyGraph]:
     """The last resort: the schedule that would be the best at each epoch, if the state were seen from the next on."""
     least, mass, actions = visible_bounds(pomdp, costs)[0], belief, []
     for t in range(pomdp.horizon):
-        actions.append(int(((costs[t] + pomdp.moves(t) @ least[t + 1]) @ mass).argmin()))
-        mass = mass @ pomdp.moves(t)[actions[-1]]
-    graph = as_graph(Schedule(tuple(actions), pomdp.actions), pomdp.observations)
-    cost = graph_cost(pomdp, belief, graph, costs)
+        later = (
+            pomdp._carried * pomdp.dynamics.ahead(0, least[0])
+            if len(least) == 1
+            else pomdp.dynamics.ahead(t, least[t + 1])
+        )
+        actions.append(int(((costs[t] + later) @ mass).argmin()))
+        mass = pomdp.dynamics.moved(t, mass[None], np.array(actions[-1:]))[0]
+    graph = as_graph(schedule_of(actions, pomdp), pomdp.observations)
+    cost = policy_cost(pomdp, belief, graph, costs)
     return Found(graph, cost, min(cost, float(belief @ least[0])))

@@ -9,20 +9,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse import report
 from pomdp_inverse.errors import InputError, LimitError, check_array
-from pomdp_inverse.forward.graphs import graph_counts
+from pomdp_inverse.forward.graphs import graph_cost, graph_counts
+from pomdp_inverse.forward.mdp import table_costs, table_masses
 from pomdp_inverse.forward.schedules import all_schedules, as_schedule, exact_counts, extend_prefixes
-from pomdp_inverse.process.arrays import Bools, Floats, Ints, position
-from pomdp_inverse.process.policies import Policy, PolicyGraph
+from pomdp_inverse.forward.stationary import chain_of
+from pomdp_inverse.process.arrays import Bools, Floats, Ints, position, sum_by
+from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefLike, PolicyLike
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.process.unknowns import Unknowns
-from pomdp_inverse.report import Report, Reported, Table
+from pomdp_inverse.report import Report, Reported
 
 MAX_EPOCHS = 20
 _ENTRIES_AT_ONCE = 2_000_000
@@ -45,15 +49,38 @@ def require_exact(pomdp: POMDP, what: str) -> None:
 
 
 def policy_counts(pomdp: POMDP, belief: Floats, policies: Sequence[Policy]) -> Floats:
-    """Expected discounted counts as [policy, term, epoch]."""
-    schedules = {row: policy.indices for row, policy in enumerate(policies) if not isinstance(policy, PolicyGraph)}
+    """Expected discounted counts as [policy, term, epoch]. For a long-run average, they are the counts per epoch."""
+    schedules = {row: policy.indices for row, policy in enumerate(policies) if is_a_finite_schedule(policy)}
     counts = np.empty((len(policies), *pomdp.rewards.shape))
     counts[list(schedules)] = schedule_counts(pomdp, belief, np.array(list(schedules.values()))) if schedules else 0.0
     for row, policy in enumerate(policies):
-        if isinstance(policy, PolicyGraph):
-            require_exact(pomdp, "A policy that depends on the observations needs")
-            counts[row] = graph_counts(pomdp, belief, policy)
+        if row not in schedules:
+            require_exact(pomdp, "An infinite horizon, or a policy that depends on the observations, needs")
+            counts[row] = _counts_of_one(pomdp, belief, policy)
     return counts
+
+
+def is_a_finite_schedule(policy: Policy) -> TypeGuard[Schedule]:
+    """Those are valued many at a time."""
+    return isinstance(policy, Schedule) and not policy.is_endless
+
+
+def _counts_of_one(pomdp: POMDP, belief: Floats, policy: Policy) -> Floats:
+    if pomdp.timeline.is_endless:
+        return pomdp._incidence.total(0, chain_of(pomdp, policy, belief).masses(belief, len(pomdp.actions)))[:, None]
+    if not isinstance(policy, Table):
+        return graph_counts(pomdp, belief, as_graph(policy, pomdp.observations))
+    masses = zip(range(pomdp.horizon), table_masses(pomdp, belief, policy), strict=False)
+    return np.column_stack([pomdp._incidence.total(t, mass) * pomdp.discount**t for t, mass in masses])
+
+
+def policy_cost(pomdp: POMDP, belief: Floats, policy: Policy, costs: Floats) -> float:
+    """The expected sum of `costs` [epoch, action, state]. It runs backwards and forms no counts, so it checks them."""
+    if pomdp.timeline.is_endless:
+        return chain_of(pomdp, policy, belief).cost(belief, costs[0])
+    if isinstance(policy, Table):
+        return float(belief @ table_costs(pomdp, policy, costs))
+    return graph_cost(pomdp, belief, as_graph(policy, pomdp.observations), costs)
 
 
 def batches(pomdp: POMDP, n_policies: int) -> list[slice]:
@@ -80,7 +107,7 @@ def _walk(pomdp: POMDP, belief: Floats, schedules: Ints, hand_on_mass: bool) -> 
     for t in range(pomdp.horizon):
         prefix, parents, actions = extend_prefixes(prefix, schedules[:, t], n_actions)
         mass = weights * beliefs
-        totals = _sum_by(owners, mass, parents.max() + 1)
+        totals = sum_by(owners, mass, parents.max() + 1)
         counts[:, :, t] = (totals @ pomdp.running_incidence(t))[actions, parents][prefix]
         check_array("The belief tree", (len(owners), n_actions, n_signals, 2 * n_states), fix)
         extension = np.full((len(totals), n_actions), -1)
@@ -94,7 +121,7 @@ def _walk(pomdp: POMDP, belief: Floats, schedules: Ints, hand_on_mass: bool) -> 
             handed = (mass if hand_on_mass else weights)[nodes] @ branch
             children.append((extension[owners[nodes], action], joint / joint.sum(axis=1)[:, None], handed))
         owners, beliefs, weights = (np.concatenate(column) for column in zip(*children, strict=True))
-    leaves = _sum_by(owners, weights * beliefs, prefix.max() + 1)
+    leaves = sum_by(owners, weights * beliefs, prefix.max() + 1)
     counts[:, :, -1] += pomdp.discount**pomdp.horizon * (leaves @ pomdp.terminal_patterns)[prefix]
     return counts
 
@@ -103,10 +130,6 @@ def _states_that_can_earn(pomdp: POMDP) -> Bools:
     """A node that is sure of the other states adds nothing, so its subtree is left out."""
     earns = np.any([pomdp.incidence(t).any(axis=(0, 2)) for t in range(pomdp.horizon)], axis=0)
     return np.asarray(earns | ~pomdp.dynamics.absorbing)
-
-
-def _sum_by(owners: Ints, rows: Floats, n_owners: int) -> Floats:
-    return np.stack([np.bincount(owners, column, n_owners) for column in rows.T], axis=1, dtype=float)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,7 +173,7 @@ class Coefficients(Reported):
 
     def report(self) -> Report:
         """The table of coefficients."""
-        return Report("Coefficients", [Table("coefficients", "", self.to_frame().reset_index(), shown=60)])
+        return Report("Coefficients", [report.Table("coefficients", "", self.to_frame().reset_index(), shown=60)])
 
     def __repr__(self) -> str:
         return repr(self.to_frame())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,17 +12,22 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.errors import InputError
 from pomdp_inverse.formats.policy_files import policy_to_dict
 from pomdp_inverse.forward.counts import policy_counts
 from pomdp_inverse.forward.graphs import node_masses
 from pomdp_inverse.forward.histories import History, commonest_histories, histories_frame
-from pomdp_inverse.forward.search import refuse_overflow
+from pomdp_inverse.forward.mdp import duration, table_costs, table_masses
+from pomdp_inverse.forward.scale import refuse_overflow
+from pomdp_inverse.forward.stationary import chain_of
 from pomdp_inverse.forward.tree import BeliefTree
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, as_graph
+from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
+from pomdp_inverse.process.rebuilding import first_epochs
 from pomdp_inverse.process.rules import HOW_A_RULE_RUNS
+from pomdp_inverse.process.table import Table as PolicyTable
 from pomdp_inverse.report import Facts, Panel, Picture, Report, Reported, Section, Table, panel
 from pomdp_inverse.wording import (
     as_percent,
@@ -38,6 +45,7 @@ _MOST_EPOCHS_DRAWN = 10
 _MOST_NODES_DRAWN = 150
 _ROWS_OF_THE_TRACE = 12
 _MOST_POLICY_NODES = 300
+_EPOCHS_OF_AN_AVERAGE, _MOST_EPOCHS_TRACED, _MOST_ENTRIES_TRACED = 50, 1_200, 500_000
 _ON_HISTORIES = "A share is of the whole cohort. It counts those with these results, for whom the choice still matters."
 
 
@@ -47,13 +55,14 @@ class Evaluation(Reported):
 
     Attributes:
         pomdp: The model.
-        policy: The policy, as a `Schedule` or a `PolicyGraph`. A rule on the belief starts from the first belief.
-        value: Its expected total discounted reward or cost, averaged over `beliefs`. NaN if a term has no known value.
+        policy: The policy, a `Schedule`, `PolicyGraph` or `Table`. A rule on the belief starts from the first belief.
+        value: Its expected total discounted reward or cost, or its long-run average, as a mean over `beliefs`. NaN if
+            a term has no known value.
         expected: Each term's expected discounted count, averaged over `beliefs`.
         beliefs: The start beliefs, by label.
         status: From `optimize`, "optimal" if `value` meets `bound`, and otherwise "unverified". None from `evaluate`.
         bound: From `optimize`, a value that no policy of the kind searched can beat. None from `evaluate`.
-        controller: From `optimize` over an infinite horizon, the policy as a `Controller`, if a small one is as good.
+        controller: From `optimize` over an infinite horizon, a policy of at most 500 nodes as a `Controller`.
         among: From `optimize`, the set that was searched, in words.
     """
 
@@ -111,9 +120,22 @@ class Evaluation(Reported):
         first, *others = (cohort_trace(self.pomdp, belief, policy) for belief, policy in pairs)
         return sum(others, first) / len(self.beliefs)
 
+    @property
+    def state_values(self) -> pd.Series[float]:
+        """A table's value from each state at the first epoch. For a long-run average, they are relative values.
+
+        Raises:
+            InputError: The policy is no `Table`.
+        """
+        pomdp = self.pomdp
+        if not isinstance(self.policy, PolicyTable):
+            raise InputError("Only a `Table` has a value for each state. Evaluate this policy from a belief instead.")
+        values = pomdp.sign * table_costs(pomdp, self.policy, pomdp.stage_costs(pomdp.rewards)) + 0.0
+        return pd.Series(np.nan if pomdp.unvalued else values, pd.Index(pomdp.states, name="state"), name="value")
+
     @cached_property
     def _histories(self) -> list[History]:
-        if not isinstance(self.policy, PolicyGraph) or self.policy.starts is not None:
+        if not isinstance(self.policy, PolicyGraph):
             return []
         is_shared = all(policy is self.policy for policy in self._policies)
         return commonest_histories(
@@ -122,7 +144,7 @@ class Evaluation(Reported):
 
     @property
     def histories(self) -> pd.DataFrame:
-        """What a closed-loop policy does next, after the commonest histories. A schedule or an MDP has none."""
+        """What a closed-loop policy does next, after the commonest histories. A schedule or a table has none."""
         return histories_frame(self.pomdp, self._histories)
 
     def to_dict(self) -> dict[str, Any]:
@@ -140,11 +162,11 @@ class Evaluation(Reported):
             "expected": dict(self.expected),
             "value_undiscounted": None if is_endless or self.pomdp.unvalued else self.undiscounted.value,
             "expected_undiscounted": None if is_endless else dict(self.undiscounted.expected),
-            "schedule": None if isinstance(self.policy, PolicyGraph) else str(self.policy),
-            **({"policy": policy_to_dict(self.policy, self.pomdp)} if isinstance(self.policy, PolicyGraph) else {}),
+            "schedule": str(self.policy) if isinstance(self.policy, Schedule) else None,
+            **({} if isinstance(self.policy, Schedule) else {"policy": policy_to_dict(self.policy, self.pomdp)}),
             "description": self.description,
             "ages": self.pomdp.timeline.ages.tolist(),
-            "trace": self.trace.to_dict("list"),
+            "trace": dict(zip(self.pomdp.states, self.trace.to_numpy().T.tolist(), strict=True)),
             **self.inputs,
             "notes": self.notes,
         }
@@ -214,22 +236,31 @@ def _evaluated(pomdp: POMDP, policies: Sequence[Policy], beliefs: Mapping[str, F
 
 
 def cohort_trace(pomdp: POMDP, belief: Floats, policy: Policy) -> pd.DataFrame:
-    """A row for each epoch's start, and one for the horizon's end. An infinite one stops at a discount of 1%."""
+    """A row for each epoch's start, and one for the horizon's end."""
     shares = [belief]
-    if isinstance(policy, PolicyGraph):
+    if pomdp.timeline.is_endless:
+        shares = list(itertools.islice(chain_of(pomdp, policy, belief).shares(belief), _epochs_traced(pomdp) + 1))
+    elif isinstance(policy, PolicyTable):
+        shares = [mass.sum(axis=0) for mass in table_masses(pomdp, belief, policy)]
+    elif isinstance(policy, PolicyGraph):
         shares += [joint.sum(axis=(0, 1)) for _, joint in node_masses(pomdp, belief, policy)]
     else:
         for epoch, action in enumerate(policy.indices):
-            shares.append(shares[-1] @ pomdp.moves(epoch)[action])
-    timeline = pomdp.timeline
-    end = timeline.ages[-1] + (1 if timeline.first_age is None else 1 / timeline.epochs_per_year)
-    trace = pd.DataFrame(np.array(shares), pd.Index([*timeline.ages, end], name=timeline.unit), list(pomdp.states))
-    return trace[pomdp.discount ** np.arange(-1.0, pomdp.horizon).clip(0) >= 0.01] if timeline.is_endless else trace
+            shares.append(pomdp.dynamics.moved(epoch, shares[-1][None], np.array([action]))[0])
+    ages = pd.Index(pomdp.timeline._age_at(np.arange(len(shares), dtype=float)), name=pomdp.timeline.unit)
+    return pd.DataFrame(np.array(shares), ages, list(pomdp.states))
+
+
+def _epochs_traced(pomdp: POMDP) -> int:
+    """Of an infinite horizon: until about 1% of the weight is left, as far as there is room."""
+    epochs = _EPOCHS_OF_AN_AVERAGE if pomdp.average else math.ceil(math.log(100) * duration(pomdp))
+    return max(min(epochs, _MOST_EPOCHS_TRACED, _MOST_ENTRIES_TRACED // len(pomdp.states)), 1)
 
 
 def _report(evaluation: Evaluation) -> Report:
     pomdp = evaluation.pomdp
     best = "lower" if pomdp.sense == "minimize" else "higher"
+    per_epoch = " per epoch, in the long run" * pomdp.average
     beliefs = describe_beliefs(evaluation.inputs["beliefs"], pomdp.timeline.unit)
     facts = [
         *([("Chosen among", evaluation.among)] if evaluation.among else []),
@@ -237,7 +268,7 @@ def _report(evaluation: Evaluation) -> Report:
         ("Policy", evaluation.description),
         ("Belief", f"{beliefs}, averaged" if len(evaluation.beliefs) > 1 else beliefs),
         *describe_arithmetic(evaluation.arithmetic),
-        ("Value", "none" if pomdp.unvalued else f"{evaluation.value:.10g} ({best} is better)"),
+        ("Value", "none" if pomdp.unvalued else f"{evaluation.value:.10g}{per_epoch} ({best} is better)"),
     ]
     has_both = pomdp.discount < 1 and not pomdp.timeline.is_endless
     if has_both:
@@ -249,18 +280,23 @@ def _report(evaluation: Evaluation) -> Report:
     elif evaluation.status:
         facts.append(("Status", evaluation.status))
 
-    counts = expected_table(evaluation.expected, pomdp.timeline.is_endless)
+    counts = expected_table(evaluation.expected, pomdp.discount < 1 and not has_both, pomdp.average)
     if has_both:
         both = counts.frame.assign(undiscounted=list(evaluation.undiscounted.expected.values()))
         counts = replace(counts, frame=both.rename(columns={"expected count": "discounted"}))
     sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation)]
     panels: list[Panel] = [panel("trace", evaluation), lambda ax: _draw_tree(evaluation, ax)]
+    if isinstance(table := evaluation.policy, PolicyTable):
+        heading = "relative value" if pomdp.average else "value" + " at the start" * (pomdp.horizon > 1)
+        frame = table.to_frame().assign(**{} if pomdp.unvalued else {heading: evaluation.state_values})
+        sections.insert(1, Table("policy", "The policy", frame.reset_index(), shown=30))
+        panels = panels[:1]
     if isinstance(graph := evaluation.policy, PolicyGraph):
-        footnote = 'Each "after" column gives the next epoch\'s node after that observation.'
-        footnote = f"It starts in node 0. {footnote}" if graph.starts is None else footnote
-        if evaluation.controller is not None:
-            footnote = 'It starts in node 0. Each "after" column gives the next node after that observation.'
-        nodes = (evaluation.controller or graph).to_frame().reset_index()
+        whose = "" if graph.is_endless else " epoch's"
+        footnote = (
+            f'It starts in the first node. Each "after" column gives the next{whose} node after that observation.'
+        )
+        nodes = graph.to_frame().reset_index()
         is_legible = not graph.rule and (len(nodes) <= _MOST_POLICY_NODES or not evaluation._histories)
         sections.append(Table("policy", "The policy", nodes, footnote=footnote, shown=20 * is_legible))
         if graph.rule:
@@ -305,18 +341,20 @@ def _trace_table(evaluation: Evaluation) -> Table:
 
 def _draw_tree(evaluation: Evaluation, ax: object) -> None:
     """As many of the first epochs as stay readable."""
+    assert not isinstance(evaluation.policy, PolicyTable)
     pomdp, graph, tree = evaluation.pomdp, as_graph(evaluation.policy, evaluation.pomdp.observations), None
-    for horizon in range(1, min(pomdp.horizon, _MOST_EPOCHS_DRAWN) + 1):
-        opening = replace(graph, choices=graph.choices[:horizon], successors=graph.successors[:horizon])
-        longer = BeliefTree(pomdp.window(horizon=horizon), opening, evaluation.mean_belief)
+    epochs = math.inf if pomdp.timeline.is_endless else pomdp.horizon
+    for horizon in range(1, int(min(epochs, _MOST_EPOCHS_DRAWN)) + 1):
+        longer = BeliefTree(first_epochs(pomdp, horizon), graph._over(horizon), evaluation.mean_belief)
         if tree is not None and len(longer) > _MOST_NODES_DRAWN:
             break
         tree = longer
     drawn: Any = panel("belief_tree", tree)(ax)
-    if tree is not None and tree.pomdp.horizon < pomdp.horizon:
-        drawn.set_title(f"Belief tree: the first {tree.pomdp.horizon} of {pomdp.horizon} epochs", loc="left")
+    if tree is not None and tree.pomdp.horizon < epochs:
+        of_all = "" if pomdp.timeline.is_endless else f" of {epochs}"
+        drawn.set_title(f"Belief tree: the first {tree.pomdp.horizon}{of_all} epochs", loc="left")
 
 
-def expected_table(expected: Mapping[str, float], discounted: bool) -> Table:
+def expected_table(expected: Mapping[str, float], discounted: bool, average: bool = False) -> Table:
     frame = pd.DataFrame(expected.items(), columns=["term", "expected count"])
-    return Table("expected", "Expected counts" + (", discounted" if discounted else ""), frame, shown=40)
+    return Table("expected", "Expected counts" + ", discounted" * discounted + " per epoch" * average, frame, shown=40)

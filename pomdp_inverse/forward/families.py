@@ -17,9 +17,9 @@ from pomdp_inverse import activity
 from pomdp_inverse.errors import check_array
 from pomdp_inverse.forward.counts import policy_counts
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.dynamics import can_reach
 from pomdp_inverse.process.families import Family
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.rates import can_reach
 from pomdp_inverse.process.rules import Plan, Rule
 
 ONE_BY_ONE_UP_TO = 2_000  # members x epochs: so few take less time than loading Numba
@@ -32,7 +32,11 @@ def family_values(pomdp: POMDP, belief: Floats, family: Family, rewards: Floats)
     """Each member's value as [member, case], under `rewards` [term, epoch, case]."""
     members = family.members(pomdp)
     check_array(f"The values of {family.name}", (len(members), rewards.shape[-1]), "Use fewer choices or unknowns.")
-    if isinstance(family.policy, Rule) and len(members) * pomdp.horizon > ONE_BY_ONE_UP_TO:
+    if (
+        isinstance(family.policy, Rule)
+        and len(members) * pomdp.horizon > ONE_BY_ONE_UP_TO
+        and not pomdp.timeline.is_endless
+    ):
         values = rule_values(pomdp, belief, family, rewards)
         if values is not None:
             return values

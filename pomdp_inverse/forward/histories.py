@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse.errors import LIMITS
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.policies import PolicyGraph
 from pomdp_inverse.process.pomdp import POMDP
@@ -52,7 +53,7 @@ class History:
         if not self.repeats:
             return words
         seen, last = pomdp.observations[self.results[-1][1]], self.repeats[-1].epoch or 0
-        until = f" to {pomdp.timeline.ages[last]:g}" + " or beyond" * self.may_go_on
+        until = f" to {pomdp.timeline._age_at(last):g}" + " or beyond" * self.may_go_on
         return f"{words}, and so on{until} while {seen}"
 
 
@@ -72,13 +73,17 @@ def commonest_histories(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> lis
             found.append(history)
         else:
             continue
-        if (t := history.epoch) is not None and t + 1 < pomdp.horizon:
+        if (t := history.epoch) is not None and t + 1 < _last(pomdp):
             for seen, mass in _outcomes(pomdp, matters, t, history.action, history.mass):
-                results, node = (*history.results, (t, seen)), graph.successors[t][history.node, seen]
+                results, node = (*history.results, (t, seen)), graph._layer(t)[1][history.node, seen]
                 heapq.heappush(waiting, _until_a_step(pomdp, graph, matters, results, t + 1, node, mass))
     for history in waiting:
         rows[history.results[:-1]].may_go_on |= history._pattern == rows[history.results[:-1]]._pattern
     return sorted(found, key=lambda history: history.results)
+
+
+def _last(pomdp: POMDP) -> int:
+    return LIMITS["epochs"] if pomdp.timeline.is_endless else pomdp.horizon
 
 
 def _has_a_new_result(history: History, found: list[History]) -> bool:
@@ -86,7 +91,7 @@ def _has_a_new_result(history: History, found: list[History]) -> bool:
 
 
 def _outcomes(pomdp: POMDP, matters: Bools, t: int, action: int, mass: Floats) -> Iterator[tuple[int, Floats]]:
-    joint = np.tensordot(mass, pomdp.dynamics.kernel(t)[action], 1) * matters
+    joint = pomdp.dynamics.joint(t, mass[None], np.array([action]))[0] * matters
     return ((seen, joint[seen]) for seen in np.flatnonzero(joint.any(axis=1)).tolist())
 
 
@@ -99,15 +104,16 @@ def _until_a_step(
     node: int,
     mass: Floats,
 ) -> History:
-    share = float(mass.sum())
-    for t in range(first, pomdp.horizon):
-        action = int(graph.choices[t][node])
+    share, waited_in = float(mass.sum()), set[int]()
+    for t in range(first, _last(pomdp)):
+        action = int(graph._layer(t)[0][node])
         outcomes = list(_outcomes(pomdp, matters, t, action, mass))
         if pomdp.actions[action] != pomdp.idle_action or len(outcomes) > 1:
             return History(results, share, t, action, node, mass)
-        if not outcomes:
+        if not outcomes or (graph.is_endless and node in waited_in):
             break
-        node, mass = graph.successors[t][node, outcomes[0][0]], outcomes[0][1]
+        waited_in.add(node)
+        node, mass = graph._layer(t)[1][node, outcomes[0][0]], outcomes[0][1]
     return History(results, share, None, pomdp.idle, node, mass)
 
 
@@ -115,7 +121,7 @@ def histories_frame(pomdp: POMDP, histories: list[History]) -> pd.DataFrame:
     def in_words(history: History) -> str:
         results = []
         for seen, same in itertools.groupby(history.results, key=lambda result: result[1]):
-            ages = [f"{pomdp.timeline.ages[t]:g}" for t, _ in same]
+            ages = [f"{pomdp.timeline._age_at(t):g}" for t, _ in same]
             when = f"at {' and '.join(ages)}" if len(ages) < 3 else f"{len(ages)} times from {ages[0]} to {ages[-1]}"
             results.append(f"{pomdp.observations[seen]} {when}")
         return ", ".join([*["..."] * (len(results) > _RESULTS_SHOWN), *results[-_RESULTS_SHOWN:]]) or "none yet"

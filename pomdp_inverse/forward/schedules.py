@@ -4,13 +4,25 @@ import math
 
 import numpy as np
 
-from pomdp_inverse.errors import LimitError, check_array
+from pomdp_inverse.errors import InputError, LimitError, check_array
 from pomdp_inverse.process.arrays import Floats, Ints
 from pomdp_inverse.process.policies import Schedule
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.reading import require_no_barred_actions
 
 MAX_ENUMERATED = 2**18
+_ENTRIES_AT_ONCE = 2_000_000
 _FEW_SCHEDULES = 250  # for so few, finding the parts that they share takes longer than it saves
+
+
+def require_finite(pomdp: POMDP, what: str) -> None:
+    """Refuse a set of schedules that has no end, or whose members could take a barred action."""
+    require_no_barred_actions(pomdp, "A schedule")
+    if pomdp.timeline.is_endless:
+        raise InputError(
+            f"Over an infinite horizon, {what} never run out. Take closed-loop policies or a list of policies instead, "
+            "or give a finite horizon."
+        )
 
 
 def count_schedules(pomdp: POMDP, budget: int | None = None) -> int:
@@ -24,6 +36,7 @@ def count_schedules(pomdp: POMDP, budget: int | None = None) -> int:
 def all_schedules(pomdp: POMDP) -> Ints:
     """Every schedule, with the last epoch's action changing fastest."""
     n_actions, horizon = len(pomdp.actions), pomdp.horizon
+    require_finite(pomdp, "the schedules")
     if count_schedules(pomdp) > MAX_ENUMERATED:
         raise LimitError(
             f"{pomdp.name} at {pomdp.timeline.label} has {n_actions}^{horizon} schedules, too many to "
@@ -52,7 +65,7 @@ def one_epoch_changes(schedule: Schedule) -> Ints:
 
 
 def as_schedule(pomdp: POMDP, row: Ints) -> Schedule:
-    return Schedule(tuple(row.tolist()), pomdp.actions)
+    return Schedule(tuple(row.tolist()), pomdp.actions, None, None, pomdp.timeline.is_endless)
 
 
 def count_tests(pomdp: POMDP, schedules: Ints) -> Ints:
@@ -76,6 +89,8 @@ def exact_counts(pomdp: POMDP, belief: Floats, schedules: Ints) -> Floats:
     shape = (len(schedules), len(pomdp.terms), pomdp.horizon)
     check_array("The schedules' counts", shape, "Use fewer schedules or a shorter horizon.")
     counts = np.empty(shape)
+    if not pomdp.dynamics.is_small:
+        return _counts_by_sparse_steps(pomdp, belief, schedules, counts)
     shares_prefixes = len(schedules) > _FEW_SCHEDULES
     prefix = parents = np.zeros(len(schedules), dtype=np.intp) if shares_prefixes else np.arange(len(schedules))
     mass = np.tile(belief, (1 if shares_prefixes else len(schedules), 1))
@@ -88,6 +103,17 @@ def exact_counts(pomdp: POMDP, belief: Floats, schedules: Ints) -> Floats:
     return counts
 
 
+def _counts_by_sparse_steps(pomdp: POMDP, belief: Floats, schedules: Ints, counts: Floats) -> Floats:
+    step = max(1, _ENTRIES_AT_ONCE // (len(pomdp.actions) * len(belief)))
+    for first in range(0, len(schedules), step):
+        some = schedules[first : first + step]
+        masses = np.tile(belief, (len(some), 1))
+        for t, actions in enumerate(some.T):
+            counts[first : first + step, :, t] = pomdp._incidence.of_each(t, masses, actions) * pomdp.discount**t
+            masses = pomdp.dynamics.moved(t, masses, actions)
+    return counts
+
+
 def schedule_values(pomdp: POMDP, belief: Floats, schedules: Ints, rewards: Floats) -> Floats:
     """The value of each of `schedules` [schedule, epoch] under `rewards` [term, epoch].
 
@@ -97,11 +123,12 @@ def schedule_values(pomdp: POMDP, belief: Floats, schedules: Ints, rewards: Floa
     shares_suffixes = len(schedules) > _FEW_SCHEDULES
     suffix = tails = np.zeros(len(schedules), dtype=np.intp) if shares_suffixes else np.arange(len(schedules))
     to_go = np.zeros((1 if shares_suffixes else len(schedules), len(pomdp.states)))
-    backwards = zip(earned[::-1], pomdp.all_moves.swapaxes(2, 3)[::-1], schedules.T[::-1], strict=True)
-    for stage, moves, actions in backwards:
+    moves = pomdp.all_moves.swapaxes(2, 3) if pomdp.dynamics.is_small else None
+    for t, actions in reversed(list(enumerate(schedules.T))):
         if shares_suffixes:
             suffix, tails, actions = extend_prefixes(suffix, actions, len(pomdp.actions))
-        to_go = (stage + to_go @ moves)[actions, tails]
+        later = pomdp.dynamics.ahead(t, to_go.T).swapaxes(1, 2) if moves is None else to_go @ moves[t]
+        to_go = (earned[t] + later)[actions, tails]
     return (to_go @ belief)[suffix]
 
 

@@ -8,20 +8,18 @@ box are needed, and those are a lower convex hull.
 A first pass keeps few labels. If that had to approximate, its schedule narrows the box for a second, exact pass.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from pomdp_inverse import activity
-from pomdp_inverse.errors import InputError
+from pomdp_inverse.forward.mdp import visible_bounds
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.solvers.hull import OverBudget, TooMany, WorkLimit, lower_hull
 
 ENUMERATE_UP_TO = 2**14  # past this many schedules the search is quicker
-_HEADROOM = 4  # a search adds up differences of values
 MAX_LABELS = 20_000  # per epoch
 MAX_WORK = 2e11  # in one search: about half a minute
 _MOST_ENTRIES = 8_000_000  # in one epoch's candidates, and in all epochs' labels: a few hundred MB at the peak
@@ -50,17 +48,6 @@ class Restrictions:
     budget: int | None = None  # the most epochs with an action other than the idle one
     excluded: Ints | None = None  # [schedule, epoch]
     redundant: Bools | None = None  # [epoch, action]: steps off the first excluded schedule that change nothing
-
-
-def visible_bounds(pomdp: POMDP, costs: Floats) -> tuple[Floats, Floats]:
-    """The least and greatest cost to go [epoch + 1, state] for someone who sees the state."""
-    signed = np.stack([costs, -costs], axis=-1)  # the greatest cost is minus the least of the opposite costs
-    to_go = np.zeros((pomdp.horizon + 1, len(pomdp.states), 2))
-    backwards = zip(signed[::-1], pomdp.all_moves[::-1], to_go[-2::-1], to_go[::-1], strict=False)
-    for stage, moves, now, later in backwards:
-        stage += moves @ later
-        np.minimum.reduce(stage, out=now)
-    return to_go[:, :, 0].copy(), -to_go[:, :, 1]
 
 
 def search_schedules(
@@ -232,26 +219,3 @@ def _reach(states: Floats, headroom: Floats) -> Floats:
     """[state]: how far above L a cost to go can lie, if it is to add less than its `headroom` to some label."""
     with np.errstate(divide="ignore", over="ignore"):
         return np.asarray((headroom[:, None] / states).max(axis=0, initial=0.0))
-
-
-def checked_sizes(pomdp: POMDP, rewards: Floats) -> Floats:
-    """The rewards' sizes [epoch, action, state]. Raises InputError where some policy's value could overflow."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        sizes = pomdp.stage_sizes(rewards)
-        refuse_overflow([_HEADROOM * sum(epoch.max() for epoch in sizes)])
-    return sizes
-
-
-def refuse_overflow(numbers: Sequence[float]) -> None:
-    if not np.isfinite(numbers).all():
-        raise InputError(
-            "The values overflow: they reach about 1e308, the largest number that can be held. Give the rewards and "
-            "their bounds in larger units."
-        )
-
-
-def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats) -> float:
-    """A bound on any policy's absolute value, at any of `beliefs`, under rewards no larger in size than `rewards`."""
-    is_bounded = np.isfinite(rewards).all()  # an infinite bound is no overflow
-    sizes = checked_sizes(pomdp, rewards) if is_bounded else pomdp.stage_sizes(rewards)
-    return float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0]))

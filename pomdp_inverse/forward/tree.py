@@ -8,16 +8,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.errors import InputError, LimitError
+from pomdp_inverse.errors import InputError, LimitError, check_array
 from pomdp_inverse.forward.counts import Coefficients
+from pomdp_inverse.forward.mdp import visible_bounds, with_bars
 from pomdp_inverse.process.arrays import Floats, position
 from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefLike, PolicyLike
+from pomdp_inverse.process.rebuilding import during
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.process.unknowns import Unknowns
 
 MAX_NODES = 100_000
-_MOST_ROUNDS = 200
 
 
 def update_belief(pomdp: POMDP, belief: BeliefLike, action: str, observation: str, epoch: int = 0) -> Floats:
@@ -37,15 +39,15 @@ def update_belief(pomdp: POMDP, belief: BeliefLike, action: str, observation: st
         InputError: An argument does not fit the model, or the observation has probability 0.
     """
     _check_epoch(pomdp, epoch)
-    kernel = pomdp.dynamics.kernel(epoch)[position(action, pomdp.actions, "action")]
-    joint = pomdp.belief(belief) @ kernel[:, position(observation, pomdp.observations, "observation")]
+    taken, seen = position(action, pomdp.actions, "action"), position(observation, pomdp.observations, "observation")
+    joint = pomdp.dynamics.joint(epoch, pomdp.belief(belief)[None], np.array([taken]))[0, seen]
     if not joint.any():
         raise InputError(f"{observation} cannot be observed after {action} at this belief.")
     return np.asarray(joint / joint.sum())
 
 
 def _check_epoch(pomdp: POMDP, epoch: int) -> None:
-    if not 0 <= epoch < pomdp.horizon:
+    if not 0 <= epoch < (np.inf if pomdp.timeline.is_endless else pomdp.horizon):
         raise InputError(f"Epoch {epoch} is outside the model. Choose one from 0 to {pomdp.horizon - 1}.")
 
 
@@ -81,40 +83,43 @@ class BeliefTree:
     Attributes:
         root: The node of the start belief. A node has an `epoch`, a `belief`, a `probability`, an `action` and
             `branches`; a branch has an `observation`, a conditional `probability` and a `child`.
-        levels: `levels[t]` lists the nodes of epoch t. The last level holds the leaves. In an MDP, a policy that sees
-            the first state has a node in `levels[0]` for each way that it starts, in place of `root`.
+        levels: `levels[t]` lists the nodes of epoch t. The last level holds the leaves. A `Table` sees the first
+            state, so it has a node in `levels[0]` for each, in place of `root`.
 
     Raises:
-        InputError: The policy or the belief does not fit the model.
+        InputError: The policy or the belief does not fit the model, or the horizon is infinite.
         LimitError: The tree has more than 100,000 nodes.
     """
 
     def __init__(
         self, pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None, *, merge: bool = True
     ) -> None:
+        if pomdp.timeline.is_endless:
+            raise InputError("A belief tree needs a finite horizon. Take the first epochs, with `window(horizon=5)`.")
         self.pomdp = pomdp
         self.policy = pomdp.policy(policy, belief)
-        self._graph = as_graph(self.policy, pomdp.observations)
+        self._steps = self.policy if isinstance(self.policy, Table) else as_graph(self.policy, pomdp.observations)
         self.root = Node(0, pomdp.belief(belief), 1.0)
         self.levels = [[self.root]]
-        if self._graph.starts is not None:
-            masses = enumerate(self._graph._first_masses(self.root.belief))
-            self.levels = [[Node(0, mass / mass.sum(), float(mass.sum()), node) for node, mass in masses if mass.any()]]
+        if isinstance(self.policy, Table):
+            held = [(state, chance) for state, chance in enumerate(self.root.belief.tolist()) if chance]
+            check_array("The belief tree", (len(held), len(pomdp.states)))
+            self.levels = [[Node(0, np.eye(1, len(pomdp.states), s)[0], chance, s) for s, chance in held]]
         for epoch in range(pomdp.horizon):
             self.levels.append(self._grow(epoch, merge))
 
     def _grow(self, epoch: int, merge: bool) -> list[Node]:
-        kernel = self.pomdp.dynamics.kernel(epoch)
-        room = MAX_NODES - len(self)
+        room, steps = MAX_NODES - len(self), self._steps
+        choices = steps._at(epoch) if isinstance(steps, Table) else steps.choices[epoch]
         children: dict[object, Node] = {}
         for node in self.levels[epoch]:
-            action = self._graph.choices[epoch][node.memory]
+            action = choices[node.memory]
             node.action = self.pomdp.actions[action]
-            for signal, joint in enumerate(np.tensordot(node.belief, kernel[action], 1)):
+            for signal, joint in enumerate(self.pomdp.dynamics.joint(epoch, node.belief[None], np.array([action]))[0]):
                 chance = float(joint.sum())
                 if chance > 0:
                     belief = joint / chance
-                    memory = int(self._graph.successors[epoch][node.memory, signal])
+                    memory = signal if isinstance(steps, Table) else int(steps.successors[epoch][node.memory, signal])
                     key = (memory, belief.round(14).tobytes()) if merge else len(children)
                     child = children.setdefault(key, Node(epoch + 1, belief, 0.0, memory))
                     child.probability += node.probability * chance
@@ -170,22 +175,6 @@ class BeliefTree:
         return Coefficients(unknowns, (label,), unknowns.affine(self.counts()[None]))
 
 
-def action_values(moves: Floats, rewards: Floats, discount: float) -> Floats:
-    """Q [action, state] over an infinite horizon, for `moves` [action, state, next] and `rewards` [action, state].
-
-    Policy iteration converges in a few rounds.
-    """
-    values = rewards
-    for _ in range(_MOST_ROUNDS):
-        policy = np.eye(len(values))[values.argmax(axis=0)].T
-        chain = np.einsum("as,asn->sn", policy, moves)
-        to_go = np.linalg.solve(np.eye(len(chain)) - discount * chain, (policy * rewards).sum(axis=0))
-        before, values = values, rewards + discount * moves @ to_go
-        if np.abs(values - before).max() <= 1e-13 * (1 + np.abs(values).max()):
-            break
-    return values
-
-
 def qmdp(pomdp: POMDP, belief: BeliefLike | None = None, epoch: int = 0) -> dict[str, float]:
     """Approximate each action's value by QMDP, which assumes that the state is observed from the next epoch on.
 
@@ -202,10 +191,12 @@ def qmdp(pomdp: POMDP, belief: BeliefLike | None = None, epoch: int = 0) -> dict
     """
     pomdp.require_values()
     _check_epoch(pomdp, epoch)
-    to_go = np.zeros(len(pomdp.states))
-    for t in reversed(range(epoch, pomdp.horizon)):
-        stage = pomdp.sign * pomdp.undiscounted_incidence(t) @ pomdp.rewards[:, t]
-        costs = stage + pomdp.discount * pomdp.moves(t) @ to_go
-        to_go = costs.min(axis=0)
-    by_action = costs @ pomdp.belief(belief)
+    if pomdp.average:
+        raise InputError("QMDP is for a sum of rewards, and not for a long-run average.")
+    rest = pomdp if pomdp.timeline.is_endless else during(pomdp, range(epoch, pomdp.horizon))
+    costs = rest.stage_costs(rest.rewards)
+    to_go = visible_bounds(rest, costs)[0]
+    later = rest._carried * rest.dynamics.ahead(0, to_go[0]) if len(to_go) == 1 else rest.dynamics.ahead(0, to_go[1])
+    held = pomdp.belief(belief)
+    by_action = with_bars(pomdp, costs[0] + later)[:, held > 0] @ held[held > 0]
     return {pomdp.actions[a]: float(pomdp.sign * by_action[a]) for a in np.argsort(by_action, kind="stable")}

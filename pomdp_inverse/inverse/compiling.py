@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,13 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pyomo.core.expr import identify_variables
 
-from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.search import value_scale
+from pomdp_inverse.errors import InputError, check_array
+from pomdp_inverse.forward.scale import value_scale
 from pomdp_inverse.inverse.components import (
     InverseModel,
     PyomoConstraint,
     PyomoVariable,
     are_rival_rows,
+    belief_of,
     belief_of_gap,
     belief_weights,
     is_about_a_policy,
@@ -26,7 +28,7 @@ from pomdp_inverse.inverse.components import (
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.solvers.compiler import Compiler
-from pomdp_inverse.solvers.matrix import ROUND_OFF, Cost, MatrixProgram, Rows, Solution
+from pomdp_inverse.solvers.matrix import Cost, MatrixProgram, Rows, Solution
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -65,7 +67,7 @@ def compiler_for(program: InverseProgram) -> Compiler:
 def in_force(m: InverseModel) -> Callable[[PyomoConstraint], bool]:
     """A test for constraints that leaves out those of the beliefs with weight 0."""
     weights = belief_weights(m)
-    return lambda constraint: not is_about_a_policy(m, constraint) or constraint.index()[0] in weights
+    return lambda constraint: not is_about_a_policy(m, constraint) or belief_of(m, constraint.index()) in weights
 
 
 def without_policy_rows(program: InverseProgram) -> MatrixProgram:
@@ -89,6 +91,7 @@ def fingerprint(program: InverseProgram) -> object:
 def rows_and_bounds(matrix: MatrixProgram) -> tuple[Floats, Floats, Floats]:
     """(A, lower, upper) for lower <= A x <= upper, where A is dense: the rows, and then one for each variable."""
     rows, n_columns = matrix.rows, len(matrix.variables)
+    check_array("The program as a dense matrix", (4, len(rows) + n_columns, n_columns), "Use fewer unknowns or rivals.")
     normals = np.vstack([rows.dense(n_columns), np.eye(n_columns)])
     return normals, np.append(rows.lower, matrix.lower), np.append(rows.upper, matrix.upper)
 
@@ -170,18 +173,16 @@ def held_at_one(matrix: MatrixProgram, cost: Cost, solution: Solution, columns: 
 def with_errors(
     program: InverseProgram, constraints: Sequence[PyomoConstraint], rows: Rows, reward_columns: Ints
 ) -> Rows:
-    """The rows, with how far round-off may have moved those numbers in them that are not 0.
-
-    A gap's coefficient is the difference of two expected counts, so its error follows their size and not its own.
-    """
-    growth = np.where([is_about_a_policy(program.model, c) for c in constraints], _longest_horizon(program), 1)
-    errors = _count_errors(program, constraints)
+    """The rows, with how far round-off may have moved those numbers in them that are not 0."""
+    epochs = max(decision.pomdp.horizon for decision in program.decisions.values())
+    growth = np.where([is_about_a_policy(program.model, c) for c in constraints], epochs, 1)
+    errors, beliefs = _form_errors(program, constraints)
     unknown = _unknown_of_each_entry(rows, reward_columns)
     has_constant = (rows.lower != 0) & (rows.upper != 0)
     return replace(
         rows,
-        errors=rows.errors * growth[rows.owners] + np.where(unknown >= 0, errors[rows.owners, unknown], 0.0),
-        bound_errors=rows.bound_errors * growth + errors[:, -1] * has_constant,
+        errors=rows.errors * growth[rows.owners] + np.where(unknown >= 0, errors[beliefs[rows.owners], unknown], 0.0),
+        bound_errors=rows.bound_errors * growth + errors[beliefs, -1] * has_constant,
     )
 
 
@@ -193,27 +194,25 @@ def with_all_errors(
     Such a difference nearly always is 0, so no answer should rely on it. But a claim that rules rewards out, as
     `infeasible` and the end of a range do, must hold even if it is not.
     """
-    errors = _count_errors(program, constraints)
+    errors, beliefs = _form_errors(program, constraints)
+    errors = errors * [*(max(abs(end or 0.0) for end in variable.bounds) for variable in program.variables), 1.0]
     unknown = _unknown_of_each_entry(rows, reward_columns)
-    errors[rows.owners[unknown >= 0], unknown[unknown >= 0]] = 0.0
-    reach = [max(abs(end or 0.0) for end in variable.bounds) for variable in program.variables]
+    moved = np.zeros(len(rows))
+    if errors.any():  # which they are not where rows are long and sparse
+        of_the_absent = errors[beliefs]
+        of_the_absent[rows.owners[unknown >= 0], unknown[unknown >= 0]] = 0.0
+        moved = of_the_absent.sum(axis=1)
     nearer = np.minimum(np.abs(rows.lower), np.abs(rows.upper))
     printed = _PRINTED * np.where(np.isfinite(nearer) & (np.diff(rows.starts) > 0), nearer, 0.0)
-    return replace(rows, bound_errors=rows.bound_errors + errors @ [*reach, 1.0] + printed)
+    return replace(rows, bound_errors=rows.bound_errors + moved + printed)
 
 
-def _count_errors(program: InverseProgram, constraints: Sequence[PyomoConstraint]) -> Floats:
-    """[row, unknown + 1]: the error that round-off and the cut-off of a horizon bring to a rival's row; 0 in others."""
-    errors = np.zeros((len(constraints), len(program.unknowns) + 1))
-    beliefs = np.array([belief_of_gap(program.model, constraint) for constraint in constraints], dtype=object)
-    share = 2 * ROUND_OFF * _longest_horizon(program)
-    for label, decision in program.decisions.items():
-        errors[beliefs == label] = share * decision.unknowns.magnitude(decision.counts) + decision._cut_off
-    return errors
-
-
-def _longest_horizon(program: InverseProgram) -> int:
-    return max(decision.pomdp.horizon for decision in program.decisions.values())
+def _form_errors(program: InverseProgram, constraints: Sequence[PyomoConstraint]) -> tuple[Floats, Ints]:
+    """The round-off in a gap as [belief, unknown + 1], and each row's belief. A last one of 0 is for other rows."""
+    oracles = program.rival_rows.oracles
+    numbers: dict[str | None, int] = {label: number for number, label in enumerate(oracles)}
+    errors = np.array([*(oracle._form_errors for oracle in oracles.values()), np.zeros(len(program.unknowns) + 1)])
+    return errors, np.array([numbers.get(belief_of_gap(program.model, c), -1) for c in constraints], dtype=np.intp)
 
 
 def _unknown_of_each_entry(rows: Rows, reward_columns: Ints) -> Ints:
@@ -221,3 +220,21 @@ def _unknown_of_each_entry(rows: Rows, reward_columns: Ints) -> Ints:
     unknowns = np.full(max(rows.columns.max(initial=0), reward_columns.max(initial=0)) + 1, -1)
     unknowns[reward_columns] = np.arange(len(reward_columns))
     return unknowns[rows.columns]
+
+
+def reach_of_values(program: InverseProgram, matrix: MatrixProgram) -> Floats | None:
+    """[column]: how large the states' values, and what a table loses in each, can be. Infinite for other variables.
+
+    They have no bounds, and without some, round-off in their reduced costs would leave nothing proven.
+    """
+    m, sizes = program.model, [0.0]
+    if not program.rival_rows.tables:
+        return None
+    for oracle in program.rival_rows.tables.values():
+        rewards = oracle.decision.unknowns.rewards(largest_unknowns(program))
+        sizes.append((oracle.decision.pomdp.stage_sizes(rewards).max() + abs(stated_gap(m))) * oracle.epochs)
+    tables = [stage.block.bellman.values() for stage in program.stages if hasattr(stage.block, "bellman")]
+    families = {id(m.component(name)) for name in ("state_value", "gain")} | {
+        id(b.loss) for b in itertools.chain(*tables)
+    }
+    return np.array([2 * max(sizes) if id(v.parent_component()) in families else np.inf for v in matrix.variables])

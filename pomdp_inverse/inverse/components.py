@@ -15,18 +15,31 @@ PyomoConstraint: TypeAlias = Any
 PyomoExpression: TypeAlias = Any  # or a plain number
 PyomoVariable: TypeAlias = Any
 
-RowKey = tuple[str, str]  # the labels of a belief and of a policy
-_PARTS_OF_THE_PROGRAM = ("optimality", "value_bounds", "tolerance", "goal", "state_flow", "probability_limits")
+RowKey = tuple[str, str]  # the labels of a belief and of a policy; for a one-step deviation, a state and an action
+_PARTS_OF_THE_PROGRAM = (
+    "optimality",
+    "value_bounds",
+    "evaluation",
+    "tolerance",
+    "goal",
+    "state_flow",
+    "probability_limits",
+)
 
 
 @dataclass(frozen=True)
 class AffineForms:
-    """The data that the model's rules read. Each form is one coefficient per unknown, and then a constant."""
+    """The data that the model's rules read. Each form is one coefficient per unknown, and then a constant.
+
+    Where the states' values are variables, a gap is a Pyomo expression instead.
+    """
 
     value: dict[str, Floats] = field(default_factory=dict)  # of the designated policy, by belief
     mean_gap: dict[str, Floats] = field(default_factory=dict)  # where the rivals have one
     gap: dict[RowKey, Floats] = field(default_factory=dict)
     policy_value: dict[RowKey, Floats] = field(default_factory=dict)  # of each policy whose value is bounded
+    equivalent: set[RowKey] = field(default_factory=set)  # the rivals that tie under all rewards
+    belief_of_state: dict[str, str] = field(default_factory=dict)  # for one-step deviations
 
 
 class InverseModel(pyo.ConcreteModel):  # type: ignore[misc]
@@ -49,7 +62,12 @@ def constraint_of(rows: Mapping[Any, PyomoExpression]) -> Any:
 
 def belief_weights(m: InverseModel) -> dict[str, float]:
     """The beliefs in force, with their weights. A belief of weight 0 is left out of the program."""
-    return {label: weight.value for label, weight in m.weight.items() if weight.value > 0}
+    return {label: weight for label in m.beliefs if (weight := m.weight[label].value) > 0}
+
+
+def belief_of(m: InverseModel, key: RowKey) -> str:
+    """The label of the belief that a row belongs to."""
+    return str(m.affine_forms.belief_of_state.get(key[0], key[0]))
 
 
 def stated_gap(m: InverseModel) -> float:
@@ -108,7 +126,7 @@ def belief_of_gap(m: InverseModel, constraint: PyomoConstraint | None) -> str | 
     if constraint is None:
         return None
     if constraint.parent_component() is m.optimality:
-        return str(constraint.index()[0])
+        return belief_of(m, constraint.index())
     restated = constraint.parent_block().component("restated_gaps")
     label: str | None = None if restated is None else restated.get(constraint)
     return label

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 import pyomo.environ as pyo
 
 from pomdp_inverse.inverse.compiling import has_default_bounds
-from pomdp_inverse.inverse.components import PyomoConstraint, PyomoVariable, RowKey, is_tolerance, top_level_name
+from pomdp_inverse.inverse.components import (
+    PyomoConstraint,
+    PyomoVariable,
+    RowKey,
+    belief_of,
+    is_tolerance,
+    top_level_name,
+)
 from pomdp_inverse.inverse.record import Member
 from pomdp_inverse.process.policies import PolicyGraph
 
@@ -27,6 +34,9 @@ def describe_constraint(program: InverseProgram, constraint: PyomoConstraint) ->
         lower, upper = (limit.value for limit in m.value_limit.values())
         words = f'the value of "{_describe_rival(program, constraint.index())}" is from {lower:g} to {upper:g}'
         return Member(kind="value bound", family="value_bounds", name=constraint.name, description=words)
+    if family is m.component("evaluation") and program.rival_rows.tables:
+        words = f"the policy's value in {constraint.index()}"
+        return Member(kind="evaluation", family="evaluation", name=constraint.name, description=words)
     top = top_level_name(m, constraint)
     kinds = {**dict.fromkeys(program.blocks, "block"), "tolerance": "tolerance", "goal": "objective"}
     return Member(
@@ -47,7 +57,7 @@ def _words(program: InverseProgram, constraint: PyomoConstraint) -> str:
 
 
 def _describe_rival(program: InverseProgram, key: RowKey) -> str:
-    (belief, label), rival = key, program.rival_rows.policies[key]
+    belief, label, rival = belief_of(program.model, key), key[1], program.rival_rows.policies[key]
     words = program.rival_rows.oracles[belief].describe(rival)
     if isinstance(rival, PolicyGraph) and not rival.member:  # several can first differ at the same history
         words += f" ({label[:11]})"

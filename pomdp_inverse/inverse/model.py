@@ -13,16 +13,19 @@ coefficients are expected discounted counts. sign is 1 where values are costs an
 is how much worse the rival is. The required gap is the margin less any allowed regret, and each relaxation is 0,
 unless an objective changes them.
 
+With one-step deviations as the rivals, b is a state and p another action. See bellman.py.
+
 The rivals can be too many to list. `add_comparison` then adds one index at a time, and calls the same rules.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyomo.environ as pyo
 
 from pomdp_inverse.forward.counts import affine_expression
-from pomdp_inverse.inverse.components import AffineForms, InverseModel, PyomoBlock, PyomoExpression, RowKey
+from pomdp_inverse.inverse.components import AffineForms, InverseModel, PyomoBlock, PyomoExpression, RowKey, belief_of
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.unknowns import Unknowns
 
@@ -66,9 +69,9 @@ def declare_tolerance(block: PyomoBlock, unknowns: Unknowns, epochs: range, limi
 def declare_comparisons(m: InverseModel, weights: Mapping[str, float], forms: AffineForms) -> None:
     """The designated policies, and the rivals that `forms` has coefficients for."""
     m.affine_forms = forms
-    m.beliefs = pyo.Set(initialize=list(weights))
+    m.beliefs = pyo.Set(initialize=list(forms.value))
     m.comparisons = pyo.Set(initialize=list(forms.gap), dimen=2)
-    m.weight = _parameter(m.beliefs, weights)
+    m.weight = _parameter(m.beliefs | m.states if hasattr(m, "states") else m.beliefs, weights)
     m.value = pyo.Expression(m.beliefs, rule=value_rule)
     m.mean_gap = pyo.Expression(list(forms.mean_gap), rule=mean_gap_rule)
     m.gap = pyo.Expression(m.comparisons, rule=gap_rule)
@@ -103,9 +106,9 @@ def gap_rule(m: InverseModel, belief: str, rival: str) -> PyomoExpression:
 
 
 def optimality_rule(m: InverseModel, belief: str, rival: str) -> PyomoExpression:
-    if not m.affine_forms.gap[belief, rival].any():
+    if (belief, rival) in m.affine_forms.equivalent:
         return pyo.Constraint.Skip  # an equivalent rival ties under all rewards, so it could meet no margin
-    return m.gap[belief, rival] >= m.required_gap[belief] - m.rival_relaxation[belief, rival]
+    return m.gap[belief, rival] >= m.required_gap[belief_of(m, (belief, rival))] - m.rival_relaxation[belief, rival]
 
 
 def value_bounds_rule(m: InverseModel, belief: str, policy: str) -> PyomoExpression:
@@ -130,7 +133,7 @@ def add_value_bound(m: InverseModel, key: RowKey, form: Floats) -> None:
 
 def in_rewards(m: InverseModel, form: Floats) -> PyomoExpression:
     """The sum of coefficient x reward, plus the constant that `form` ends with."""
-    return affine_expression(form, list(m.reward.values()))
+    return affine_expression(form, list(m.reward.values())) if isinstance(form, np.ndarray) else form
 
 
 def _parameter(index: Any, values: Mapping[str, float]) -> PyomoExpression:

@@ -27,6 +27,7 @@ from pomdp_inverse.process.arrays import SymbolicModel, SymbolicTerm, Symbols, d
 from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rebuilding import DISCOUNT_RATE
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.rivals.oracle import Decision
 
 if TYPE_CHECKING:
@@ -110,9 +111,9 @@ class _Process:
         return [entry for array in arrays for entry in array[: self._offset, self._pomdp.idle].flat]
 
     def value(self, belief: str, start: list[Any], policy: Policy) -> PyomoExpression:
+        if isinstance(policy, Table):
+            raise InputError(f"The Pyomo model cannot have both unknown parameters and a table. {PROFILE_ADVICE}")
         graph, total, masses = as_graph(policy, self._pomdp.observations), 0.0, {0: start}
-        if graph.starts is not None:
-            masses = dict(enumerate(graph._first_masses(np.array(start)).tolist()))
         for epoch, choices in enumerate(graph.choices):
             inflows: dict[int, list[tuple[list[Any], Symbols]]] = {}
             for node, mass in masses.items():

@@ -75,8 +75,8 @@ class InverseProgram(Reported):
         unknown: The terms to impute. The others keep their known values. It may also name parameters that have bounds,
             or "discount_rate". Those become `model.parameter`, and need listed rivals and a global solver such as SCIP.
         rivals: What the designated policy must beat: a name, a `Family`, a list of policies or a `rivals.Rivals`.
-            Unless the model names its default rivals, a schedule must beat all schedules. A closed-loop policy, and any
-            over an infinite horizon, must beat all closed-loop policies.
+            Unless the model names its default rivals, a schedule must beat all schedules, and a `Table` its one-step
+            deviations. Any other policy, and any over an infinite horizon, must beat all closed-loop policies.
         tolerance: How far a reward may move from its age group's first epoch. 0 makes it constant there,
             and None lets it move freely.
         margin: How much worse every rival must be, equivalent ones aside.
@@ -146,7 +146,12 @@ class InverseProgram(Reported):
 
         self.decisions, shares = resolve_evidence(self.unknowns, evidence, weights)
         kinds = [decision.reacts for decision in self.decisions.values()]
-        self.rivals = default_rivals(self.pomdp, kinds) if rivals is None else resolve_rivals(rivals, self.pomdp)
+        are_tables = all(decision._is_a_table for decision in self.decisions.values())
+        self.rivals = (
+            default_rivals(self.pomdp, kinds, are_tables=are_tables)
+            if rivals is None
+            else resolve_rivals(rivals, self.pomdp)
+        )
         oracles = {label: self.rivals.oracle(decision) for label, decision in self.decisions.items()}
         can_list = all(oracle.can_list_all for oracle in oracles.values())
         if bounds and (not can_list or self.rivals._follow_the_belief(self.pomdp)):
@@ -197,9 +202,10 @@ class InverseProgram(Reported):
         Raises:
             InputError: If there is no such term or epoch.
         """
+        epoch = 0 if self.pomdp.timeline.is_endless else epoch
         if not -self.pomdp.horizon <= epoch < self.pomdp.horizon:
             raise InputError(f"Epoch {epoch} is outside the program's 0 to {self.pomdp.horizon - 1}.")
-        slot = self.pomdp.terms.index(self.pomdp.term(term)), epoch
+        slot = self.pomdp._term_number(term), epoch
         column = self.unknowns.column[slot]
         return self.variables[column] if column >= 0 else float(self.pomdp.rewards[slot])
 
@@ -331,8 +337,8 @@ class InverseProgram(Reported):
         """
         if combine not in ("joint", "average"):
             raise unknown_name("way to combine", combine, ["joint", "average"])
-        if combine == "average" and self.parameter_names:
-            raise InputError("Unknown parameters are imputed jointly, and not averaged.")
+        if combine == "average" and (self.parameter_names or self.rival_rows.deviations):
+            raise InputError("With unknown parameters or one-step rivals, rewards are imputed jointly, not averaged.")
         if ranges not in TIGHTEN:
             raise unknown_name("kind of ranges", ranges, TIGHTEN)
         settings = _settings(resolve_solver(solver, options, time_limit, tee), precision)

@@ -136,6 +136,7 @@ class Record(Section):
     time_unit: str
     ages: list[float] = Field(min_length=1)
     is_endless: bool = False
+    is_average: bool = False
     has_populations: bool = False
     private: dict[str, tuple[str, str]] = Field(default_factory=dict)  # by TERM@LABEL: the term and the label
     arithmetic: str

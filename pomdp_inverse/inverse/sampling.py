@@ -132,6 +132,11 @@ class _OuterPolytope:
 
     def __init__(self, restricted: RestrictedProgram, flat: Flat) -> None:
         self._flat, self._restricted, program = flat, restricted, restricted.program
+        if program.rival_rows.tables and any(stage.loosens for stage in program.stages):
+            raise InputError(
+                "Against one-step deviations, the rewards of the least regret cannot be sampled. Take another "
+                'objective, or `rivals="adaptive"`.'
+            )
         if program.rival_rows.can_list_all and program.rival_rows.count <= _LIST_UP_TO:
             restricted.load(program.rival_rows.list_all())
         matrix, n_columns = restricted.matrix, len(restricted.matrix.variables)
@@ -176,7 +181,7 @@ class _OuterPolytope:
             if check.possible_shortfall - check.shortfall > tolerances.precision:
                 raise LimitError("The search for the best rival reached its limit, so a sample cannot be checked.")
             regret, closest = max(regret, check.regret), [check.rivals[i] for i in check.gaps.argsort()[:5]]
-            rows += [required - self._spread(form) for form in decision.gap_forms(closest)]
+            rows += [required - self._spread(form) for form in oracle._forms_of(closest)]
             if limits := value_limits(program.model):
                 for form in decision.unknowns.affine(decision.counts_of([decision.designated, *check.out_of_bounds])):
                     low, high = (self._spread(form - np.append(0 * rewards, limit)) for limit in limits)

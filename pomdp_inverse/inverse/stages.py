@@ -273,6 +273,8 @@ class Stages:
     def _loosens(self, named: PyomoExpression) -> bool:
         if named.is_fixed():
             return False
+        if named.parent_component() is self._model.rival_relaxation:
+            return _can_be_below(-named.expr, 0)
         if named.parent_component() is not self._model.required_gap:
             return True
         return _can_be_below(named.expr, stated_gap(self._model))

@@ -14,8 +14,8 @@ from pomdp_inverse.learning.petousis import PetousisFit, Settings, fit_petousis
 from pomdp_inverse.learning.rewards import CausalFit, RewardFit, fit_causal
 from pomdp_inverse.learning.spec import ENDED, Spec
 from pomdp_inverse.process.arrays import Bools, Floats
-from pomdp_inverse.process.dynamics import moves_from_rates
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.rates import moves_from_rates
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import Horizon, Timeline
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pomdp_inverse.errors import InputError, unknown_name
-from pomdp_inverse.forward.tree import action_values
+from pomdp_inverse.forward.mdp import best_table
 from pomdp_inverse.learning.cohort import MISSING
 from pomdp_inverse.learning.rewards import RewardFit
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
+from pomdp_inverse.process.pomdp import POMDP
 
 LONGEST_PATH = 12  # epochs; a longer history is cut into pieces
 _FLAT_GRADIENT = 1e-4
@@ -161,4 +162,10 @@ def fit_petousis(
             problems[f"{name} rewards not identified"] = "Some of them do not change what the MDP's agent would visit."
     normalise = NORMALISATIONS[settings.normalisation]
     rewards = np.outer(normalise(raw["action"]), normalise(raw["state"]))  # Eq. 8
-    return PetousisFit(rewards, np.isfinite(rewards), problems, paths, action_values(moves, rewards, discount), raw)
+    return PetousisFit(rewards, np.isfinite(rewards), problems, paths, _action_values(moves, rewards, discount), raw)
+
+
+def _action_values(moves: Floats, rewards: Floats, discount: float) -> Floats:
+    """Q [action, state] over an infinite horizon, for `moves` [action, state, next] and `rewards` [action, state]."""
+    mdp = POMDP.from_mdp(moves, rewards, discount=discount)
+    return np.asarray(rewards - discount * moves @ best_table(mdp, mdp.stage_costs(mdp.rewards)).costs)

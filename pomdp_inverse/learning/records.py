@@ -23,7 +23,7 @@ from pomdp_inverse.learning.visits import (
     under_observation,
 )
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.dynamics import can_reach
+from pomdp_inverse.process.rates import can_reach
 from pomdp_inverse.process.timeline import Timeline
 
 Source = PathLike | pd.DataFrame

@@ -25,7 +25,7 @@ from pomdp_inverse.plots.style import (
     outcome_label,
 )
 from pomdp_inverse.process.arrays import Floats
-from pomdp_inverse.process.policies import as_graph
+from pomdp_inverse.process.policies import Schedule
 from pomdp_inverse.studies.comparison.family import FamilyDraws
 from pomdp_inverse.studies.comparison.result import Comparison
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
@@ -109,7 +109,8 @@ def schedules(comparison: Comparison, ax: Axes | None = None) -> Axes:
         ax.axhspan(row - 0.5, row + 0.5, color="#f2f2f2" if row % 2 else "white", linewidth=0)
         for side, schedule in enumerate(pair):
             for number, action in enumerate(actions):
-                when = ages[np.concatenate(as_graph(schedule, ()).choices) == action]
+                assert isinstance(schedule, Schedule)
+                when = ages[np.array(schedule.indices) == action]
                 used |= {number} if len(when) else set()
                 height = np.full(len(when), row + 0.36 * side - 0.18)
                 ax.plot(when, height, marker(number), color=colour(1 - side), markersize=size, markeredgewidth=0)

@@ -19,7 +19,9 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
+from pomdp_inverse.process.rebuilding import first_epochs
 from pomdp_inverse.process.rules import name_of_action
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.studies.validation import PolicyMap
 from pomdp_inverse.wording import as_percent
 
@@ -82,13 +84,16 @@ def policy_graph(pomdp: POMDP, policy: PolicyLike, belief: BeliefsLike = None, a
     raises `InputError` if the policy or the belief does not fit the model.
     """
     start = pomdp.belief(belief)
-    graph = as_graph(pomdp.policy(policy, start), pomdp.observations)
+    if isinstance(read := pomdp.policy(policy, start), Table):
+        raise InputError("A table has no graph. List it with `to_frame()`, or draw it with `plots.grid`.")
+    graph, is_endless = as_graph(read, pomdp.observations), pomdp.timeline.is_endless
+    if is_endless:
+        pomdp, graph = first_epochs(pomdp, _EPOCHS_OF_AN_INFINITE_POLICY), graph._over(_EPOCHS_OF_AN_INFINITE_POLICY)
     chances = [joint.sum(axis=2) for _, joint in node_masses(pomdp, start, graph)]
     widths = np.array([layer.any(axis=1).sum() for layer in chances])
     is_legible = (widths.cumsum() <= _MOST_POLICY_NODES) & (np.maximum.accumulate(widths) <= _MOST_NODES_IN_AN_EPOCH)
-    fitting = max(int(is_legible.sum()), 2)
-    chances = chances[: min(fitting, _EPOCHS_OF_AN_INFINITE_POLICY) if pomdp.timeline.is_endless else fitting]
-    part = f", the first {len(chances)} epochs" if len(chances) < pomdp.horizon else ""
+    chances = chances[: max(int(is_legible.sum()), 2)]
+    part = f", the first {len(chances)} epochs" if len(chances) < pomdp.horizon or is_endless else ""
     rows = [np.argsort(np.argsort(-layer.sum(axis=1), kind="stable")) for layer in chances]
     ages, widest = pomdp.timeline.ages, widths[: len(chances)].max()
     ax = axes(ax, pomdp.timeline.unit, "", f"Policy: {graph.name or pomdp.name}{part}")

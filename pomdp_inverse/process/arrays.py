@@ -117,3 +117,17 @@ def dot(left: Iterable[Any], right: Iterable[Any]) -> Any:
     """A sum of products that leaves out the zeros, which would otherwise stay in an expression."""
     pairs = zip(left, right, strict=True)
     return sum((a * b for a, b in pairs if not (is_number(a) and a == 0) and not (is_number(b) and b == 0)), 0.0)
+
+
+def action_index(action: str | int, actions: tuple[str, ...]) -> int:
+    if isinstance(action, str):
+        return position(action.strip(), actions, "action")
+    if not (isinstance(action, int | np.integer | np.bool_) and 0 <= action < len(actions)):
+        raise InputError(f"{action!r} is neither an action's name nor an index from 0 to {len(actions) - 1}.")
+    return int(action)
+
+
+def sum_by(groups: Ints, rows: Floats, n_groups: int) -> Floats:
+    """Add up the `rows` of each group."""
+    cells = groups[:, None] * rows.shape[1] + np.arange(rows.shape[1])
+    return np.bincount(cells.ravel(), rows.ravel(), n_groups * rows.shape[1]).reshape(n_groups, -1).astype(float)

@@ -1,21 +1,46 @@
-"""How states move and what is seen. Either order of events becomes one kernel."""
+"""How states move and what is seen.
 
-from collections.abc import Iterable, Sequence
+A small model is held as dense arrays, and either order of events becomes one kernel. A large one is worked on as two
+sparse factors, the moves and the observations, whose product is never formed.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, cast, get_args
+from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, check_array, check_count, unknown_name
 from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_names, distributions, frozen
+from pomdp_inverse.process.rates import counts_within_an_epoch, epoch_generator, moves_in_an_epoch, with_all_axes
+from pomdp_inverse.process.sparse import (
+    Sparse,
+    compressed,
+    entries_in,
+    is_sparse,
+    owners,
+    quickest_form,
+    reached_from,
+    sparse_distributions,
+    stacked,
+)
 from pomdp_inverse.process.timeline import Timeline
-from pomdp_inverse.workers import without_pyomos_import_hook
 
+Item = TypeVar("Item")
 Order = Literal["observe-then-move", "move-then-observe"]
 _KERNEL_ENTRIES_KEPT = 5_000_000
-_MOST_MOVES_PER_EPOCH = 1e9  # the matrix exponential loses its accuracy far beyond this
+_SMALL_STATES, _SMALL_KERNEL = 100, 2_000_000
+_NEEDS_DENSE = "This needs dense arrays, so use fewer states."
+
+
+class Factors(NamedTuple):
+    """P(observation, next state | state, action) is `first @ second`. One is the moves, and one the observations."""
+
+    first: Sparse  # [action x state, middle]
+    second: Sparse  # [middle, observation x next state]
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,71 +63,95 @@ class Dynamics:
     actions: tuple[str, ...]
     observations: tuple[str, ...]
     order: Order
-    transition: Floats  # [epoch, action, observation, state, next state]
-    observation: Floats  # [epoch, action, state, observation]; the state entered, in move-then-observe
+    stated_transition: Floats | Sparse  # as `transition`, or sparse as [action x state, next state]
+    stated_observation: Floats | Sparse  # as `observation`, or sparse as [action x state, observation]
     sources: Sources | None = None
     # A model with rates keeps the two steps that make up `transition`, which have its axes.
     at_once: Floats | None = None
     generator: Floats | None = None
-    start_is_seen: bool = False  # as in an MDP, where even the first action may depend on the state
+    fully_observed: bool = False  # an MDP: its observations are its states, and the first state is seen too
+    barred: Bools | None = None  # [action, state]; such an action has the moves of the state's first allowed one
 
     @classmethod
     def from_arrays(
         cls,
-        transition: ArrayLike,
-        observation: ArrayLike,
+        transition: Any,
+        observation: Any,
         order: Order,
         timeline: Timeline,
         states: Iterable[str] | None = None,
         actions: Iterable[str] | None = None,
         observations: Iterable[str] | None = None,
+        allowed: ArrayLike | None = None,
     ) -> "Dynamics":
+        """With no `observation` it is an MDP."""
         if order not in get_args(Order):
             raise unknown_name("order of events", order, get_args(Order))
-        moves, signals = frozen(transition, "transition"), frozen(observation, "observation")
-        if moves.ndim not in (3, 4, 5) or signals.ndim not in (3, 4):
-            raise InputError(
-                f"transition has the shape {moves.shape} and observation {signals.shape}. Give them the axes "
-                "[action, state, next state] and [action, state, observation], each with an optional epoch "
-                "axis in front."
-            )
-        moves = np.expand_dims(moves, {3: (0, 2), 4: (2,), 5: ()}[moves.ndim])
-        signals = signals[None] if signals.ndim == 3 else signals
-        state_names = _names(states, "state", "s", moves.shape[-1])
-        action_names = _names(actions, "action", "a", moves.shape[1])
-        signal_names = _names(observations, "observation", "z", signals.shape[-1])
-        by_action = {"epoch": {1, timeline.horizon}, "action": {len(action_names)}}
-        by_state, by_signal = {len(state_names)}, {len(signal_names)}
+        moves, move_shape = _with_axes(transition, "transition", "next state", {3: (0, 2), 4: (2,), 5: ()})
+        is_mdp = observation is None
+        state_names = _names(states, "state", "s", move_shape[-1], "fully observed states" if is_mdp else "states")
+        action_names = _names(actions, "action", "a", move_shape[1], "actions")
+        n_actions, n_states = len(action_names), len(state_names)
+        signal_shape: tuple[int, ...]
+        if is_mdp:
+            if order != "move-then-observe" or observations is not None:
+                raise InputError(
+                    "A fully observed model sees each state that it enters. Give no order or observations."
+                )
+            seen = np.arange(n_actions * n_states + 1)
+            signals = compressed((np.ones(len(seen) - 1), seen[:-1] % n_states, seen))
+            signal_shape, signal_names = (1, n_actions, n_states, n_states), state_names
+        else:
+            signals, signal_shape = _with_axes(observation, "observation", "observation", {3: (0,), 4: ()})
+            signal_names = _names(observations, "observation", "z", signal_shape[-1], "observations")
+        by_action = {"epoch": {1, timeline.horizon}, "action": {n_actions}}
+        by_state, by_signal = {n_states}, {len(signal_names)}
         branches = {1, len(signal_names)} if order == "observe-then-move" else {1}
         move_axes = {**by_action, "observation": branches, "state": by_state, "next state": by_state}
-        _check_axes("transition", moves, move_axes)
-        _check_axes("observation", signals, {**by_action, "state": by_state, "observation": by_signal})
+        _check_axes("transition", move_shape, move_axes)
+        _check_axes("observation", signal_shape, {**by_action, "state": by_state, "observation": by_signal})
+        barred, stand_ins = _barred(allowed, is_mdp, state_names, n_actions), np.indices((n_actions, n_states))[0]
+        if barred is not None:
+            stand_ins = np.where(barred, barred.argmin(axis=0), stand_ins)
+            rows = (stand_ins * n_states + np.arange(n_states)).ravel()
+            moves = moves[rows] if is_sparse(moves) else moves.reshape(len(moves), -1, n_states)[:, rows]
+            moves = moves if is_sparse(moves) else moves.reshape(move_shape)
 
-        def move_row(index: tuple[int, ...]) -> str:
-            epoch, action, signal, state = index
-            seen = f" after {signal_names[signal]}" if moves.shape[2] > 1 else ""
-            when = f" at {timeline.when(epoch)}" if len(moves) > 1 else ""
-            return f"Transitions from {state_names[state]} under {action_names[action]}{seen}{when}"
+        def move_row(epoch: int, action: int, signal: int, state: int) -> str:
+            seen = f" after {signal_names[signal]}" if move_shape[2] > 1 else ""
+            when = f" at {timeline.when(epoch)}" if move_shape[0] > 1 else ""
+            return f"Transitions from {state_names[state]} under {action_names[stand_ins[action, state]]}{seen}{when}"
 
-        def signal_row(index: tuple[int, ...]) -> str:
-            epoch, action, state = index
-            when = f" at {timeline.when(epoch)}" if len(signals) > 1 else ""
+        def signal_row(epoch: int, action: int, state: int) -> str:
+            when = f" at {timeline.when(epoch)}" if signal_shape[0] > 1 else ""
             return f"Observations in {state_names[state]} under {action_names[action]}{when}"
 
-        moves = distributions(moves, move_row, state_names)
-        signals = distributions(signals, signal_row, signal_names)
-        return cls(state_names, action_names, signal_names, order, moves, signals)
+        moves = _checked(moves, move_shape, move_row, state_names)
+        signals = signals if is_mdp else _checked(signals, signal_shape, signal_row, signal_names)
+        return cls(state_names, action_names, signal_names, order, moves, signals, fully_observed=is_mdp, barred=barred)
+
+    @cached_property
+    def transition(self) -> Floats:
+        """[epoch, action, observation, state, next state]."""
+        shape = (1, len(self.actions), 1, len(self.states), len(self.states))
+        return _dense(self.stated_transition, shape, "The transition probabilities")
+
+    @cached_property
+    def observation(self) -> Floats:
+        """[epoch, action, state, observation]. In move-then-observe, the state is the one entered."""
+        shape = (1, len(self.actions), len(self.states), len(self.observations))
+        return _dense(self.stated_observation, shape, "The observation probabilities")
 
     def followed_by(self, yearly_rates: ArrayLike, timeline: Timeline) -> "Dynamics":
         """The dynamics in which these transitions happen at an epoch's start, and then the rates run through it."""
         rates, (_, n_actions, _, n_states, _) = with_all_axes(yearly_rates), self.transition.shape
         branches = {1, len(self.observations)} if self.order == "observe-then-move" else {1}
         lengths = {"epoch": {1, timeline.horizon}, "action": {1, n_actions}, "observation": branches}
-        _check_axes("rates", rates, {**lengths, "state": {n_states}, "next state": {n_states}})
+        _check_axes("rates", rates.shape, {**lengths, "state": {n_states}, "next state": {n_states}})
         check_array("The transition probabilities", np.broadcast_shapes(rates.shape, self.transition.shape))
         generator = epoch_generator(rates, timeline, self.states)
         moves = frozen(self.transition @ moves_in_an_epoch(generator), "transition")
-        return replace(self, transition=moves, at_once=self.transition, generator=generator)
+        return replace(self, stated_transition=moves, at_once=self.transition, generator=generator)
 
     def hides_moves(self, counts: Floats) -> bool:
         """Whether `counts` [epoch, action, state, observation, next] depend on the path within an epoch.
@@ -130,19 +179,37 @@ class Dynamics:
         given_the_end = np.divide(total, chances, out=np.zeros(shape), where=chances > 0)
         return np.asarray(given_the_end + np.where(stays, counts, 0.0)).swapaxes(2, 3)
 
+    @cached_property
+    def n_epochs(self) -> int:
+        """How many epochs the probabilities are given for: 1 if they never change."""
+        return max(1 if is_sparse(array) else len(array) for array in (self.stated_transition, self.stated_observation))
+
     @property
     def stationary(self) -> bool:
-        return len(self.transition) == len(self.observation) == 1
+        return self.n_epochs == 1
 
     def window(self, epochs: range) -> "Dynamics":
-        def cut(owner: Any) -> Any:
-            return replace(
-                owner, transition=during(owner.transition, epochs), observation=during(owner.observation, epochs)
-            )
+        if self.stationary:
+            return self
 
-        at_once, generator = (None if step is None else during(step, epochs) for step in (self.at_once, self.generator))
-        sources = self.sources and cut(self.sources)
-        return replace(cast(Dynamics, cut(self)), sources=sources, at_once=at_once, generator=generator)
+        def cut(array: Any) -> Any:
+            return array if array is None or is_sparse(array) else during(array, epochs)
+
+        sources = self.sources and Sources(
+            self.sources.columns, cut(self.sources.transition), cut(self.sources.observation)
+        )
+        arrays = ("stated_transition", "stated_observation", "at_once", "generator")
+        return replace(self, sources=sources, **{name: cut(getattr(self, name)) for name in arrays})
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether the dense kernel is the quickest way to work with it."""
+        n_states = len(self.states)
+        return n_states < _SMALL_STATES and len(self.actions) * len(self.observations) * n_states**2 <= _SMALL_KERNEL
+
+    @property
+    def has_room_for_a_kernel(self) -> bool:
+        return len(self.actions) * len(self.observations) * len(self.states) ** 2 <= _KERNEL_ENTRIES_KEPT
 
     def kernel(self, epoch: int) -> Floats:
         """P(observation, next state | state, action) as [action, state, observation, next state]."""
@@ -150,26 +217,16 @@ class Dynamics:
             return at_epoch(self._kernels, epoch)
         return self._kernel(epoch)
 
-    def joint(self, epoch: int, masses: Floats, actions: Ints) -> Floats:
-        """[node, observation, next state], from each node's mass [node, state] and action."""
-        kernel = self.kernel(epoch)
-        joint = np.empty((len(actions), *kernel.shape[2:]))
-        for action in set(actions.tolist()):
-            takes = actions == action
-            joint[takes] = (masses[takes] @ kernel[action].reshape(len(self.states), -1)).reshape(-1, *kernel.shape[2:])
-        return joint
-
     @cached_property
     def _kernels(self) -> Floats | None:
         """Every epoch's kernel, where they are few or small enough to keep."""
-        epochs = max(len(self.transition), len(self.observation))
-        if epochs > 1 and epochs * self._kernel(0).size > _KERNEL_ENTRIES_KEPT:
+        if self.n_epochs > 1 and self.n_epochs * self._kernel(0).size > _KERNEL_ENTRIES_KEPT:
             return None
-        return frozen([self._kernel(epoch) for epoch in range(epochs)], "kernels")
+        return frozen([self._kernel(epoch) for epoch in range(self.n_epochs)], "kernels")
 
     def _kernel(self, epoch: int) -> Floats:
         shape = (len(self.actions), len(self.states), len(self.observations), len(self.states))
-        check_array("One epoch's kernel", shape)
+        check_array("One epoch's kernel", shape, _NEEDS_DENSE)
         moves = at_epoch(self.transition, epoch).transpose(0, 2, 1, 3)
         signals = at_epoch(self.observation, epoch)
         if self.order == "observe-then-move":
@@ -190,11 +247,163 @@ class Dynamics:
             return self.observation
         return frozen(self.moves @ self.observation, "signals")
 
+    def sparse_moves(self, epoch: int) -> Sparse:
+        """P(next state | state, action) as [action x state, next state]."""
+        return at_epoch_of(self._sparse_moves, epoch)
+
+    @cached_property
+    def _sparse_moves(self) -> list[Sparse]:
+        if is_sparse(self.stated_transition):
+            return [self.stated_transition]
+        return [compressed(moves.reshape(-1, len(self.states))) for moves in self.moves]
+
+    def factors(self, epoch: int) -> Factors:
+        return at_epoch_of(self._factors, epoch)
+
+    @cached_property
+    def _factors(self) -> list[Factors]:
+        return [self._factors_at(epoch) for epoch in range(self.n_epochs)]
+
+    def _factors_at(self, epoch: int) -> Factors:
+        n_states, n_signals, stated = len(self.states), len(self.observations), self.stated_observation
+        signals: Sparse = stated if is_sparse(stated) else compressed(at_epoch(stated, epoch).reshape(-1, n_signals))
+        (actions, states), seen = np.divmod(owners(signals), n_states), signals.indices.astype(np.intp)
+        if self.order == "move-then-observe":  # a middle is an action and the state entered
+            first, second = self.sparse_moves(epoch), signals
+            middles, outcomes = first.indices + owners(first) // n_states * n_states, seen * n_states + states
+        else:  # a middle is an action, the state left and the observation
+            moves = at_epoch(self.transition, epoch)
+            first, second = signals, compressed(moves[actions, np.minimum(seen, moves.shape[1] - 1), states])
+            middles, outcomes = np.arange(signals.nnz), seen[owners(second)] * n_states + second.indices
+        return Factors(
+            compressed((first.data, middles, first.indptr), (first.shape[0], second.shape[0])),
+            compressed((second.data, outcomes, second.indptr), (second.shape[0], n_signals * n_states)),
+        )
+
+    @cached_property
+    def _by_action(self) -> list[list[tuple[Factors, Factors]]]:
+        """[epoch][action]: that action's own factors, and their transposes."""
+        size, found = len(self.states), []
+        check_array("One belief's outcomes", (len(self.observations), size), _NEEDS_DENSE)
+        for first, second in self._factors:
+            rows = [first[action * size : (action + 1) * size] for action in range(len(self.actions))]
+            spans = [slice(part.indices.min(), part.indices.max() + 1) for part in rows]
+            own = [Factors(quickest_form(part[:, span]), second[span]) for part, span in zip(rows, spans, strict=True)]
+            found.append([(factors, Factors(factors.first.T, factors.second.T)) for factors in own])
+        return found
+
+    @cached_property
+    def _quickest_moves(self) -> list[Sparse | Floats]:
+        return [quickest_form(moves) for moves in self._sparse_moves]
+
+    def ahead(self, epoch: int, values: Floats) -> Floats:
+        """The expectation [action, state, ...] of some `values` [next state, ...]."""
+        if self.is_small:
+            return at_epoch(self.moves, epoch) @ values
+        expected = at_epoch_of(self._quickest_moves, epoch) @ values
+        return np.asarray(expected).reshape(len(self.actions), *values.shape)
+
+    def moved(self, epoch: int, masses: Floats, actions: Ints) -> Floats:
+        """[node, next state], from each node's mass [node, state] and action."""
+        if self.is_small:
+            return np.asarray((masses @ at_epoch(self.moves, epoch))[actions, np.arange(len(actions))])
+        placed = np.zeros((len(self.actions), len(self.states), len(actions)))
+        placed[actions, :, np.arange(len(actions))] = masses
+        return np.asarray(at_epoch_of(self._quickest_moves, epoch).T @ placed.reshape(-1, len(actions))).T
+
+    def joint(self, epoch: int, masses: Floats, actions: Ints) -> Floats:
+        """[node, observation, next state], from each node's mass [node, state] and action."""
+        shape = len(actions), len(self.observations), len(self.states)
+        if not self.is_small:
+            check_array("The outcomes of the policy's nodes", shape, "Use a smaller policy.")
+        joint = np.empty((len(actions), shape[1] * shape[2]))
+        for action in set(actions.tolist()):
+            takes = actions == action
+            if self.is_small:
+                joint[takes] = masses[takes] @ self.kernel(epoch)[action].reshape(shape[2], -1)
+            else:
+                first, second = at_epoch_of(self._by_action, epoch)[action][1]
+                joint[takes] = (second @ (first @ masses[takes].T)).T
+        return joint.reshape(shape)
+
+    def expected(self, epoch: int, later: Floats, actions: Ints) -> Floats:
+        """[node, state]: the expectation of `later` [node, observation, next state] under each node's action."""
+        later, n_states = later.reshape(len(actions), -1), len(self.states)
+        if self.is_small:
+            every = later @ self.kernel(epoch).reshape(-1, later.shape[1]).T
+            return np.asarray(every.reshape(len(actions), -1, n_states)[np.arange(len(actions)), actions])
+        expected = np.empty((len(actions), n_states))
+        for action in set(actions.tolist()):
+            first, second = at_epoch_of(self._by_action, epoch)[action][0]
+            expected[actions == action] = (first @ (second @ later[actions == action].T)).T
+        return expected
+
+    def entries(self, epoch: int) -> tuple[Ints, Ints, Ints, Ints, Floats]:
+        """Each action, observation, state and next state that can go together, in that order; and the probability."""
+        if self.is_small:
+            kernel = self.kernel(epoch).swapaxes(1, 2)
+            actions, seen, states, following = np.nonzero(kernel)
+            return actions, seen, states, following, kernel[actions, seen, states, following]
+        first, second = self.factors(epoch)
+        check_array("The moves with their observations", [3 * int(np.diff(second.indptr)[first.indices].sum())])
+        steps, outcomes, chances = entries_in(second, first.indices)
+        actions, states = np.divmod(owners(first)[steps], len(self.states))
+        seen, following = np.divmod(outcomes, len(self.states))
+        order = np.lexsort((seen, actions))
+        return actions[order], seen[order], states[order], following[order], (first.data[steps] * chances)[order]
+
+    @cached_property
+    def links(self) -> tuple[Ints, Ints]:
+        """The moves from one state to another that some action can make at some epoch, as those two states."""
+        if self.is_small:
+            states, following = np.nonzero(self.moves.any(axis=(0, 1)))
+        else:
+            states = np.concatenate([owners(moves) % len(self.states) for moves in self._sparse_moves])
+            following = np.concatenate([moves.indices for moves in self._sparse_moves])
+        return states[states != following], following[states != following]
+
     @cached_property
     def absorbing(self) -> Bools:
         """[state]: whether no action at any epoch leaves it."""
-        leaves = (self.moves > 0) & ~np.eye(len(self.states), dtype=bool)
-        return np.asarray(~leaves.any(axis=(0, 1, 3)))
+        return np.asarray(np.bincount(self.links[0], minlength=len(self.states)) == 0)
+
+    def leading_to(self, marked: Bools) -> Bools:
+        """[state]: the `marked` ones, and those from which they can be reached."""
+        states, following = self.links
+        if not self.is_small:
+            return reached_from(compressed((np.ones(len(states)), (following, states)), (len(marked),) * 2), marked)
+        marked = marked.copy()
+        while (new := marked[following] & ~marked[states]).any():
+            marked[states[new]] = True
+        return marked
+
+    @cached_property
+    def depends_on_the_action(self) -> Bools:
+        """[state]: whether the moves from it ever do."""
+        if self.is_small:
+            return np.asarray((np.ptp(self.moves, axis=1) > round_off.SAME * self.moves.max(axis=1)).any(axis=(0, 2)))
+        differs, size = np.zeros(len(self.states), dtype=bool), len(self.states)
+        for moves in self._sparse_moves:
+            excess = abs(moves - moves[np.arange(moves.shape[0]) % size]) - round_off.SAME * moves
+            differs[owners(excess)[excess.data > 0] % size] = True
+        return differs
+
+    @cached_property
+    def revealed(self) -> Ints | None:
+        """[action, observation]: the state entered, in a model whose every observation always tells that; or None."""
+        if not self.stationary or self.order != "move-then-observe":
+            return None
+        first, second = self.factors(0)
+        middles = np.unique(first.indices)
+        places, outcomes, _ = entries_in(second, middles)
+        actions, (seen, entered) = middles[places] // len(self.states), np.divmod(outcomes, len(self.states))
+        revealed = np.zeros((len(self.actions), len(self.observations)), dtype=np.intp)
+        revealed[actions, seen] = entered
+        return revealed if (revealed[actions, seen] == entered).all() else None
+
+
+def at_epoch_of(items: Sequence[Item], epoch: int) -> Item:
+    return items[epoch if len(items) > 1 else 0]
 
 
 def at_epoch(array: Floats, epoch: int) -> Floats:
@@ -207,104 +416,64 @@ def during(array: Floats, epochs: range) -> Floats:
     return array[epochs.start : epochs.stop] if len(array) > 1 else array
 
 
-def _names(given: Iterable[str] | None, kind: str, prefix: str, count: int) -> tuple[str, ...]:
-    names = distinct_names((f"{prefix}{i}" for i in range(count)) if given is None else given, kind)
-    check_count(f"{kind}s", len(names))
-    return names
+def _names(given: Iterable[str] | None, kind: str, prefix: str, count: int, limit: str) -> tuple[str, ...]:
+    check_count(limit, count)
+    return distinct_names((f"{prefix}{i}" for i in range(count)) if given is None else given, kind)
 
 
-def _check_axes(what: str, array: Floats, allowed: dict[str, set[int]]) -> None:
-    for (axis, lengths), length in zip(allowed.items(), array.shape, strict=True):
+def _with_axes(given: Any, what: str, outcome: str, missing: dict[int, tuple[int, ...]]) -> tuple[Any, tuple[int, ...]]:
+    """Probabilities as `Dynamics` holds them, and their dense shape. `missing` has the axes to add, by those given."""
+    if is_sparse(given):
+        raise InputError(f"{what} is one sparse matrix. Give a list, with one matrix for each action.")
+    is_a_list = isinstance(given, list | tuple) or (getattr(given, "dtype", None) == np.dtype(object))
+    if is_a_list and any(map(is_sparse, given)):
+        matrix = stacked(given, what)
+        full = np.broadcast_to(0, (len(given), matrix.shape[0] // len(given), matrix.shape[1]))
+        return matrix, np.expand_dims(full, missing[3]).shape
+    if is_a_list and len({shape for part in given if (shape := getattr(part, "shape", None))}) > 1:
+        stacked(given, what)  # which names the matrix whose shape differs
+    array = frozen(given, what)
+    if array.ndim not in missing:
+        raise InputError(
+            f"{what} has the shape {array.shape}. Give it the axes [action, state, {outcome}], with an optional epoch "
+            "axis in front."
+        )
+    array = np.expand_dims(array, missing[array.ndim])
+    return array, array.shape
+
+
+def _checked(array: Any, shape: tuple[int, ...], describe_row: Callable[..., str], outcomes: Sequence[str]) -> Any:
+    if is_sparse(array):
+        return sparse_distributions(array, lambda row: describe_row(*np.unravel_index(row, shape[:-1])), outcomes)
+    return distributions(array, lambda index: describe_row(*index), outcomes)
+
+
+def _dense(array: Floats | Sparse, shape: tuple[int, ...], what: str) -> Floats:
+    if isinstance(array, np.ndarray):
+        return array
+    check_array(what, [length for length in shape if length > 1], _NEEDS_DENSE)
+    dense: Floats = array.toarray().reshape(shape)
+    dense.flags.writeable = False
+    return dense
+
+
+def _barred(allowed: ArrayLike | None, is_mdp: bool, states: Sequence[str], n_actions: int) -> Bools | None:
+    if allowed is None:
+        return None
+    if not is_mdp:
+        raise InputError("Actions can be barred only in a fully observed model, where it is known which state it is.")
+    flags = frozen(allowed, "allowed")
+    if flags.shape != (n_actions, len(states)) or not np.isin(flags, (0, 1)).all():
+        raise InputError(
+            f"allowed has the shape {flags.shape}. Give True or False by [action, state], as {n_actions, len(states)}."
+        )
+    if not flags.any(axis=0).all():
+        raise InputError(f"No action is allowed in {states[int(flags.any(axis=0).argmin())]}. Allow at least one.")
+    return None if flags.all() else np.asarray(flags == 0)
+
+
+def _check_axes(what: str, shape: tuple[int, ...], allowed: dict[str, set[int]]) -> None:
+    for (axis, lengths), length in zip(allowed.items(), shape, strict=True):
         if length not in lengths:
             expected = " or ".join(str(n) for n in sorted(lengths))
             raise InputError(f"The {axis} axis of {what} has the length {length}. It must be {expected}.")
-
-
-def with_all_axes(rates: ArrayLike) -> Floats:
-    """Rates as [epoch, action, observation, state, next state], where an axis that was left out has length 1."""
-    array = frozen(rates, "rates")
-    if array.ndim not in (2, 3, 4, 5):
-        raise InputError(
-            f"rates has the shape {array.shape}. Give it the axes [state, next state], [action, state, next state] or "
-            "[epoch, action or 1, state, next state]."
-        )
-    return np.expand_dims(array, {2: (0, 1, 2), 3: (0, 2), 4: (2,), 5: ()}[array.ndim])
-
-
-def epoch_generator(rates: Floats, timeline: Timeline, states: Sequence[str]) -> Floats:
-    """Check yearly `rates` [epoch, ..., state, next state], and give those of one epoch, with rows that sum to 0."""
-    stays = np.eye(len(states))
-    leaving = np.where(stays, 0.0, rates)
-    invalid = np.argwhere(~((leaving >= 0) & (leaving <= _MOST_MOVES_PER_EPOCH * timeline.epochs_per_year)))
-    if len(invalid):
-        epoch, *_, state, following = invalid[0]
-        when = f" at {timeline.when(epoch)}" if len(rates) > 1 else ""
-        raise InputError(
-            f"The rate from {states[state]} to {states[following]}{when} is {leaving[tuple(invalid[0])]:g}. Give a "
-            f"number from 0 to {_MOST_MOVES_PER_EPOCH * timeline.epochs_per_year:g}."
-        )
-    totals, diagonal = leaving.sum(axis=-1), np.diagonal(rates, axis1=-2, axis2=-1)
-    if not ((diagonal == 0) | np.isclose(diagonal, -totals, rtol=1e-4, atol=0)).all():
-        raise InputError("A rate from a state to itself must be 0, or minus the sum of the state's other rates.")
-    return np.asarray((leaving - stays * totals[..., None]) / timeline.epochs_per_year)
-
-
-def moves_from_rates(rates: Floats, timeline: Timeline, states: Sequence[str]) -> Floats:
-    """Where yearly `rates` [epoch, ..., state, next state] lead within one epoch."""
-    return moves_in_an_epoch(epoch_generator(rates, timeline, states))
-
-
-def moves_in_an_epoch(generator: Floats) -> Floats:
-    """Where a `generator` [..., state, next state] leads within its epoch, through any number of moves."""
-    moves = np.maximum(_exponential(generator), 0)
-    return np.asarray(moves / moves.sum(axis=-1, keepdims=True))
-
-
-def counts_within_an_epoch(generator: Floats, counts: Floats) -> Floats:
-    """Sum `counts` [..., state, next state] over the moves that the rates make in one epoch.
-
-    Entry [i, j] is the expectation of that sum from state i, over the paths that end in j. It is a corner of the
-    exponential of a block matrix (Van Loan 1978).
-    """
-    n_states = generator.shape[-1]
-    flows = np.maximum(generator, 0) * counts
-    unit = np.abs(counts).max() or 1.0  # large counts would cost the exponential its accuracy
-    generator = np.broadcast_to(generator, flows.shape)
-    blocks = np.block([[generator, flows / unit], [np.zeros(flows.shape), generator]])
-    return np.asarray(unit * _exponential(blocks)[..., :n_states, n_states:])
-
-
-def _exponential(matrices: Floats) -> Floats:
-    with without_pyomos_import_hook():
-        from scipy.linalg import expm  # slow to import, and only models with rates need it
-
-    return np.where(can_reach(matrices != 0), expm(matrices), 0.0)  # round-off must not revive the dead
-
-
-def can_reach(links: Bools) -> Bools:
-    reached = links | np.eye(links.shape[-1], dtype=bool)
-    while True:
-        paths = reached.astype(np.float32)
-        further = paths @ paths > 0
-        if np.array_equal(further, reached):
-            return reached
-        reached = further
-
-
-def per_epoch(yearly: Floats, years: float) -> Floats:
-    """The chance within so many `years` of one event, given its chance within a year."""
-    return 1 - (1 - yearly) ** years
-
-
-def competing_per_epoch(moves: Floats, is_yearly: Bools, years: float) -> Floats:
-    """Convert the yearly entries of `moves` [..., state, next state] together, and leave the others.
-
-    Each keeps its share of the chance of leaving. So after a year, each has been the first move with its own chance.
-    """
-    is_stay = np.eye(moves.shape[-1], dtype=bool)
-    yearly = np.where(is_yearly, moves, 0.0)
-    staying = np.where(is_stay, yearly, 0.0).sum(axis=-1, keepdims=True)
-    states_staying = (is_yearly & is_stay).any(axis=-1, keepdims=True)
-    leaving = np.where(states_staying, 1 - staying, np.minimum(yearly.sum(axis=-1, keepdims=True), 1))
-    shares = np.divide(yearly, leaving, out=np.zeros(yearly.shape), where=leaving > 0)
-    return np.where(is_yearly, np.where(is_stay, staying**years, shares * per_epoch(leaving, years)), moves)

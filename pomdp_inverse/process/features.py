@@ -5,21 +5,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError, check_array, located
-from pomdp_inverse.process.arrays import Floats, position
+from pomdp_inverse.errors import InputError, located
+from pomdp_inverse.process.arrays import Bools, Floats, position
+from pomdp_inverse.process.cells import terms_on_table
 from pomdp_inverse.process.dynamics import Dynamics
 from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults
 from pomdp_inverse.process.terms import Term
 
 
-def terms_for(dynamics: Dynamics, table: Floats, features: Mapping[str, Floats]) -> tuple[list[Term], InverseDefaults]:
+def terms_for(
+    dynamics: Dynamics, table: Floats, features: Mapping[str, Floats], counted: Bools
+) -> tuple[list[Term], InverseDefaults]:
     """Terms that add up to `table` [action, state], with the defaults for imputing them.
 
     Each feature takes the mean of what its cells still hold. Whatever is left stays in one term per cell,
-    named ACTION@STATE. The features are unknown by default; without any, every cell is.
+    named ACTION@STATE, if that cell is `counted`. The features are unknown by default; without any, every cell is.
     """
-    check_array("One reward term per action and state", (table.size, table.size))
+    features = {name: cells * counted for name, cells in features.items()}
+    for name in (name for name, cells in features.items() if not cells.any()):
+        raise InputError(f"Feature {name} would count nothing: its actions are barred, or the process has ended there.")
     left, values = table.copy(), {}
     for name, cells in features.items():
         held = left[cells > 0]
@@ -29,12 +34,9 @@ def terms_for(dynamics: Dynamics, table: Floats, features: Mapping[str, Floats])
     bounds = (low, high) if low < high else (min(low, 0.0), max(high, 0.0) + float(low == 0))
     terms = [Term(name, cells, values[name], bounds) for name, cells in features.items()]
     covered = sum(features.values(), np.zeros(table.shape))
-    for action, state in np.argwhere((covered == 0) | (left != 0)):
-        cell = np.zeros(table.shape)
-        cell[action, state] = 1
-        terms.append(Term(f"{dynamics.actions[action]}@{dynamics.states[state]}", cell, left[action, state], bounds))
+    terms += terms_on_table(dynamics, left, counted & ((covered == 0) | (left != 0)), bounds)
     unknown = terms[: len(features) or None]
-    can_shift = not features or bool((covered == 1).all())
+    can_shift = bool(counted.all() and (not features or (covered == 1).all()))
     blocks = () if features and np.ptp(left) > 0 else _normalisation(unknown, can_shift)
     return terms, InverseDefaults(tuple(term.name for term in unknown), blocks=blocks)
 
@@ -70,7 +72,7 @@ def with_features(pomdp: POMDP, features: Mapping[str, str]) -> POMDP:
         InputError: The model changes with time or has a terminal term, or an action or state is unknown.
         LimitError: The model has too many pairs of action and state.
     """
-    table = pomdp.running_incidence(0) @ pomdp.rewards[:, 0]
+    table = pomdp.sign * pomdp.stage_costs(pomdp.rewards)[0] + 0.0
     if not pomdp.stationary:
         raise InputError("Features are for models that do not change with time. Declare terms in the model file.")
     patterns = {}
@@ -81,5 +83,7 @@ def with_features(pomdp: POMDP, features: Mapping[str, str]) -> POMDP:
                 action, _, state = (part.strip() for part in cell.partition("@"))
                 rows = slice(None) if action == "*" else position(action, pomdp.actions, "action")
                 cells[rows, slice(None) if state in ("", "*") else position(state, pomdp.states, "state")] = 1
-    terms, defaults = terms_for(pomdp.dynamics, table, patterns)
+    barred = np.zeros(table.shape, dtype=bool) if pomdp.dynamics.barred is None else pomdp.dynamics.barred
+    has_ended = (pomdp._carried == 0) & (pomdp.discount == 1)
+    terms, defaults = terms_for(pomdp.dynamics, table, patterns, ~barred & ~has_ended)
     return replace(pomdp, terms=tuple(terms), defaults=defaults, function=ModelFunction())

@@ -1,23 +1,26 @@
-"""The two kinds of policy, and the forms in which users write them.
+"""The kinds of policy, and the forms in which users write them.
 
 A `Schedule` fixes every action in advance, and is written as its actions or as age rules. A `PolicyGraph` is
-closed-loop: its actions depend on what is observed. A `Controller` or a `Rule` is unrolled into one.
+closed-loop: its actions depend on what is observed. A `Controller` or a `Rule` is laid out as one. In an MDP, a `Table`
+acts on the state.
 """
 
 from __future__ import annotations
 
 import hashlib
+import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse.errors import InputError, check_array, located
-from pomdp_inverse.process.arrays import Floats, Ints, position
+from pomdp_inverse.errors import InputError, check_array, check_count, located, unknown_name
+from pomdp_inverse.process.arrays import Ints, action_index, distinct_rows, position
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.process.timeline import Timeline
 
 if TYPE_CHECKING:
@@ -25,6 +28,8 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
     from pomdp_inverse.process.rules import Rule
 
+AND_SO_ON = "..."
+_MOST_SPLITS = 300  # a controller that counts further than this is left as it is
 _NUMBER = r"\s*(\d+(?:\.\d+)?|\.\d+)\s*"
 _AGE_RULE = re.compile(rf"{_NUMBER}(?:[-\u2013]{_NUMBER}/{_NUMBER})?(?::([^+]+))?")
 
@@ -40,12 +45,14 @@ class Schedule:
         action_names: The model's actions.
         name: A name for reports.
         member: The member of a family that it is, if it came from one.
+        is_endless: Whether its last action goes on for ever. Its text then ends in ",...".
     """
 
     indices: tuple[int, ...]
     action_names: tuple[str, ...] = field(repr=False)
     name: str | None = field(default=None, compare=False)
     member: FamilyMember | None = field(default=None, compare=False)
+    is_endless: bool = False
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -56,7 +63,7 @@ class Schedule:
         return len(self.indices)
 
     def __str__(self) -> str:
-        return ",".join(self.actions)
+        return ",".join([*self.actions, *[AND_SO_ON] * self.is_endless])
 
     def __repr__(self) -> str:
         return f"<Schedule {f'{self.name}: ' if self.name else ''}{self}>"
@@ -66,9 +73,29 @@ def is_age_rule(text: str) -> bool:
     return all(_AGE_RULE.fullmatch(part) for part in text.split("+"))
 
 
+def schedule_of(indices: Sequence[int], pomdp: POMDP, name: str | None = None) -> Schedule:
+    """Over an infinite horizon the last action goes on for ever, and its repeats are left out."""
+    is_endless, length = pomdp.timeline.is_endless, len(indices)
+    while is_endless and length > 1 and indices[length - 2] == indices[-1]:
+        length -= 1
+    return Schedule(tuple(indices[:length]), pomdp.actions, name, None, is_endless)
+
+
 def from_actions(given: Iterable[str | int], pomdp: POMDP) -> tuple[int, ...]:
-    """Action indices, from the actions' names or indices."""
-    indices = tuple(action_index(action, pomdp.actions) for action in given)
+    """Action indices, from the actions' names or indices. A last "..." has the action before it go on."""
+    listed = list(given)
+    goes_on = len(listed) > 1 and str(listed[-1]).strip() == AND_SO_ON
+    indices = tuple(action_index(action, pomdp.actions) for action in listed[: len(listed) - goes_on])
+    if pomdp.timeline.is_endless:
+        check_count("epochs", len(indices))
+        if not goes_on and len(indices) != 1:
+            raise InputError(
+                f'The schedule has {len(indices)} actions, and the horizon is infinite. End it with "{AND_SO_ON}" to '
+                "keep taking its last action, or write a controller."
+            )
+        return indices
+    if goes_on:
+        return (*indices, *[indices[-1]] * pomdp.horizon)[: pomdp.horizon]
     if len(indices) != pomdp.horizon:
         raise InputError(
             f"The schedule has {len(indices)} actions, but {pomdp.timeline.label} have {pomdp.horizon} epochs. "
@@ -77,12 +104,13 @@ def from_actions(given: Iterable[str | int], pomdp: POMDP) -> tuple[int, ...]:
     return indices
 
 
-def action_index(action: str | int, actions: tuple[str, ...]) -> int:
-    if isinstance(action, str):
-        return position(action.strip(), actions, "action")
-    if not (isinstance(action, int | np.integer | np.bool_) and 0 <= action < len(actions)):
-        raise InputError(f"{action!r} is neither an action's name nor an index from 0 to {len(actions) - 1}.")
-    return int(action)
+def epochs_to_lay_out(pomdp: POMDP, last: float) -> int:
+    """The horizon. Or, if that is infinite, the epochs until one after the `last` at which a policy heeds the age."""
+    if not pomdp.timeline.is_endless:
+        return pomdp.horizon
+    with located("Over an infinite horizon, a policy's ages"):
+        check_count("epochs", last)
+    return max(math.ceil(last), 0) + 2
 
 
 def from_age_rules(text: str, pomdp: POMDP) -> tuple[int, ...]:
@@ -91,9 +119,10 @@ def from_age_rules(text: str, pomdp: POMDP) -> tuple[int, ...]:
     A rule may be one age, and may end in ":ACTION". Each counts from its own first age, whatever the
     window, and a later rule wins over an earlier one.
     """
-    indices, epochs, spans = np.full(pomdp.horizon, pomdp.idle), np.arange(pomdp.horizon), []
-    for rule in text.split("+"):
-        first, last, every, action = read_band(rule, pomdp)
+    bands = [(rule, *read_band(rule, pomdp)) for rule in text.split("+")]
+    epochs, spans = np.arange(epochs_to_lay_out(pomdp, max(band[2] for band in bands))), []
+    indices = np.full(len(epochs), pomdp.idle)
+    for rule, first, last, every, action in bands:
         if last < first:
             raise InputError(f"The rule {rule!r} runs backwards. Put the smaller age first.")
         indices[(first <= epochs) & (epochs <= last) & ((epochs - first) % every == 0)] = action
@@ -133,7 +162,8 @@ def whole_epochs(epochs: float, what: str, timeline: Timeline) -> int:
 class PolicyGraph:
     """A policy that depends on the observations, as a graph with one layer of nodes per epoch.
 
-    It starts in node 0 of epoch 0, unless it has `starts`. `POMDP.policy`, `read_policy` and `optimize` make them.
+    It starts in node 0 of epoch 0. Over an infinite horizon it has one layer, whose nodes lead back into it.
+    `POMDP.policy`, `read_policy` and `optimize` make them.
 
     Args:
         choices: `choices[t][n]` is the index of the action that node n of epoch t takes.
@@ -143,9 +173,10 @@ class PolicyGraph:
         name: A name for reports.
         description: The policy in words.
         departure: If it approximates a rule on the belief: the share of simulated histories in which it ever differs.
-        starts: In an MDP, where the first state is seen: the node in which it starts, for each state.
+        is_endless: Whether it is one layer for all epochs.
         rule: The `Rule` that it follows, if it came from one.
         member: The member of a family that it is, if it came from one.
+        node_names: Over an infinite horizon, the names of the nodes, if it came from a `Controller`.
     """
 
     choices: tuple[Ints, ...]
@@ -155,9 +186,10 @@ class PolicyGraph:
     name: str | None = None
     description: str | None = None
     departure: float | None = None
-    starts: Ints | None = None
+    is_endless: bool = False
     rule: Rule | None = None
     member: FamilyMember | None = None
+    node_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.choices)
@@ -167,53 +199,112 @@ class PolicyGraph:
         """The number of nodes over all epochs."""
         return sum(map(len, self.choices))
 
-    def _first_masses(self, belief: Floats) -> Floats:
-        """P(node, state) at epoch 0."""
-        masses = np.zeros((len(self.choices[0]), len(belief)))
-        masses[0 if self.starts is None else self.starts, np.arange(len(belief))] = belief
-        return masses
+    def _layer(self, epoch: int) -> tuple[Ints, Ints]:
+        """The choices and the successors at an epoch."""
+        layer = 0 if self.is_endless else epoch
+        return self.choices[layer], self.successors[layer]
 
-    def _with_layers(self, choices: Sequence[Ints], successors: Sequence[Ints], renumbered: Ints) -> PolicyGraph:
-        """The same policy with other nodes. `renumbered` gives the new number of each node of epoch 0."""
-        starts = None if self.starts is None or len(choices[0]) == 1 else renumbered[self.starts]
-        return replace(self, choices=tuple(choices), successors=tuple(successors), starts=starts)
+    def _over(self, horizon: int) -> PolicyGraph:
+        """Its first epochs, as a policy for a finite `horizon`."""
+
+        def step(epoch: int, node: Any) -> tuple[int, list[int]]:
+            choices, successors = self._layer(epoch)
+            return int(choices[node]), successors[node].tolist()
+
+        choices, successors = unroll(0, step, horizon)
+        return replace(self, choices=choices, successors=successors, is_endless=False, node_names=())
+
+    def _looped(self) -> PolicyGraph:
+        """The policy for an infinite horizon that goes through these layers, and then stays in its last node."""
+        firsts = np.cumsum([0, *map(len, self.choices)])
+        stays = np.broadcast_to(np.arange(firsts[-2], firsts[-1])[:, None], self.successors[-1].shape)
+        successors = [*(layer + first for layer, first in zip(self.successors[:-1], firsts[1:], strict=False)), stays]
+        layer = np.concatenate(self.choices), np.concatenate(successors)
+        return replace(self, choices=layer[:1], successors=layer[1:], is_endless=True)
+
+    def _smallest(self) -> PolicyGraph:
+        """The same policy, with the nodes merged that act alike from then on."""
+        if self.is_endless:
+            actions, targets = smallest_controller(self.choices[0], self.successors[0])
+            return replace(self, choices=(actions,), successors=(targets,))
+        choices, successors, renumbered = [], [], np.zeros(1, dtype=np.intp)
+        for actions, targets in zip(self.choices[::-1], self.successors[::-1], strict=True):
+            rows = np.column_stack([actions, renumbered[targets]])
+            first, renumbered = distinct_rows(rows)
+            choices.append(rows[first, 0])
+            successors.append(rows[first, 1:])
+        return replace(self, choices=tuple(choices[::-1]), successors=tuple(successors[::-1]))
+
+    def _as_controller(self) -> Controller:
+        """For one that is endless."""
+        nodes = {}
+        for node, (action, targets) in enumerate(zip(self.choices[0], self.successors[0].tolist(), strict=True)):
+            nodes[str(node)] = (
+                self.action_names[action],
+                dict(zip(self.observation_names, map(str, targets), strict=True)),
+            )
+        return Controller(nodes)
 
     @cached_property
     def _label(self) -> str:
-        layers = [*self.choices, *self.successors, *([] if self.starts is None else [self.starts])]
-        parts = np.concatenate([layer.ravel() for layer in layers])
+        parts = np.concatenate([layer.ravel() for layer in (*self.choices, *self.successors)])
         return f"policy-{hashlib.sha256(parts.astype('<i8').tobytes()).hexdigest()[:16]}"
 
     def __str__(self) -> str:
         return self._label
 
     def __repr__(self) -> str:
-        return f"<PolicyGraph {self.name or self}: {self.size} nodes over {len(self)} epochs>"
+        epochs = "an infinite horizon" if self.is_endless else f"{len(self)} epochs"
+        return f"<PolicyGraph {self.name or self}: {self.size} nodes over {epochs}>"
 
     def to_frame(self) -> pd.DataFrame:
-        """A table with one row per node: its action, and the next epoch's node after each observation."""
+        """A table with one row per node: its action, and the next node after each observation."""
         index = [(epoch, node) for epoch, layer in enumerate(self.choices) for node in range(len(layer))]
         columns = [f"after {name}" for name in self.observation_names]
         rows = pd.MultiIndex.from_tuples(index, names=["epoch", "node"])
         table = pd.DataFrame(np.concatenate(self.successors), rows, columns).astype("Int64")
-        table.iloc[self.size - len(self.choices[-1]) :] = pd.NA
+        if not self.is_endless:
+            table.iloc[self.size - len(self.choices[-1]) :] = pd.NA
         table.insert(0, "action", [self.action_names[action] for action in np.concatenate(self.choices)])
-        if self.starts is not None:  # an MDP's observations are its states
-            names = np.array(self.observation_names)
-            table["starts in"] = [", ".join(names[self.starts == node]) if t == 0 else "" for t, node in index]
-        return table
+        if self.is_endless and self.node_names:
+            table[columns] = np.array(self.node_names, dtype=object)[self.successors[0]]
+            return table.set_axis(pd.Index(self.node_names, name="node"))
+        return table.droplevel("epoch") if self.is_endless else table
 
 
-Policy = Schedule | PolicyGraph
+Policy = Schedule | PolicyGraph | Table
 Layers = tuple[tuple[Ints, ...], tuple[Ints, ...]]  # a graph's choices and successors
 
 
-def as_graph(policy: Policy, observations: tuple[str, ...]) -> PolicyGraph:
+def as_graph(policy: Schedule | PolicyGraph, observations: tuple[str, ...]) -> PolicyGraph:
     if isinstance(policy, PolicyGraph):
         return policy
     stay = (np.zeros((1, len(observations)), dtype=np.intp),) * len(policy)
     choices = tuple(np.array([action]) for action in policy.indices)
-    return PolicyGraph(choices, stay, policy.action_names, observations, policy.name)
+    graph = PolicyGraph(choices, stay, policy.action_names, observations, policy.name)
+    return graph._looped() if policy.is_endless else graph
+
+
+def reached_part(actions: Ints, successors: Ints, start: int = 0) -> tuple[Ints, Ints]:
+    """A controller's nodes that its `start` leads to, numbered in the order in which they are first reached."""
+    numbers, order = {start: 0}, [start]
+    for node in order:
+        for target in dict.fromkeys(successors[node].tolist()):
+            if numbers.setdefault(target, len(order)) == len(order):
+                order.append(target)
+    renumbered = np.zeros(len(actions), dtype=np.intp)
+    renumbered[order] = np.arange(len(order))
+    return actions[order], renumbered[successors[order]]
+
+
+def smallest_controller(actions: Ints, successors: Ints) -> tuple[Ints, Ints]:
+    """Moore's method: split the sets of nodes that act alike, until their successors are alike too."""
+    first, alike = distinct_rows(actions[:, None])
+    for _ in range(_MOST_SPLITS):
+        count, (first, alike) = len(first), distinct_rows(np.column_stack([alike, alike[successors]]))
+        if len(first) == count:
+            return reached_part(actions[first], alike[successors[first]], int(alike[0]))
+    return reached_part(actions, successors)
 
 
 def unroll(start: Hashable, step: Callable[[int, Hashable], tuple[int, Sequence[Hashable]]], horizon: int) -> Layers:
@@ -259,30 +350,48 @@ class Controller:
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("node")
 
     def unrolled(self, pomdp: POMDP) -> PolicyGraph:
-        """The equivalent policy graph over the horizon of `pomdp`. `POMDP.policy` calls this for you.
+        """The equivalent policy graph for the horizon of `pomdp`. `POMDP.policy` calls this for you.
 
         It raises `InputError` if there are no nodes, a name is unknown, or a node has no successor for some
         observation; and `LimitError` if the graph would be too large.
         """
-        start, steps = self._check(pomdp)
-        words = f"a controller of {len(steps)} nodes, from node {start}"
-        layers = unroll(start, lambda _, node: steps[node], pomdp.horizon)
-        return PolicyGraph(*layers, pomdp.actions, pomdp.observations, description=words)
+        start, actions, successors = self._check(pomdp)
+        words = f"a controller of {len(actions)} nodes, from node {list(self.nodes)[start]}"
+        graph = controller_graph(pomdp, actions, successors, start, words)
+        reached = reached_part(np.array(list(self.nodes), dtype=object), successors, start)[0]
+        return replace(graph, node_names=tuple(reached)) if graph.is_endless else graph
 
-    def _check(self, pomdp: POMDP) -> tuple[str, dict[Hashable, tuple[int, list[str]]]]:
-        """Gives the first node, and each node's action and its successor after each observation."""
-        names, steps = list(self.nodes), dict[Hashable, tuple[int, list[str]]]()
-        if not names:
+    def _check(self, pomdp: POMDP) -> tuple[int, Ints, Ints]:
+        """Gives the first node, each node's action, and its successor [node, observation]."""
+        nodes = {name: number for number, name in enumerate(self.nodes)}
+        if not nodes:
             raise InputError("A controller needs at least one node.")
-        for name, (action, following) in self.nodes.items():
+        check_array("The controller", (len(nodes), len(pomdp.observations)), "Use fewer nodes.")
+        seen = {name: number for number, name in enumerate(pomdp.observations)}
+        actions, successors = np.empty(len(nodes), np.intp), np.full((len(nodes), len(seen)), -1)
+        for node, (name, (action, following)) in enumerate(self.nodes.items()):
             with located(f"node {name}"):
                 for observation, target in following.items():
-                    position(observation, [*pomdp.observations, "*"], "observation")
-                    position(target, names, "node")
-                if missing := [z for z in pomdp.observations if z not in following and "*" not in following]:
+                    if observation not in seen and observation != "*":
+                        raise unknown_name("observation", observation, [*seen, "*"])
+                    if target not in nodes:
+                        raise unknown_name("node", target, nodes)
+                    if observation in seen:
+                        successors[node, seen[observation]] = nodes[target]
+                if "*" in following:
+                    successors[node, successors[node] < 0] = nodes[following["*"]]
+                if missing := [pomdp.observations[z] for z in np.flatnonzero(successors[node] < 0)]:
                     raise InputError(
                         f'there is no next node after {", ".join(missing)}. Add one for each, or one for "*".'
                     )
-                after = [following.get(z) or following["*"] for z in pomdp.observations]
-                steps[name] = position(action, pomdp.actions, "action"), after
-        return names[position(self.start or names[0], names, "node")], steps
+                actions[node] = position(action, pomdp.actions, "action")
+        return position(self.start, list(nodes), "node") if self.start else 0, actions, successors
+
+
+def controller_graph(
+    pomdp: POMDP, actions: Ints, successors: Ints, start: int = 0, words: str | None = None
+) -> PolicyGraph:
+    """A controller's arrays as a policy for the horizon of `pomdp`."""
+    actions, successors = reached_part(actions, successors, start)
+    graph = PolicyGraph((actions,), (successors,), pomdp.actions, pomdp.observations, None, words, is_endless=True)
+    return graph if pomdp.timeline.is_endless else graph._over(pomdp.horizon)

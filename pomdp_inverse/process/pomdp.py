@@ -13,14 +13,17 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pomdp_inverse import round_off
-from pomdp_inverse.errors import InputError, check_array, located, unknown_name
-from pomdp_inverse.process.arrays import Bools, Floats, distinct_names, frozen, position
+from pomdp_inverse.errors import InputError, check_array, check_count, located, unknown_name
+from pomdp_inverse.process.arrays import Bools, Floats, distinct_names, position
 from pomdp_inverse.process.belief_rules import OnTheBelief
-from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch, can_reach, with_all_axes
+from pomdp_inverse.process.cells import terms_of_an_mdp
+from pomdp_inverse.process.criteria import ended_states, require_a_sum
+from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch
 from pomdp_inverse.process.families import Family
+from pomdp_inverse.process.incidence import Incidence, terminal_patterns
 from pomdp_inverse.process.parameters import ModelFunction, Parameter, call_with_keywords
-from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, Schedule
+from pomdp_inverse.process.policies import Controller, Policy, Schedule
+from pomdp_inverse.process.rates import with_all_axes
 from pomdp_inverse.process.reading import (
     BeliefLike,
     BeliefsLike,
@@ -44,6 +47,8 @@ from pomdp_inverse.process.rebuilding import (
     with_function,
 )
 from pomdp_inverse.process.rules import Rule
+from pomdp_inverse.process.sparse import Sparse
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import INFINITE, Horizon, Timeline
 from pomdp_inverse.report import Report, Reported
@@ -84,8 +89,8 @@ class Presentation:
 class POMDP(Reported):
     """A POMDP whose reward is a sum of named terms.
 
-    Make one with `load`, `POMDP.from_arrays` or `POMDP.from_function`. It is immutable: `window` and the `with_`
-    methods return copies. Epochs are counted from 0.
+    Make one with `load`, `POMDP.from_arrays`, `POMDP.from_mdp` or `POMDP.from_function`. It is immutable: `window`
+    and the `with_` methods return copies. Epochs are counted from 0.
 
     Args:
         dynamics: The transition and observation probabilities, with the names of the states, actions and observations.
@@ -107,6 +112,8 @@ class POMDP(Reported):
         function: How the model follows from its parameters, if it has any.
         arithmetic: How expectations are computed: see `with_arithmetic`.
         named_families: Families of policies, by name.
+        average: Whether a value is the long-run average per epoch, and not a sum. It needs a fully observed model, an
+            infinite horizon and a discount of 1.
 
     Raises:
         InputError: The sense, discount or arithmetic is invalid, a named action or term does not exist, two terms share
@@ -126,12 +133,13 @@ class POMDP(Reported):
     verbs: Mapping[str, str] = field(default_factory=dict)
     named_beliefs: Mapping[str, Sequence[BeliefLike]] = field(default_factory=dict)
     named_schedules: Mapping[str, str] = field(default_factory=dict)
-    named_policies: Mapping[str, Controller | Rule | OnTheBelief] = field(default_factory=dict)
+    named_policies: Mapping[str, Controller | Rule | OnTheBelief | Table] = field(default_factory=dict)
     defaults: InverseDefaults = field(default_factory=InverseDefaults)
     presentation: Presentation = field(default_factory=Presentation)
     function: ModelFunction = field(default_factory=ModelFunction)
     arithmetic: str = EXACT
     named_families: Mapping[str, Family] = field(default_factory=dict)
+    average: bool = False
 
     def __post_init__(self) -> None:
         if self.sense not in get_args(Sense):
@@ -146,7 +154,7 @@ class POMDP(Reported):
         mentioned = [*(self.defaults.unknown or ()), self.defaults.implied_cost, *(t.follows for t in self.terms)]
         for name in filter(None, mentioned):
             self.term(name)
-        distinct_names(self.term_names, "reward term")
+        check_count("reward terms", len(distinct_names(self.term_names, "reward term")))
         if any(family.name != name for name, family in self.named_families.items()):
             renamed = {name: replace(family, name=name) for name, family in self.named_families.items()}
             object.__setattr__(self, "named_families", renamed)
@@ -156,8 +164,8 @@ class POMDP(Reported):
     @classmethod
     def from_arrays(
         cls,
-        transition: ArrayLike | None,
-        observation: ArrayLike,
+        transition: ArrayLike | Sequence[Sparse] | None,
+        observation: ArrayLike | Sequence[Sparse] | None,
         terms: Iterable[Term],
         *,
         horizon: Horizon | Timeline,
@@ -168,15 +176,17 @@ class POMDP(Reported):
         observations: Iterable[str] | None = None,
         rates: ArrayLike | None = None,
         discount_rate: float | None = None,
+        allowed: ArrayLike | None = None,
         **settings: Any,
     ) -> POMDP:
-        """Build a POMDP from NumPy arrays.
+        """Build a POMDP from NumPy arrays, or from lists with one SciPy sparse matrix for each action.
 
         Args:
             transition: Probabilities as [action, state, next state], with an optional epoch axis in front. Where the
                 transition depends on what was just observed: [epoch or 1, action, observation, state, next state].
                 With `rates`, it is what happens at once, and None if nothing does.
-            observation: Probabilities as [action, state, observation], with an optional epoch axis in front.
+            observation: Probabilities as [action, state, observation], with an optional epoch axis in front. None
+                makes the model fully observed, as in `from_mdp`.
             terms: The reward terms.
             horizon: The number of epochs, "infinite" as in `window`, or a `Timeline` with ages and groups.
             order: "move-then-observe" if the observation depends on the state entered, or "observe-then-move" if it
@@ -188,6 +198,7 @@ class POMDP(Reported):
             rates: Yearly rates, which run for the epoch after `transition`: [state, next state], [action, state, next
                 state] or [epoch, action or 1, state, next state]. The diagonal may be left at 0.
             discount_rate: The yearly discount rate, such as 0.03, in place of `discount`.
+            allowed: In a fully observed model, whether each action may be taken in each state, as [action, state].
             **settings: Any other argument of `POMDP`, such as `sense`, `discount` or `idle_action`.
 
         Returns:
@@ -201,9 +212,11 @@ class POMDP(Reported):
         if transition is None:
             if rates is None:
                 raise InputError("Give `transition`, `rates` or both.")
-            n_actions = frozen(observation, "observation").shape[-3:-2]
-            transition = np.tile(np.eye(with_all_axes(rates).shape[-1]), (*n_actions, 1, 1))
-        dynamics = Dynamics.from_arrays(transition, observation, order, timeline, states, actions, observations)
+            _, n_actions, _, n_states, _ = with_all_axes(rates).shape
+            by_action = np.shape(observation)[-3:-2] or [n_actions]  # type: ignore[arg-type]
+            transition = np.tile(np.eye(n_states), (*by_action, 1, 1))
+        names = states, actions, observations
+        dynamics = Dynamics.from_arrays(transition, observation, order, timeline, *names, allowed)
         if rates is not None:
             dynamics = dynamics.followed_by(rates, timeline)
         if discount_rate is not None:
@@ -214,7 +227,55 @@ class POMDP(Reported):
         with located("start"):
             belief = parse_belief(uniform if start is None else start, dynamics.states)
         pomdp = cls(dynamics, timeline, tuple(terms), belief, **settings)
-        return made_infinite(pomdp) if horizon in INFINITE else pomdp
+        return made_infinite(pomdp) if horizon in INFINITE else require_a_sum(pomdp)
+
+    @classmethod
+    def from_mdp(
+        cls,
+        transition: ArrayLike | Sequence[Sparse],
+        rewards: ArrayLike | Sequence[Term],
+        *,
+        bounds: tuple[float, float] | None = None,
+        allowed: ArrayLike | None = None,
+        average: bool = False,
+        horizon: Horizon | Timeline = "infinite",
+        sense: Sense = "maximize",
+        **settings: Any,
+    ) -> POMDP:
+        """Build an MDP, in which every state is seen, including the first.
+
+        Args:
+            transition: For each action, a matrix [state, next state] of probabilities: dense, or SciPy sparse.
+            rewards: A list of `Term`s; or the known rewards as [state] or [action, state], with NaN for one that is not
+                known. Each entry is then a term, named STATE or ACTION@STATE, and is unknown by default.
+            bounds: The least and greatest value of each entry of `rewards`, where that is an array.
+            allowed: Whether each action may be taken in each state, as [action, state]. A barred action needs no
+                probabilities and no reward.
+            average: Whether to value a policy by its long-run average reward per epoch. The model must be unichain.
+            horizon: As in `from_arrays`.
+            sense: "maximize" for rewards, or "minimize" for costs.
+            **settings: Other arguments of `from_arrays`, such as `discount`, `start`, `states` and `actions`. An
+                infinite horizon needs a discount or `average`. A discount of 1 gives the total until absorption.
+
+        Returns:
+            The model.
+
+        Raises:
+            InputError: A matrix is not stochastic, shapes do not fit, or the criterion does not suit the model.
+            LimitError: There are too many states, actions or terms.
+        """
+        if horizon in INFINITE and not average and not {"discount", "discount_rate"} & settings.keys():
+            raise InputError(
+                "Say how rewards add up: `discount=0.95` discounts them, `discount=1` is their total until absorption, "
+                "and `average=True` is their long-run average."
+            )
+        finite = Timeline(2) if horizon in INFINITE else horizon
+        pomdp = cls.from_arrays(
+            transition, None, [Term("none", 0)], horizon=finite, allowed=allowed, sense=sense, **settings
+        )
+        is_a_total = horizon in INFINITE and pomdp.discount == 1 and not average
+        pomdp = replace(pomdp, terms=terms_of_an_mdp(pomdp.dynamics, rewards, bounds, is_a_total), average=average)
+        return made_infinite(pomdp) if horizon in INFINITE else require_a_sum(pomdp)
 
     @classmethod
     def from_function(
@@ -271,8 +332,13 @@ class POMDP(Reported):
 
     @property
     def horizon(self) -> int:
-        """The number of decision epochs."""
+        """The number of decision epochs. Over an infinite horizon it is 1, since one epoch stands for them all."""
         return self.timeline.horizon
+
+    @property
+    def fully_observed(self) -> bool:
+        """Whether it is an MDP: every state is seen, including the first."""
+        return self.dynamics.fully_observed
 
     @property
     def sign(self) -> float:
@@ -291,7 +357,16 @@ class POMDP(Reported):
 
     def term(self, name: str) -> Term:
         """The reward term with this `name`. It raises `InputError` if there is none."""
-        return self.terms[position(name, self.term_names, "reward term")]
+        return self.terms[self._term_number(name)]
+
+    def _term_number(self, name: str) -> int:
+        if name not in self._term_numbers:
+            raise unknown_name("reward term", name, self.term_names)
+        return self._term_numbers[name]
+
+    @cached_property
+    def _term_numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.term_names)}
 
     @property
     def stationary(self) -> bool:
@@ -325,20 +400,24 @@ class POMDP(Reported):
         term = self.term(name)
         if term.has_stated_bounds:
             return
-        earned = {t.name: t._largest_reward for t in self.terms}
-        large = [t.name for t in self.terms if earned[t.name] > (_LARGEST_TERMINAL if t.terminal else 1)]
-        outside = term.value[(term.value < 0) | (term.value > 1)]
+        large, outside = self._large_rewards, term.value[(term.value < 0) | (term.value > 1)]
         if len(outside):
             reason = f"its known value is {outside[0]:g}"
         elif large:
-            largest = max(large, key=earned.__getitem__)
-            reason = f"{largest} earns up to {earned[largest]:g}"
+            largest = max(large, key=large.__getitem__)
+            reason = f"{largest} earns up to {large[largest]:g}"
         else:
             return
         raise InputError(
             f"{name} has no bounds, and the default of 0 to 1 does not fit this model, in which {reason}. State them "
             f'with `with_bounds({{"{name}": (LOW, HIGH)}})`, or as `bounds = [LOW, HIGH]` in the model file.'
         )
+
+    @cached_property
+    def _large_rewards(self) -> dict[str, float]:
+        return {
+            t.name: most for t in self.terms if (most := t._largest_reward) > (_LARGEST_TERMINAL if t.terminal else 1)
+        }
 
     def require_per(self, name: str) -> None:
         """Check that imputing the term `name` would not silently drop a column of the model's table.
@@ -358,14 +437,20 @@ class POMDP(Reported):
 
         The pattern is a name, or is shell-style, such as `open-*@*`. It raises `InputError` if no term matches.
         """
-        found = [] if pattern in self.term_names else [name for name in self.term_names if fnmatchcase(name, pattern)]
+        found = (
+            [] if pattern in self._term_numbers else [name for name in self.term_names if fnmatchcase(name, pattern)]
+        )
         return found or [self.term(pattern).name]
 
     @cached_property
     def rewards(self) -> Floats:
         """The known values as [term, epoch]. A terminal term's row repeats its value at the last epoch."""
-        values = [term.value[-1:] if term.terminal else term.value for term in self.terms]
-        return frozen([np.broadcast_to(value, self.horizon) for value in values], "rewards")
+        check_array("The rewards", (len(self.terms), self.horizon), "Use fewer terms or epochs.")
+        rewards = np.empty((len(self.terms), self.horizon))
+        for row, term in zip(rewards, self.terms, strict=True):
+            row[:] = term.value[-1] if term.terminal else term.value
+        rewards.flags.writeable = False
+        return rewards
 
     def moves(self, epoch: int) -> Floats:
         """P(next state | state, action) at `epoch`, averaged over the observations, as [action, state, next state]."""
@@ -386,35 +471,27 @@ class POMDP(Reported):
 
     def undiscounted_incidence(self, epoch: int) -> Floats:
         """`incidence` at `epoch`, not discounted to epoch 0. Terminal terms still have one epoch's discount."""
-        return self._last_incidence if epoch == self.horizon - 1 else at_epoch(self._running_incidence, epoch)
-
-    @cached_property
-    def _last_incidence(self) -> Floats:
-        self.timeline._require_no_tail(self.discount)
-        terminal = self.discount * self.moves(self.horizon - 1) @ self.terminal_patterns
-        return frozen(at_epoch(self._running_incidence, self.horizon - 1) + terminal, "counts")
+        return self._incidence.array(epoch)
 
     def running_incidence(self, epoch: int) -> Floats:
         """`incidence` at `epoch`, with zeros for the terminal terms."""
-        return at_epoch(self._running_incidence, epoch) * self.discount**epoch
+        return self._incidence.array(epoch, with_terminal=False) * self.discount**epoch
 
     @cached_property
-    def _running_incidence(self) -> Floats:
-        shape = (len(self.actions), len(self.states), len(self.terms))
-        running = {k: term._expected_counts(self.dynamics) for k, term in enumerate(self.terms) if not term.terminal}
-        epochs = max(map(len, running.values()), default=1)
-        check_array("The reward terms", (epochs, *shape), "Use fewer terms.")
-        counts = np.zeros((epochs, *shape))
-        for k, expected in running.items():
-            counts[..., k] = expected
-        counts.flags.writeable = False
-        return counts
+    def _incidence(self) -> Incidence:
+        last = None if self.timeline.is_endless else self.horizon - 1
+        return Incidence(self.terms, self.dynamics, last, self.discount)
 
     @cached_property
     def terminal_patterns(self) -> Floats:
         """Each terminal term's count in each final state, as [state, term]; zeros for the other terms."""
-        patterns = [term._timed_pattern[-1] if term.terminal else 0.0 for term in self.terms]
-        return np.stack([np.broadcast_to(pattern, len(self.states)) for pattern in patterns], axis=1)
+        return terminal_patterns(self.terms, len(self.states))
+
+    @cached_property
+    def _carried(self) -> Floats:
+        """[state]: the weight of what follows it. That is the discount, but 0 where a total has ended."""
+        is_a_total = self.timeline.is_endless and self.discount == 1 and not self.average
+        return np.where(ended_states(self), 0.0, 1.0) if is_a_total else np.full(len(self.states), self.discount)
 
     def _choice_matters(self, ignores_flat_prices: bool = False) -> Bools:
         """[state]: whether an action can still change a move or a count, there or in a state that it leads to.
@@ -422,33 +499,25 @@ class POMDP(Reported):
         Args:
             ignores_flat_prices: Whether to pass over a price that is charged even in the states where the process ends.
         """
-        counts, moves = np.concatenate([self._running_incidence, self._last_incidence[None]]), self.dynamics.moves
-        possible, matters = moves.max(axis=(0, 1)) > 0, np.zeros(len(self.states), dtype=bool)
+        dynamics, ends = self.dynamics, None
         if ignores_flat_prices:
-            is_an_end = self.dynamics.absorbing & (possible.sum(axis=0) > 1)
-            is_flat = np.ptp(counts, axis=2, keepdims=True) <= round_off.SAME * np.abs(counts).max(
-                axis=2, keepdims=True
-            )
-            counts = np.where(is_flat & is_an_end[:, None], 0, counts)
-        for array in (counts, moves):  # [epoch, action, state, ...]
-            matters |= (np.ptp(array, axis=1) > round_off.SAME * np.abs(array).max(axis=1)).any(axis=(0, 2))
-        return np.asarray(can_reach(possible) @ matters)
+            ends = dynamics.absorbing & (np.bincount(dynamics.links[1], minlength=len(self.states)) > 0)
+        return dynamics.leading_to(dynamics.depends_on_the_action | self._incidence.depends_on_the_action(ends))
 
     def stage_costs(self, rewards: Floats) -> Floats:
         """The expected discounted costs [epoch, action, state] under `rewards` [term, epoch].
 
         In a model that maximises, they are the negated rewards.
         """
-        return self.sign * self._by_epoch(self._running_incidence, self._last_incidence, rewards)
+        return self._incidence.earned(rewards) * (self.sign * self._discounts)
 
     def stage_sizes(self, rewards: Floats) -> Floats:
         """Bounds on the absolute `stage_costs` [epoch, action, state] under any rewards no larger than `rewards`."""
-        return self._by_epoch(np.abs(self._running_incidence), np.abs(self._last_incidence), np.abs(rewards))
+        return self._incidence.earned(np.abs(rewards), absolute=True) * self._discounts
 
-    def _by_epoch(self, running: Floats, last: Floats, rewards: Floats) -> Floats:
-        earned = (running @ rewards.T[:, None, :, None])[..., 0]
-        earned[-1] = last @ rewards[:, -1]
-        return np.asarray(earned * (self.discount ** np.arange(self.horizon))[:, None, None])
+    @cached_property
+    def _discounts(self) -> Floats:
+        return np.asarray(self.discount ** np.arange(self.horizon), dtype=float)[:, None, None]
 
     def beliefs(self, beliefs: BeliefsLike = None) -> dict[str, Floats]:
         """Read one or more beliefs.
@@ -500,7 +569,7 @@ class POMDP(Reported):
 
     def name_of(self, policy: Policy) -> str | None:
         """The name of a `policy`: its own, or that of the model's first schedule with the same actions, or None."""
-        return policy.name or (None if isinstance(policy, PolicyGraph) else self._schedule_names.get(policy.indices))
+        return policy.name or (self._schedule_names.get(policy.indices) if isinstance(policy, Schedule) else None)
 
     def reacts(self, policy: PolicyLike) -> bool:
         """Whether a `policy`, in any form, is of a closed-loop kind and not a schedule. It is not unrolled to tell."""
@@ -517,12 +586,14 @@ class POMDP(Reported):
         """Read any policy, over this model's horizon.
 
         Args:
-            policy: A schedule as in `schedule`; a `Controller`, `Rule`, `Threshold`, `BeliefRule`, `FamilyMember` or
-                `PolicyGraph`; a function of the epoch and the belief; or the name of a policy or a member of a family.
+            policy: A schedule as in `schedule`; a `Table`, `Controller`, `Rule`, `Threshold`, `BeliefRule`,
+                `FamilyMember` or `PolicyGraph`; a function of the epoch and the belief; or the name of a policy or a
+                member of a family.
             belief: Where a policy that acts on the belief starts; the model's start belief by default.
 
         Returns:
-            A `Schedule` if the policy has one node in each epoch, and otherwise a `PolicyGraph`.
+            A `Table` if it acts on the state of an MDP; a `Schedule` if it has one node in each epoch; and otherwise a
+            `PolicyGraph`.
 
         Raises:
             InputError: The policy cannot be read, or does not fit the model's actions, observations or horizon.
@@ -566,7 +637,7 @@ class POMDP(Reported):
     def notes(self) -> list[str]:
         """What a reader of any result should know: the scenario, how tables were read, and what a window cuts off."""
         notes, timeline = [*self.function.describe_settings(), *self.presentation.notes], self.timeline
-        if timeline.cut_off:
+        if timeline.cut_off and not timeline.is_endless:
             end = "has no end"
             if timeline.cut_off < np.inf:
                 end = f"after {replace(timeline, horizon=self.horizon + int(timeline.cut_off)).when(-1)}"
@@ -582,6 +653,8 @@ class POMDP(Reported):
 
         It raises `InputError` if a term does not exist, or its values are not finite or do not fit the horizon.
         """
+        if not values:
+            return self
         terms = self._terms_with("value", values, valued=True)
         noted = {name: value for name, value in self.function.term_settings.items() if name not in values}
         function = replace(self.function, held_terms=self.function.held_terms | values.keys(), term_settings=noted)
@@ -607,7 +680,7 @@ class POMDP(Reported):
 
     def is_parameter(self, name: str) -> bool:
         """Whether `name` is a parameter or "discount_rate", and is not also the name of a term."""
-        return name in (*self.function.names, DISCOUNT_RATE) and name not in self.term_names
+        return name in (*self.function.names, DISCOUNT_RATE) and name not in self._term_numbers
 
     def value_of(self, name: str) -> float:
         """The value of the parameter `name`. It raises `InputError` if it is unknown or derived.
@@ -697,7 +770,7 @@ class POMDP(Reported):
         Args:
             ages: The first and last age, as (50, 54) or "50-54". A whole last age includes its whole year.
             horizon: The number of epochs, from the first. It may exceed the model's if no probability or value changes
-                with time. Such a model, if it is discounted, may also have the horizon "infinite".
+                with time. Such a model may also have the horizon "infinite", if it is discounted or always absorbed.
 
         Returns:
             The new model.

@@ -13,6 +13,7 @@ from pomdp_inverse.process.arrays import Floats, distributions, frozen, position
 from pomdp_inverse.process.belief_rules import BeliefRule, OnTheBelief, Threshold
 from pomdp_inverse.process.families import Family, FamilyMember, member_named
 from pomdp_inverse.process.policies import (
+    AND_SO_ON,
     Controller,
     Policy,
     PolicyGraph,
@@ -20,14 +21,16 @@ from pomdp_inverse.process.policies import (
     from_actions,
     from_age_rules,
     is_age_rule,
+    schedule_of,
 )
 from pomdp_inverse.process.rules import Rule
+from pomdp_inverse.process.table import Table
 
 if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
 
 ScheduleLike = Schedule | str | Sequence[str] | Sequence[int]
-ClosedLoop = PolicyGraph | Controller | Rule | OnTheBelief
+ClosedLoop = PolicyGraph | Table | Controller | Rule | OnTheBelief
 PolicyLike = ScheduleLike | ClosedLoop | FamilyMember | Callable[[int, Floats], str | int]
 BeliefLike = str | Mapping[str, float] | Sequence[float] | Floats
 BeliefsLike = BeliefLike | Sequence[BeliefLike] | None
@@ -60,7 +63,6 @@ def read_beliefs(pomdp: POMDP, beliefs: BeliefsLike = None) -> dict[str, Floats]
 
 
 def as_policy(pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None) -> Policy:
-    pomdp.timeline._require_no_tail(pomdp.discount)
     if isinstance(policy, str) and policy.strip() in pomdp.named_policies:
         return replace(pomdp.policy(pomdp.named_policies[policy.strip()], belief), name=policy.strip())
     if (member := _member(pomdp, policy)) is not None:
@@ -72,19 +74,30 @@ def as_policy(pomdp: POMDP, policy: PolicyLike, belief: BeliefLike | None = None
         policy = policy._unrolled(pomdp, pomdp.belief(belief))
     elif isinstance(policy, Controller | Rule):
         policy = policy.unrolled(pomdp)
+    if isinstance(policy, Table):
+        return policy._check(pomdp)
     if not isinstance(policy, PolicyGraph):
         return pomdp.schedule(policy)
+    require_no_barred_actions(pomdp, "A policy that does not act on the state")
+    is_endless = pomdp.timeline.is_endless
     has_the_same_names = policy.action_names == pomdp.actions and policy.observation_names == pomdp.observations
-    if len(policy) != pomdp.horizon or not has_the_same_names:
+    if has_the_same_names and policy.is_endless and not is_endless:
+        policy = policy._over(pomdp.horizon)
+    if (len(policy), policy.is_endless) != (pomdp.horizon, is_endless) or not has_the_same_names:
         raise InputError(
             f"The policy has {len(policy)} epochs and the observations {policy.observation_names}, and the model "
-            f"{pomdp.horizon} and {pomdp.observations}. Use the model and horizon that it was made for."
+            f"{'an infinite horizon' if is_endless else pomdp.horizon} and {pomdp.observations}. Use the model and "
+            "horizon that it was made for."
         )
-    if policy.starts is not None and not pomdp.dynamics.start_is_seen:
-        raise InputError("The policy sees the first state, and this model hides it. Use the MDP it was made for.")
     if policy.size == len(policy) and not policy.departure:  # one node in each epoch
-        return Schedule(tuple(int(layer[0]) for layer in policy.choices), pomdp.actions, policy.name, policy.member)
+        indices = tuple(int(layer[0]) for layer in policy.choices)
+        return Schedule(indices, pomdp.actions, policy.name, policy.member, is_endless)
     return policy
+
+
+def require_no_barred_actions(pomdp: POMDP, what: str) -> None:
+    if pomdp.dynamics.barred is not None:
+        raise InputError(f"{what} could take an action where it is barred. In this model, use a `Table`.")
 
 
 def _among_by_default(pomdp: POMDP, threshold: Threshold) -> list[str]:
@@ -102,11 +115,13 @@ def _among_by_default(pomdp: POMDP, threshold: Threshold) -> list[str]:
 
 def read_schedule(pomdp: POMDP, schedule: ScheduleLike) -> Schedule:
     if isinstance(schedule, Schedule):
-        return replace(schedule, indices=from_actions(schedule.actions, pomdp), action_names=pomdp.actions)
+        read = read_schedule(pomdp, [*schedule.actions, *[AND_SO_ON] * schedule.is_endless])
+        return replace(read, name=schedule.name, member=schedule.member)
     if pomdp.reacts(schedule):
         raise InputError("A schedule is needed here, and this policy depends on the observations.")
     if not isinstance(schedule, str):
-        return Schedule(from_actions(schedule, pomdp), pomdp.actions)
+        require_no_barred_actions(pomdp, "A schedule")
+        return schedule_of(from_actions(schedule, pomdp), pomdp)
     name = schedule.strip()
     text = pomdp.named_schedules.get(name, name)
     if text == "never" and pomdp.idle_action is not None:
@@ -121,7 +136,8 @@ def read_schedule(pomdp: POMDP, schedule: ScheduleLike) -> Schedule:
         raise InputError(f"Cannot read the rule {text!r}. Write FROM-TO/EVERY, such as 50-74/2.")
     else:
         raise unknown_name("schedule", text, [*pomdp.named_schedules, *pomdp.named_policies])
-    return Schedule(indices, pomdp.actions, None if "," in name else name)
+    require_no_barred_actions(pomdp, "A schedule")
+    return schedule_of(indices, pomdp, None if "," in name else name)
 
 
 def _member(pomdp: POMDP, policy: object) -> FamilyMember | None:
@@ -137,6 +153,11 @@ def looked_up(pomdp: POMDP, policy: Any) -> ScheduleLike | ClosedLoop:
         return member.policy
     if isinstance(policy, str):
         return pomdp.named_policies.get(policy.strip(), policy)
+    if isinstance(policy, Mapping):
+        return Table(policy)
+    is_a_list = isinstance(policy, list | tuple | np.ndarray)
+    if is_a_list and pomdp.fully_observed and pomdp.timeline.is_endless and len(policy) == len(pomdp.states):
+        return policy if str(policy[-1]) == AND_SO_ON else Table(policy)
     return BeliefRule(policy) if callable(policy) else policy
 
 

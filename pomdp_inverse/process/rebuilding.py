@@ -10,6 +10,7 @@ import numpy as np
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.process.arrays import Floats, frozen, position
+from pomdp_inverse.process.criteria import require_a_criterion, require_a_sum
 from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.timeline import Timeline
 
@@ -49,7 +50,7 @@ def with_function(pomdp: POMDP, function: ModelFunction) -> POMDP:
 
 
 def discounted(pomdp: POMDP, own_factor: float) -> POMDP:
-    """The model at any discount rate that has been set, or else `own_factor`. An infinite horizon is cut anew."""
+    """The model at any discount rate that has been set, or else `own_factor`."""
     rate = pomdp.function.discount_rate
     pomdp = replace(pomdp, discount=own_factor if rate is None else discount_factor(rate, pomdp.timeline))
     return made_infinite(pomdp) if pomdp.timeline.is_endless else pomdp
@@ -59,7 +60,7 @@ def _parameters_among(pomdp: POMDP, values: Mapping[str, float]) -> dict[str, fl
     """The `values` that set parameters. Any other must set a term, or the discount rate."""
     names = pomdp.function.names
     for name in values:
-        if name != DISCOUNT_RATE:
+        if name != DISCOUNT_RATE and name not in pomdp._term_numbers:
             position(name, (*names, *pomdp.term_names), "parameter or reward term" if names else "reward term")
     return {name: value for name, value in values.items() if name in names}
 
@@ -84,7 +85,9 @@ def rebuilt(pomdp: POMDP, function: ModelFunction) -> POMDP:
 def made_infinite(pomdp: POMDP) -> POMDP:
     if _changes_with_time(pomdp):
         raise InputError("An infinite horizon is for a model in which no probability or reward changes with time.")
-    return replace(pomdp, timeline=pomdp.timeline.endless(pomdp.discount))
+    pomdp = replace(pomdp, timeline=pomdp.timeline.endless())
+    require_a_criterion(pomdp)
+    return pomdp
 
 
 def during(pomdp: POMDP, epochs: range) -> POMDP:
@@ -93,13 +96,14 @@ def during(pomdp: POMDP, epochs: range) -> POMDP:
             f"The horizon {epochs.stop} is outside the model, whose data cover {pomdp.horizon} epochs. "
             "Choose a shorter one."
         )
-    return replace(
+    window = replace(
         pomdp,
         dynamics=pomdp.dynamics.window(epochs),
         timeline=pomdp.timeline.window(epochs),
         terms=tuple(term._during(epochs) for term in pomdp.terms),
         start=_carried_forward(pomdp, epochs.start),
     )
+    return require_a_sum(window)
 
 
 def _changes_with_time(pomdp: POMDP) -> bool:
@@ -114,7 +118,7 @@ def _carried_forward(pomdp: POMDP, epoch: int) -> Floats | None:
         return None
     mass = pomdp.start
     for t in range(epoch):
-        mass = np.where(pomdp.dynamics.absorbing, 0.0, mass @ pomdp.moves(t)[pomdp.idle])
+        mass = np.where(pomdp.dynamics.absorbing, 0.0, pomdp.dynamics.moved(t, mass[None], np.array([pomdp.idle]))[0])
         if not mass.any():
             return None
         mass = mass / mass.sum()
@@ -133,3 +137,8 @@ def built_by(function: ModelFunction) -> POMDP:
     if not hasattr(built, "dynamics"):
         raise InputError(f"The function must return a POMDP, and it returned {type(built).__name__}.")
     return built
+
+
+def first_epochs(pomdp: POMDP, horizon: int) -> POMDP:
+    """The start of any model, for a picture."""
+    return during(replace(pomdp, average=False), range(horizon))

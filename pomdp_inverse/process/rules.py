@@ -16,7 +16,7 @@ import pandas as pd
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.process.arrays import Bools, Ints, position
-from pomdp_inverse.process.policies import Layers, PolicyGraph, read_band, unroll, whole_epochs
+from pomdp_inverse.process.policies import Layers, PolicyGraph, epochs_to_lay_out, read_band, unroll, whole_epochs
 
 if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
@@ -64,14 +64,16 @@ class Rule:
         plan = self._check(pomdp)
         bands, steps, until = (part[0].tolist() for part in plan.of_members((1,), np.zeros(1, np.intp)))
         tables = tuple(map(tuple, bands)), tuple(map(tuple, steps)), tuple(plan.first_steps), tuple(plan.following)
-        choices, successors = _layers(*tables, until, pomdp.idle, pomdp.horizon)
+        horizon = epochs_to_lay_out(pomdp, max(until, *(band[1] for band in bands)))
+        choices, successors = _layers(*tables, until, pomdp.idle, horizon)
         routine, follow_ups, _ = self._outline(pomdp)
         words = [", and ".join(f"{test} at {ages}" for ages, test in routine)]
         words += [f"after {results}, {', then '.join(listed)}" for results, listed, _ in follow_ups]
         if self.follow_up_until is not None:
             words.append(f"follow-up until {pomdp.timeline.unit} {float(self.follow_up_until):g}")
         description = "; ".join(words)
-        return PolicyGraph(choices, successors, pomdp.actions, pomdp.observations, description=description, rule=self)
+        graph = PolicyGraph(choices, successors, pomdp.actions, pomdp.observations, description=description, rule=self)
+        return graph._looped() if pomdp.timeline.is_endless else graph
 
     def to_frame(self, pomdp: POMDP) -> pd.DataFrame:
         """The guideline as a short table, in the words of `pomdp`. It raises `InputError` as `unrolled` does."""

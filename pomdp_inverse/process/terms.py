@@ -12,13 +12,29 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.process.arrays import Floats, frozen
 from pomdp_inverse.process.dynamics import Dynamics, at_epoch, during
+from pomdp_inverse.process.sparse import is_sparse, owners
 
+Bounds = tuple[float, float]
 Per = Literal["one", "group", "epoch"]
 _USUAL_LABELS = {"qaly": "QALYs", "qalys": "QALYs", "daly": "DALYs", "dalys": "DALYs"}
 
 
 class DefaultBounds(tuple[float, float]):
     """The bounds 0 to 1 of a term whose bounds nobody stated."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    """The pattern that counts one state, under one action or all. Thousands of these take no room as arrays."""
+
+    action: int | None
+    state: int
+    size: tuple[int, int]  # the numbers of actions and states
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        pattern = np.zeros((*self.size, 1))
+        pattern[slice(None) if self.action is None else self.action, self.state] = 1
+        return pattern
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -54,7 +70,7 @@ class Term:
     """
 
     name: str
-    pattern: Floats
+    pattern: Floats | Cell
     value: Floats
     bounds: tuple[float, float]
     per: Per
@@ -92,9 +108,10 @@ class Term:
             bounds = (float(bounds[0]), float(bounds[1]))
         value, valued = (0.0, False) if value is None else (value, valued)
         with located(f"Term {name!r}"):
-            events, values = _with_axes(pattern, terminal), np.atleast_1d(frozen(value, "The value"))
+            events = pattern if isinstance(pattern, Cell) else _with_axes(pattern, terminal)
+            values = np.atleast_1d(frozen(value, "The value"))
             moves, ends = _with_axes_of_a_move(on_move, "on_move"), _with_axes_of_a_move(at_end, "at_end")
-            arrays = [array for array in (events, values, moves, ends) if array is not None]
+            arrays = [array for array in (events, values, moves, ends) if isinstance(array, np.ndarray)]
             if values.ndim != 1 or not all(np.isfinite(array).all() for array in arrays):
                 raise InputError("the pattern and the value (one, or one per epoch) must be finite numbers.")
             if terminal and (half_cycle or moves is not None or ends is not None):
@@ -131,7 +148,8 @@ class Term:
     @property
     def varies(self) -> bool:
         """Whether the value or the count changes from epoch to epoch."""
-        return any(len(array) > 1 for array in (self.value, self._timed_pattern, *self._on_two_states.values()))
+        patterns = [] if isinstance(self.pattern, Cell) else [self._timed_pattern, *self._on_two_states.values()]
+        return any(len(array) > 1 for array in (self.value, *patterns))
 
     @property
     def _on_two_states(self) -> dict[str, Floats]:
@@ -140,18 +158,21 @@ class Term:
     @property
     def _timed_pattern(self) -> Floats:
         """The pattern, with an epoch axis in front."""
-        return self.pattern if self.pattern.ndim == (2 if self.terminal else 4) else self.pattern[None]
+        pattern = np.asarray(self.pattern)
+        return pattern if pattern.ndim == (2 if self.terminal else 4) else pattern[None]
 
     @property
     def _largest_reward(self) -> float:
-        count = np.abs(self.pattern).max() + max((np.abs(a).max() for a in self._on_two_states.values()), default=0.0)
+        count = 1.0 if isinstance(self.pattern, Cell) else np.abs(self.pattern).max()
+        count += max((np.abs(a).max() for a in self._on_two_states.values()), default=0.0)
         return float(np.abs(self.value).max() * count)
 
     def _check_shapes(self, dynamics: Dynamics, horizon: int) -> None:
         sizes = (horizon, len(dynamics.actions), len(dynamics.states), len(dynamics.observations))
-        expected: dict[str, tuple[Floats, tuple[int, ...]]]
-        expected = {"the pattern": (self.pattern, (horizon, sizes[2]) if self.terminal else sizes)}
-        expected |= {key: (array, (*sizes, sizes[2])) for key, array in self._on_two_states.items()}
+        expected: dict[str, tuple[Floats, tuple[int, ...]]] = {}
+        if not isinstance(self.pattern, Cell) or self.pattern.size != sizes[1:3]:
+            expected["the pattern"] = np.asarray(self.pattern), (horizon, sizes[2]) if self.terminal else sizes
+            expected |= {key: (array, (*sizes, sizes[2])) for key, array in self._on_two_states.items()}
         for what, (array, shape) in expected.items():
             shape = shape[-array.ndim :]
             if any(length not in (1, size) for length, size in zip(array.shape, shape, strict=True)):
@@ -162,7 +183,10 @@ class Term:
             )
 
     def _during(self, epochs: range) -> Term:
-        pattern = during(self.pattern, epochs) if self.pattern is self._timed_pattern else self.pattern
+        if not self.varies:
+            return self
+        is_timed = not isinstance(self.pattern, Cell) and self.pattern is self._timed_pattern
+        pattern = during(self._timed_pattern, epochs) if is_timed else self.pattern
         others: dict[str, Any] = {key: during(array, epochs) for key, array in self._on_two_states.items()}
         return replace(self, pattern=pattern, value=during(self.value, epochs), **others)
 
@@ -180,8 +204,8 @@ class Term:
         return f"<Term {self.name}: {'terminal' if self.terminal else f'per {self.per}'}, bounds {self.bounds}>"
 
 
-def _with_axes(pattern: ArrayLike, terminal: bool) -> Floats:
-    events = frozen(pattern, "The pattern")
+def _with_axes(pattern: Any, terminal: bool) -> Floats:
+    events = frozen(pattern.toarray() if is_sparse(pattern) else pattern, "The pattern")
     if not terminal and events.ndim in (0, 2):
         events = events[:, :, None] if events.ndim else events.reshape(1, 1, 1)
     if events.ndim not in ((1, 2) if terminal else (3, 4)):
@@ -201,7 +225,15 @@ def _with_axes_of_a_move(counts: ArrayLike | None, name: str) -> Floats | None:
 
 def _expected_on_moves(counts: Floats, dynamics: Dynamics) -> Floats:
     """From counts [epoch, action, state, observation, next state] to their mean [epoch, action, state]."""
+    if counts.shape[3] == 1 and not dynamics.is_small:
+        return np.array([_on_sparse_moves(counts, dynamics, t) for t in range(max(len(counts), dynamics.n_epochs))])
     if counts.shape[3] == 1:
         return np.asarray((dynamics.moves * counts[:, :, :, 0]).sum(axis=-1))
-    epochs = range(max(len(counts), len(dynamics.transition), len(dynamics.observation)))
+    epochs = range(max(len(counts), dynamics.n_epochs))
     return np.array([(dynamics.kernel(t) * at_epoch(counts, t)).sum(axis=(2, 3)) for t in epochs])
+
+
+def _on_sparse_moves(counts: Floats, dynamics: Dynamics, epoch: int) -> Floats:
+    moves, shape = dynamics.sparse_moves(epoch), (len(dynamics.actions), len(dynamics.states))
+    rows, every = owners(moves), np.broadcast_to(at_epoch(counts, epoch)[:, :, 0], (*shape, shape[1]))
+    return np.bincount(rows, moves.data * every[*np.divmod(rows, shape[1]), moves.indices]).reshape(shape).astype(float)

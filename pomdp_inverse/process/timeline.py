@@ -9,13 +9,12 @@ from typing import Any, Final, Literal
 
 import numpy as np
 
-from pomdp_inverse.errors import LIMITS, InputError, LimitError, Senseless, check_count
+from pomdp_inverse.errors import LIMITS, InputError, Senseless, check_count
 from pomdp_inverse.process.arrays import Floats
 
 AGE_ROUNDING = 1e-9
 INFINITE: Final = ("infinite", "endless")  # both name an infinite horizon
 Horizon = int | Literal["infinite", "endless"]
-_TAIL = 1e-12  # the discount at which an infinite horizon is cut
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,8 @@ class Timeline:
         epochs_per_year: How many epochs make one year of age.
         group_length: The number of epochs in an age group. None makes one group of them all.
         offset: How many epochs a window has removed from the front, so that ages and groups stay aligned.
-        cut_off: How many epochs a window has removed from the end.
-        is_endless: Whether the horizon is infinite. Then `horizon` is where the discounted tail stops counting.
+        cut_off: How many epochs come after these: those that a window has removed, or infinitely many.
+        is_endless: Whether the horizon is infinite. Then `horizon` is 1: one epoch stands for them all.
 
     Raises:
         InputError: `horizon`, `epochs_per_year` or `group_length` is not a whole number of at least 1.
@@ -59,10 +58,14 @@ class Timeline:
     @cached_property
     def ages(self) -> Floats:
         """The age at each epoch."""
-        epochs = np.arange(self.horizon, dtype=float) + self.offset
-        ages = epochs if self.first_age is None else self.first_age + epochs / self.epochs_per_year
+        ages = np.asarray(self._age_at(np.arange(self.horizon, dtype=float)))
         ages.flags.writeable = False
         return ages
+
+    def _age_at(self, epoch: Any) -> Any:
+        """The age at one epoch or at an array of them, which may lie past the horizon."""
+        epoch = epoch + self.offset
+        return epoch if self.first_age is None else self.first_age + epoch / self.epochs_per_year
 
     @cached_property
     def groups(self) -> dict[str, range]:
@@ -74,7 +77,7 @@ class Timeline:
 
     def span_label(self, epochs: range) -> str:
         """Label consecutive `epochs` by the first age and the whole year of the last, such as "50-54"."""
-        if self.is_endless and epochs.stop == self.horizon:
+        if self.is_endless:
             return f"{self.ages[epochs[0]]:g}+"
         first, last = self.ages[epochs[0]], math.floor(self.ages[epochs[-1]] + AGE_ROUNDING)
         return f"{first:g}" if last <= first else f"{first:g}-{last:g}"
@@ -86,13 +89,15 @@ class Timeline:
 
     def when(self, epoch: int) -> str:
         """Label one `epoch`, such as "age 51.5" or "epoch 3"."""
-        return f"{self.unit} {self.ages[epoch]:g}"
+        return f"{self.unit} {self._age_at(epoch if epoch >= 0 else self.horizon + epoch):g}"
 
     def epochs_of(self, ages: tuple[float, float] | str) -> range:
         """The epochs within `ages`, given as (50, 54) or "50-54". A whole last age includes its whole year.
 
         It raises `InputError` if they cannot be read, run backwards, lie outside the timeline or contain no epoch.
         """
+        if self.is_endless:
+            return self.window(range(LIMITS["epochs"])).epochs_of(ages)
         first, last = parse_ages(ages) if isinstance(ages, str) else ages
         if not first <= last:
             raise InputError(f"The {self.unit}s {first:g}-{last:g} run backwards. Put the smaller first.")
@@ -111,20 +116,12 @@ class Timeline:
 
         It raises `InputError` if there are none.
         """
-        cut_off = math.inf if self.is_endless else max(self.horizon + self.cut_off - epochs.stop, 0)
+        cut_off = max(self.horizon + self.cut_off - epochs.stop, 0)
         return replace(self, horizon=len(epochs), offset=self.offset + epochs.start, cut_off=cut_off, is_endless=False)
 
-    def endless(self, discount: float) -> "Timeline":
-        """An infinite horizon, cut where the `discount` per epoch has compounded to 1e-12, or at 10,000 epochs.
-
-        It raises `InputError` if there is no discounting.
-        """
-        if discount == 1:
-            raise InputError(
-                "An infinite horizon needs discounting, and this model has none. Give it some, or a horizon."
-            )
-        horizon = max(math.ceil(math.log(_TAIL) / math.log(discount)), 2) if discount else 2
-        return replace(self, horizon=min(horizon, LIMITS["epochs"]), cut_off=0, group_length=None, is_endless=True)
+    def endless(self) -> "Timeline":
+        """An infinite horizon that starts when this timeline does."""
+        return replace(self, horizon=1, cut_off=math.inf, group_length=None, is_endless=True)
 
     def _epochs_until(self, age: float) -> float:
         return (age - float(self.ages[0])) * (1 if self.first_age is None else self.epochs_per_year)
@@ -147,14 +144,6 @@ class Timeline:
         step = 1 if self.first_age is None else 1 / self.epochs_per_year
         youngest, oldest = self.ages[0] - self.offset * step, self.ages[-1] + self.cut_off * step
         return f"lies outside the model's {self.unit}s, {youngest:g} to {oldest:g}, so it would do nothing."
-
-    def _require_no_tail(self, discount: float) -> None:
-        """Refuse an infinite horizon whose tail still counts at the limit on epochs. Only learning can solve one."""
-        if self.is_endless and discount ** LIMITS["epochs"] > _TAIL:
-            raise LimitError(
-                f"The discount {discount:g} is too near 1 for an infinite horizon: the limit is "
-                f"{math.floor(1e4 * _TAIL ** (1 / LIMITS['epochs'])) / 1e4}. Use longer epochs, or a finite horizon."
-            )
 
 
 def end_of(last_age: float) -> float:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -64,7 +65,7 @@ class Unknowns:
     """
 
     def __init__(self, pomdp: POMDP, names: Iterable[str] | str | None = None, *, may_be_none: bool = False) -> None:
-        chosen = unknown_terms(pomdp, names, may_be_none)
+        chosen = set(unknown_terms(pomdp, names, may_be_none))
         for name in (name for name in pomdp.unvalued if name not in chosen):
             raise InputError(
                 f'{name} has no known value, and is not imputed. Give one with `with_values({{"{name}": X}})`. '
@@ -78,7 +79,7 @@ class Unknowns:
         self.keys = tuple(self.spans)
         self.column = np.full(pomdp.rewards.shape, -1)  # [term, epoch]; -1 where the value is known
         for column, ((name, _), span) in enumerate(self.spans.items()):
-            self.column[pomdp.term_names.index(name), span.start : span.stop] = column
+            self.column[pomdp._term_number(name), span.start : span.stop] = column
         self._known = np.where(self.column < 0, pomdp.rewards, 0.0)
         self._slots = np.flatnonzero(self.column >= 0)
         self._first_slots = np.flatnonzero(np.diff(self.column.ravel()[self._slots], prepend=-1))
@@ -95,7 +96,7 @@ class Unknowns:
     def __len__(self) -> int:
         return len(self.keys)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         """The unknown terms' names."""
         return tuple(term.name for term in self.terms)
@@ -146,13 +147,3 @@ class Unknowns:
         flat = counts.reshape(*counts.shape[:-2], known.size)
         coefficients = np.add.reduceat(flat[..., self._slots], self._first_slots, axis=-1)
         return np.concatenate([coefficients, (flat @ known.ravel())[..., None]], axis=-1)
-
-    def difference(self, forms: Floats, others: Floats, magnitude: Floats) -> Floats:
-        """`forms` less `others`, with pure round-off set to zero.
-
-        Equal coefficients can differ by 1e-16, and row scaling would turn that into a false constraint.
-        `magnitude` is the sum of both sides' magnitudes.
-        """
-        difference = forms - others
-        difference[np.abs(difference) <= 4 * self.pomdp.horizon * np.finfo(float).eps * magnitude] = 0.0
-        return difference

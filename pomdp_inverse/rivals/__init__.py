@@ -8,6 +8,7 @@ Attributes:
 from pomdp_inverse.rivals.families import Families
 from pomdp_inverse.rivals.listed import Given, Named, Policies, Regular, Rivals
 from pomdp_inverse.rivals.names import RIVALS_BY_NAME as BY_NAME, RivalsLike, default_rivals, resolve_rivals
+from pomdp_inverse.rivals.one_step import OneStep
 from pomdp_inverse.rivals.optimizer import Optimizer
 from pomdp_inverse.rivals.oracle import Decision, Query, Separation, SeparationOracle
 from pomdp_inverse.rivals.searched import Adaptive, All, Generated
@@ -21,6 +22,7 @@ __all__ = [
     "Generated",
     "Given",
     "Named",
+    "OneStep",
     "Optimizer",
     "Policies",
     "Query",

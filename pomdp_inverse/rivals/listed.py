@@ -10,12 +10,12 @@ import numpy as np
 
 from pomdp_inverse.errors import InputError, check_array, located
 from pomdp_inverse.formulas import text
-from pomdp_inverse.forward.schedules import as_schedule
+from pomdp_inverse.forward.schedules import require_finite
 from pomdp_inverse.part import Part
 from pomdp_inverse.process.arrays import Ints
 from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.reading import PolicyLike, ScheduleLike
+from pomdp_inverse.process.reading import PolicyLike, ScheduleLike, require_no_barred_actions
 from pomdp_inverse.rivals.oracle import Decision, ListOracle, Query, SeparationOracle
 
 Listed = Ints | Iterable[ScheduleLike]
@@ -63,6 +63,9 @@ class Rivals(Part):
         """The separation oracle for one `decision`. By default, it values all of `schedules` and `policies`."""
         pomdp = decision.pomdp
         policies = [pomdp.policy(policy, decision.belief) for policy in self.policies(pomdp)]
+        if pomdp.timeline.is_endless:  # its schedules differ in length
+            schedules = [pomdp.schedule(schedule) for schedule in self.schedules(pomdp)]
+            return ListOracle(decision, np.zeros((0, 1), dtype=np.intp), [*schedules, *policies])
         return ListOracle(decision, listed_indices(self, pomdp), policies)
 
     def _follow_the_belief(self, pomdp: POMDP) -> bool:
@@ -72,12 +75,12 @@ class Rivals(Part):
     def _some_member(self, decision: Decision) -> Policy:
         """Any policy of the set. The decision's own need not be one."""
         pomdp = decision.pomdp
-        for row in listed_indices(self, pomdp)[:1]:
-            return as_schedule(pomdp, row)
+        for schedule in self.schedules(pomdp) if pomdp.timeline.is_endless else listed_indices(self, pomdp)[:1]:
+            return pomdp.schedule(schedule)
         for policy in self.policies(pomdp):
             return pomdp.policy(policy, decision.belief)
         for policy in self.oracle(decision).separate(Query(pomdp.rewards, enough_gap=np.inf)).rivals:
-            return policy
+            return pomdp.policy(policy)
         raise InputError(f"The set of rivals {type(self).__name__} is empty.")
 
     def latex(self) -> str:
@@ -99,6 +102,7 @@ def listed_indices(rivals: Rivals, pomdp: POMDP) -> Ints:
 
 
 def _checked(pomdp: POMDP, schedules: Ints) -> Ints:
+    require_no_barred_actions(pomdp, "A schedule")
     if schedules.shape[1:] != (pomdp.horizon,) or not np.isin(schedules, range(len(pomdp.actions))).all():
         raise InputError(f"each schedule needs {pomdp.horizon} action indices, from 0 to {len(pomdp.actions) - 1}.")
     return schedules.astype(np.intp, copy=False)
@@ -172,6 +176,7 @@ class Regular(Rivals):
 
     def schedules(self, pomdp: POMDP) -> Ints:
         require_idle(pomdp, "A regular schedule")
+        require_finite(pomdp, "the regular schedules")
         horizon, per_year = pomdp.horizon, pomdp.timeline.epochs_per_year
         steps = range(1, horizon) if self.intervals is None else [years * per_year for years in self.intervals]
         if not all(step >= 1 and float(step).is_integer() for step in steps):

@@ -11,11 +11,12 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import PolicyLike
 from pomdp_inverse.rivals.families import Families
 from pomdp_inverse.rivals.listed import Given, Named, Policies, Regular, Rivals
+from pomdp_inverse.rivals.one_step import OneStep
 from pomdp_inverse.rivals.oracle import Decision, SeparationOracle
 from pomdp_inverse.rivals.searched import Adaptive, All, Budget
 
 RivalsLike = Rivals | Family | str | Sequence[PolicyLike | Family]
-RIVALS_BY_NAME: dict[str, type[Rivals]] = {kind.name: kind for kind in (All, Adaptive, Budget, Regular, Named)}
+RIVALS_BY_NAME: dict[str, type[Rivals]] = {kind.name: kind for kind in (All, Adaptive, OneStep, Budget, Regular, Named)}
 
 
 class _EachItsOwnKind(Rivals):
@@ -25,16 +26,19 @@ class _EachItsOwnKind(Rivals):
         return (Adaptive() if decision.reacts else All()).oracle(decision)
 
 
-def default_rivals(pomdp: POMDP, are_closed_loop: Iterable[bool]) -> Rivals:
+def default_rivals(pomdp: POMDP, are_closed_loop: Iterable[bool], *, are_tables: bool = False) -> Rivals:
     """The rivals that `pomdp` names as its default; or else every policy of the designated one's own kind.
 
-    A closed-loop policy beats schedules too easily. `are_closed_loop` says whether each designated policy is one. It
-    raises `InputError` if the model's default cannot be read.
+    A closed-loop policy beats schedules too easily. `are_closed_loop` says whether each designated policy is one.
+    Policies that all `are_tables` get the one-step deviations. It raises `InputError`
+    if the model's default cannot be read.
     """
     if pomdp.defaults.rivals is not None:
         with located("inverse.rivals"):
             return resolve_rivals(pomdp.defaults.rivals, pomdp)
     kinds = set(are_closed_loop)
+    if are_tables:
+        return OneStep()
     if True not in kinds:
         return All()
     return Adaptive() if False not in kinds else _EachItsOwnKind()

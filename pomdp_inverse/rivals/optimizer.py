@@ -15,19 +15,24 @@ from pomdp_inverse.activity import deadline_after, limited_to, searches_get
 from pomdp_inverse.errors import InputError, check_precision
 from pomdp_inverse.forward.counts import batches, policy_counts
 from pomdp_inverse.forward.evaluation import Evaluation, evaluate
-from pomdp_inverse.forward.graphs import as_controller, tail
+from pomdp_inverse.forward.scale import value_scale
 from pomdp_inverse.forward.schedules import as_schedule
-from pomdp_inverse.forward.search import MAX_LABELS, value_scale
+from pomdp_inverse.forward.search import MAX_LABELS
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.rivals.families import Families, FamilyOracle
 from pomdp_inverse.rivals.names import RivalsLike, resolve_rivals
+from pomdp_inverse.rivals.one_step import NO_WHOLE_POLICIES
+from pomdp_inverse.rivals.one_step.base import Deviations
 from pomdp_inverse.rivals.oracle import Decision, Query
 from pomdp_inverse.rivals.searched import Adaptive, All
 from pomdp_inverse.wording import on_closing_a_gap, rounded
+
+_MOST_NODES_NAMED = 500
 
 
 class Optimizer:
@@ -72,6 +77,8 @@ class Optimizer:
         if member is not first:
             decision = Decision("", self.unknowns, decision.belief, member)
         self.oracle, self._has_a_stranger = chosen.oracle(decision), around is not None
+        if isinstance(self.oracle, Deviations):
+            raise InputError(NO_WHOLE_POLICIES)
         self._found, self._forms = [member], pomdp.sign * self.unknowns.affine(decision.counts[None])
         self._numbers = {str(member): 0}  # of the policies found so far, and of their forms
 
@@ -147,6 +154,8 @@ class Optimizer:
         numbers = sorted({incumbent, *self._remember(reply.rivals)}, key=lambda n: self._order(self._found[n]))
         costs = self._forms[numbers] @ point
         place = int((costs <= costs.min() + tie_break).argmax())
+        if self.oracle.reacts and decision.pomdp.fully_observed:
+            place = numbers.index(self._numbers[str(reply.rivals[0])])  # it is the best in the states never met, too
         gap, noise = costs[place] - own - min(reply.bound, 0.0), round_off.FORWARD * (abs(own) + abs(costs[place]))
         return self._found[numbers[place]], self._forms[numbers[place]], float(gap) if gap > noise else 0.0
 
@@ -186,7 +195,7 @@ def optimize(
         belief: One or more start beliefs, as in `POMDP.beliefs`; the model's by default. With several, one policy is
             chosen for its mean value over them.
         adaptive: Whether to search all closed-loop policies, rather than only the schedules.
-            By default, only over an infinite horizon.
+            By default, only in an MDP or over an infinite horizon. In an MDP the answer is a `Table`.
         among: The set to choose from, such as a family, given as rivals are. It takes the place of all schedules.
         arithmetic: How expectations are computed, as in `POMDP.with_arithmetic`.
         max_labels: How many partial schedules the search keeps per epoch before it starts to approximate. It applies
@@ -209,7 +218,7 @@ def optimize(
     pomdp.require_values()
     check_precision(precision)
     if among is None:
-        adaptive = pomdp.timeline.is_endless if adaptive is None else adaptive
+        adaptive = pomdp.timeline.is_endless or pomdp.fully_observed if adaptive is None else adaptive
         among = Adaptive() if adaptive else All(max_labels=max_labels)
     among = resolve_rivals(among, pomdp, never=False)
     optimizer = Optimizer(pomdp, among, belief)
@@ -219,12 +228,10 @@ def optimize(
     with limited_to(time_limit), searches_get(0.95):
         best, _, gap = optimizer.best((), tolerance, deadline, round_off.TIE * scale, 0.85 * precision)
     result = evaluate(pomdp, best, belief)
-    bound = result.value - pomdp.sign * (gap + tail(pomdp, pomdp.rewards))
-    may_fold = pomdp.timeline.is_endless and not optimizer.oracle.can_list_all and best.member is None
-    if may_fold and (controller := as_controller(pomdp, as_graph(best, pomdp.observations))):
-        folded = evaluate(pomdp, controller, belief)
-        if pomdp.sign * (folded.value - result.value) <= round_off.PRECISION / 10 * scale:
-            result = replace(folded, controller=controller)
+    bound = result.value - pomdp.sign * gap
+    if pomdp.timeline.is_endless and not isinstance(best, Table) and best.member is None:
+        graph = as_graph(best, pomdp.observations)
+        result = replace(result, controller=graph._as_controller() if graph.size <= _MOST_NODES_NAMED else None)
     is_proven = pomdp.sign * (result.value - bound) <= precision
     remarks = [] if is_proven else [on_closing_a_gap(1.3 * abs(result.value - bound))]
     if isinstance(among, Families) and pomdp.idle_action:

@@ -15,22 +15,34 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from pomdp_inverse.activity import deadline_after
 from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.forward.counts import batches, policy_counts, schedule_counts
-from pomdp_inverse.forward.graphs import graph_value, likeliest_actions, tail_counts
+from pomdp_inverse.forward.counts import batches, is_a_finite_schedule, policy_cost, policy_counts, schedule_counts
+from pomdp_inverse.forward.graphs import likeliest_actions
+from pomdp_inverse.forward.scale import difference, roundings
 from pomdp_inverse.forward.schedules import as_schedule, count_tests, one_epoch_changes, schedule_values
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.policies import Policy, PolicyGraph, Schedule
+from pomdp_inverse.process.policies import Policy, Schedule
 from pomdp_inverse.process.pomdp import EXACT
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.wording import describe_rival
 
-_CLEAR_OF_THE_CUT_OFF = 100
 RIVALS_PER_ROUND = 30
+Rival: TypeAlias = Any  # a policy, or for one-step rivals a `Deviation`
+
+
+class Deviation(NamedTuple):
+    """Another action in one place, and for a controller its next nodes. Then the designated policy goes on."""
+
+    number: int
+    place: int
+    action: int
+    following: tuple[int, ...] = ()
 
 
 class Decision:
@@ -54,9 +66,10 @@ class Decision:
     def __init__(
         self, label: str, unknowns: Unknowns, belief: Floats, designated: Policy, follows_the_belief: bool = False
     ) -> None:
-        self.reacts = follows_the_belief or isinstance(designated, PolicyGraph) or unknowns.pomdp.timeline.is_endless
+        self.reacts = follows_the_belief or not isinstance(designated, Schedule) or unknowns.pomdp.timeline.is_endless
         self.label, self.belief, self.designated = label, belief, designated
         self.unknowns, self.pomdp = unknowns, unknowns.pomdp
+        self._is_a_table = isinstance(designated, Table) and not follows_the_belief
         self._last_valued: tuple[Floats, float] | None = None  # one forward check asks for it several times
 
     def __repr__(self) -> str:
@@ -68,16 +81,18 @@ class Decision:
         return np.asarray(self.counts_of([self.designated])[0])
 
     @cached_property
-    def _cut_off(self) -> Floats:
-        """How far cutting an infinite horizon short can move a gap form."""
-        return self.unknowns.magnitude(tail_counts(self.pomdp))
-
-    @cached_property
     def likeliest_schedule(self) -> Schedule:
         """The designated schedule, or the schedule that a closed-loop policy most often follows."""
         if isinstance(self.designated, Schedule):
             return self.designated
+        if isinstance(self.designated, Table) or self.designated.is_endless:
+            return as_schedule(self.pomdp, np.full(self.pomdp.horizon, self._commonest_action()))
         return as_schedule(self.pomdp, likeliest_actions(self.pomdp, self.belief, self.designated))
+
+    def _commonest_action(self) -> int:
+        assert not isinstance(self.designated, Schedule)
+        choices = self.designated._choices if isinstance(self.designated, Table) else self.designated.choices[0]
+        return int(np.bincount(choices.ravel()).argmax())
 
     def counts_of(self, policies: Sequence[Policy]) -> Floats:
         """The expected discounted counts of some `policies`, as [policy, term, epoch]."""
@@ -93,11 +108,7 @@ class Decision:
     def _gap_of(self, value: Floats, magnitude: Floats) -> Floats:
         """From the form of a policy's `value`, and the `magnitude` that its round-off is relative to."""
         unknowns, magnitude = self.unknowns, magnitude + self.unknowns.magnitude(self.counts)
-        form = self.pomdp.sign * unknowns.difference(value, unknowns.affine(self.counts), magnitude)
-        if self.pomdp.timeline.is_endless:
-            # A rival that differs only near the cut-off has a form that is mostly error, and must not become a row.
-            form[(np.abs(form) <= _CLEAR_OF_THE_CUT_OFF * self._cut_off).all(axis=-1)] = 0.0
-        return form
+        return self.pomdp.sign * difference(value, unknowns.affine(self.counts), magnitude, roundings(self.pomdp))
 
     def gap_forms(self, rivals: Sequence[Policy]) -> Floats:
         """The `gap_form` of each of some `rivals`, as [rival, unknown + 1]."""
@@ -126,18 +137,14 @@ class Decision:
         if not len(policies):
             return np.empty(0)
         if not isinstance(policies, np.ndarray):
-            schedules = [policy.indices for policy in policies if isinstance(policy, Schedule)]
+            schedules = [policy.indices for policy in policies if is_a_finite_schedule(policy)]
             if len(schedules) < len(policies):
-                return np.array([self._value_of_any(policy, rewards) for policy in policies])
+                costs = self.pomdp.stage_costs(rewards)
+                return np.array([self.pomdp.sign * policy_cost(self.pomdp, self.belief, p, costs) for p in policies])
             policies = np.array(schedules)
         if self.pomdp.arithmetic == EXACT:
             return schedule_values(self.pomdp, self.belief, policies, rewards)
         return np.tensordot(schedule_counts(self.pomdp, self.belief, policies), rewards)
-
-    def _value_of_any(self, policy: Policy, rewards: Floats) -> float:
-        if isinstance(policy, Schedule):
-            return float(self._values([policy], rewards)[0])
-        return graph_value(self.pomdp, self.belief, policy, rewards)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +167,7 @@ class Query:
 
     rewards: Floats
     required_gap: float = 0.0
-    excluded: Sequence[Policy] = ()
+    excluded: Sequence[Rival] = ()
     tolerance: float = 0.0
     deadline: float = field(default_factory=deadline_after)
     enough_gap: float = -np.inf
@@ -189,11 +196,11 @@ class Separation:
         InputError: If a rival is no policy, or the bound is no number.
     """
 
-    rivals: Sequence[Policy]
+    rivals: Sequence[Rival]
     bound: float
 
     def __post_init__(self) -> None:
-        if not all(isinstance(rival, Policy) for rival in self.rivals):
+        if not all(isinstance(rival, Policy | Deviation) for rival in self.rivals):
             raise InputError("A Separation needs a list of policies. Pass each rival through `pomdp.policy`.")
         if not isinstance(self.bound, numbers.Real) or math.isnan(self.bound):
             raise InputError(f"A Separation's bound is {self.bound}. Give a number, or -math.inf if none is known.")
@@ -229,11 +236,27 @@ class SeparationOracle(ABC):
     def separate(self, query: Query) -> Separation:
         """Solve forward for the rivals with the smallest gaps under a `query`, and bound the gaps of all."""
 
-    def initial_rivals(self) -> list[Policy]:
+    def _key(self, rival: Rival) -> tuple[str, str]:
+        """The index of its row."""
+        return self.decision.label, str(rival)
+
+    def _forms_of(self, rivals: Sequence[Rival]) -> Floats:
+        return self.decision.gap_forms(rivals)
+
+    @property
+    def _form_errors(self) -> Floats:
+        """[unknown + 1]: how far round-off may have moved those. A gap is a difference of two expected counts."""
+        decision = self.decision
+        return 8 * np.finfo(float).eps * roundings(decision.pomdp) * decision.unknowns.magnitude(decision.counts)
+
+    def _gaps_of(self, rivals: Sequence[Rival], rewards: Floats) -> Floats:
+        return self.decision.gaps(rivals, rewards)
+
+    def initial_rivals(self) -> list[Rival]:
         """The rivals that have rows from the start, to save rounds. By default, the best under the known rewards."""
         return list(self.separate(Query(self.decision.pomdp.rewards)).rivals)
 
-    def all_rivals(self) -> list[Policy]:
+    def all_rivals(self) -> list[Rival]:
         """Every rival, where they can be listed.
 
         Raises:
@@ -241,7 +264,7 @@ class SeparationOracle(ABC):
         """
         raise LimitError("These rivals are too many to list. Leave out `generate=False`.")
 
-    def describe(self, rival: Policy) -> str:
+    def describe(self, rival: Rival) -> str:
         """A `rival` in words, for duals and conflicts. By default, how it differs from the designated policy."""
         return describe_rival(self.decision.pomdp, rival, self.decision.designated, self.decision.belief)
 
@@ -302,6 +325,8 @@ class ListOracle(SeparationOracle):
 
     def initial_rivals(self) -> list[Policy]:
         decision = self.decision
+        if not len(self._schedules):
+            return self._policies[:RIVALS_PER_ROUND]
         differences = (self._schedules != decision.likeliest_schedule.indices).sum(axis=1)
         nearest = np.argsort(differences, kind="stable")[: len(one_epoch_changes(decision.likeliest_schedule))]
         return [

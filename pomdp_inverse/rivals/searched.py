@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -13,7 +13,9 @@ from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.forward.adaptive import ClosedLoopSolver, Goal
 from pomdp_inverse.forward.counts import require_exact
-from pomdp_inverse.forward.graphs import Change, change_gains, changed, likeliest_changes
+from pomdp_inverse.forward.graphs import change_gains, likeliest_changes
+from pomdp_inverse.forward.mdp import duration, first_allowed
+from pomdp_inverse.forward.neighbours import neighbours
 from pomdp_inverse.forward.schedules import (
     all_schedules,
     as_schedule,
@@ -21,12 +23,14 @@ from pomdp_inverse.forward.schedules import (
     count_tests,
     mean_counts,
     one_epoch_changes,
+    require_finite,
 )
 from pomdp_inverse.forward.search import ENUMERATE_UP_TO, MAX_LABELS, MAX_WORK, Found, Restrictions, search_schedules
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import ScheduleLike
+from pomdp_inverse.process.table import Table
 from pomdp_inverse.rivals.listed import Rivals, require_idle
 from pomdp_inverse.rivals.oracle import Decision, Query, Separation, SeparationOracle, smallest_gaps
 from pomdp_inverse.solvers.hull import WorkLimit
@@ -37,6 +41,7 @@ _MOST_EQUIVALENTS = 50
 _MOST_CUT_POINTS = 40
 _MOST_CHANGES = 400  # of one node each: ties are counted among these, and the first few have rows from the start
 _LEAST_INITIAL_CHANGES, _INITIAL_CHANGES_PER_UNKNOWN = 24, 8
+_TESTS_PRICED = 100
 _GENERATED_PER_ROUND = 10
 _MOST_GENERATED_EQUIVALENTS = 200
 
@@ -81,6 +86,7 @@ class All(Rivals):
         return super().oracle(decision)
 
     def _is_searched(self, decision: Decision) -> bool:
+        require_finite(decision.pomdp, "the schedules")
         if self.budget is not None:
             require_idle(decision.pomdp, "A budget of tests")
         if self.search:
@@ -90,6 +96,7 @@ class All(Rivals):
         return (too_many if self.search is None else self.search) and self.budget != 0 and not is_narrowed
 
     def _some_member(self, decision: Decision) -> Policy:
+        require_finite(decision.pomdp, "the schedules")
         is_changed = type(self).schedules is not All.schedules or type(self).oracle is not All.oracle  # by a subclass
         return Rivals._some_member(self, decision) if is_changed else decision.designated
 
@@ -263,7 +270,8 @@ class Adaptive(Rivals):
         return AdaptiveOracle(decision, self._latest[0], self.max_work)
 
     def _some_member(self, decision: Decision) -> Policy:
-        return decision.designated
+        pomdp = decision.pomdp
+        return Table._of(first_allowed(pomdp)[None], pomdp) if pomdp.fully_observed else decision.designated
 
 
 def no_least_gap(what: str) -> InputError:
@@ -281,30 +289,36 @@ class AdaptiveOracle(SeparationOracle):
 
     def __init__(self, decision: Decision, solver: ClosedLoopSolver, max_work: float) -> None:
         super().__init__(decision)
-        self._solver = solver
-        self._max_work, self._graph = max_work, as_graph(decision.designated, decision.pomdp.observations)
+        self._solver, self._max_work = solver, max_work
 
     def separate(self, query: Query) -> Separation:
         pomdp = self.decision.pomdp
         costs = _costs(pomdp, query, spared=pomdp.dynamics.absorbing)  # vectors prune far faster if those are alike
         own = _own_cost(self.decision, query)
         goal = Goal(query.tolerance, query.acceptable, own, own + query.enough_gap, query.deadline, self._max_work)
-        found = self._solver.best(costs, goal)
-        return Separation([pomdp.policy(found.policy)], found.bound - own - query.tie_break * pomdp.horizon)
+        if query.only_the_best and pomdp.fully_observed:  # a table is wanted for every state, however seldom met
+            goal = replace(goal, tolerance=0.0)
+        found = self._solver.best(costs, goal, query.incumbent[0] if query.incumbent else self.decision.designated)
+        return Separation([pomdp.policy(found.policy)], found.bound - own - _tie_price(pomdp, query) * duration(pomdp))
 
     def initial_rivals(self) -> list[Policy]:
-        most = max(_LEAST_INITIAL_CHANGES, _INITIAL_CHANGES_PER_UNKNOWN * len(self.decision.unknowns))
-        pomdp = self.decision.pomdp
-        last = pomdp.horizon // 4 if pomdp.timeline.is_endless else pomdp.horizon  # later rows feel the cut-off
-        return [pomdp.policy(changed(self._graph, change)) for change in self._changes[:most] if change[0] <= last]
+        return self._neighbours
 
     def sample_gaps(self, rewards: Floats) -> Floats:
-        pomdp = self.decision.pomdp
-        return pomdp.sign * change_gains(pomdp, self.decision.belief, self._graph, rewards, self._changes)
+        decision, pomdp = self.decision, self.decision.pomdp
+        if isinstance(decision.designated, Table) or pomdp.timeline.is_endless:
+            return decision.gaps(self._neighbours, rewards)
+        graph = as_graph(decision.designated, pomdp.observations)
+        changes = likeliest_changes(pomdp, decision.belief, graph, _MOST_CHANGES)
+        return pomdp.sign * change_gains(pomdp, decision.belief, graph, rewards, changes)
 
     @cached_property
-    def _changes(self) -> list[Change]:
-        return likeliest_changes(self.decision.pomdp, self.decision.belief, self._graph, _MOST_CHANGES)
+    def _neighbours(self) -> list[Policy]:
+        decision = self.decision
+        most = min(max(_LEAST_INITIAL_CHANGES, _INITIAL_CHANGES_PER_UNKNOWN * len(decision.unknowns)), _MOST_CHANGES)
+        return [
+            decision.pomdp.policy(p) for p in neighbours(decision.pomdp, decision.belief, decision.designated, most)
+        ]
 
 
 def _own_cost(decision: Decision, query: Query) -> float:
@@ -317,10 +331,15 @@ def _costs(pomdp: POMDP, query: Query, spared: Bools | bool = False) -> Floats:
     """[epoch, action, state], with the price that breaks ties in all states but the `spared` ones."""
     costs = pomdp.stage_costs(query.rewards)
     if query.tie_break:
-        fading = pomdp.discount ** np.arange(pomdp.horizon) if pomdp.timeline.is_endless else np.ones(1)
-        is_a_test = np.arange(len(pomdp.actions)) != pomdp.idle
-        costs[:, is_a_test] += query.tie_break * fading[:, None, None] * np.logical_not(spared)
+        costs[:, np.arange(len(pomdp.actions)) != pomdp.idle] += _tie_price(pomdp, query) * np.logical_not(spared)
     return costs
+
+
+def _tie_price(pomdp: POMDP, query: Query) -> float:
+    """Over very many epochs the price of each test is lower, so that their sum stays far within the precision."""
+    if pomdp.fully_observed:  # whose solver breaks ties itself
+        return 0.0
+    return query.tie_break * (min(1, _TESTS_PRICED / duration(pomdp)) if pomdp.timeline.is_endless else 1)
 
 
 class Generated(Rivals, ABC):
@@ -346,6 +365,7 @@ class Generated(Rivals, ABC):
         """
 
     def oracle(self, decision: Decision) -> SeparationOracle:
+        require_finite(decision.pomdp, "the schedules")
         return _BestFirstOracle(decision, self)
 
 

@@ -68,6 +68,8 @@ def gap_by_duals(
     gains = []
     former = program.former_bounds or (program.lower, program.upper)
     for direction, bound, former_bound in zip((1, -1), (program.lower, program.upper), former, strict=True):
+        if program.implied_reach is not None:
+            bound = np.where(np.isfinite(bound), bound, -direction * program.implied_reach)
         end = np.where(np.isfinite(bound), bound, np.where(np.isfinite(former_bound), former_bound, x))
         runs_away = np.isinf(bound) & (direction * reduced > errors + _NOISE * terms)
         gain = reduced * (x - end) + errors * np.abs(end)

@@ -33,11 +33,16 @@ def restricted(program: MatrixProgram, items: list[Item]) -> MatrixProgram:
     )
 
 
-def irreducible_subset(program: MatrixProgram, solver: Solver, deadline: float = np.inf) -> list[Item]:
+def irreducible_subset(
+    program: MatrixProgram, solver: Solver, deadline: float = np.inf, is_given: Bools | None = None
+) -> list[Item]:
     """Items that are infeasible together, and feasible with any one removed.
 
     Junker's QuickXplain halves the candidates, which takes about k log(n / k) solves for k of n. Where the
     solver gives a dual ray, only the rows in it are candidates.
+
+    Args:
+        is_given: [row]: those that only define variables, and so always hold.
     """
 
     def attempt(part: MatrixProgram) -> Solution:
@@ -69,7 +74,9 @@ def irreducible_subset(program: MatrixProgram, solver: Solver, deadline: float =
     proof = None if whole.ray is None else whole.ray != 0
     if proof is None or not infeasible(_items(program, proof)):
         proof = np.ones(len(program.rows), dtype=bool)
-    return needed([], _items(program, proof), False)
+    items = _items(program, proof)
+    given: set[Item] = set() if is_given is None else {("row", row) for row in np.flatnonzero(is_given).tolist()}
+    return needed(sorted(given), [item for item in items if item not in given], False)
 
 
 def _items(program: MatrixProgram, rows: Bools) -> list[Item]:

@@ -189,6 +189,7 @@ class MatrixProgram:
     rows: Rows
     nonlinear: tuple[Any, ...] = ()  # constraints that stay Pyomo expressions
     former_bounds: tuple[Floats, Floats] | None = None  # where a diagnosis has taken some of the bounds away
+    implied_reach: Floats | None = None  # [column]: a size that the rows keep it within, or infinity; for proofs alone
     magnification: float = 1.0  # of every row, which makes a solver's tolerances that much finer
 
     @property
@@ -211,6 +212,7 @@ class MatrixProgram:
             upper=np.append(self.upper, np.inf),
             integer=np.append(self.integer, False),
             units=np.append(self.units, unit),
+            implied_reach=None if self.implied_reach is None else np.append(self.implied_reach, np.inf),
             former_bounds=former and (np.append(former[0], 0.0), np.append(former[1], np.inf)),
         )
 

@@ -1,13 +1,17 @@
 """Shared by the benchmarks. Each is a script: run it by hand on a quiet machine."""
 
 import os
+import re
+import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 TESTS = str(Path(__file__).parents[1])
+SHARED, PEER, PEERS_SECONDS = Path(os.environ.get("POMDP_INVERSE_CORPUS", "")), shutil.which("pomdpsol"), 10
 sys.path.append(TESTS)  # for the models that the tests use too
 
 
@@ -58,3 +62,10 @@ def report(what, measured, unit, at_most=None, at_least=None):
     missed = (at_most is not None and measured > at_most) or (at_least is not None and measured < at_least)
     target = f"at most {at_most:g}" if at_most else f"at least {at_least:g}" if at_least else ""
     print(f"{what:68} {measured:9.3f} {unit:3} {target}{' MISSED' if missed else ''}", flush=True)
+
+
+def sarsops_gap(path):
+    """Its gap after 10 s. Reading the file is not counted."""
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run([PEER, path, "--timeout", str(PEERS_SECONDS)], cwd=folder, capture_output=True, text=True)
+    return float(re.findall(r"^ *[\d.]+ +\d+ +\d+ +\S+ +\S+ +(\S+) +\d+ +\d+", done.stdout, re.MULTILINE)[-1])

@@ -1,20 +1,15 @@
 """The two-sided search, in CPU time without imports; beside SARSOP, where its pomdpsol is on the PATH."""
 
-import os
-import re
-import shutil
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 
-from timing import report, report_script, seconds
+from timing import PEER, PEERS_SECONDS, SHARED, report, report_script, sarsops_gap, seconds
 
 import pomdp_inverse as pi
 
 from published_models import colorectal  # isort: skip
 
-SHARED, PEER, PEERS_SECONDS = Path(os.environ["POMDP_INVERSE_CORPUS"]), shutil.which("pomdpsol"), 10
 bowel, aneurysm = pi.load("colorectal"), pi.load("aortic_aneurysm")
 cervix = pi.load(SHARED / "cases/guidelines/cervix_generated.toml")
 
@@ -28,13 +23,6 @@ def best(pomdp, precision=None):
 def impute(pomdp, policy):
     result = pi.InverseProgram(pomdp, policy).solve()
     assert result.status == "optimal" and len(result.ranges), result.summary
-
-
-def sarsops_gap(path):
-    """Its gap after 10 s. Reading the file is not counted."""
-    with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run([PEER, path, "--timeout", str(PEERS_SECONDS)], cwd=folder, capture_output=True, text=True)
-    return float(re.findall(r"^ *[\d.]+ +\d+ +\d+ +\S+ +\S+ +(\S+) +\d+ +\d+", done.stdout, re.MULTILINE)[-1])
 
 
 # These go first, since a process's peak memory includes that of its parent.

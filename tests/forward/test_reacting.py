@@ -5,7 +5,7 @@ from support import random_model
 
 import pomdp_inverse as pi
 from pomdp_inverse.forward import adaptive, exact_backup, graphs
-from pomdp_inverse.forward.graphs import graph_value
+from pomdp_inverse.forward.counts import policy_cost
 from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.solvers import hull
 
@@ -23,7 +23,10 @@ def test_a_controller_equals_its_belief_tree_and_brute_force(seed):
     }
     controller, expected = pi.Controller(nodes), pytest.approx(model.controller_value(nodes, "p"), abs=1e-13)
     assert pi.evaluate(pomdp, controller).value == expected
-    assert graph_value(pomdp, pomdp.start, pomdp.policy(controller), pomdp.rewards) == expected
+    assert (
+        pomdp.sign * policy_cost(pomdp, pomdp.start, pomdp.policy(controller), pomdp.stage_costs(pomdp.rewards))
+        == expected
+    )
     assert pi.BeliefTree(pomdp, controller).coefficients().forms == pytest.approx(
         pi.coefficients(pomdp, [controller]).forms, abs=1e-13
     )

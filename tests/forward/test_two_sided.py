@@ -11,7 +11,7 @@ import pomdp_inverse as pi
 from pomdp_inverse import activity
 from pomdp_inverse.forward import adaptive
 from pomdp_inverse.forward.exact_backup import solve_exactly
-from pomdp_inverse.forward.search import value_scale
+from pomdp_inverse.forward.scale import value_scale
 from pomdp_inverse.forward.two_sided import interpolation, search as two_sided
 from pomdp_inverse.solvers.hull import WorkLimit
 from pomdp_inverse.wording import describe_rival

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pomdp_inverse.forward.graphs import graph_cost
-from pomdp_inverse.forward.search import Found, visible_bounds
-from pomdp_inverse.forward.tree import action_values
+from pomdp_inverse.forward.counts import policy_cost
+from pomdp_inverse.forward.mdp import duration, visible_bounds
+from pomdp_inverse.forward.search import Found
+from pomdp_inverse.forward.stationary import chain_of
 from pomdp_inverse.forward.two_sided.tables import (
     BACKWARD,
     FORWARD,
@@ -16,12 +17,13 @@ from pomdp_inverse.forward.two_sided.tables import (
     VALUES_ONLY,
     branches_among,
     corners_and_root,
+    live_entries,
     model_without_costs,
     no_points,
     with_room,
 )
-from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.process.policies import PolicyGraph
+from pomdp_inverse.process.arrays import Floats, Ints, sum_by
+from pomdp_inverse.process.policies import PolicyGraph, controller_graph, reached_part
 from pomdp_inverse.process.pomdp import POMDP
 
 MAX_BYTES = 600_000_000
@@ -29,6 +31,7 @@ _WORK_AT_ONCE = 5e8  # between looks at the clock
 _FIRST_SHARE = 0.02  # of the gap, over all epochs: what mixing may lose before a successor becomes a point
 _LEAST_GROWTH = 0.08  # of the points that a round visits; if it adds fewer, that share is halved
 _MOST_IDLE_ROUNDS = 30
+_MOST_SWEEPS = 28  # per expected epoch, after which a cycle has next to no weight left
 _WORK_ON_CYCLES = 0.08  # of a round's work
 
 
@@ -51,15 +54,15 @@ class TwoSidedSearch:
         self._pomdp, self._belief, self._kernel = pomdp, belief, kernel
         self._live, self._is_endless = pomdp._choice_matters(), pomdp.timeline.is_endless
         self._live[self._live.argmax()] = True  # so that no array is empty
-        self._branches = branches_among(pomdp, self._live)
-        n_layers, n_states = 1 if self._is_endless else pomdp.horizon, int(self._live.sum())
+        steps, n_layers, n_states = live_entries(pomdp, self._live), pomdp.horizon, int(self._live.sum())
+        self._branches = branches_among(pomdp, steps)
         one = no_points(1, n_states, len(pomdp.actions), len(self._branches[0]))
         most_points, self._root = MAX_BYTES // sum(array.nbytes for array in one), n_layers * n_states
         if 2 * self._root > most_points:
             raise TooLarge
-        self._model = model_without_costs(pomdp, self._live, self._branches, n_layers)
+        self._model = model_without_costs(pomdp, self._live, steps, self._branches)
         self._points, self._progress = corners_and_root(self._model, belief[self._live], pomdp.idle, most_points)
-        self._epochs = min(1 / (1 - pomdp.discount), pomdp.horizon) if self._is_endless else pomdp.horizon
+        self._epochs = duration(pomdp)
         self._reach, self._share, self._idle_rounds, self.work = float(belief[self._live].sum()), _FIRST_SHARE, 0, 0.0
 
     @property
@@ -87,9 +90,9 @@ class TwoSidedSearch:
         pomdp, points, model, live = self._pomdp, self._points, self._model, self._live
         least, greatest, errors = _visible(pomdp, costs)
         if self._is_endless:
-            shaped = costs[:1] + pomdp.discount * pomdp.moves(0) @ least[0] - least[0]
+            shaped = costs + pomdp._carried * pomdp.dynamics.ahead(0, least[0]) - least[0]
         else:
-            shaped = costs + (pomdp.all_moves @ least[1:, None, :, None])[..., 0] - least[:-1, None]
+            shaped = costs + [pomdp.dynamics.ahead(t, later) for t, later in enumerate(least[1:])] - least[:-1, None]
         shaped = np.maximum(shaped, 0)
         if self.work:  # a bound falls by at most what the change could gain someone who sees the state
             change = np.zeros(shaped.shape)
@@ -122,7 +125,7 @@ class TwoSidedSearch:
     def settle(self, work: float, deadline: float = np.inf) -> None:
         """Carry the values round the cycles of an infinite horizon, until they rest or so much `work` is done."""
         limit, points, used = self.work + work, self._points, slice(self.size)
-        for _ in range(self._pomdp.horizon if self._is_endless else 0):
+        for _ in range(int(_MOST_SWEEPS * self._epochs) if self._is_endless else 0):
             bounds, vectors = points.bound[used].copy(), points.vector[used].copy()
             self._pass(VALUES_ONLY, np.inf)
             moved = max((points.bound[used] - bounds).max(), np.abs(points.vector[used] - vectors).max())
@@ -149,25 +152,49 @@ class TwoSidedSearch:
 
     def found(self, slack: float) -> Found[PolicyGraph]:
         """The best policy so far, without the nodes that together gain less than the `slack`. Its cost is exact."""
+        graph, cost = self._controller(slack) if self._is_endless else self._graph(slack)
+        return Found(graph, cost, min(self.lower, cost))
+
+    def _controller(self, slack: float) -> tuple[PolicyGraph, float]:
+        """Thinning goes by the points' own vectors, which a cycle can make too hopeful. So its result is valued."""
+        pomdp, points, belief, (actions, observations) = self._pomdp, self._points, self._belief, self._branches
+        choices = points.action[: self.size].astype(np.intp)
+        successors = np.tile(np.arange(self.size)[:, None], len(pomdp.observations))
+        rows, branches = np.nonzero(choices[:, None] == actions)
+        successors[rows, observations[branches]] = points.successor[rows, branches]
+        nodes, successors = reached_part(np.arange(self.size), successors, self._root)
+        whole = controller_graph(pomdp, choices[nodes], successors)
+        found = chain_of(pomdp, whole, belief)
+        masses = np.zeros((len(nodes), len(belief)))
+        masses[found.nodes, found.states] = found.chain.visits(found.start(belief))
+        cost = float((masses * self._costs[0, choices[nodes]]).sum())
+        slack = max(slack, 3 * self.noise)
+        for allowed in (slack, slack / 30):
+            kept, places, _ = _thinned(masses[:, self._live], points.vector[nodes], allowed)
+            thinned = controller_graph(pomdp, choices[nodes[kept]], places[successors[kept]], int(places[0]))
+            if (own := policy_cost(pomdp, belief, thinned, self._costs)) <= cost + 2 * slack:
+                return thinned, own
+        return whole, cost
+
+    def _graph(self, slack: float) -> tuple[PolicyGraph, float]:
         pomdp, points, (actions, observations) = self._pomdp, self._points, self._branches
         nodes, masses, choices, successors = np.array([self._root]), self._belief[None], [], []
         for t in range(pomdp.horizon - 1):
             choices.append(points.action[nodes].astype(np.intp))
-            joint = pomdp.dynamics.joint(t, masses, choices[-1]) * (pomdp.discount if self._is_endless else 1)
+            joint = pomdp.dynamics.joint(t, masses, choices[-1])
             rows, branches = np.nonzero(choices[-1][:, None] == actions)
-            targets = np.full(joint.shape[:2], (0 if self._is_endless else t + 1) * self._live.sum())  # a corner
+            targets = np.full(joint.shape[:2], (t + 1) * self._live.sum())  # a corner
             targets[rows, observations[branches]] = points.successor[nodes[rows], branches]
             nodes, numbers = np.unique(targets, return_inverse=True)
-            masses = _sum_by(numbers.ravel(), joint.reshape(numbers.size, -1), len(nodes))
-            allowed = slack / min(self._epochs, pomdp.horizon - t)
+            masses = sum_by(numbers.ravel(), joint.reshape(numbers.size, -1), len(nodes))
+            allowed = slack / (pomdp.horizon - t)
             kept, places, loss = _thinned(masses[:, self._live], points.vector[nodes], allowed)
-            nodes, masses, slack = nodes[kept], _sum_by(places, masses, len(kept)), slack - max(loss, 0)
+            nodes, masses, slack = nodes[kept], sum_by(places, masses, len(kept)), slack - max(loss, 0)
             successors.append(places[numbers].reshape(targets.shape))
         choices.append(points.action[nodes].astype(np.intp))
         successors.append(np.zeros((len(nodes), len(pomdp.observations)), np.intp))
         graph = PolicyGraph(tuple(choices), tuple(successors), pomdp.actions, pomdp.observations)
-        cost = graph_cost(pomdp, self._belief, graph, self._costs)
-        return Found(graph, cost, min(self.lower, cost))
+        return graph, policy_cost(pomdp, self._belief, graph, self._costs)
 
 
 def _thinned(masses: Floats, vectors: Floats, slack: float) -> tuple[Ints, Ints, float]:
@@ -184,27 +211,13 @@ def _thinned(masses: Floats, vectors: Floats, slack: float) -> tuple[Ints, Ints,
         kept = np.append(kept, worst[losses[worst] > 0])
 
 
-def _sum_by(groups: Ints, rows: Floats, n_groups: int) -> Floats:
-    cells = groups[:, None] * rows.shape[1] + np.arange(rows.shape[1])
-    return np.bincount(cells.ravel(), rows.ravel(), n_groups * rows.shape[1]).reshape(n_groups, -1).astype(float)
-
-
 def _visible(pomdp: POMDP, costs: Floats) -> tuple[Floats, Floats, Floats]:
-    """The least and the greatest cost to go [layer, state] for someone who sees the state, and their possible errors.
-
-    Over an infinite horizon the first epoch's `costs` stand for all, and the errors allow for what that leaves out.
-    """
-    rounding = 4 * np.finfo(float).eps
+    """The least and the greatest cost to go [layer, state] if the state is seen, and their possible errors."""
+    rounding, (least, greatest) = 4 * np.finfo(float).eps * duration(pomdp), visible_bounds(pomdp, costs)
     if not pomdp.timeline.is_endless:
-        return *visible_bounds(pomdp, costs), rounding * pomdp.horizon * visible_bounds(pomdp, np.abs(costs))[1]
-    discount, moves, first, unit = pomdp.discount, pomdp.moves(0), costs[0], np.abs(costs[0]).max() or 1.0
-    least, greatest, size = (
-        sign * unit * action_values(moves, sign * stage / unit, discount).max(axis=0)
-        for sign, stage in ((-1, first), (1, first), (1, np.abs(first)))
+        return least, greatest, rounding * visible_bounds(pomdp, np.abs(costs))[1]
+    return (
+        least,
+        greatest,
+        np.full(least.shape, rounding * max(np.abs(each).max() for each in (least, greatest, costs))),
     )
-    too_high, too_low = least - first - discount * moves @ least, first + discount * moves @ greatest - greatest
-    fading = discount ** np.arange(pomdp.horizon)[:, None, None]
-    errors = fading * (np.maximum(np.maximum(too_high, too_low), 0) + rounding * size)
-    errors[: len(costs)] += np.abs(costs - fading[: len(costs)] * first)
-    errors[-1] += discount**pomdp.horizon * moves @ size
-    return least[None], greatest[None], visible_bounds(pomdp, errors)[1][:1]

@@ -64,28 +64,43 @@ class Progress(NamedTuple):
     floors: Floats  # [layer, state]: the corners' bounds, as `excess` was measured against them
 
 
-def branches_among(pomdp: POMDP, live: Bools) -> tuple[Ints, Ints]:
-    """The actions and observations that can lead from a live state to a live state."""
-    epochs = range(1 if pomdp.dynamics.stationary else pomdp.horizon)
-    is_branch = np.any([pomdp.dynamics.kernel(t)[:, live][..., live].any(axis=(1, 3)) for t in epochs], axis=0)
-    is_branch[pomdp.idle, 0] |= not is_branch.any()
-    actions, observations = np.nonzero(is_branch)
+def live_entries(pomdp: POMDP, live: Bools) -> list[tuple[Ints, Ints, Ints, Floats]]:
+    """For each epoch, the steps between live states: action x observation, those states' numbers, and the weight."""
+    numbers, found = np.cumsum(live) - 1, []
+    for epoch in range(pomdp.dynamics.n_epochs):
+        actions, seen, states, following, chances = pomdp.dynamics.entries(epoch)
+        chances = chances * pomdp._carried[states] if pomdp.timeline.is_endless else chances
+        kept = live[states] & live[following]
+        codes = actions[kept] * len(pomdp.observations) + seen[kept]
+        found.append((codes, numbers[states[kept]], numbers[following[kept]], chances[kept]))
+    return found
+
+
+def branches_among(pomdp: POMDP, steps: Sequence[tuple[Ints, Ints, Ints, Floats]]) -> tuple[Ints, Ints]:
+    """The actions and observations of some `live_entries`."""
+    codes = np.unique(np.concatenate([step[0] for step in steps]))
+    actions, observations = np.divmod(
+        codes if len(codes) else [pomdp.idle * len(pomdp.observations)], len(pomdp.observations)
+    )
     return actions, observations
 
 
-def model_without_costs(pomdp: POMDP, live: Bools, branches: tuple[Ints, Ints], n_layers: int) -> Model:
-    is_endless, n_branches, parts, entries = pomdp.timeline.is_endless, len(branches[0]), [], []
-    start = 0
-    for t in range(1 if pomdp.dynamics.stationary else n_layers):
-        kernel = pomdp.dynamics.kernel(t)[branches[0], :, branches[1]][:, live][..., live]
-        numbers, sources, targets = np.nonzero(kernel)
-        parts.append((sources, targets, kernel[numbers, sources, targets] * (pomdp.discount if is_endless else 1)))
-        entries.append(start + np.searchsorted(numbers, np.arange(n_branches + 1)))
-        start += len(numbers)
+def model_without_costs(
+    pomdp: POMDP, live: Bools, steps: Sequence[tuple[Ints, Ints, Ints, Floats]], branches: tuple[Ints, Ints]
+) -> Model:
+    is_endless, n_layers, n_branches = pomdp.timeline.is_endless, pomdp.horizon, len(branches[0])
+    wanted, entries, start = (
+        np.append(branches[0] * len(pomdp.observations) + branches[1], np.iinfo(np.intp).max),
+        [],
+        0,
+    )
+    for codes, *_ in steps:
+        entries.append(start + np.searchsorted(codes, wanted))
+        start += len(codes)
     starts = np.array(np.broadcast_to(entries, (n_layers, n_branches + 1)), order="C")
     if not is_endless:
         starts[-1] = 0  # nothing follows the last epoch
-    sources, targets, chances = map(np.concatenate, zip(*parts, strict=True))
+    _, sources, targets, chances = map(np.concatenate, zip(*steps, strict=True))
     return Model(
         np.zeros((n_layers, len(pomdp.actions), live.sum())),
         np.zeros((n_layers, live.sum())),

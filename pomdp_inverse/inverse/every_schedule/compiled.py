@@ -13,6 +13,7 @@ import numpy as np
 
 from pomdp_inverse import round_off
 from pomdp_inverse.forward.counts import schedule_counts
+from pomdp_inverse.forward.scale import difference
 from pomdp_inverse.forward.schedules import all_schedules, all_values, as_schedule, schedule_numbers
 from pomdp_inverse.inverse.compiling import (
     compiler_for,
@@ -295,13 +296,15 @@ class VectorisedOracle:
 
     def gap_forms(self, own: Ints | int, rivals: Ints) -> Floats:
         magnitude = self._magnitudes[rivals] + self._magnitudes[own]
-        return self._pomdp.sign * self._unknowns.difference(self.value_forms[rivals], self.value_forms[own], magnitude)
+        return self._pomdp.sign * difference(
+            self.value_forms[rivals], self.value_forms[own], magnitude, self._pomdp.horizon
+        )
 
     def mean_gaps(self, designated: Ints) -> Floats:
         rivals = self._template.rivals
         mean = self.value_forms[rivals].T.copy().mean(axis=1)  # contiguous, so that it is summed pairwise
         magnitude = self._magnitudes[rivals].mean(axis=0) + self._magnitudes[designated]
-        gaps = self._pomdp.sign * self._unknowns.difference(mean, self.value_forms[designated], magnitude)
+        gaps = self._pomdp.sign * difference(mean, self.value_forms[designated], magnitude, self._pomdp.horizon)
         return np.asarray(gaps * (len(rivals) / (len(rivals) - self.is_rival[designated]))[:, None])
 
     def initial_rivals(self, designated: Ints) -> Ints:

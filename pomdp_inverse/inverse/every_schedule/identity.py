@@ -89,7 +89,7 @@ def _source_of(code: object) -> str:
 
 
 def _model_digest(pomdp: POMDP) -> str:
-    dynamics, patterns = pomdp.dynamics, [term.pattern for term in pomdp.terms]
+    dynamics, patterns = pomdp.dynamics, [np.asarray(term.pattern) for term in pomdp.terms]
     for k, term in enumerate(pomdp.terms):
         on_move = None if term.on_move is None else dynamics.by_start_and_end(term.on_move)
         if counts := [array for array in (on_move, term.at_end) if array is not None]:

@@ -23,6 +23,7 @@ from pomdp_inverse.solvers.matrix import Cost, MatrixProgram
 from pomdp_inverse.solvers.solver import traits_of
 from pomdp_inverse.workers import Progress
 
+_QUICK_RANGES = 100_000  # unknowns x rows
 TIGHTEN = {"auto": None, "outer": False, "exact": True, "none": None}  # None is for wherever that is quick
 
 
@@ -82,7 +83,15 @@ def diagnose_answer(
             restricted.settings, deadline=max(restricted.settings.deadline, time.monotonic() + 2)
         )
         found.objective_interval = _objective_interval(restricted, answer, cost)
-    if diagnose and ranges != "none" and (answer.status == "optimal" or is_bounded):
+    are_slow = (
+        ranges == "auto" and len(program.unknowns) * len(matrix.rows) > _QUICK_RANGES and program.rival_rows.tables
+    )
+    if diagnose and are_slow and answer.status == "optimal":
+        found.notes.append(
+            f"The ranges are left out, since they take two programs for each of {len(program.unknowns):,} unknowns. "
+            'Ask for some with `program.ranges`, or for all with `ranges="exact"`.'
+        )
+    elif diagnose and ranges != "none" and (answer.status == "optimal" or is_bounded):
         # Unless they are asked for, the last digits of the ranges are not worth all the time that is left.
         with activity.searches_get(0.35 if ranges == "auto" and not is_bounded else 1):
             _add_ranges(found, restricted, answer, TIGHTEN[ranges], progress)
@@ -111,7 +120,7 @@ def _add_conflict(found: Diagnosis, restricted: RestrictedProgram) -> None:
         )
         return
     found.repairs = find_repairs(restricted, found.conflict)
-    if any(repair.kind == "regret" for repair in found.repairs):
+    if any(repair.kind == "regret" for repair in found.repairs) and not restricted.program.rival_rows.deviations:
         found.least_regret, found.closest = find_closest(restricted)
 
 

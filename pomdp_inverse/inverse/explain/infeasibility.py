@@ -31,7 +31,9 @@ def find_conflict(restricted: RestrictedProgram) -> tuple[list[Member], list[str
     """An irreducible conflict, rivals first, and the beliefs of those rivals. It may raise `Undecided`."""
     program, matrix, settings = restricted.program, restricted.matrix, restricted.settings
     members, beliefs = [], set()
-    for kind, index in irreducible_subset(matrix, settings.solver, settings.deadline):
+    definitions = program.model.component("evaluation") if program.rival_rows.tables else None
+    is_given = np.array([c is not None and c.parent_component() is definitions for c in matrix.constraints], dtype=bool)
+    for kind, index in irreducible_subset(matrix, settings.solver, settings.deadline, is_given):
         if kind in ("lower", "upper"):
             members.append(describe_bound(program, matrix.variables[index], kind))
         else:
@@ -93,6 +95,10 @@ def _repair_gaps(restricted: RestrictedProgram) -> Repair | None:
         raised = _DIGITS_UP.create_decimal(Decimal(repr(float(allowed))) + enough)
         words = f"Raise the allowed regret to {raised:g}."
         return Repair(kind="regret", target="allowed_regret", amount=amount, description=words)
+    if restricted.program.rival_rows.tables:
+        allowance = allowance if margin else f"Let another action gain {amount:g} in one step"
+        words = f"{allowance}, or find the least regret from the start with the objective {MinRegret.name}."
+        return Repair(kind="regret", target="optimality", amount=amount, description=words)
     words = f"{allowance}: use the objective {MinRegret.name}."
     if len(belief_weights(restricted.program.model)) > 1:
         words = (

@@ -78,6 +78,8 @@ def _legend(program: InverseProgram, objectives: Sequence[Formulas]) -> str:
         rf"${program.rivals.latex()}$.",
         f"The margin{', less the allowed regret,' if m.allowed_regret.value else ''} is $m = {number(stated_gap(m))}$.",
     ]
+    if program.rival_rows.deviations:
+        sentences[1:3] = [_on_one_step_symbols(program)]
     if any(decision.pomdp is not pomdp for decision in program.decisions.values()):
         sentences.append("Each belief has its own process, with its own probabilities and known rewards.")
     if program.parameter_names:
@@ -92,6 +94,18 @@ def _legend(program: InverseProgram, objectives: Sequence[Formulas]) -> str:
     if off := sum(not row.active for row in m.optimality.values()):
         sentences.append(f"The rows of {off:,} of the rivals are switched off.")
     return "\n".join(sentences)
+
+
+def _on_one_step_symbols(program: InverseProgram) -> str:
+    if not program.rival_rows.tables:
+        return (
+            r"The controller $\tilde\varphi$ reaches each pair $s$ of a node and a belief, where it is worth $V_s$. "
+            "$Q_{s,a}$ is its value after the deviation $a$, which is an action and a node for each observation."
+        )
+    return (
+        r"The table $\tilde\varphi$ is worth $V_s$ in the state $s$. The action $a$ earns $r(s, a)$ there, which is "
+        rf"affine in $r$, and moves by $P$. The discount is $\gamma = {number(program.pomdp.discount)}$."
+    ) + r" The average reward per epoch is $\bar r$." * program.pomdp.average
 
 
 def _designated(program: InverseProgram) -> str:
@@ -114,8 +128,19 @@ def _gap_rows(program: InverseProgram, described: dict[Stage, Formulas]) -> list
         shown = list(relaxed.items())[:_MOST_ROWS]
         definitions += [(f"x_{{{_name(', '.join(key))}}} = {_expression(program, x)}", "") for key, x in shown]
         definitions += _and_more(len(relaxed), "rival_relaxation")
+    if program.rival_rows.deviations:
+        return [*_one_step_rows(program, required), *definitions]
     row = rf"g_{{b,\varphi}}(r) = {gap} \ge {required}", r"\forall b,\ \varphi \in \Phi"
     return [row, *definitions]
+
+
+def _one_step_rows(program: InverseProgram, required: str) -> list[Row]:
+    gap = "Q_{s,a} - V_s" if program.pomdp.sign > 0 else "V_s - Q_{s,a}"
+    rows = [(rf"g_{{s,a}}(r) = {gap} \ge {required}", r"\forall s,\ a \ne \tilde\varphi(s)")]
+    if program.rival_rows.tables:
+        now = "r(s, a)" + r" - \bar r" * program.pomdp.average
+        rows.append((rf"Q_{{s,a}} = {now} + \gamma \sum_{{s'}} P(s' \mid s, a) \, V_{{s'}}", r"\forall s,\ a"))
+    return [*rows, (r"V_s = Q_{s,\tilde\varphi(s)}", r"\forall s")]
 
 
 def _is_accounted_for(expression: PyomoExpression, constant: float, stages: Sequence[Stage]) -> bool:

@@ -34,7 +34,7 @@ def record_answer(
     program: InverseProgram, answer: Answer, diagnosis: Diagnosis, objectives: list[str], solver: str, combine: str
 ) -> Record:
     """The last three arguments are the names of what `solve` was asked to use."""
-    pomdp, weights, checks = program.pomdp, belief_weights(program.model), answer.checks.values()
+    pomdp, weights, checks = program.pomdp, belief_weights(program.model), {**answer.checks, **answer.regrets}.values()
     assert answer.precision is not None
     beliefs = [_belief_record(program, label, answer) for label in weights]
     shares = list(weights.values())
@@ -91,6 +91,7 @@ def record_answer(
         time_label=pomdp.timeline.label,
         caveat=pomdp.presentation.caveat,
         is_discounted=pomdp.discount < 1,
+        is_average=pomdp.average,
         has_variable_tolerance=has_variable_tolerance(program.model),
         bounds={term.name: (finite(term.bounds[0]), finite(term.bounds[1])) for term in program.unknowns.terms},
         meanings={stage.objective.name: stage.objective.meaning for stage in program.stages},
@@ -137,7 +138,9 @@ def constraints_in_force(program: InverseProgram) -> list[str]:
 
 
 def _belief_record(program: InverseProgram, label: str, answer: Answer) -> BeliefRecord:
-    decision, check = program.decisions[label], answer.checks.get(label)
+    decision, check = program.decisions[label], answer.regrets.get(label) or answer.checks.get(label)
+    rows = program.rival_rows
+    oracle = rows.deviations[label].whole_policies if label in answer.regrets else rows.oracles[label]
     pomdp, designated, best = decision.pomdp, decision.designated, check.best_rival if check else None
     return BeliefRecord(
         label=label,
@@ -148,7 +151,7 @@ def _belief_record(program: InverseProgram, label: str, answer: Answer) -> Belie
         tests=epochs_of_tests(pomdp, designated),
         value=None if answer.values is None else decision.value(decision.unknowns.rewards_or_known(answer.values)),
         regret=check.regret if check else None,
-        best_rival=None if best is None else program.rival_rows.oracles[label].describe(best),
+        best_rival=None if best is None else oracle.describe(best),
     )
 
 

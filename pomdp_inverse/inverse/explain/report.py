@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _TERMS_SIDE_BY_SIDE = 3
 _MOST_RANGES = 60
+_MOST_ROWS = 40
 _UNUSED = "none"
 
 
@@ -33,7 +34,7 @@ def result_report(result: Result, program: InverseProgram | None) -> Report:
             Table("parameters", "Parameters", result.parameters.reset_index(), blank=_UNUSED),
             Table("own_variables", "Your variables", _users_variables(result).reset_index(), shown=20, blank=_UNUSED),
             _ranges(result, record),
-            expected_table(record.expected, record.is_discounted),
+            expected_table(record.expected, record.is_discounted, record.is_average),
             Table(
                 "binding_rivals",
                 "Binding rivals",
@@ -155,13 +156,19 @@ def _rewards(result: Result, record: Record) -> list[Table]:
         rows = [(name, *row) for name in varying for row in zip(record.ages, by_age[name], given[name], strict=True)]
         frame = pd.DataFrame(rows, columns=["term", record.time_unit, "imputed", "known"])
     values = {**result.rewards.iloc[0], **result.terminal_rewards} if record.rewards else dict(result.terminal_rewards)
-    singles = [(name, values[name], np.mean(given[name])) for name in record.unknown if name not in varying]
+    singles = [(name, values[name], np.mean(given[name])) for name in record.unknown if record.per[name] == "one"]
     known = '"known" is the value that the model gives, from the literature or the user.'
     if by_age.isna().any(axis=None):
         known += " An imputed value of none is undetermined."
     return [
         Table("rewards", f"Rewards by {record.time_unit}", frame, footnote=known, blank=_UNUSED),
-        Table("single_rewards", "Rewards", pd.DataFrame(singles, columns=["term", "imputed", "known"]), blank=_UNUSED),
+        Table(
+            "single_rewards",
+            "Rewards",
+            pd.DataFrame(singles, columns=["term", "imputed", "known"]),
+            blank=_UNUSED,
+            shown=3 * _MOST_ROWS,
+        ),
     ]
 
 
@@ -173,16 +180,18 @@ def _ranges(result: Result, record: Record) -> Table:
     ).all(axis=1)
     ranges["range is"] = np.where(~ranges["exact"], "outer bound", np.where(uninformed, "just the bounds", "exact"))
     names = {"ages": f"{record.time_unit}s", "value": "imputed mean", "low": "least", "high": "greatest"}
+    ranges = ranges.drop(columns="ages") if record.is_endless else ranges
     return Table(
         "ranges",
         "What the policy identifies: each mean's range over all the rewards that explain it",
         ranges.drop(columns="exact").rename(columns=names),
         blank=_UNUSED,
+        shown=_MOST_ROWS if len(ranges) > 3 * _MOST_ROWS else None,
     )
 
 
 def _users_variables(result: Result) -> pd.Series[float]:
     """`result.variables` without the objective's helpers."""
     variables = result.variables
-    ours = ("goal[", "parameter[") if len(result.parameters) else ("goal[",)
+    ours = ("goal[", "state_value[", "gain[", *["parameter["] * bool(len(result.parameters)))
     return variables[[not name.startswith(ours) for name in variables.index]]

@@ -40,7 +40,9 @@ _MOSTLY = 0.75  # of the ranges
 def with_sentences(record: Record, program: InverseProgram, answer: Answer, diagnosis: Diagnosis) -> Record:
     """The record of an answer, with its summary and its notes."""
     summary = _on_dominance(program) if diagnosis.is_wanted else []
-    summary += _on_the_bounds(program, record) if record.objective_interval else [_on_the_status(record)]
+    summary += (
+        _on_the_bounds(program, record) if record.objective_interval else [_on_the_status(program, record, answer)]
+    )
     if (
         diagnosis.stated_precision
         and record.status == "optimal"
@@ -81,7 +83,7 @@ def _on_dominance(program: InverseProgram) -> list[str]:
     return [f"The policy is dominated: {policies[winner].name} {how}. So it implies no price that is worth quoting."]
 
 
-def _on_the_status(record: Record) -> str:
+def _on_the_status(program: InverseProgram, record: Record, answer: Answer) -> str:
     """What was found."""
     if record.status == "infeasible":
         return _on_infeasibility(record)
@@ -91,7 +93,25 @@ def _on_the_status(record: Record) -> str:
         return (
             f"No answer is proven{'' if record.regret is None else ', so do not rely on the rewards'}. {record.message}"
         )
+    if program.rival_rows.deviations and record.ties != record.ties_among:
+        return _on_one_step(program, record, answer)
     return _on_the_fit(record)
+
+
+def _on_one_step(program: InverseProgram, record: Record, answer: Answer) -> str:
+    assert record.regret is not None and record.regret_bound is not None
+    gain, has_none = max(check.regret for check in answer.checks.values()), record.regret_bound <= record.precision
+    regret = f"{describe_range(record.regret, record.regret_bound)}, beside a value of {rounded(record.value or 0.0)}"
+    if program.rival_rows.tables and gain <= record.precision and has_none:
+        return "Under the imputed rewards the policy is optimal in every state, as policy iteration confirms."
+    step = (
+        f"the best one-step deviation gains {rounded(gain)}"
+        if gain > record.precision
+        else "no one-step deviation gains"
+    )
+    if has_none:
+        return f"Under the imputed rewards {step}, and no policy is better from the start, as a forward solve confirms."
+    return f"Under the imputed rewards {step}. Against all closed-loop policies the regret from the start is {regret}."
 
 
 def _on_the_bounds(program: InverseProgram, record: Record) -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pyomo.environ as pyo
@@ -13,8 +13,16 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.formulas import Formulas
+from pomdp_inverse.inverse.bellman import declare_loss
 from pomdp_inverse.inverse.compiling import gap_unit, reward_unit
-from pomdp_inverse.inverse.components import PyomoBlock, PyomoExpression, belief_weights, stated_gap, tolerances
+from pomdp_inverse.inverse.components import (
+    PyomoBlock,
+    PyomoExpression,
+    belief_of,
+    belief_weights,
+    stated_gap,
+    tolerances,
+)
 from pomdp_inverse.inverse.model import declare_tolerance
 from pomdp_inverse.inverse.objectives.base import (
     UNLIMITED,
@@ -63,11 +71,17 @@ class MaxSumGap(Objective):
         return weighted_mean(program, program.model.mean_gap)
 
     def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
+        if program.rival_rows.deviations:
+            return Formulas(r"\operatorname{mean}_{s,a} \; g_{s,a}(r)")
         return Formulas(r"\sum_b w_b \, \frac{1}{|\Phi|} \sum_{\varphi \in \Phi} g_{b,\varphi}(r)")
 
 
 class MaxMinGap(Objective):
-    """The gap of the closest rival that is not equivalent, made as wide as possible."""
+    """The gap of the closest rival that is not equivalent, made as wide as possible.
+
+    Over several beliefs it is the weighted mean of that. Against one-step deviations it is the mean over the states
+    that have a real choice, which with an L1 penalty is Ng and Russell's objective.
+    """
 
     name = "max-min-gap"
     help = "The greatest gap to the closest rival."
@@ -78,11 +92,25 @@ class MaxMinGap(Objective):
     def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         if program.rival_rows.some_react:
             raise no_least_gap(self.name)
+        if program.rival_rows.deviations:
+            return self._in_each_state(program, block)
         block.extra_gap = shift_required_gap(program, +1)
         return program.model.margin - program.model.allowed_regret + weighted_mean(program, block.extra_gap)
 
+    def _in_each_state(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
+        m = program.model
+        program.rival_rows.list_all()
+        beliefs = belief_weights(m)
+        keys = [key for key in m.optimality if belief_of(m, key) in beliefs]
+        block.extra_gap = helper_variable(program, gap_unit(program), list(dict.fromkeys(state for state, _ in keys)))
+        for key in keys:
+            m.rival_relaxation[key] = m.rival_relaxation[key].expr - block.extra_gap[key[0]]
+        return m.margin - m.allowed_regret + pyo.quicksum(m.weight[s] * extra for s, extra in block.extra_gap.items())
+
     def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
-        return Formulas(r"m + \sum_b w_b \, \delta_b", [(r"\delta_b \ge 0", r"\forall b")], gap_shift=r"+ \delta_b")
+        b = "s" if program.rival_rows.deviations else "b"
+        rows = [(rf"\delta_{b} \ge 0", rf"\forall {b}")]
+        return Formulas(rf"m + \sum_{b} w_{b} \, \delta_{b}", rows, gap_shift=rf"+ \delta_{b}")
 
 
 def has_mean_gap(program: InverseProgram) -> bool:
@@ -91,6 +119,8 @@ def has_mean_gap(program: InverseProgram) -> bool:
 
 class MinRegret(Objective):
     """The least amount by which every gap must be relaxed. Over several beliefs or populations, its weighted mean.
+
+    For a table against its one-step deviations, it is the least loss of value from the start.
 
     Args:
         leeway: The ranges cover the rewards whose regret is within this share of the least.
@@ -110,10 +140,13 @@ class MinRegret(Objective):
         self.leeway = leeway
 
     def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
-        block.regret = shift_required_gap(program, -1)
+        block.regret = helper_variable(program, gap_unit(program), program.model.beliefs)
+        _allow_regret(program, block, block.regret)
         return weighted_mean(program, block.regret)
 
     def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
+        if program.rival_rows.tables:
+            return _in_bellmans_terms(program, r"\sum_b w_b \, \rho_b", r"\rho_b")
         return Formulas(r"\sum_b w_b \, \rho_b", [(r"\rho_b \ge 0", r"\forall b")], gap_shift=r"- \rho_b")
 
     def notes(self, program: InverseProgram, block: PyomoBlock, optimum: Optimum) -> Iterator[str]:
@@ -126,6 +159,19 @@ class MinRegret(Objective):
 
     def describe_ranges(self, leeway: float) -> str:
         return f"the rewards whose regret is within {100 * leeway:g}% of the least"
+
+
+def _allow_regret(program: InverseProgram, block: PyomoBlock, regrets: Any) -> None:
+    """`regrets` has a variable for each belief."""
+    m, tables = program.model, program.rival_rows.tables
+    if tables:
+        program.rival_rows.list_all()
+        block.bellman = pyo.Block(list(tables))
+    for label in m.beliefs:
+        if label in tables:
+            declare_loss(program, block.bellman[label], tables[label], regrets[label])
+        else:
+            m.required_gap[label] = m.required_gap[label].expr - regrets[label]
 
 
 class MinMaxRegret(MinRegret):
@@ -145,15 +191,24 @@ class MinMaxRegret(MinRegret):
 
     def build(self, program: InverseProgram, block: PyomoBlock) -> PyomoExpression:
         block.regret = helper_variable(program, gap_unit(program))
-        for required in program.model.required_gap.values():
-            required.set_value(required.expr - block.regret)
+        _allow_regret(program, block, dict.fromkeys(program.model.beliefs, block.regret))
         return block.regret
 
     def latex(self, program: InverseProgram, block: PyomoBlock) -> Formulas:
+        if program.rival_rows.tables:
+            return _in_bellmans_terms(program, r"\rho", r"\rho")
         return Formulas(r"\rho", [(r"\rho \ge 0", "")], gap_shift=r"- \rho")
 
     def describe_ranges(self, leeway: float) -> str:
         return f"the rewards whose worst regret is within {100 * leeway:g}% of the least"
+
+
+def _in_bellmans_terms(program: InverseProgram, objective: str, regret: str) -> Formulas:
+    slack = r"u_s - \gamma \sum_{s'} P(s' \mid s, a) \, u_{s'}" + f" + {regret}" * program.pomdp.average
+    rows = [(rf"{slack} \ge 0", r"\forall s,\ a = \tilde\varphi(s)")]
+    rows += [(rf"{regret} \ge \sum_s b_s u_s", r"\forall b")] * (not program.pomdp.average)
+    legend = "The optimal value in the state $s$ is better than the policy's by at most $u_s$."
+    return Formulas(objective, rows, gap_shift=rf"- \bigl({slack}\bigr)", legend=legend)
 
 
 class MinTolerance(Objective):
@@ -265,8 +320,9 @@ class Nearest(Objective):
         def of_terms(given: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
             return {name: value for name, value in given.items() if name not in program.parameter_names}
 
-        targets = unknowns.means(pomdp.with_values(of_terms(prior or {})).rewards)
-        weights = unknowns.means(pomdp.with_values(dict.fromkeys(pomdp.term_names, 1) | of_terms(self.weights)).rewards)
+        targets, weighed = unknowns.means(pomdp.with_values(of_terms(prior or {})).rewards), of_terms(self.weights)
+        is_weighed = np.array([name in weighed for name in pomdp.term_names])[:, None]
+        weights = unknowns.means(np.where(is_weighed, pomdp.with_values(weighed).rewards, 1.0))
         of_parameters = {name: np.asarray(self.weights.get(name, 1)).item() for name in program.parameter_names}
         if min([*weights, *of_parameters.values()], default=0) < 0:
             raise InputError("A weight is negative. Give weights of at least 0.")

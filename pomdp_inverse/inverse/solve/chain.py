@@ -10,13 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyomo.environ as pyo
 
+from pomdp_inverse.activity import searches_get
 from pomdp_inverse.inverse.compiling import in_some_gap, unused_columns
-from pomdp_inverse.inverse.components import PyomoVariable, belief_weights, stated_gap
+from pomdp_inverse.inverse.components import PyomoVariable, are_rival_rows, belief_weights, stated_gap
 from pomdp_inverse.inverse.objectives import Objective
 from pomdp_inverse.inverse.record import finite
 from pomdp_inverse.inverse.solve.restricted import RestrictedProgram, Settings
 from pomdp_inverse.inverse.solve.row_generation import (
     Answer,
+    Check,
     certify,
     check_forward,
     judge,
@@ -30,6 +32,8 @@ from pomdp_inverse.solvers.solver import traits_of
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
 
+_SHARE_FOR_THE_REGRET = 0.5
+
 
 def solve_chain(
     program: InverseProgram, chain: Sequence[Objective], settings: Settings
@@ -42,6 +46,8 @@ def solve_chain(
         restricted = RestrictedProgram(program, settings)
         cost = stage.cost(restricted.compiler)
         answer = restricted.optimise(cost, is_a_fit=bool(stage.leeway))
+        if objective.optimum and objective is chain[-1]:
+            answer = _off_a_total_tie(restricted, cost, answer)
         if number and answer.status == "infeasible":
             answer = Answer("unverified", f"The solver lost the optimum of {chain[number - 1].name} to round-off.")
         if answer.x is None:
@@ -61,6 +67,28 @@ def solve_chain(
     return _completed(answer, restricted, cost), restricted
 
 
+def _off_a_total_tie(restricted: RestrictedProgram, cost: Cost, answer: Answer) -> Answer:
+    """Constant rewards give any policy the least regret, and explain none. Move to others as good, if there are any."""
+    matrix, m = restricted.matrix, restricted.program.model
+    if answer.status != "optimal" or answer.solution is None or answer.x is None or not matrix.is_linear:
+        return answer
+    rows, precision = matrix.rows.only(are_rival_rows(m, matrix.constraints)), answer.precision or 0.0
+    if not len(rows) or max(cost.at(answer.x), np.abs(rows.excess(answer.x)).max()) > precision:
+        return answer
+    gaps = np.zeros(len(answer.x))
+    sums = rows.transposed_times(np.where(np.isfinite(rows.lower), 1.0, -1.0), len(gaps))
+    gaps[restricted.reward_columns] = sums[restricted.reward_columns]
+    if restricted.program.rival_rows.on_new_row or not gaps.any():
+        return answer
+    as_good = restricted.for_diagnosis()
+    as_good.cap(cost.linear, cost.at(answer.x) - cost.constant)
+    with searches_get(0.5):
+        wider = as_good.optimise(Cost(gaps, maximize=True))
+    if wider.status != "optimal" or wider.x is None or gaps @ (wider.x - answer.x) <= len(rows) * precision:
+        return answer
+    return replace(wider, solution=replace(answer.solution, x=wider.x), objective=cost.at(wider.x))
+
+
 def _completed(answer: Answer, restricted: RestrictedProgram, cost: Cost) -> Answer:
     """Put the imputed rewards into the model, and add to the answer what a result needs of the other variables."""
     program, matrix = restricted.program, restricted.matrix
@@ -71,15 +99,29 @@ def _completed(answer: Answer, restricted: RestrictedProgram, cost: Cost) -> Ans
     _load(program.variables, answer.values)
     is_unused = unused_columns(program, restricted.compiler, matrix, cost)
     unused = {id(variable) for variable, flag in zip(matrix.variables, is_unused, strict=True) if flag}
-    own = [program.model.reward, *([program.model.state_probability] if program.parameter_names else [])]
-    others = [
-        v for v in program.model.component_data_objects(pyo.Var) if not any(v.parent_component() is c for c in own)
-    ]
+    own = {id(program.model.reward), *([id(program.model.state_probability)] if program.parameter_names else [])}
+    others = [v for v in program.model.component_data_objects(pyo.Var) if id(v.parent_component()) not in own]
     return replace(
         answer,
         in_some_gap=in_some_gap(program, restricted.compiler, matrix)[restricted.reward_columns],
         other_variables={v.name: None if id(v) in unused else finite(v.value) for v in others},
+        regrets=_regrets(restricted, answer.values),
     )
+
+
+def _regrets(restricted: RestrictedProgram, values: Floats) -> dict[str, Check]:
+    """One-step deviations do not say what a policy loses from the start, so the best whole policy is found too."""
+    program, checks = restricted.program, {}
+    oracles = {label: o for label, o in program.rival_rows.deviations.items() if label in belief_weights(program.model)}
+    for done, (label, oracle) in enumerate(oracles.items()):
+        filled = np.where(np.isnan(values), restricted.known_values(), values)
+        tolerances, rewards = restricted.tolerances(filled), oracle.decision.unknowns.rewards(filled)
+        query = Query(
+            rewards, 0.0, (), tolerances.search, restricted.settings.deadline, acceptable=tolerances.precision / 2
+        )
+        with searches_get(_SHARE_FOR_THE_REGRET / (len(oracles) - done)):
+            checks[label] = check_forward(oracle.whole_policies, query)
+    return checks
 
 
 def solve_and_average(program: InverseProgram, chain: Sequence[Objective], settings: Settings) -> Answer | None:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.forward.search import value_scale
+from pomdp_inverse.forward.scale import value_scale
 from pomdp_inverse.inverse.components import belief_weights
 from pomdp_inverse.inverse.evidence import Evidence, resolve_evidence
 from pomdp_inverse.inverse.objectives import resolve_objectives
@@ -23,6 +23,7 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import Unknowns
 from pomdp_inverse.rivals.names import default_rivals, resolve_rivals
+from pomdp_inverse.rivals.one_step.tables import TableDeviations
 from pomdp_inverse.rivals.oracle import Query
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ def find_regret(program: InverseProgram, rewards: RewardsLike, deadline: float) 
     """What `InverseProgram.regret` does."""
     given, regrets = _by_term(program, rewards), []
     for label in belief_weights(program.model):
-        oracle = program.rival_rows.oracles[label]
+        rows = program.rival_rows
+        oracle = rows.deviations[label].whole_policies if label in rows.deviations else rows.oracles[label]
         decision = oracle.decision
         pomdp = decision.pomdp.with_values({name: _as_one_number(values) for name, values in given.items()})
         pomdp.require_values()
@@ -119,6 +121,7 @@ def known_regret(recipe: Recipe, pomdp: POMDP, evidence: Sequence[Evidence]) -> 
         for decision in resolve_evidence(unknowns, [replace(item, process=None)], None)[0].values():
             rivals = default_rivals(pomdp, [decision.reacts]) if recipe.rivals is None else recipe.rivals
             oracle = resolve_rivals(rivals, pomdp).oracle(decision)
+            oracle = oracle.whole_policies if isinstance(oracle, TableDeviations) else oracle
             share = round_off.PRECISION if oracle.reacts else round_off.SEARCH  # that search is slow at the last digits
             precision = recipe.precision or share * value_scale(process, decision.belief, process.rewards)
             query = Query(

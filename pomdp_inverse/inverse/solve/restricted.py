@@ -20,11 +20,19 @@ from pomdp_inverse.inverse.compiling import (
     has_default_bounds,
     held_at_one,
     in_force,
+    reach_of_values,
     unused_columns,
     with_all_errors,
     with_errors,
 )
-from pomdp_inverse.inverse.components import PyomoConstraint, are_rival_rows, belief_weights, is_zero, value_limits
+from pomdp_inverse.inverse.components import (
+    PyomoConstraint,
+    are_rival_rows,
+    belief_of,
+    belief_weights,
+    is_zero,
+    value_limits,
+)
 from pomdp_inverse.inverse.solve.row_generation import (
     SEARCH_STOPPED,
     Answer,
@@ -90,6 +98,7 @@ class RestrictedProgram:
         if matrix is None:
             matrix = self.compiler.program(in_force(m))
             matrix = replace(matrix, rows=self._with_errors(matrix.constraints, matrix.rows))
+            matrix = replace(matrix, implied_reach=reach_of_values(program, matrix))
         self.backend = load_program(settings.solver, matrix)
         self._loaded = {id(constraint) for constraint in matrix.constraints}
         self._required = {label: self.compiler.cost(m.required_gap[label]) for label in belief_weights(m)}
@@ -203,7 +212,7 @@ class RestrictedProgram:
         rows, checks = program.rival_rows, {}
         limits = None if rows.is_complete else value_limits(m)
         for done, (label, required) in enumerate(self._required.items()):
-            relaxed = [key for key in self._relaxed if key[0] == label]
+            relaxed = [key for key in self._relaxed if belief_of(m, key) == label]
             gap = self.compiler.value(required, x)
             query = Query(
                 program.decisions[label].unknowns.rewards(values),
@@ -368,9 +377,7 @@ class _Run:
 
     def _worth_a_row(self, worst_row: float, tolerances: Tolerances) -> float:
         """By how much a rival must win to get a row: by more than round-off, and than any row is violated by."""
-        is_cut_off = any(decision.pomdp.timeline.is_endless for decision in self._program.decisions.values())
-        is_fine = len(self._program.unknowns) <= _FEW_UNKNOWNS and not is_cut_off
-        least = tolerances.round_off if is_fine else 5 * tolerances.search
+        least = tolerances.round_off if len(self._program.unknowns) <= _FEW_UNKNOWNS else 5 * tolerances.search
         # The search may miss a tenth of the precision, so a win by nine tenths must always get a row.
         least = min(9 * tolerances.search, max(least, 2 * worst_row))
         if not self._program.rival_rows.some_react:

@@ -15,15 +15,14 @@ import numpy as np
 
 from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.forward.graphs import tail
-from pomdp_inverse.forward.search import visible_bounds
+from pomdp_inverse.forward.mdp import visible_bounds
 from pomdp_inverse.inverse.compiling import largest_value
 from pomdp_inverse.inverse.components import belief_weights
 from pomdp_inverse.inverse.record import Status
 from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.process.pomdp import EXACT
-from pomdp_inverse.rivals.oracle import Query, Separation, SeparationOracle
+from pomdp_inverse.rivals.oracle import Query, Rival, Separation, SeparationOracle
 from pomdp_inverse.solvers.matrix import Solution
 
 if TYPE_CHECKING:
@@ -140,7 +139,7 @@ class Check:
     """What a forward solve found at one belief."""
 
     required: float  # the gap that the program claims for every rival whose row is not relaxed
-    rivals: Sequence[Policy]  # those with the smallest gaps, and those whose rows are relaxed
+    rivals: Sequence[Rival]  # those with the smallest gaps, and those whose rows are relaxed
     gaps: Floats
     claimed: Floats  # the least gap that the program claims for each of them
     bound: float  # no other rival's gap is less
@@ -148,7 +147,7 @@ class Check:
     out_of_bounds: tuple[Policy, ...] = ()
 
     @property
-    def best_rival(self) -> Policy | None:
+    def best_rival(self) -> Rival | None:
         return self.rivals[int(self.gaps.argmin())] if self.rivals else None
 
     @property
@@ -174,7 +173,7 @@ class Check:
         """How much better than the best rival that was found another may be."""
         return max(float(self.gaps.min(initial=np.inf)) - self.bound, 0.0) if self.rivals else 0.0
 
-    def violators(self, tolerance: float) -> list[Policy]:
+    def violators(self, tolerance: float) -> list[Rival]:
         return list(itertools.compress(self.rivals, self.gaps < self.claimed - tolerance))
 
 
@@ -202,8 +201,7 @@ def check_forward(
         raise InputError(f"{type(oracle).__name__}.separate must return a `rivals.Separation`.")
     rivals = [*found.rivals, *query.excluded]
     claimed = query.required_gap - np.concatenate([np.zeros(len(found.rivals)), relaxations])
-    bound = found.bound - tail(oracle.decision.pomdp, query.rewards)
-    check = Check(query.required_gap, rivals, oracle.decision.gaps(rivals, query.rewards), claimed, bound)
+    check = Check(query.required_gap, rivals, oracle._gaps_of(rivals, query.rewards), claimed, found.bound)
     return check if value_limits is None else _with_value_bounds(check, oracle, query, value_limits)
 
 
@@ -244,6 +242,7 @@ class Answer:
     optima: tuple[float | None, ...] = ()  # of each stage that was reached, as reported; None where it has no point
     losses: tuple[float, ...] = ()  # of each stage that has a point
     in_some_gap: Bools | None = None  # one per unknown
+    regrets: Mapping[str, Check] = field(default_factory=dict)  # for one-step rivals: against whole policies
     not_reached: tuple[str, ...] = ()  # the objectives after one that was not proven
     other_variables: Mapping[str, float | None] = field(default_factory=dict)
 

@@ -203,7 +203,7 @@ class Implication:
     def compares_schedules(self) -> bool:
         """Whether the policy and its best rival are both schedules, with some test to draw side by side."""
         pair, idle = (self.best, self.evaluation.policy), self.evaluation.pomdp.idle_action
-        schedules = [policy for policy in pair if isinstance(policy, Schedule)]
+        schedules = [policy for policy in pair if isinstance(policy, Schedule) and not policy.is_endless]
         return len(schedules) == 2 and any(action != idle for schedule in schedules for action in schedule.actions)
 
     def is_beyond(self, price: float, bounds: tuple[float, float]) -> bool:
