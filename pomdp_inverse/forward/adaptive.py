@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pomdp_inverse import activity
+from pomdp_inverse import activity, round_off
 from pomdp_inverse.forward.counts import policy_cost
 from pomdp_inverse.forward.exact_backup import solve_exactly
 from pomdp_inverse.forward.graphs import trimmed
-from pomdp_inverse.forward.mdp import best_table, duration, visible_bounds
+from pomdp_inverse.forward.mdp import best_table, duration, greatest_sum, visible_bounds
 from pomdp_inverse.forward.search import MAX_WORK, Found
 from pomdp_inverse.forward.stationary import trimmed_controller
 from pomdp_inverse.forward.two_sided.search import TooLarge, TwoSidedSearch
@@ -66,7 +66,7 @@ class ClosedLoopSolver:
         is_same = is_same and np.array_equal(self.belief, belief) and np.array_equal(own._carried, pomdp._carried)
         return is_same and np.array_equal(own._choice_matters(), pomdp._choice_matters())
 
-    def best(self, costs: Floats, goal: Goal, near: Policy) -> Found[Policy]:
+    def best(self, costs: Floats, goal: Goal, near: Policy | None = None) -> Found[Policy]:
         """The policy of least cost under `costs` [epoch, action, state]. Its bound is true at any limit.
 
         Args:
@@ -93,10 +93,16 @@ class ClosedLoopSolver:
             (trimmed_controller if is_endless else trimmed)(pomdp, belief, found.policy), found.cost, found.bound
         )
 
-    def _by_the_state(self, costs: Floats, goal: Goal, near: Policy) -> Found[Policy]:
+    def _by_the_state(self, costs: Floats, goal: Goal, near: Policy | None) -> Found[Policy]:
         pomdp, belief = self.pomdp, self.belief
         best = best_table(pomdp, costs, near._at(0) if isinstance(near, Table) else None, goal.tolerance, goal.deadline)
-        error = best.most_gained * duration(pomdp)
+        error = float(best.gains.max()) * duration(pomdp)
+        if (
+            pomdp.fully_observed
+            and error > max(goal.tolerance, round_off.SEARCH * abs(float(belief @ best.costs)))
+            and time.monotonic() < goal.deadline
+        ):
+            error = min(error, float(belief @ greatest_sum(pomdp, best.gains)))
         if pomdp.fully_observed:
             return Found(Table._of(best.choices, pomdp), cost := float(belief @ best.costs), cost - error)
         # Only the first state is hidden. So there is a node for the first action, and then one for each action.
@@ -117,23 +123,39 @@ def _new_search(pomdp: POMDP, belief: Floats, deadline: float) -> TwoSidedSearch
 
 
 def _by_search(search: TwoSidedSearch, costs: Floats, goal: Goal) -> Found[PolicyGraph]:
-    before = search.work
+    before = last_valued = search.work
     search.reprice(costs)
+    found: list[Found[PolicyGraph]] = []
 
-    def will_do() -> bool:
-        gap, lead = min(search.upper, goal.known) - search.lower, goal.good_enough - search.upper
-        aim = max(goal.tolerance, goal.acceptable if search.work > _SLOW else 0.0, 3 * search.noise)
+    def will_do(upper: float, share: float = 0.85) -> bool:
+        gap, lead = min(upper, goal.known) - search.lower, goal.good_enough - upper
+        aim = max(
+            goal.tolerance,
+            goal.acceptable if search.work > _SLOW else 0.0,
+            (6 if search.is_endless else 3) * search.noise,
+        )
         has_had_a_slice = search.work - before > max(_LEAST_SLICE, before / 4)
-        return gap <= 0.85 * aim or (lead > 0 and gap <= lead * (20 if has_had_a_slice else 0.3))
+        return gap <= share * aim or (lead > 0 and gap <= lead * (20 if has_had_a_slice else 0.3))
+
+    def least_cost() -> float:
+        """Of the policies so far, with that of the present points."""
+        policy = search.found(max(0.1 * goal.tolerance, 0.03 * (search.upper - search.lower)))
+        found[:] = [min([policy, *found], key=lambda each: each.cost)]
+        return found[0].cost
 
     while not search.is_stuck and search.work - before < goal.max_work and time.monotonic() < goal.deadline:
-        if will_do():
-            search.settle(np.inf, goal.deadline)
-            if will_do():
-                break
+        if not search.is_endless and will_do(search.upper):
+            break
+        # Round a cycle the upper side is only an estimate, and a later policy can be the worse. So they are valued.
+        if search.is_endless and (will_do(search.upper) or search.work - last_valued > max(_SLOW, search.work / 8)):
+            if will_do(least_cost(), 1.0):
+                return replace(found[0], bound=min(search.lower, found[0].cost))
+            last_valued = search.work
+            search.settle(_LEAST_SLICE, goal.deadline)
         activity.report("Searching closed-loop policies: the optimality gap is {:.3g}", search.upper - search.lower)
         search.refine(goal.deadline)
-    return search.found(max(0.1 * goal.tolerance, 0.03 * (search.upper - search.lower)))
+    cost = least_cost()
+    return replace(found[0], bound=min(search.lower, cost))
 
 
 def _greedy(pomdp: POMDP, belief: Floats, costs: Floats) -> Found[PolicyGraph]:

@@ -15,7 +15,7 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.sparse import Sparse, compressed, owners, scipy_sparse
 
 _ALWAYS_FACTORISED = 400  # places
-_WORK_PER_ENTRY = 3e4  # the most that a factorisation may take before iterating is tried
+_WORK_PER_ENTRY = 1e5  # the most that a factorisation may take before iterating is tried
 _MOST_FILL = 1e8
 _MOST_PRODUCT_ENTRIES = 500_000
 _HUB = 200  # links; the orderings for sparse matrices put such places last

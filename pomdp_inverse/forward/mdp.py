@@ -18,6 +18,7 @@ from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.table import Table
 
 _MOST_ROUNDS = 1_000
+_FEW_STATES = 400  # with more, differences far below the largest value are not chased
 _LOOK_AHEAD = 0.2  # sweeps of value iteration after each evaluation, per square root of the number of states
 _durations: "WeakKeyDictionary[POMDP, float]" = WeakKeyDictionary()
 
@@ -26,11 +27,17 @@ _durations: "WeakKeyDictionary[POMDP, float]" = WeakKeyDictionary()
 class BestTable:
     choices: Ints  # [epoch, state]
     costs: Floats  # [state]: its cost from the first epoch on; for a long-run average, that average
-    most_gained: float = 0.0  # by any other action, in one step
+    gains: Floats  # [state]: the most that another action gains in one step
 
     def floor(self, pomdp: POMDP) -> Floats:
         """[state]: no policy costs less."""
-        return self.costs - self.most_gained * duration(pomdp)
+        return self.costs - float(self.gains.max()) * duration(pomdp)
+
+
+def greatest_sum(pomdp: POMDP, amounts: Floats) -> Floats:
+    """[state]: the most that any policy can collect of some `amounts` [action or 1, state] in an infinite horizon."""
+    costs = -np.broadcast_to(amounts, (1, len(pomdp.actions), len(pomdp.states)))
+    return np.asarray(-best_table(pomdp, costs).floor(pomdp))
 
 
 def best_table(
@@ -50,7 +57,7 @@ def best_table(
         by_action = costs[epoch] + pomdp.dynamics.ahead(epoch, to_go)
         to_go = by_action.min(axis=0)
         choices[epoch] = np.where(by_action[pomdp.idle] == to_go, pomdp.idle, by_action.argmin(axis=0))
-    return BestTable(choices, to_go)
+    return BestTable(choices, to_go, 0 * to_go)
 
 
 def with_bars(pomdp: POMDP, costs: Floats) -> Floats:
@@ -78,7 +85,7 @@ def _by_policy_iteration(
         by_action = costs + carried * dynamics.ahead(0, values)
         gains = by_action[table, states] - by_action.min(axis=0)
         sizes = np.abs(costs[table, states]) + np.abs(values) + np.abs(gain)
-        noise = round_off.FORWARD * (sizes + sizes.max() / 100)
+        noise = round_off.FORWARD * (sizes + sizes.max() / 100 * (len(states) > _FEW_STATES))
         is_best = (gains <= noise).all() or (tolerance > 0 and gains.max() * duration(pomdp) <= tolerance)
         tried.add(hash(table.tobytes()))
         following = table
@@ -93,7 +100,7 @@ def _by_policy_iteration(
             )
             following = following if hash(ahead.tobytes()) in tried else ahead
         if hash(following.tobytes()) in tried:  # which round-off can cause, too
-            return BestTable(table[None], values * (not pomdp.average) + gain, float(gains.max()))
+            return BestTable(table[None], values * (not pomdp.average) + gain, gains)
         table = following
 
 

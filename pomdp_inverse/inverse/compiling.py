@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -227,14 +226,11 @@ def reach_of_values(program: InverseProgram, matrix: MatrixProgram) -> Floats | 
 
     They have no bounds, and without some, round-off in their reduced costs would leave nothing proven.
     """
-    m, sizes = program.model, [0.0]
-    if not program.rival_rows.tables:
+    m, tables = program.model, program.rival_rows.tables.values()
+    losses = [part.loss for stage in program.stages for part in (stage.block.component("bellman") or {}).values()]
+    if not losses and not any(table.has_value_variables for table in tables):
         return None
-    for oracle in program.rival_rows.tables.values():
-        rewards = oracle.decision.unknowns.rewards(largest_unknowns(program))
-        sizes.append((oracle.decision.pomdp.stage_sizes(rewards).max() + abs(stated_gap(m))) * oracle.epochs)
-    tables = [stage.block.bellman.values() for stage in program.stages if hasattr(stage.block, "bellman")]
-    families = {id(m.component(name)) for name in ("state_value", "gain")} | {
-        id(b.loss) for b in itertools.chain(*tables)
-    }
-    return np.array([2 * max(sizes) if id(v.parent_component()) in families else np.inf for v in matrix.variables])
+    largest = largest_unknowns(program)
+    value, loss = np.max([table.reach(np.abs(table.decision.unknowns.rewards(largest))) for table in tables], axis=0)
+    sizes = {id(m.component(name)): value for name in ("state_value", "gain")} | dict.fromkeys(map(id, losses), loss)
+    return np.array([sizes.get(id(variable.parent_component()), np.inf) for variable in matrix.variables])

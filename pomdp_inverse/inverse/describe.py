@@ -52,8 +52,10 @@ def _words(program: InverseProgram, constraint: PyomoConstraint) -> str:
         (term, epoch, side), when = constraint.index(), program.pomdp.timeline.when
         size = f"{pyo.value(block.limit):g}" if block.limit.is_fixed() else "the tolerance"
         return f"{term} at {when(epoch)} is at most {size} {side} its value at {when(block.first_epoch.value)}"
+    if family.doc:
+        return str(family.doc)
     text = str(constraint.expr)
-    return family.doc or (text if len(text) <= _LONGEST_EXPRESSION else text[:_LONGEST_EXPRESSION] + "...")
+    return text if len(text) <= _LONGEST_EXPRESSION else text[:_LONGEST_EXPRESSION] + "..."
 
 
 def _describe_rival(program: InverseProgram, key: RowKey) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
+from pyomo.common.gc_manager import PauseGC
 
 from pomdp_inverse.activity import deadline_after, limited_to, searches_get
 from pomdp_inverse.errors import InputError, LimitError, check_precision, located, unknown_name
@@ -158,7 +159,8 @@ class InverseProgram(Reported):
             raise InputError(
                 f"Unknown parameters need rivals that can be listed, and none on the belief. {PROFILE_ADVICE}"
             )
-        self.rival_rows = RivalRows(self.model, oracles, shares, False if bounds else generate)
+        with PauseGC():  # as Pyomo does while it builds a model: there is much to scan, and nothing to collect
+            self.rival_rows = RivalRows(self.model, oracles, shares, False if bounds else generate)
         if bounds:
             declare_parameters(self, bounds)
             self._move_to({})

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyomo.environ as pyo
 from pyomo.common.collections import ComponentMap
+from pyomo.common.gc_manager import PauseGC
 from pyomo.core.base.component import ActiveComponent
 from pyomo.core.expr import differentiate, identify_variables
 from pyomo.core.expr.calculus.diff_with_pyomo import DifferentiationException
@@ -94,10 +95,10 @@ class Compiler:
     def rows(self, constraints: Sequence[Any]) -> tuple[tuple[Any, ...], Rows, tuple[Any, ...]]:
         """The linear constraints, their rows, and the nonlinear constraints."""
         linear, entries, constants, nonlinear = [], [], [], []
-        with self._kept_free():
+        with self._kept_free(), PauseGC():
             for constraint in constraints:
-                lower, upper = _bounds(constraint)
-                parts = _parts(constraint.body, constraint, quadratic=False)
+                lower, body, upper = _sides(constraint)
+                parts = _parts(body, constraint, quadratic=False)
                 if parts.nonlinear_expr is not None:
                     nonlinear.append(constraint)
                     continue
@@ -155,7 +156,7 @@ class Compiler:
                 variable.set_value(value, skip_validation=True)
 
     def _variable_bounds(self, variable: Any) -> tuple[float, float]:
-        lower, upper = _bounds(variable)
+        lower, _, upper = _sides(variable)
         if not variable.fixed:
             return lower, upper
         if variable.value is None or not math.isfinite(variable.value):
@@ -178,7 +179,7 @@ def refuse_lost_coefficients(program: MatrixProgram) -> None:
 
 
 def _violation(constraint: Any) -> float:
-    lower, upper = _bounds(constraint)
+    lower, _, upper = _sides(constraint)
     try:
         value = float(pyo.value(constraint.body))
         variables = list(identify_variables(constraint.body, include_fixed=False))
@@ -191,9 +192,13 @@ def _violation(constraint: Any) -> float:
     return float(max(lower - value, value - upper) / max(size, 1e-3))
 
 
-def _bounds(component: Any) -> tuple[float, float]:
+def _sides(component: Any) -> tuple[float, Any, float]:
+    """A constraint's body between its bounds, or a variable between its own."""
     try:
-        lower, upper = component.lb, component.ub
+        if component.is_variable_type():
+            body, (lower, upper) = component, component.bounds
+        else:
+            lower, body, upper = component.to_bounded_expression(evaluate_bounds=True)
     except ValueError as error:
         raise InputError(f"{component.name} has a bound that is not a usable number: {error}") from None
     lower, upper = -math.inf if lower is None else lower, math.inf if upper is None else upper
@@ -202,7 +207,7 @@ def _bounds(component: Any) -> tuple[float, float]:
             f"{component.name} has the bounds {lower:g} to {upper:g}, which a solver would misread. Use numbers "
             f"below {LARGEST_COEFFICIENT:g} in size."
         )
-    return lower, upper
+    return lower, body, upper
 
 
 def _parts(expression: Any, constraint: Any, quadratic: bool) -> Any:

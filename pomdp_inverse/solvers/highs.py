@@ -28,6 +28,7 @@ _DEFAULTS = {
 }
 _ACTIVE_SET_UP_TO = 100  # columns; past this HiGHS's quadratic method is slow, and often fails
 _ACTIVE_SET_COEFFICIENTS = 200_000  # with more, its first phase keeps Ctrl-C waiting
+_MANY_VALUES, _QUICK_TO_RANGE = 200, 2e7  # variables for states' values; rows x columns
 _QUICK_UP_TO = 10_000  # coefficients; a smaller run is too short to need callbacks for Ctrl-C
 _INTERRUPTS = [int(kind) for name, kind in highspy.cb.HighsCallbackType.__members__.items() if "Interrupt" in name]
 _Status = highspy.HighsModelStatus
@@ -184,12 +185,28 @@ class HighsBackend:
             return found if found.x is None else replace(found, x=found.x * units)
         allow_seconds(highs, seconds)
         if cost.hessian is None:
-            return self._read(run(highs))
+            return self._read(self._run_linear())
         if len(self._columns) <= _ACTIVE_SET_UP_TO and highs.getNumNz() <= _ACTIVE_SET_COEFFICIENTS:
             found = self._read(run(highs))
             if found.x is not None or highs.getModelStatus() in (_Status.kTimeLimit, _Status.kUnbounded):
                 return found
         return _solve_by_interior_point(self.program, cost, deadline)
+
+    def _run_linear(self) -> Termination:
+        """Bellman's equations fill the simplex method's bases, so a large set of them starts by interior point."""
+        highs, reach = self._highs, self.program.implied_reach
+        if (
+            reach is None
+            or np.isfinite(reach).sum() < _MANY_VALUES
+            or "solver" in self._options
+            or highs.getBasis().valid
+        ):
+            return run(highs)
+        highs.setOptionValue("solver", "ipx")
+        highs.setOptionValue("ipx_dualize_strategy", self._options.get("ipx_dualize_strategy", 1))
+        termination = run(highs)
+        highs.setOptionValue("solver", "choose")
+        return termination if termination in ("optimal", "limit") else run(highs)  # which also gives any ray
 
     def _read(self, termination: Termination) -> Solution:
         highs, message = self._highs, _status_of(self._highs)
@@ -214,6 +231,8 @@ class HighsBackend:
 
     def cost_ranges(self) -> Floats | None:
         """After a linear program's optimal solve: [column, 2], how far each cost can move with the same solution."""
+        if len(self._columns) * len(self._row_scales) > _QUICK_TO_RANGE and self.program.implied_reach is not None:
+            return None
         status, ranging = self._highs.getRanging()
         if status != highspy.HighsStatus.kOk or not ranging.valid:
             return None

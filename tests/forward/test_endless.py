@@ -1,5 +1,7 @@
 """Infinite horizons, against linear equations and pomdp-solve's converged vectors."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from support import surveillance
@@ -54,21 +56,30 @@ def test_pomdp_solves_converged_values(corpus, run, name):
     assert (result["status"], result["objective"]) == ("optimal", pytest.approx(0, abs=1e-6))
 
 
-def test_a_new_discount_rate_moves_the_cut():
+def test_a_new_discount_rate_takes_effect():
     pomdp = pi.load("sumatran_tiger").with_parameters(discount_rate=0.02)
     expected = solved_value(pomdp, pomdp.named_policies["published"])
     assert pi.evaluate(pomdp, "published").value == pytest.approx(expected, rel=1e-11)
 
 
-def test_only_a_discounted_model_that_does_not_change_may_be_endless(lifetime):
+def test_only_a_model_that_does_not_change_may_be_endless(lifetime):
     with pytest.raises(pi.InputError, match="changes with time"):
         lifetime.window(horizon="infinite")
-    with pytest.raises(pi.InputError, match="discount"):
+    with pytest.raises(pi.InputError, match="years_left is earned after the last epoch"):
         surveillance().with_parameters(discount_rate=0).window(horizon="infinite")
-    slow = surveillance().with_parameters(discount_rate=1e-4).window(horizon="infinite")
-    for work in (pi.optimize, pi.qmdp, lambda m: pi.evaluate(m, "never"), lambda m: pi.InverseProgram(m, "never")):
-        with pytest.raises(pi.LimitError, match="discount"):
-            work(slow)
+
+
+@pytest.mark.parametrize("discount", [0.99, 0.999, 0.9999])
+def test_a_pomdp_with_a_discount_near_1(discount):
+    """The tiger's best controller is among those that open a door once one side leads by so many sounds."""
+    tiger, values = replace(pi.load("tiger"), discount=discount).window(horizon="infinite"), []
+    left, right = tiger.observations
+    for lead in range(1, 6):
+        nodes = {str(n): ("listen", {left: str(n + 1), right: str(n - 1)}) for n in range(1 - lead, lead)}
+        nodes |= {str(lead): ("open-right", "0"), str(-lead): ("open-left", "0")}
+        values.append(solved_value(tiger, pi.Controller(nodes, "0")))
+    best = pi.optimize(tiger)
+    assert (best.status, best.value) == ("optimal", pytest.approx(max(values), rel=1e-9))
 
 
 def test_an_endless_policy_and_result_serve_at_another_discount(run):

@@ -4,7 +4,7 @@ from published_models import sumatran_tiger
 from support import random_model
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward import adaptive, exact_backup, graphs
+from pomdp_inverse.forward import adaptive, exact_backup, graphs, neighbours
 from pomdp_inverse.forward.counts import policy_cost
 from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.solvers import hull
@@ -75,7 +75,8 @@ def test_the_adaptive_optimum_equals_brute_force(seed, tree_entries, monkeypatch
 
 
 def best_policy(pomdp, **goal):
-    return adaptive.ClosedLoopSolver(pomdp, pomdp.start).best(pomdp.stage_costs(pomdp.rewards), adaptive.Goal(**goal))
+    solver = adaptive.ClosedLoopSolver(pomdp, pomdp.start)
+    return solver.best(pomdp.stage_costs(pomdp.rewards), adaptive.Goal(**goal))
 
 
 def test_at_a_limit_the_policy_is_real_and_the_bound_true():
@@ -113,7 +114,7 @@ def test_the_gains_of_single_changes_are_those_of_the_changed_policies(seed):
     pomdp = random_model(seed).pomdp
     graph = as_graph(pi.optimize(pomdp.with_values({"once": -3}), adaptive=True).policy, pomdp.observations)
     changes = graphs.likeliest_changes(pomdp, pomdp.start, graph, 400)
-    values = np.array([pi.evaluate(pomdp, graphs.changed(graph, change)).value for change in changes])
+    values = np.array([pi.evaluate(pomdp, neighbours._changed(graph, change)).value for change in changes])
     gains = graphs.change_gains(pomdp, pomdp.start, graph, pomdp.rewards, changes)
     assert gains == pytest.approx(values - pi.evaluate(pomdp, graph).value, abs=1e-12)
 

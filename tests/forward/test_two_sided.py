@@ -56,6 +56,14 @@ def random_model(seed, kind, horizon=5):
     )
 
 
+def exact_value(pomdp, scale):
+    """An infinite horizon is cut where the rest is below round-off."""
+    is_endless = pomdp.timeline.is_endless
+    finite = pomdp.window(horizon=80) if is_endless else pomdp
+    costs = finite.stage_costs(finite.rewards)
+    return solve_exactly(finite, pomdp.start, costs, (1e-7 if is_endless else 1e-11) * scale, WorkLimit(1e10))
+
+
 @pytest.fixture
 def only_the_search(monkeypatch):
     monkeypatch.setattr(adaptive, "CHEAP_SOLVE", 0)
@@ -70,9 +78,7 @@ def test_the_bounds_hold_the_exact_value_after_every_round_and_price(seed, kind,
     for price, rounds in ((0.5, 3), (-1.5, 1), (-1.49, 0), (2, 400)):
         pomdp = stated.with_values({"two": price})
         costs, scale = pomdp.stage_costs(pomdp.rewards), value_scale(pomdp, pomdp.start[None], pomdp.rewards)
-        exact = solve_exactly(
-            pomdp, pomdp.start, costs, (1e-7 if horizon == "infinite" else 1e-11) * scale, WorkLimit(1e10)
-        )
+        exact = exact_value(pomdp, scale)
         search.reprice(costs)
         for done in range(rounds + 1):
             assert search.lower <= exact.cost + 1e-15 * scale
@@ -95,7 +101,7 @@ def best_weights(x, beliefs, excess, widths):
     for state in range(len(x)):
         pool.widths[state] = widths[state]
         for point in range(len(excess)):
-            pool.points[point], pool.excess[point] = point, excess[point]
+            pool.points[point], pool.apart[point] = point, excess[point] - (beliefs[point] * widths).sum()
             pool.beliefs[state, point] = beliefs[point, state]
     for _ in range(5):  # each call goes on from the last, as each round does
         interpolation.interpolate(x, pool, beliefs, excess, neighbours, weights)

@@ -6,8 +6,15 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 
 import pomdp_inverse as pi
-from pomdp_inverse.forward.tree import action_values
-from pomdp_inverse.learning.petousis import NORMALISATIONS, Demonstrations, PetousisFit, Settings, climb, fit_petousis
+from pomdp_inverse.learning.petousis import (
+    NORMALISATIONS,
+    Demonstrations,
+    PetousisFit,
+    Settings,
+    _action_values as action_values,
+    climb,
+    fit_petousis,
+)
 from pomdp_inverse.learning.pipeline import cohens_kappa
 from pomdp_inverse.learning.rewards import fit_causal
 

@@ -62,15 +62,12 @@ def test_an_mdps_first_state_is_seen(tmp_path):
     assert best.value == pytest.approx(policy_iteration(moves, rewards, 0.8)[1].mean())
 
 
-def test_the_certificate_covers_a_gain_that_comes_after_the_cut_off():
-    """The other action starts down a corridor, whose prize lies beyond the last epoch that is computed."""
+def test_a_gain_far_ahead_is_not_cut_off():
+    """The other action starts down a corridor, to a prize that is discounted by 1e-15."""
     length, discount = 30, 0.3
     moves = np.tile(np.eye(length, k=1), (2, 1, 1))
     moves[:, -1, -1], moves[0, 0] = 1, np.eye(length)[0]
-    terms = [pi.Term("prize", np.eye(length)[[-1]], 1, (1, 2)), pi.Term("life", 1, 1)]
+    terms = [pi.Term("prize", np.eye(length)[[-1]], 1e15), pi.Term("life", 1, 1)]
     options = {"horizon": "infinite", "discount": discount, "sense": "maximize", "start": "s0"}
     pomdp = pi.POMDP.from_arrays(moves, np.ones((2, length, 1)), terms, **options)
-    assert pomdp.horizon < length - 1
-    result = pi.InverseProgram(pomdp, pi.Controller({"n": ("a0", {"*": "n"})}), unknown=["prize"]).solve()
-    tail = discount**pomdp.horizon / (1 - discount)  # all that can be known of the prize without going there
-    assert result.record.regret_bound >= tail > discount ** (length - 1) / (1 - discount)
+    assert pi.optimize(pomdp).value == pytest.approx((1 + 1e15 * discount ** (length - 1)) / (1 - discount))

@@ -15,7 +15,7 @@ import numpy as np
 
 from pomdp_inverse.forward.two_sided.tables import Numbers
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.solvers.compilation import allocation_free, compiled
+from pomdp_inverse.solvers.compilation import allocation_free, compiled, dot
 
 _SMALLEST_PIVOT = 1e-11
 _LEAST_GAIN = 1e-13  # as a share of what is at stake at x
@@ -29,10 +29,10 @@ class Pool(NamedTuple):
     size: Ints  # one number
     points: Numbers
     beliefs: Floats  # [state, point]
-    excess: Floats
+    apart: Floats  # e - W . p: what a point would gain at a belief that shares no state with it
     scores: Floats
     widths: Floats  # [state]: W
-    duals: Floats  # [state]
+    prices: Floats  # [state]: the dual less W, which is 0 wherever x is
     candidates: Numbers
     solution: Floats  # [candidate]
     tableau: Floats  # [row + 1, candidate + 1]; the last row has the gains, and the last column the basic values
@@ -67,10 +67,11 @@ def interpolate(x: Floats, pool: Pool, beliefs: Floats, excess: Floats, neighbou
 
     `beliefs` and `excess` are those of all the points.
     """
-    n_states, n_slots, n_points = len(x), len(neighbours), pool.size[0]
+    n_held, n_slots, n_points = 0, len(neighbours), pool.size[0]
     size = stake = 0.0
-    for state in range(n_states):
+    for state in range(len(x)):
         size += x[state]
+        n_held += x[state] > 0
         stake += x[state] * pool.widths[state]
     count = filled(neighbours)
     for slot in range(count):
@@ -82,14 +83,14 @@ def interpolate(x: Floats, pool: Pool, beliefs: Floats, excess: Floats, neighbou
     if count == 0:
         _score_by_nearness(x, size, pool)
         count = _add_best(pool, 0, -np.inf)
-        work += n_points * (n_states + 4)
+        work += n_points * (n_held + 4)
     for pricing in range(_MOST_PRICINGS + 1):
         work += _solve(x, size, stake, pool, count, beliefs, excess)
         count = _keep_heaviest(pool, count, n_slots)
         if pricing == _MOST_PRICINGS:
             break
-        score(pool.beliefs, pool.duals, pool.excess, pool.scores, n_points)
-        work += n_points * (n_states + 4)
+        score(pool.beliefs, pool.prices, pool.apart, pool.scores, n_points)
+        work += n_points * (n_held + 4)
         kept, count = count, _add_best(pool, count, 1e3 * _LEAST_GAIN * stake / size)
         if count == kept:
             break
@@ -133,12 +134,11 @@ def _score_by_nearness(x: Floats, size: float, pool: Pool) -> None:
     """What each point would gain if it alone stood for x."""
     scores = pool.scores
     for j in range(pool.size[0]):
-        scores[j] = pool.excess[j]
+        scores[j] = pool.apart[j]
     for state in range(len(x)):
         share, width, row = x[state] / size, pool.widths[state], pool.beliefs[state]
-        for j in range(pool.size[0]):
-            over = row[j] - share
-            scores[j] -= width * (over if over > 0 else 0.0)
+        for j in range(pool.size[0] if share > 0 else 0):
+            scores[j] += width * (row[j] if row[j] < share else share)
 
 
 @allocation_free
@@ -181,32 +181,31 @@ def _solve(x: Floats, size: float, stake: float, pool: Pool, count: int, beliefs
     """
     tableau, basic, nonbasic, n_rows = pool.tableau, pool.basic, pool.nonbasic, 0
     gains = tableau[len(x)]
-    for k in range(count):
-        gains[k], nonbasic[k], pool.solution[k] = excess[pool.candidates[k]] * size / stake, k, 0.0
+    charges = pool.prices  # for the states without a row, until the prices are known
     for state in range(len(x)):
-        scale, pool.is_over[state] = pool.widths[state] * size / stake, 0
+        pool.is_over[state], charges[state] = 1, pool.widths[state]
         if x[state] * pool.widths[state] > _LEAST_GAIN * stake:
+            scale, pool.is_over[state], charges[state] = pool.widths[state] * size / stake, 0, 0.0
             for k in range(count):
                 tableau[n_rows, k] = scale * beliefs[pool.candidates[k], state]
             tableau[n_rows, count], basic[n_rows] = scale * x[state] / size, -1 - state
             n_rows += 1
-        else:
-            pool.is_over[state] = 1
-            for k in range(count):
-                gains[k] -= scale * beliefs[pool.candidates[k], state]
+    for k in range(count):
+        charge = dot(beliefs[pool.candidates[k]], charges) if n_rows < len(x) else 0.0
+        gains[k], nonbasic[k], pool.solution[k] = (excess[pool.candidates[k]] - charge) * size / stake, k, 0.0
     pivots = 0
     while pivots < 4 * (n_rows + count) and _pivot(pool, n_rows, count, gains):
         pivots += 1
     for state in range(len(x)):
-        pool.duals[state] = pool.is_over[state] * pool.widths[state]
+        pool.prices[state] = (pool.is_over[state] - 1) * pool.widths[state]
     for k in range(count):
         if nonbasic[k] < 0:
             state = -1 - nonbasic[k]
-            pool.duals[state] = pool.widths[state] * (1 + gains[k] if pool.is_over[state] else -gains[k])
+            pool.prices[state] = pool.widths[state] * (gains[k] if pool.is_over[state] else -1 - gains[k])
     for row in range(n_rows):
         if basic[row] >= 0:
             pool.solution[basic[row]] = tableau[row, count]
-    return 4.0 * (pivots + 2) * (n_rows + 4) * (count + 4)
+    return 4.0 * (pivots + 2) * (n_rows + 4) * (count + 4) + (len(x) - n_rows) * (count + 8)
 
 
 @allocation_free

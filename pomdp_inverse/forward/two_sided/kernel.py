@@ -145,7 +145,8 @@ def _lay_out(points: Points, scratch: Scratch, point: int) -> None:
         scratch.vectors[state, place] = points.vector[point, state]
     if points.excess[point] > 0:
         place = pool.size[0]
-        pool.points[place], pool.excess[place], pool.size[0] = point, points.excess[point], place + 1
+        pool.points[place], pool.size[0] = point, place + 1
+        pool.apart[place] = points.excess[point] - dot(points.belief[point], pool.widths)
         for state in range(len(scratch.x)):
             pool.beliefs[state, place] = points.belief[point, state]
 
@@ -194,10 +195,9 @@ def _mix(model: Model, points: Points, progress: Progress, scratch: Scratch, poi
     for state in range(len(overshoot)):
         overshoot[state] = 0.0
     for branch in range(model.first_branch[action], model.first_branch[action + 1]):
-        if points.is_exact[point, branch]:
+        if points.is_exact[point, branch] or _push(model, points, scratch, point, branch) == 0:
             continue
         neighbours, weights = points.neighbours[point, branch], points.weights[point, branch]
-        _push(model, points, scratch, point, branch)
         scratch.work[0] += interpolate(scratch.x, scratch.pool, points.belief, points.excess, neighbours, weights)
         _find_rest(points, scratch, point, branch)
         for state in range(len(overshoot)):
@@ -249,8 +249,7 @@ def _send(
         for state in range(len(overshoot)):
             overshoot[state] = 0.0
         for branch in range(model.first_branch[action], model.first_branch[action + 1]):
-            if not points.is_exact[point, branch]:
-                _push(model, points, scratch, point, branch)
+            if not points.is_exact[point, branch] and _push(model, points, scratch, point, branch) > 0:
                 _find_rest(points, scratch, point, branch)
                 for state in range(len(overshoot)):
                     overshoot[state] -= min(scratch.rest[state], 0.0)
@@ -349,8 +348,8 @@ def _improve(model: Model, points: Points, progress: Progress, scratch: Scratch,
                 other = _cheapest(scratch)
                 if dot(points.vector[other], scratch.x) < dot(points.vector[pick], scratch.x):
                     pick = other
+                cost += dot(points.vector[pick], scratch.x)
             scratch.picks[branch] = pick
-            cost += dot(points.vector[pick], scratch.x)
         if cost < best * (1 - 1e-14):
             best, points.action[point], has_changed = cost, action, True
             for branch in range(model.first_branch[action], model.first_branch[action + 1]):
@@ -370,7 +369,9 @@ def _cheapest(scratch: Scratch) -> int:
     for place in range(count):
         if scores[place] > most:
             best, most = place, scores[place]
-    scratch.work[0] += count * (len(scratch.x) + 4)
+    for chance in scratch.x:
+        scratch.work[0] += count * (chance > 0)
+    scratch.work[0] += 4 * count
     return int(scratch.owners[best])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pomdp_inverse.forward.counts import policy_cost
-from pomdp_inverse.forward.mdp import duration, visible_bounds
+from pomdp_inverse.forward.mdp import best_table, duration, greatest_sum, visible_bounds
 from pomdp_inverse.forward.search import Found
 from pomdp_inverse.forward.stationary import chain_of
 from pomdp_inverse.forward.two_sided.tables import (
@@ -28,6 +28,7 @@ from pomdp_inverse.process.pomdp import POMDP
 
 MAX_BYTES = 600_000_000
 _WORK_AT_ONCE = 5e8  # between looks at the clock
+_WORK_PER_LAYOUT = 300  # and at least so much for each number of a layer, which every call lays out again
 _FIRST_SHARE = 0.02  # of the gap, over all epochs: what mixing may lose before a successor becomes a point
 _LEAST_GROWTH = 0.08  # of the points that a round visits; if it adds fewer, that share is halved
 _MOST_IDLE_ROUNDS = 30
@@ -52,7 +53,7 @@ class TwoSidedSearch:
 
     def __init__(self, pomdp: POMDP, belief: Floats, kernel: Callable[..., Any]) -> None:
         self._pomdp, self._belief, self._kernel = pomdp, belief, kernel
-        self._live, self._is_endless = pomdp._choice_matters(), pomdp.timeline.is_endless
+        self._live, self.is_endless = pomdp._choice_matters(), pomdp.timeline.is_endless
         self._live[self._live.argmax()] = True  # so that no array is empty
         steps, n_layers, n_states = live_entries(pomdp, self._live), pomdp.horizon, int(self._live.sum())
         self._branches = branches_among(pomdp, steps)
@@ -89,7 +90,7 @@ class TwoSidedSearch:
         """Take other `costs` [epoch, action, state], and keep all the work."""
         pomdp, points, model, live = self._pomdp, self._points, self._model, self._live
         least, greatest, errors = _visible(pomdp, costs)
-        if self._is_endless:
+        if self.is_endless:
             shaped = costs + pomdp._carried * pomdp.dynamics.ahead(0, least[0]) - least[0]
         else:
             shaped = costs + [pomdp.dynamics.ahead(t, later) for t, later in enumerate(least[1:])] - least[:-1, None]
@@ -125,7 +126,7 @@ class TwoSidedSearch:
     def settle(self, work: float, deadline: float = np.inf) -> None:
         """Carry the values round the cycles of an infinite horizon, until they rest or so much `work` is done."""
         limit, points, used = self.work + work, self._points, slice(self.size)
-        for _ in range(int(_MOST_SWEEPS * self._epochs) if self._is_endless else 0):
+        for _ in range(int(_MOST_SWEEPS * self._epochs) if self.is_endless else 0):
             bounds, vectors = points.bound[used].copy(), points.vector[used].copy()
             self._pass(VALUES_ONLY, np.inf)
             moved = max((points.bound[used] - bounds).max(), np.abs(points.vector[used] - vectors).max())
@@ -145,14 +146,13 @@ class TwoSidedSearch:
             needed = self.size + self._points.successor.shape[1]
             if needed > len(self._points.layer) < most:
                 self._points = with_room(self._points, min(2 * needed, most))
-            point, work = self._kernel(
-                self._model, self._points, self._progress, kind, point, least_loss, _WORK_AT_ONCE
-            )
+            at_once = max(_WORK_AT_ONCE, _WORK_PER_LAYOUT * self.size * self._root / len(self._model.costs) ** 2)
+            point, work = self._kernel(self._model, self._points, self._progress, kind, point, least_loss, at_once)
             self.work += work
 
     def found(self, slack: float) -> Found[PolicyGraph]:
         """The best policy so far, without the nodes that together gain less than the `slack`. Its cost is exact."""
-        graph, cost = self._controller(slack) if self._is_endless else self._graph(slack)
+        graph, cost = self._controller(slack) if self.is_endless else self._graph(slack)
         return Found(graph, cost, min(self.lower, cost))
 
     def _controller(self, slack: float) -> tuple[PolicyGraph, float]:
@@ -213,11 +213,11 @@ def _thinned(masses: Floats, vectors: Floats, slack: float) -> tuple[Ints, Ints,
 
 def _visible(pomdp: POMDP, costs: Floats) -> tuple[Floats, Floats, Floats]:
     """The least and the greatest cost to go [layer, state] if the state is seen, and their possible errors."""
-    rounding, (least, greatest) = 4 * np.finfo(float).eps * duration(pomdp), visible_bounds(pomdp, costs)
+    rounding = 4 * np.finfo(float).eps
     if not pomdp.timeline.is_endless:
-        return least, greatest, rounding * visible_bounds(pomdp, np.abs(costs))[1]
-    return (
-        least,
-        greatest,
-        np.full(least.shape, rounding * max(np.abs(each).max() for each in (least, greatest, costs))),
-    )
+        return *visible_bounds(pomdp, costs), rounding * pomdp.horizon * visible_bounds(pomdp, np.abs(costs))[1]
+    least, opposite = best_table(pomdp, costs), best_table(pomdp, -costs)
+    sizes = np.abs(least.costs) + np.abs(opposite.costs)
+    sizes = np.abs(costs[0]) + sizes + pomdp._carried * pomdp.dynamics.ahead(0, sizes)
+    errors = greatest_sum(pomdp, least.gains + opposite.gains + rounding * sizes / 2)
+    return least.costs[None], -opposite.costs[None], errors[None]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyomo.environ as pyo
+from pyomo.common.gc_manager import PauseGC
 
 from pomdp_inverse import activity
 from pomdp_inverse.inverse.compiling import unused_columns
@@ -72,8 +73,9 @@ def diagnose_answer(
         # Where the result reports the objective's square root, the chain rule gives that root's derivatives.
         factor = 0.5 / (answer.optima[-1] or math.inf) if stage.objective.squared else 1.0
         ranging = None if proven is None else restricted.backend.cost_ranges()
-        found.constraints = _constraint_records(restricted, x, cost, factor * duals)
-        found.variables = _variable_records(restricted, x, cost, factor * reduced_costs, ranging)
+        with PauseGC():
+            found.constraints = _constraint_records(restricted, x, cost, factor * duals)
+            found.variables = _variable_records(restricted, x, cost, factor * reduced_costs, ranging)
         rows = zip(matrix.constraints, found.constraints, strict=True)
         binding = [row.binding for constraint, row in rows if belief_of_gap(program.model, constraint)]
         found.no_rival_binds = bool(binding) and not any(binding)

@@ -255,4 +255,5 @@ def absolute_size(
     block.size = helper_variable(program, reward_unit(program), ["largest"] if largest else list(parts))
     sizes = {key: block.size["largest" if largest else key] for key in parts}
     block.covers = constraint_of({(*key, sign): sign * parts[key] <= sizes[key] for key in parts for sign in (1, -1)})
+    block.covers.doc = "a size is at least the absolute value that it stands for"
     return pyo.quicksum(block.size.values())

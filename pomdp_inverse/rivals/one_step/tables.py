@@ -48,11 +48,13 @@ class TableDeviations(Deviations):
         are_many = n_unknowns > _FEW_UNKNOWNS or len(numbers) * (n_unknowns + 1) > MAX_ARRAY_ENTRIES
         self.has_value_variables = are_many if value_variables is None else value_variables
 
-    @property
-    def epochs(self) -> float:
-        """The most that a place's value adds up."""
+    def reach(self, sizes: Floats) -> tuple[float, float]:
+        """Under rewards of these `sizes`: about the greatest that a place's value can be, and that its loss can."""
         pomdp = self.decision.pomdp
-        return float(table_chain(pomdp, self._choices[0]).chain.lengths.max()) if pomdp.average else duration(pomdp)
+        stages = pomdp._incidence.earned(sizes, absolute=True)
+        if pomdp.average:
+            return (2 * stages.max() * table_chain(pomdp, self._choices[0]).chain.lengths.max(),) * 2
+        return float(self._compared(stages[..., None])[2][0]), 2 * stages.max() * duration(pomdp)
 
     def places_of(self, pairs: Ints) -> Ints:
         return np.asarray(pairs // (self._shape[1] * self._shape[2]) * self._shape[2] + pairs % self._shape[2])
