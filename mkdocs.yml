@@ -44,6 +44,7 @@ nav:
   - Tutorials:
       - For a health economist: tutorials/health-economics.md
       - For an operations researcher: tutorials/mdp-and-pomdp.md
+      - For inverse reinforcement learning: tutorials/inverse-rl.md
       - For someone with patient records: tutorials/patient-records.md
       - tutorials/spreadsheet.md
   - How-to guides:
@@ -79,6 +80,7 @@ nav:
       - reference/model-files.md
       - reference/tables.md
       - reference/policies.md
+      - reference/mdps.md
       - reference/pomdp-files.md
       - reference/records.md
       - reference/bundled-models.md

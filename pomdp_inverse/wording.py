@@ -84,7 +84,7 @@ def _describe_table(pomdp: POMDP, table: PolicyTable) -> str:
 
 
 def rather_than(pomdp: POMDP, new: int, old: int) -> str:
-    return f"{_verb(pomdp, new)} rather than {_verb(pomdp, old)}"
+    return f"{_verb(pomdp, new)} rather than {pomdp.verbs.get(pomdp.actions[old], pomdp.actions[old])}"
 
 
 def describe_rival(pomdp: POMDP, rival: Policy, designated: Policy | None = None, belief: Floats | None = None) -> str:

@@ -24,7 +24,7 @@ def grid(side):
     return [0.7 * step + 0.075 * sum(steps) for step in steps], np.eye(1, size, size - 1)[0]
 
 
-def frozen_lake():
+def frozen_lakes_table():
     """Gymnasium's slippery lake, as its table `P`: by state and action, (probability, next state, reward, ends)."""
     tiles, table = "SFFFFHFHFFFHHFFG", {}
     for state, action in np.ndindex(16, 4):
@@ -34,7 +34,12 @@ def frozen_lake():
             ends = [int(np.clip(np.add(divmod(state, 4), slip), 0, 3) @ [4, 1]) for slip in slips]
             outcomes = [(1 / 3, to, float(tiles[to] == "G"), tiles[to] in "HG") for to in ends]
         table.setdefault(state, {})[action] = outcomes
-    moves, features = np.zeros((4, 17, 17)), np.zeros((2, 4, 17))
+    return table
+
+
+def frozen_lake():
+    """State 16 is the end. The features are reaching the goal, and a step."""
+    table, moves, features = frozen_lakes_table(), np.zeros((4, 17, 17)), np.zeros((2, 4, 17))
     moves[:, 16, 16] = features[1, :, :16] = 1
     for state, action in np.ndindex(16, 4):
         for chance, to, reward, ends in table[state][action]:

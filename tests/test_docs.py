@@ -43,6 +43,7 @@ CHECKED_PAGES = {
     "how-to/sensitivity",
     "how-to/sweeps",
     "tutorials/mdp-and-pomdp",
+    "tutorials/inverse-rl",
     "tutorials/patient-records",
 }
 CHECKED_EXAMPLES = {

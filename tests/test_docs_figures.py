@@ -11,10 +11,12 @@ import re
 import shlex
 from pathlib import Path
 
+import mdps
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 import pytest
+from scipy import sparse
 from support import BELIEF, CLINICAL, PRECLINICAL
 
 import pomdp_inverse as pi
@@ -208,6 +210,17 @@ def test_the_tutorial_for_health_economists(run):
         f"worth {1000 * uncertainty['evpi']:,.0f} dollars",
         f"widest bar is `{perturbed['tornado'][0]['factor']}`",
     )
+
+
+def test_the_tutorial_on_inverse_reinforcement_learning(run):
+    page = "tutorials/inverse-rl"
+    names = follow(page, run)[1]
+    assert Path("rewards.png").is_file() and Path("grid.html").is_file()
+    assert names["result"].status == "infeasible" and names["duals"]["dual"].max() > 0
+    optimum = pi.InverseProgram(names["world"], names["expert"]).solve("max-min-gap", l1_penalty=1.05 / 24).objective
+    assert_quotes(page, f"**{24 * optimum:.2f}**")
+    lake = names["from_gymnasium"](mdps.frozen_lakes_table(), discount=0.99, start="s0")
+    assert round(pi.optimize(lake).value, 6) == 0.542026
 
 
 def test_the_tutorial_for_operations_researchers(run):
@@ -571,10 +584,16 @@ def test_the_limits_on_a_models_size(tmp_path):
     assert one_state_model(epochs).horizon == epochs
     assert_refused_at(epochs, one_state_model, epochs + 1)
 
-    # A .pomdp file has a term for each pair of action and state, so its rewards take that number squared.
-    [millions], pairs = stated_limits("any one array"), stated_limits("a .pomdp file")[1]
-    assert pairs**2 <= millions * 10**6 < (pairs + 1) ** 2
-    assert_refused_at(millions * 10**6, load_pomdp_file, tmp_path, states=8, actions=pairs // 8 + 1)
+    pairs = stated_limits("a .pomdp file")[1]
+    assert [pairs] == stated_limits("reward terms")
+    assert_refused_at(pairs, load_pomdp_file, tmp_path, states=200, actions=pairs // 200 + 1)
+
+    [states], [millions] = stated_limits("the states of an MDP"), stated_limits("any one dense array")
+    terms = [pi.Term("life", 1, 1)]
+    largest = pi.POMDP.from_mdp([sparse.eye_array(states)] * 2, terms, discount=0.5)
+    assert pi.optimize(largest).value == pytest.approx(2)
+    assert_refused_at(states, pi.POMDP.from_mdp, [sparse.eye_array(states + 1)], terms, discount=0.5)
+    assert_refused_at(millions * 10**6, largest.moves, 0)
 
 
 @pytest.mark.parametrize(("what", "name"), [("a file", "model.toml"), ("a .pomdp file", "model.pomdp")])

@@ -118,7 +118,7 @@ class Evaluation(Reported):
         """The share of a cohort in each state, at each epoch's start and at the horizon's end. It is always exact."""
         pairs = zip(self.beliefs.values(), self._policies, strict=True)
         first, *others = (cohort_trace(self.pomdp, belief, policy) for belief, policy in pairs)
-        return sum(others, first) / len(self.beliefs)
+        return (sum(others, first) / len(self.beliefs)).dropna()  # over an infinite horizon, some may stop sooner
 
     @property
     def state_values(self) -> pd.Series[float]:
@@ -239,7 +239,10 @@ def cohort_trace(pomdp: POMDP, belief: Floats, policy: Policy) -> pd.DataFrame:
     """A row for each epoch's start, and one for the horizon's end."""
     shares = [belief]
     if pomdp.timeline.is_endless:
-        shares = list(itertools.islice(chain_of(pomdp, policy, belief).shares(belief), _epochs_traced(pomdp) + 1))
+        for share in itertools.islice(chain_of(pomdp, policy, belief).shares(belief), 1, _epochs_traced(pomdp) + 1):
+            shares.append(share)
+            if share @ ~pomdp.dynamics.absorbing < 1e-3:
+                break
     elif isinstance(policy, PolicyTable):
         shares = [mass.sum(axis=0) for mass in table_masses(pomdp, belief, policy)]
     elif isinstance(policy, PolicyGraph):

@@ -43,11 +43,11 @@ def greatest_sum(pomdp: POMDP, amounts: Floats) -> Floats:
 def best_table(
     pomdp: POMDP, costs: Floats, start: Ints | None = None, tolerance: float = 0.0, deadline: float = np.inf
 ) -> BestTable:
-    """The table of least cost in every state, under `costs` [epoch, action, state]. Ties go to the idle action.
+    """The table of least cost in all states, under `costs` [epoch, action, state]. Ties go to the idle or first action.
 
     Args:
-        start: The actions [state] that policy iteration starts from. It keeps them wherever they tie.
-        tolerance: How far above its `floor` it may stop.
+        start: The actions [state] that policy iteration starts from.
+        tolerance: How far above its `floor` it may stop. With any, it keeps its first actions wherever they tie.
     """
     costs = with_bars(pomdp, costs)
     if pomdp.timeline.is_endless:
@@ -100,6 +100,9 @@ def _by_policy_iteration(
             )
             following = following if hash(ahead.tobytes()) in tried else ahead
         if hash(following.tobytes()) in tried:  # which round-off can cause, too
+            if is_best and not tolerance:  # so that round-off does not choose among ties
+                ties = by_action <= by_action[table, states] + noise / 4
+                table = np.where(ties[pomdp.idle], pomdp.idle, ties.argmax(axis=0))
             return BestTable(table[None], values * (not pomdp.average) + gain, gains)
         table = following
 

@@ -123,6 +123,14 @@ class Result(Reported):
         return pd.DataFrame(self._record.rewards, index, dtype=float)
 
     @property
+    def single_rewards(self) -> pd.Series[float]:
+        """Each imputed term that is one number, as all are over an infinite horizon."""
+        record = self._record
+        values = {**{name: row[0] for name, row in record.rewards.items()}, **record.terminal_rewards}
+        singles = {name: values[name] for name in record.unknown if name in values and record.per[name] == "one"}
+        return pd.Series(singles, dtype=float, name="reward").rename_axis("term")
+
+    @property
     def terminal_rewards(self) -> pd.Series[float]:
         """Each terminal term's reward, known ones included."""
         return pd.Series(self._record.terminal_rewards, dtype=float, name="reward")

@@ -6,6 +6,7 @@ from pomdp_inverse.errors import require_extra
 require_extra("matplotlib", "plot")
 
 from pomdp_inverse.plots.economics import acceptability, best_members, evpi, frontier, implied_prices, schedules, trace
+from pomdp_inverse.plots.grid import grid
 from pomdp_inverse.plots.guidelines import flow_chart
 from pomdp_inverse.plots.imputed import feasible_set, profile, recommendation, rewards, samples
 from pomdp_inverse.plots.policies import belief_tree, histories, policy_graph, policy_map
@@ -20,6 +21,7 @@ __all__ = [
     "feasible_set",
     "flow_chart",
     "frontier",
+    "grid",
     "held_out",
     "histories",
     "implied_prices",

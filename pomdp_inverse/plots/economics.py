@@ -53,7 +53,7 @@ def frontier(comparison: Comparison, ax: Axes | None = None, *, close_up: bool =
         ax.plot(*members.T, ".", color="#b5b5b5", markersize=size, label=words, rasterized=len(members) > _MANY_POINTS)
     curve = scale * np.column_stack([comparison.curve.counts, comparison.curve.values])
     kind = "frontier so far" if comparison.curve.is_cut_short else "frontier"
-    whose = "all schedules" if "closed-loop" in comparison.rivals else _short(comparison.rivals)
+    whose = _short(comparison._frontier_of)
     ax.plot(*curve.T, ".-", color=colour(0), markersize=3, linewidth=1.2, label=f"{kind} of {whose}")
     points = {name: scale * comparison._point(name)[::-1] for name in table.index}
     places, is_efficient = np.array(list(points.values())), table["dominance"].isna().to_numpy()

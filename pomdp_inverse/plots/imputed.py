@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.studies.profile import Profile
     from pomdp_inverse.studies.recommendation.result import Recommendation
 
-_MOST_TERMS = 8
+_MOST_TERMS, _MOST_SINGLE_NUMBERS = 8, 30
 
 
 def rewards(result: Result, ranges: pd.DataFrame | None = None, ax: Axes | None = None) -> Axes:
@@ -79,16 +79,25 @@ def rewards(result: Result, ranges: pd.DataFrame | None = None, ax: Axes | None 
 
 def _single_numbers(result: Result, ax: Axes | None) -> Axes:
     record, ranges = result.record, result.ranges.droplevel("ages")
-    imputed, known = _means(result, record.unknown)
-    x = with_shared_unit("reward", (record.units[name] for name in record.unknown))
-    ax = axes(ax, x, "", f"Imputed rewards: {record.model}")
-    rows = np.arange(len(record.unknown))
+    names = record.unknown[:_MOST_SINGLE_NUMBERS]
+    (imputed, known), rows, ranges = _means(result, names), np.arange(len(names)), ranges.iloc[: len(names)]
+    part = f" (the first {len(names)} of {len(record.unknown):,})" * (len(names) < len(record.unknown))
+    x = with_shared_unit("reward", (record.units[name] for name in names))
+    ax = axes(ax, x, "", f"Imputed rewards: {record.model}{part}")
     if len(ranges):
         kind = "range" if ranges["exact"].all() else "outer range"
-        ax.hlines(rows, ranges["low"], ranges["high"], color=colour(0), alpha=0.3, linewidth=10, label=kind)
+        ax.hlines(
+            rows,
+            ranges["low"],
+            ranges["high"],
+            color=colour(0),
+            alpha=0.3,
+            linewidth=min(10, 160 / len(names)),
+            label=kind,
+        )
     ax.plot(imputed, rows, "o", color=colour(0), label="imputed")
     ax.plot(known, rows, "x", color=colour(1), label="known value")
-    ax.set_yticks(rows, [literal(name) for name in record.unknown])
+    ax.set_yticks(rows, [literal(name) for name in names])
     ax.set_ylim(len(rows) - 0.5, -0.5)
     legend_below(ax, columns=3)
     return ax

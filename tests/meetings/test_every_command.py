@@ -32,7 +32,8 @@ class Asked:
         if done.code != 2:
             assert done.code == 0, done.out[:500]
             return done.json
-        assert self._horizon == "infinite" and "horizon" in done.err, done.err
+        needs_schedules = command == "sweep" or "--rivals all" in options or "--rivals budget" in options
+        assert self._horizon == "infinite" and "horizon" in done.err and needs_schedules, done.err
         return None
 
     def near(self, value):
@@ -106,6 +107,12 @@ def test_sample_and_recommend(run, policy, horizon, rivals):
             actions, price = [action == "test" for action in row["schedule"].split(",")], row["rewards"]["test"]
             value = mild.value(lambda t, *_, actions=actions: int(actions[t]), price)
             assert value == asked.near(mild.best("all", price))
+        if horizon == "infinite":
+            pomdp = pi.load("m.toml", "infinite").with_parameters(scenario="mild")
+            for row in found["schedules"]:
+                assert pi.optimize(pomdp.with_values(row["rewards"])).value == asked.near(
+                    mild.best("adaptive", row["rewards"]["test"])
+                )
         assert sum(row["share"] for row in found["schedules"]) == pytest.approx(1)
 
 

@@ -155,8 +155,7 @@ def _rewards(result: Result, record: Record) -> list[Table]:
     else:
         rows = [(name, *row) for name in varying for row in zip(record.ages, by_age[name], given[name], strict=True)]
         frame = pd.DataFrame(rows, columns=["term", record.time_unit, "imputed", "known"])
-    values = {**result.rewards.iloc[0], **result.terminal_rewards} if record.rewards else dict(result.terminal_rewards)
-    singles = [(name, values[name], np.mean(given[name])) for name in record.unknown if record.per[name] == "one"]
+    singles = [(name, value, np.mean(given[str(name)])) for name, value in result.single_rewards.items()]
     known = '"known" is the value that the model gives, from the literature or the user.'
     if by_age.isna().any(axis=None):
         known += " An imputed value of none is undetermined."

@@ -9,7 +9,7 @@ from functools import partial
 
 import pandas as pd
 
-from pomdp_inverse import BeliefsLike, InputError, PolicyGraph, PolicyLike, Tradeoff, evaluate, optimize, round_off
+from pomdp_inverse import BeliefsLike, InputError, PolicyLike, Schedule, Tradeoff, evaluate, optimize, round_off
 from pomdp_inverse.activity import deadline_after, search_deadline, searches_get
 from pomdp_inverse.rivals import Adaptive, All, Families, Optimizer, Policies, Rivals, default_rivals
 from pomdp_inverse.studies.comparison.closed_loop import against_closed_loop
@@ -41,7 +41,9 @@ class PriceStudy:
         self._closed_loop = [
             name
             for name, found in self._found.items()
-            if pomdp.follows_the_belief(policies[name]) or isinstance(found.policy, PolicyGraph)
+            if pomdp.follows_the_belief(policies[name])
+            or not isinstance(found.policy, Schedule)
+            or pomdp.timeline.is_endless
         ]
         self._adaptive, self._has_searched = Adaptive(), False
 
@@ -76,9 +78,12 @@ class PriceStudy:
         pomdp, term = tradeoff.pomdp, tradeoff.term.name
 
         # One frontier serves all the policies, unless each has rivals of its own or those are all closed-loop policies.
+        # In an MDP those are its tables, whose frontier is short.
         shared = search(chosen) if rivals is not None and chosen.depends_on_policy is False else None
         shared = None if shared is None or shared.oracle.reacts else shared
-        names = self._closed_loop if rivals is None else [] if shared else list(found)
+        if pomdp.fully_observed and chosen == self._adaptive and (rivals or len(self._closed_loop) == len(found)):
+            shared = search(chosen)
+        names = [] if shared else self._closed_loop if rivals is None else list(found)
         own = {name: search(chosen, around=found[name].policy) for name in names}
         by_program = {name: optimizer for name, optimizer in own.items() if optimizer.oracle.reacts}
         is_a_backdrop = len(by_program) == len(found)  # then the frontier is only drawn, and no answer rests on it
@@ -86,8 +91,9 @@ class PriceStudy:
         deadline = min(deadline, deadline_after(_SECONDS_FOR_A_BACKDROP)) if is_a_backdrop else deadline
         curves = {name: find_frontier(own[name], deadline) for name in own if name not in by_program}
         theirs = [policy for curve in curves.values() for policy in curve.schedules]
-        if is_a_backdrop and not is_shown:
-            theirs = [evaluation.policy for evaluation in found.values()]
+        whose = "all schedules" if by_program or (rivals is None and not shared) else chosen.description
+        if is_a_backdrop and (pomdp.timeline.is_endless or not is_shown):
+            theirs, whose = [evaluation.policy for evaluation in found.values()], "the policies compared"
         shared = shared or search(Policies(theirs) if theirs else All())
         curve = find_frontier(shared, deadline)
 
@@ -103,7 +109,7 @@ class PriceStudy:
         words = (rivals or default_rivals(pomdp, (name in self._closed_loop for name in found))).description
         status = "optimal" if is_proven else "unverified"
         comparison = Comparison(pomdp, term, status, implied, curve, words, shortfall, None, self._leeway, members)
-        return replace(comparison, _is_all_closed_loop=is_a_backdrop), rivals, by_program
+        return replace(comparison, _is_all_closed_loop=is_a_backdrop, _frontier_of=whose), rivals, by_program
 
     def _searched(self, so_far: Comparison, rivals: Rivals | None, by_program: Mapping[str, Optimizer]) -> Comparison:
         """Add the answers against all closed-loop policies; and the best of those, if they were asked for."""

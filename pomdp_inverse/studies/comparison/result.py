@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from pomdp_inverse import POMDP, Evaluation, Report, Tradeoff, evaluate, objectives, round_off
+from pomdp_inverse import POMDP, Evaluation, InputError, Report, Schedule, Tradeoff, evaluate, objectives, round_off
 from pomdp_inverse.report import (
     Facts,
     Panel,
@@ -92,6 +92,7 @@ class Comparison(Reported):
     best_closed_loop: Evaluation | None = None
     _has_searched: bool = False  # among closed-loop policies
     _precision: float | None = None  # that was asked of those searches
+    _frontier_of: str = ""
     _is_all_closed_loop: bool = False  # then `curve` is not the rivals' own frontier
 
     @cached_property
@@ -210,8 +211,10 @@ class Comparison(Reported):
         some = next(iter(self.implications.values())).evaluation
         if self.pomdp.idle_action is None:
             return None
-        idle = [self.pomdp.idle_action] * self.pomdp.horizon
-        found = evaluate(some.pomdp, idle, some.mean_belief)
+        try:
+            found = evaluate(some.pomdp, "never", some.mean_belief)
+        except InputError:  # in a model that bars some actions
+            return None
         return found.value, found.expected[self.term]
 
     def _needs_wider_bounds(self, found: Implication) -> bool:
@@ -338,7 +341,11 @@ def _report(comparison: Comparison) -> Report:
             Table("schedules", "Schedules", comparison.table.reset_index(), shown=0),
             *side_by_side.sections(comparison),
             _outcomes(comparison, discounted=True),
-            *([_outcomes(comparison, discounted=False)] if pomdp.discount < 1 else []),
+            *(
+                [_outcomes(comparison, discounted=False)]
+                if pomdp.discount < 1 and not pomdp.timeline.is_endless
+                else []
+            ),
             _incremental(comparison),
             Picture("frontier", "The cost-effectiveness plane", _planes(comparison)),
             *_prices(comparison),
@@ -359,7 +366,9 @@ def _planes(comparison: Comparison) -> list[Panel]:
 
 def _titled(comparison: Comparison, what: str, discounted: bool = True) -> str:
     pomdp = comparison.pomdp
-    return per_cohort(pomdp, what) + ("" if pomdp.discount == 1 else ", discounted" if discounted else ", undiscounted")
+    return per_cohort(pomdp, what) + (
+        " per epoch" * pomdp.average if pomdp.discount == 1 else ", discounted" if discounted else ", undiscounted"
+    )
 
 
 def _formats(frame: pd.DataFrame) -> dict[str, str]:
@@ -489,7 +498,9 @@ def _frontier(comparison: Comparison) -> list[Table]:
         return [family.efficient_members(comparison, frame, f"{title}: the rivals that are best at some price"), whole]
     frame["best at the prices"] = list(map(describe_interval, frontier["cost_from"], frontier["cost_to"]))
     sample = frame.iloc[np.unique(np.linspace(0, len(frame) - 1, _FRONTIER_ROWS).round().astype(int))]
-    title += f": {len(sample)} of the {len(frontier)} schedules that are best at some price"
+    kind = "schedules" if all(isinstance(policy, Schedule) for policy in comparison.curve.schedules) else "policies"
+    title += f": {len(sample)} of the {len(frontier)} {kind} that are best at some price"
+    title += ", among those compared" * (comparison._is_all_closed_loop and comparison.pomdp.timeline.is_endless)
     if comparison.curve.is_cut_short:
         title += ", of those found in the time"
     return [Table("frontier_sample", title, sample, _formats(sample)), whole]

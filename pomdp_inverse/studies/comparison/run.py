@@ -59,8 +59,9 @@ def compare(
         schedules: The policies, in a list or by name. By default, all the schedules and policies that the model names.
         belief: The start belief. Of several, the mean is taken.
         term: The priced term, such as QALYs. By default, the model's `implied_cost`, or its one unknown.
-        rivals: What each policy is held against, as in `InverseProgram`. The frontier is that of the rivals, or of
-            all schedules where they are all closed-loop policies. Against a family, the draws cover all its members.
+        rivals: What each policy is held against, as in `InverseProgram`. The frontier is that of the rivals. Those
+            of all closed-loop policies are too many outside an MDP, so it is then that of all schedules, or over an
+            infinite horizon that of the policies compared. Against a family, the draws cover all its members.
         against: More sets of rivals, such as `["all", "adaptive"]`, whose answers are put beside the first.
         time_limit: In seconds, for all of this call. The result is "unverified" if that cuts a search or the draws
             short. Without one, the closed-loop searches and the sets in `against` share about half a minute.
@@ -90,8 +91,6 @@ def compare(
     has_draws = draws is not None or from_draws is not None
     if not has_draws and (amount is not None or seed or jobs != 1 or executor is not None):
         raise InputError("An amount, a seed and workers are for a probabilistic analysis. Ask for one: `draws=1000`.")
-    if pomdp.timeline.is_endless:
-        raise InputError("compare is for finite horizons. Give one, or impute the price over the infinite one.")
     pomdp.with_values({term: 0}).require_values()
     chosen = None if rivals is None else resolve_rivals(rivals, pomdp)
     if chosen is None and pomdp.defaults.rivals is not None:

@@ -66,7 +66,8 @@ def recommend(
         pomdp: The process to decide in; the program's by default. Its terms that are not imputed keep their values.
         belief: The start belief there; its own by default. Of several, the mean is taken.
         objective: As for `solve`. After one that measures a fit, the set holds the rewards within its leeway.
-        among: The policies to choose from, such as a family, given as rivals are; all schedules by default.
+        among: The policies to choose from, such as a family, given as rivals are. By default all schedules, but in an
+            MDP or over an infinite horizon all closed-loop policies.
         population: The label of the evidence whose private terms to use, where there are any.
         samples: Sample the set so many times, whatever its dimension. That needs hopsy. By default it is 1,000.
         seed: The random seed.
@@ -142,13 +143,12 @@ class _Target:
         source, terms = program.pomdp, _imputed_terms(program, pomdp, population)
         if pomdp.sense != source.sense:
             raise InputError(f"{pomdp.name} is to {pomdp.sense}, and the rewards were imputed to {source.sense}.")
-        if pomdp.timeline.is_endless:
-            raise InputError("A recommendation is among schedules, so it needs a finite horizon.")
+        usual = "adaptive" if pomdp.timeline.is_endless or pomdp.fully_observed else "all"
         columns = {term: _columns(program, name, pomdp) for name, term in terms.items()}
         per = {term: "one" if source.term(name).per == "one" else "epoch" for name, term in terms.items()}
         there = pomdp.with_values(dict.fromkeys(per, 0.0)).with_per(per)
         there.require_values()
-        rivals = resolve_rivals("all" if among is None else among, pomdp, never=False)
+        rivals = resolve_rivals(usual if among is None else among, pomdp, never=False)
         if rivals.depends_on_policy:
             raise InputError(
                 "That set depends on the designated policy, and the new decision has none. Choose another."
@@ -319,7 +319,9 @@ def _safest(
         if listed.min() < worst * (1 - 1e-9):
             best, worst = policies[int(listed.argmin())], float(listed.min())
         return best, worst, worst
-    while among_all and worst and isinstance(best, Schedule):  # change one epoch at a time, while that helps
+    while (
+        among_all and worst and isinstance(best, Schedule) and not best.is_endless
+    ):  # change one epoch, while that helps
         neighbours: list[Policy] = [
             target.pomdp.schedule([*best.indices[:epoch], action, *best.indices[epoch + 1 :]])
             for epoch, own in enumerate(best.indices)

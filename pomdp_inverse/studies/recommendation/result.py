@@ -63,7 +63,7 @@ class Recommendation(Reported):
         It is empty if some of the policies are closed-loop.
         """
         timeline, actions = self.pomdp.timeline, self.pomdp.actions
-        if not all(isinstance(policy, Schedule) for policy in self.policies):
+        if not all(isinstance(policy, Schedule) and not policy.is_endless for policy in self.policies):
             return pd.DataFrame()
         indices = np.array([getattr(policy, "indices", ()) for policy in self.policies])
         takes = indices[..., None] == np.arange(len(actions))  # [policy, epoch, action]
