@@ -229,9 +229,7 @@ def _first_difference(
                 return f"{describe_policy(pomdp, rival)}, whatever is seen"
             pair = int((old != new).argmax())
             seen = [*(["..."] if t > _LAST_SEEN else []), *(pomdp.observations[z] for z in histories[pair])]
-            change = (
-                f"{_verb(pomdp, new[pair])} rather than {_verb(pomdp, old[pair])} at {describe_times(pomdp, [t], 1)}"
-            )
+            change = f"{rather_than(pomdp, new[pair], old[pair])} at {describe_times(pomdp, [t], 1)}"
             return f"{change} after {', '.join(seen)}" if seen else change
         if not most_pairs:
             return describe_policy(pomdp, rival)

@@ -1,7 +1,7 @@
 """Policies that are vectors with actions: SARSOP's FILE.policy, and pomdp-solve's FILE.alpha.
 
 Each vector holds a value for every state. At a belief, the policy takes the action of the vector whose mean is the
-greatest. Both solvers count a cost as a negative reward.
+greatest. So a cost must count as a negative reward.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from pomdp_inverse.process.belief_rules import Chooser, OnTheBelief
 from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.process.pomdp import POMDP
 
+_STEPS_CHECKED = 100
 _SCORES_AT_ONCE = 4_000_000
 
 
@@ -53,8 +54,14 @@ def read_vectors(path: Path, pomdp: POMDP, belief: Floats) -> Policy:
                     f"from 0 to {len(pomdp.actions) - 1} and {len(pomdp.states):,} values, so it is not the one solved."
                 )
         table = np.array(rows)
+        policy = _BestVector(table[:, 0].astype(np.intp), table[:, 1:])
+        if pomdp.sense == "minimize" and not pomdp.unvalued and _adds_up_the_costs(policy, pomdp, belief):
+            raise InputError(
+                "These vectors maximise this model's costs. SARSOP takes no notice of `values: cost`, so give it the "
+                "costs as negative rewards."
+            )
         try:
-            return pomdp.policy(_BestVector(table[:, 0].astype(np.intp), table[:, 1:]), belief)
+            return pomdp.policy(policy, belief)
         except LimitError as error:
             if "beliefs" not in str(error):
                 raise
@@ -62,6 +69,20 @@ def read_vectors(path: Path, pomdp: POMDP, belief: Floats) -> Policy:
                 "The policy reaches too many beliefs to be written as a controller. Use a short horizon, or a policy "
                 "from `optimize`, which is a controller already."
             ) from None
+
+
+def _adds_up_the_costs(policy: _BestVector, pomdp: POMDP, belief: Floats) -> bool:
+    """Whether, along one history, each value is nearer to the next plus the known cost than to the next less it."""
+    costs, misfits, rng = pomdp.stage_costs(pomdp.rewards)[0], np.zeros(2), np.random.default_rng(0)
+    for _ in range(_STEPS_CHECKED):
+        values = policy.vectors @ belief
+        action = policy.actions[[values.argmax()]]
+        joint = pomdp.dynamics.joint(0, belief[None], action)[0]
+        earned = values.max() - pomdp.discount * (joint @ policy.vectors.T).max(axis=1).sum()
+        misfits += np.abs(earned - np.array([1, -1]) * (costs[action[0]] @ belief))
+        belief = joint[rng.choice(len(joint), p=joint.sum(axis=1) / joint.sum())]
+        belief = belief / belief.sum()
+    return bool(misfits[0] < misfits[1] / 4)
 
 
 def _numbers(words: Sequence[str]) -> list[float]:

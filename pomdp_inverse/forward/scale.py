@@ -12,6 +12,7 @@ from pomdp_inverse.process.pomdp import POMDP
 
 _HEADROOM = 4  # a search adds up differences of values
 _QUICK_TO_SOLVE = 1_000  # states
+_ROOM, _LEAST_SHARE = 100, 1e-5
 _LEAST_ROUNDINGS = 100  # in one linear solve
 _latest: "WeakKeyDictionary[POMDP, Ints]" = WeakKeyDictionary()  # the table of the greatest value, to start from
 
@@ -35,10 +36,27 @@ def refuse_overflow(numbers: Sequence[float]) -> None:
 def value_scale(pomdp: POMDP, beliefs: Floats, rewards: Floats) -> float:
     """A bound on any policy's absolute value, at any of `beliefs`, under rewards no larger in size than `rewards`."""
     is_bounded = np.isfinite(rewards).all()  # an infinite bound is no overflow
-    sizes = checked_sizes(pomdp, rewards) if is_bounded else pomdp.stage_sizes(rewards)
+    return _greatest(pomdp, beliefs, checked_sizes(pomdp, rewards) if is_bounded else pomdp.stage_sizes(rewards))
+
+
+def scale_of_contenders(pomdp: POMDP, beliefs: Floats, rewards: Floats, own: float) -> float:
+    """`value_scale` under just these `rewards`, without the huge penalties that serve to forbid an action.
+
+    A policy that beats one whose absolute value is `own` pays no more than that and all that it gains. A hundred times
+    as much leaves room for the rivals that nearly do.
+    """
+    largest = value_scale(pomdp, beliefs, rewards)
+    if not 0 < _ROOM * own < largest:
+        return largest
+    gains = _greatest(pomdp, beliefs, (pomdp.stage_sizes(rewards) - pomdp.stage_costs(rewards)) / 2)
+    return float(np.clip(_ROOM * (own + 2 * gains), _LEAST_SHARE * largest, largest))
+
+
+def _greatest(pomdp: POMDP, beliefs: Floats, sizes: Floats) -> float:
+    """The most that a policy can collect of some `sizes` [epoch, action, state]."""
     if not pomdp.timeline.is_endless:
         return float(np.max(beliefs @ visible_bounds(pomdp, sizes)[1][0]))
-    if pomdp.average or not is_bounded:
+    if pomdp.average or not np.isfinite(sizes).all():
         return float(sizes.max())
     if len(pomdp.states) > _QUICK_TO_SOLVE:  # a step that is sure to enter an absorbing state is taken once at most
         absorbing = pomdp.dynamics.absorbing

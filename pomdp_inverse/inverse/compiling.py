@@ -11,7 +11,7 @@ import numpy as np
 from pyomo.core.expr import identify_variables
 
 from pomdp_inverse.errors import InputError, check_array
-from pomdp_inverse.forward.scale import value_scale
+from pomdp_inverse.forward.scale import scale_of_contenders
 from pomdp_inverse.inverse.components import (
     InverseModel,
     PyomoConstraint,
@@ -35,13 +35,18 @@ if TYPE_CHECKING:
 _PRINTED = 1e-12  # relative: what typing a printed number in again can change
 
 
-def largest_value(program: InverseProgram, values: Floats) -> float:
-    """The largest absolute value that a policy can have, given one of `values` per unknown."""
+def largest_value(program: InverseProgram, values: Floats, own: float = 0.0) -> float:
+    """The largest absolute value that a policy can have, given one of `values` per unknown.
+
+    Given the designated policies' `own`, it leaves out the policies that are worse by far.
+    """
     beliefs: dict[Unknowns, list[Floats]] = {}  # by process, so that each is solved once
     for label in belief_weights(program.model):
         decision = program.decisions[label]
         beliefs.setdefault(decision.unknowns, []).append(decision.belief)
-    return max(value_scale(own.pomdp, np.array(beliefs[own]), own.rewards_or_known(values)) for own in beliefs)
+        if label in program.rival_rows.tables:  # which has rows in every state
+            beliefs[decision.unknowns].append(np.full(len(decision.belief), 1 / len(decision.belief)))
+    return max(scale_of_contenders(u.pomdp, np.array(beliefs[u]), u.rewards_or_known(values), own) for u in beliefs)
 
 
 def gap_unit(program: InverseProgram) -> float:

@@ -36,6 +36,11 @@ class OnTheBelief(ABC):
 
     resolution: float | None
 
+    @property
+    def _ends(self) -> bool:
+        """Whether it takes one action for good after its `_last_epoch`."""
+        return False
+
     @abstractmethod
     def _check(self, pomdp: POMDP) -> Chooser:
         """Check the rule against a model, and make the function that applies it to many beliefs at once."""
@@ -44,7 +49,7 @@ class OnTheBelief(ABC):
     def _words(self, states: Sequence[str]) -> str: ...
 
     def _last_epoch(self, pomdp: POMDP) -> float:
-        """The last epoch at which it heeds the time, over an infinite horizon; or -1."""
+        """The last epoch at which it heeds the time, as far as that is known; or -1."""
         return -1
 
     def _unrolled(self, pomdp: POMDP, belief: Floats) -> PolicyGraph | Table:
@@ -55,9 +60,9 @@ class OnTheBelief(ABC):
             return _in_each_state(choose, pomdp, words, last)
         if pomdp.timeline.is_endless:
             settles = 0 if last < 0 else epochs_to_lay_out(pomdp, last) - 1
-            graph = _fold(choose, pomdp, belief, self.resolution, settles)._smallest()
+            graph = _fold(choose, pomdp, belief, self.resolution, settles, self._ends)._smallest()
         else:
-            graph = _grow(choose, pomdp, belief, self.resolution)._smallest()
+            graph = _grow(choose, pomdp, belief, self.resolution, last if self._ends else np.inf)._smallest()
         if self.resolution is None:
             return replace(graph, description=words)
         departures = _count_departures(graph, choose, pomdp.dynamics, belief)
@@ -91,6 +96,10 @@ class Threshold(OnTheBelief):
     @property
     def _span(self) -> tuple[float, float]:
         return parse_ages(self.ages) if isinstance(self.ages, str) else self.ages or (-np.inf, np.inf)
+
+    @property
+    def _ends(self) -> bool:
+        return bool(np.isfinite(self._span[1]))
 
     def _last_epoch(self, pomdp: POMDP) -> float:
         return max((pomdp.timeline._last_epoch_in(age) for age in self._span if np.isfinite(age)), default=-1)
@@ -189,8 +198,8 @@ def _in_each_state(choose: Chooser, pomdp: POMDP, words: str, last_epoch: float)
     return Table._of(np.array([choose(epoch, np.eye(n_states)) for epoch in range(pomdp.horizon)]), pomdp, words)
 
 
-def _grow(choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | None) -> PolicyGraph:
-    """A node for each epoch and distinct belief."""
+def _grow(choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | None, last: float) -> PolicyGraph:
+    """A node for each epoch and distinct belief; but only one after the `last` epoch at which the belief matters."""
     beliefs, choices, successors, total = belief[None], [], [], 0
     chances: Floats = np.ones(1)
     for epoch in range(pomdp.horizon):
@@ -199,15 +208,19 @@ def _grow(choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | Non
         choices.append(choose(epoch, beliefs))
         if epoch < pomdp.horizon - 1:
             beliefs, chances, targets = _updated(pomdp, epoch, beliefs, chances, choices[-1], resolution)
-            successors.append(targets)
+            beliefs, chances = (beliefs, chances) if epoch < last else (beliefs[:1], chances[:1])
+            successors.append(targets * (epoch < last))
     successors.append(np.zeros((len(choices[-1]), len(pomdp.observations)), dtype=np.intp))
     return PolicyGraph(tuple(choices), tuple(successors), pomdp.actions, pomdp.observations)
 
 
-def _fold(choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | None, settles: int) -> PolicyGraph:
+def _fold(
+    choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | None, settles: int, ends: bool
+) -> PolicyGraph:
     """A controller with a node for each distinct belief. Before the epoch at which the rule `settles`, also by epoch.
 
-    New beliefs may never run out. Once their discounted probability is lost in round-off, a node stands for them.
+    From then on it needs only one node, if it `ends` there. Otherwise new beliefs may never run out. Once their
+    discounted probability is lost in round-off, a node stands for them.
     """
     beliefs, choices, successors = belief[None], [], []
     chances: Floats = np.ones(1)
@@ -220,7 +233,7 @@ def _fold(choose: Chooser, pomdp: POMDP, belief: Floats, resolution: float | Non
         beliefs[beliefs < _NOTHING], chances = 0, chances * (beliefs @ pomdp._carried)
         numbers, new = np.full(len(beliefs), -1), []
         for place, row in enumerate(_keys(beliefs, resolution)):
-            key = min(epoch + 1, settles), row.tobytes()
+            key = min(epoch + 1, settles), b"" if ends and epoch + 1 >= settles else row.tobytes()
             if key not in nodes and chances[place] > _NEGLIGIBLE:
                 nodes[key] = len(nodes)
                 new.append(place)

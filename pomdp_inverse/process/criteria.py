@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Bools
+from pomdp_inverse.process.dynamics import Dynamics
 from pomdp_inverse.process.sparse import entries_in
+from pomdp_inverse.process.terms import Term
 
 if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
@@ -19,6 +22,11 @@ def require_a_sum(pomdp: POMDP) -> POMDP:
     if pomdp.average:
         raise InputError("The long-run average is for an infinite horizon. Leave out the horizon, or `average`.")
     return pomdp
+
+
+def require_no_change(dynamics: Dynamics, terms: Iterable[Term]) -> None:
+    if not dynamics.stationary or any(term.varies for term in terms):
+        raise InputError("An infinite horizon is for a model in which no probability or reward changes with time.")
 
 
 def require_a_criterion(pomdp: POMDP) -> None:

@@ -463,7 +463,9 @@ def _barred(allowed: ArrayLike | None, is_mdp: bool, states: Sequence[str], n_ac
     if not is_mdp:
         raise InputError("Actions can be barred only in a fully observed model, where it is known which state it is.")
     flags = frozen(allowed, "allowed")
-    if flags.shape != (n_actions, len(states)) or not np.isin(flags, (0, 1)).all():
+    if not np.isin(flags, (0, 1)).all():
+        raise InputError(f"allowed holds {flags[~np.isin(flags, (0, 1))][0]:g}. Give True or False for each entry.")
+    if flags.shape != (n_actions, len(states)):
         raise InputError(
             f"allowed has the shape {flags.shape}. Give True or False by [action, state], as {n_actions, len(states)}."
         )

@@ -91,7 +91,7 @@ def from_actions(given: Iterable[str | int], pomdp: POMDP) -> tuple[int, ...]:
         if not goes_on and len(indices) != 1:
             raise InputError(
                 f'The schedule has {len(indices)} actions, and the horizon is infinite. End it with "{AND_SO_ON}" to '
-                "keep taking its last action, or write a controller."
+                f"keep taking its last action, or write a {'`Table`' if pomdp.fully_observed else 'controller'}."
             )
         return indices
     if goes_on:

@@ -17,7 +17,7 @@ from pomdp_inverse.errors import InputError, check_array, check_count, located, 
 from pomdp_inverse.process.arrays import Bools, Floats, distinct_names, position
 from pomdp_inverse.process.belief_rules import OnTheBelief
 from pomdp_inverse.process.cells import terms_of_an_mdp
-from pomdp_inverse.process.criteria import ended_states, require_a_sum
+from pomdp_inverse.process.criteria import ended_states, require_a_sum, require_no_change
 from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch
 from pomdp_inverse.process.families import Family
 from pomdp_inverse.process.incidence import Incidence, terminal_patterns
@@ -158,6 +158,8 @@ class POMDP(Reported):
         if any(family.name != name for name, family in self.named_families.items()):
             renamed = {name: replace(family, name=name) for name, family in self.named_families.items()}
             object.__setattr__(self, "named_families", renamed)
+        stages = self.horizon, len(self.actions), len(self.states), 2
+        check_array("The best and worst rewards by epoch, action and state", stages, "Use fewer epochs.")
         for term in self.terms:
             term._check_shapes(self.dynamics, self.horizon)
 
@@ -226,7 +228,10 @@ class POMDP(Reported):
         uniform = np.full(len(dynamics.states), 1 / len(dynamics.states))
         with located("start"):
             belief = parse_belief(uniform if start is None else start, dynamics.states)
-        pomdp = cls(dynamics, timeline, tuple(terms), belief, **settings)
+        terms = tuple(terms)
+        if horizon in INFINITE:
+            require_no_change(dynamics, terms)
+        pomdp = cls(dynamics, timeline, terms, belief, **settings)
         return made_infinite(pomdp) if horizon in INFINITE else require_a_sum(pomdp)
 
     @classmethod
@@ -274,7 +279,10 @@ class POMDP(Reported):
             transition, None, [Term("none", 0)], horizon=finite, allowed=allowed, sense=sense, **settings
         )
         is_a_total = horizon in INFINITE and pomdp.discount == 1 and not average
-        pomdp = replace(pomdp, terms=terms_of_an_mdp(pomdp.dynamics, rewards, bounds, is_a_total), average=average)
+        terms = terms_of_an_mdp(pomdp.dynamics, rewards, bounds, is_a_total)
+        if horizon in INFINITE:
+            require_no_change(pomdp.dynamics, terms)
+        pomdp = replace(pomdp, terms=terms, average=average)
         return made_infinite(pomdp) if horizon in INFINITE else require_a_sum(pomdp)
 
     @classmethod
@@ -703,6 +711,8 @@ class POMDP(Reported):
         parameter, it is derived, or it has no finite bounds.
         """
         self.value_of(name)
+        if name == DISCOUNT_RATE and self.average:
+            raise InputError("A long-run average has no discount rate to impute.")
         stated = self.function.parameters[name].bounds if name in self.function.parameters else (0.0, 0.5)
         low, high = self.function.searched.get(name, stated or (-np.inf, np.inf))
         if not -np.inf < low < high < np.inf:

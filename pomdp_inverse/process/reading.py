@@ -155,9 +155,6 @@ def looked_up(pomdp: POMDP, policy: Any) -> ScheduleLike | ClosedLoop:
         return pomdp.named_policies.get(policy.strip(), policy)
     if isinstance(policy, Mapping):
         return Table(policy)
-    is_a_list = isinstance(policy, list | tuple | np.ndarray)
-    if is_a_list and pomdp.fully_observed and pomdp.timeline.is_endless and len(policy) == len(pomdp.states):
-        return policy if str(policy[-1]) == AND_SO_ON else Table(policy)
     return BeliefRule(policy) if callable(policy) else policy
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.process.arrays import Floats, frozen, position
-from pomdp_inverse.process.criteria import require_a_criterion, require_a_sum
+from pomdp_inverse.process.criteria import require_a_criterion, require_a_sum, require_no_change
 from pomdp_inverse.process.parameters import ModelFunction
 from pomdp_inverse.process.timeline import Timeline
 
@@ -83,8 +83,7 @@ def rebuilt(pomdp: POMDP, function: ModelFunction) -> POMDP:
 
 
 def made_infinite(pomdp: POMDP) -> POMDP:
-    if _changes_with_time(pomdp):
-        raise InputError("An infinite horizon is for a model in which no probability or reward changes with time.")
+    require_no_change(pomdp.dynamics, pomdp.terms)
     pomdp = replace(pomdp, timeline=pomdp.timeline.endless())
     require_a_criterion(pomdp)
     return pomdp

@@ -137,6 +137,8 @@ def _from_mapping(given: Mapping[Any, Any], pomdp: POMDP) -> Ints:
         with located(f"The table, in {pomdp.states[numbers[state]] if state in numbers else 'all other states'}"):
             index = action_index(action, pomdp.actions)
         if state in numbers:
+            if choices[numbers[state]] >= 0:
+                raise InputError(f"The table names {pomdp.states[numbers[state]]} twice. Keep one.")
             choices[numbers[state]] = index
     if "*" in given and "*" not in numbers:
         choices[choices < 0] = action_index(given["*"], pomdp.actions)

@@ -105,7 +105,7 @@ class Term:
         if bounds is None or isinstance(bounds, DefaultBounds):
             bounds = DefaultBounds((0.0, 1.0))
         else:
-            bounds = (float(bounds[0]), float(bounds[1]))
+            bounds = _as_bounds(bounds, name)
         value, valued = (0.0, False) if value is None else (value, valued)
         with located(f"Term {name!r}"):
             events = pattern if isinstance(pattern, Cell) else _with_axes(pattern, terminal)
@@ -202,6 +202,14 @@ class Term:
 
     def __repr__(self) -> str:
         return f"<Term {self.name}: {'terminal' if self.terminal else f'per {self.per}'}, bounds {self.bounds}>"
+
+
+def _as_bounds(bounds: Any, name: str) -> Bounds:
+    try:
+        low, high = bounds
+        return -math.inf if low is None else float(low), math.inf if high is None else float(high)
+    except (TypeError, ValueError):
+        raise InputError(f"Term {name!r}: give the bounds as (least, greatest), with None for no bound.") from None
 
 
 def _with_axes(pattern: Any, terminal: bool) -> Floats:

@@ -46,7 +46,7 @@ class Timeline:
     def __post_init__(self) -> None:
         for name in ("horizon", "epochs_per_year", "group_length"):
             value = getattr(self, name)
-            if value is not None and (not isinstance(value, int | np.integer) or value < 1):
+            if (value is not None or name != "group_length") and (not isinstance(value, int | np.integer) or value < 1):
                 raise InputError(f"{name} is {value}. Give a whole number of at least 1.")
         check_count("epochs", self.horizon)
 

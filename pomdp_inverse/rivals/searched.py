@@ -278,7 +278,7 @@ def no_least_gap(what: str) -> InputError:
     """The error for a margin or an objective that needs the rivals' gaps to stay away from 0."""
     return InputError(
         f"{what} is not defined over closed-loop policies: one that differs only after a history of almost no "
-        'probability has almost no gap. Do without it, or take schedules as the rivals, with `rivals="all"`.'
+        'probability has almost no gap. Do without it, or take `rivals="one-step"` or `rivals="all"`.'
     )
 
 

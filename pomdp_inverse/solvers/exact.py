@@ -91,6 +91,7 @@ def _split(program: MatrixProgram, used: Bools, near: Floats | None) -> _Pieces:
     for column in np.flatnonzero(used).tolist():
         low, high = former_lower[column], former_upper[column]
         known = [program.units[column], low, high, 0.0 if near is None else near[column]]
+        known += [] if near is not None or program.implied_reach is None else [program.implied_reach[column]]
         size = 2 * max(abs(number) for number in known if np.isfinite(number))
         low, high = max(low, -size), min(high, size)
         if high >= 0:

@@ -93,3 +93,14 @@ def test_an_endless_policy_and_result_serve_at_another_discount(run):
     tiger = pi.load("sumatran_tiger")
     other = pi.Result.load("r.json").apply(tiger.with_parameters(discount_rate=0.2))
     assert value == pytest.approx(solved_value(other, pi.optimize(tiger.with_parameters(discount_rate=0.3)).controller))
+
+
+def test_nodes_that_spoil_one_another_in_turn_do_not_stall_the_search():
+    rng = np.random.default_rng(0)
+    for _ in range(15):
+        moves, signals, rewards = *(rng.dirichlet([0.3, 0.3], (2, 2)) for _ in range(2)), rng.random((2, 2))
+    options = {"horizon": "infinite", "discount": 0.7, "sense": "maximize"}
+    pomdp = pi.POMDP.from_arrays(moves, signals, [pi.Term("reward", rewards, 1)], **options)
+    best = pi.optimize(pomdp, among=pi.rivals.Adaptive(max_work=1e8))
+    assert best.status == "optimal"
+    assert best.value == pytest.approx(pi.optimize(pomdp.window(horizon=80), adaptive=True).value, abs=1e-7)

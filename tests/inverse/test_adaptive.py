@@ -77,7 +77,7 @@ def test_a_policy_that_reacts_against_schedules_by_search_or_by_list(short, obje
 @pytest.mark.parametrize(
     ("settings", "objective", "reason"),
     [
-        ({}, "max-sum-gap", "mean gap is defined only for schedules"),
+        ({}, "max-sum-gap", "mean gap is defined only for rivals"),
         ({}, "max-min-gap", "almost no probability"),
         ({"margin": 0.1}, "nearest-l1", "almost no probability"),
         ({}, "center", "cannot be certified"),

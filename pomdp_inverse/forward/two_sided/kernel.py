@@ -68,7 +68,7 @@ def kernel(
             for action in range(n_actions):
                 _bound_action(model, points, scratch, point, action)
             _bound_point(points, progress, point)
-            _evaluate(model, points, scratch, point)
+            _evaluate(model, points, scratch, point, progress.counts[3] > 0)
             if kind == BACKWARD and points.mass[point] > 0:
                 _improve(model, points, progress, scratch, point)
             point = points.earlier[point]
@@ -320,16 +320,21 @@ def _bound_point(points: Points, progress: Progress, point: int) -> None:
 
 
 @allocation_free
-def _evaluate(model: Model, points: Points, scratch: Scratch, point: int) -> None:
-    """A node's vector, from those of its successors."""
+def _evaluate(model: Model, points: Points, scratch: Scratch, point: int, only_if_better: bool) -> None:
+    """A node's vector, from those of its successors.
+
+    Round a cycle, a node that gains at its own belief can spoil others that lead to it, and they can do so in turn for
+    ever. To break that, a node can keep its old vector, which is still some policy's, unless the new one is better.
+    """
     layer, action, total = points.layer[point], points.action[point], scratch.rest
     first, end = model.first_branch[action], model.first_branch[action + 1]
     for state in range(len(total)):
         total[state] = model.costs[layer, action, state]
     for branch in range(first, end):
         _pull(model, layer, branch, points.vector[points.successor[point, branch]], total)
-    for state in range(len(total)):
-        points.vector[point, state] = total[state]
+    if not only_if_better or dot(points.belief[point], total) <= dot(points.belief[point], points.vector[point]):
+        for state in range(len(total)):
+            points.vector[point, state] = total[state]
     scratch.work[0] += 8 * (model.entries[layer, end] - model.entries[layer, first])
 
 
@@ -357,7 +362,7 @@ def _improve(model: Model, points: Points, progress: Progress, scratch: Scratch,
     for branch in range(model.first_branch[points.action[point]], model.first_branch[points.action[point] + 1]):
         points.last_used[points.successor[point, branch]] = progress.counts[1]
     if has_changed:
-        _evaluate(model, points, scratch, point)
+        _evaluate(model, points, scratch, point, False)
 
 
 @allocation_free

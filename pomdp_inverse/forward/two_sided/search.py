@@ -31,7 +31,7 @@ _WORK_AT_ONCE = 5e8  # between looks at the clock
 _WORK_PER_LAYOUT = 300  # and at least so much for each number of a layer, which every call lays out again
 _FIRST_SHARE = 0.02  # of the gap, over all epochs: what mixing may lose before a successor becomes a point
 _LEAST_GROWTH = 0.08  # of the points that a round visits; if it adds fewer, that share is halved
-_MOST_IDLE_ROUNDS = 30
+_MOST_IDLE_ROUNDS, _ROUNDS_IN_TURN = 30, 4
 _MOST_SWEEPS = 28  # per expected epoch, after which a cycle has next to no weight left
 _WORK_ON_CYCLES = 0.08  # of a round's work
 
@@ -105,7 +105,8 @@ class TwoSidedSearch:
             points.action_bound[used] = np.maximum(points.action_bound[used] + shifts[:, None], 0)
         model.costs[:], model.ceilings[:] = shaped[..., live], (greatest - least + errors)[: len(shaped), live]
         self._costs, self._base, self.noise = costs, float(self._belief @ least[0]), float(self._belief @ errors[0])
-        self._share, self._idle_rounds = max(self._share, _FIRST_SHARE / 10), 0
+        self._share, self._idle_rounds, self._least_gap = max(self._share, _FIRST_SHARE / 10), 0, np.inf
+        self._progress.counts[3] = 0
         self._pass(VALUES_ONLY, np.inf)
         self.settle(_WORK_AT_ONCE)
 
@@ -120,8 +121,11 @@ class TwoSidedSearch:
         visited = np.count_nonzero(self._points.mass[: self.size])
         is_slow = self.size - size < max(self._epochs / 4, _LEAST_GROWTH * visited)
         self._share = max(self._share / 2, 1e-9) if is_slow else min(self._share * 1.2, 10.0)
-        is_idle = self.size == size and self.upper - self.lower > (1 - 0.01 / self._epochs) * gap
+        self._least_gap = min(self._least_gap, gap) if self.is_endless else gap
+        is_idle = self.size == size and self.upper - self.lower > (1 - 0.01 / self._epochs) * self._least_gap
         self._idle_rounds = self._idle_rounds + 1 if is_idle else 0
+        if self.is_endless and self._idle_rounds % _ROUNDS_IN_TURN == _ROUNDS_IN_TURN - 1:
+            self._progress.counts[3] ^= 1  # nodes may be spoiling one another, or be held back by their old vectors
 
     def settle(self, work: float, deadline: float = np.inf) -> None:
         """Carry the values round the cycles of an infinite horizon, until they rest or so much `work` is done."""

@@ -59,7 +59,7 @@ class Points(NamedTuple):
 class Progress(NamedTuple):
     """What a pass needs in order to go on where it stopped."""
 
-    counts: Ints  # the points in use, the round, and the most points that there may be
+    counts: Ints  # the points in use, the round, the most points allowed, and 1 if no vector may get worse
     last: Numbers  # [layer]: its last point
     floors: Floats  # [layer, state]: the corners' bounds, as `excess` was measured against them
 
@@ -158,4 +158,4 @@ def corners_and_root(model: Model, belief: Floats, idle: int, most: int) -> tupl
     order = np.insert(np.arange(root), n_states, root)
     points.later[order], points.earlier[order] = np.append(order[1:], NONE), np.append(NONE, order[:-1])
     last = np.append(root, n_states * np.arange(2, n_layers + 1) - 1).astype(np.int32)
-    return points, Progress(np.array([root + 1, 0, most]), last, np.zeros((n_layers, n_states)))
+    return points, Progress(np.array([root + 1, 0, most, 0]), last, np.zeros((n_layers, n_states)))

@@ -105,7 +105,7 @@ def _on_one_step_symbols(program: InverseProgram) -> str:
     return (
         r"The table $\tilde\varphi$ is worth $V_s$ in the state $s$. The action $a$ earns $r(s, a)$ there, which is "
         rf"affine in $r$, and moves by $P$. The discount is $\gamma = {number(program.pomdp.discount)}$."
-    ) + r" The average reward per epoch is $\bar r$." * program.pomdp.average
+    ) + r" The average reward per epoch is $\lambda$." * program.pomdp.average
 
 
 def _designated(program: InverseProgram) -> str:
@@ -138,7 +138,7 @@ def _one_step_rows(program: InverseProgram, required: str) -> list[Row]:
     gap = "Q_{s,a} - V_s" if program.pomdp.sign > 0 else "V_s - Q_{s,a}"
     rows = [(rf"g_{{s,a}}(r) = {gap} \ge {required}", r"\forall s,\ a \ne \tilde\varphi(s)")]
     if program.rival_rows.tables:
-        now = "r(s, a)" + r" - \bar r" * program.pomdp.average
+        now = "r(s, a)" + r" - \lambda" * program.pomdp.average
         rows.append((rf"Q_{{s,a}} = {now} + \gamma \sum_{{s'}} P(s' \mid s, a) \, V_{{s'}}", r"\forall s,\ a"))
     return [*rows, (r"V_s = Q_{s,\tilde\varphi(s)}", r"\forall s")]
 
@@ -151,9 +151,9 @@ def _is_accounted_for(expression: PyomoExpression, constant: float, stages: Sequ
 
 
 def _bound_rows(program: InverseProgram) -> list[Row]:
-    m, rows = program.model, []
+    m, rows, epochs = program.model, [], "" if program.pomdp.timeline.is_endless else r"\forall t"
     for term in program.unknowns.names:
-        rows.append((_between(m.lower[term].value, reward(term), m.upper[term].value), r"\forall t"))
+        rows.append((_between(m.lower[term].value, reward(term), m.upper[term].value), epochs))
     if limits := value_limits(m):
         rows.append((_between(limits[0], r"V_b(\varphi; r)", limits[1]), r"\forall b,\ \varphi"))
     return rows
@@ -185,6 +185,8 @@ def _variable_rows(program: InverseProgram, described: Sequence[Stage]) -> list[
         if any(is_within(family, block) for block in symbolic) or (
             program.parameter_names and family is m.state_probability
         ):
+            continue
+        if program.rival_rows.tables and family is m.component("state_value"):
             continue
         if any(not variable.is_continuous() for variable in family.values()):
             rows.append((rf"{text(family.name)} \in \mathbb{{Z}}", ""))

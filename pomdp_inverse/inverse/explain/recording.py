@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
 
+from pomdp_inverse.forward.mdp import duration
 from pomdp_inverse.inverse.components import (
     added_components,
     belief_weights,
@@ -156,8 +157,13 @@ def _belief_record(program: InverseProgram, label: str, answer: Answer) -> Belie
 
 
 def _sample_gaps(program: InverseProgram, values: Floats) -> Floats:
-    oracles = [program.rival_rows.oracles[label] for label in belief_weights(program.model)]
-    return np.concatenate([each.sample_gaps(each.decision.unknowns.rewards_or_known(values)) for each in oracles])
+    """A one-step gap counts as often as it could be repeated, since the precision is that of a whole value."""
+    gaps = []
+    for label in belief_weights(program.model):
+        oracle, decision = program.rival_rows.oracles[label], program.decisions[label]
+        repeats = duration(decision.pomdp) if label in program.rival_rows.deviations else 1
+        gaps.append(repeats * oracle.sample_gaps(decision.unknowns.rewards_or_known(values)))
+    return np.concatenate(gaps)
 
 
 def _tolerance_used(program: InverseProgram, values: Floats) -> dict[str, float]:

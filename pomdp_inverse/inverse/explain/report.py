@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from pomdp_inverse import round_off
 from pomdp_inverse.forward.evaluation import expected_table
 from pomdp_inverse.inverse.compiling import without_policy_rows
 from pomdp_inverse.inverse.record import Record
@@ -177,6 +178,11 @@ def _ranges(result: Result, record: Record) -> Table:
     uninformed = np.isclose(
         ranges[["low", "high"]], np.where(np.isnan(bounds), [-np.inf, np.inf], bounds), 1e-9, 1e-12
     ).all(axis=1)
+    numbers, sizes = (
+        ranges[["value", "low", "high"]],
+        np.nan_to_num(np.abs(bounds)).max(axis=1, keepdims=True, initial=0),
+    )
+    ranges[["value", "low", "high"]] = numbers.mask(numbers.abs() < round_off.SAME * np.minimum(sizes, 10), 0.0)
     ranges["range is"] = np.where(~ranges["exact"], "outer bound", np.where(uninformed, "just the bounds", "exact"))
     names = {"ages": f"{record.time_unit}s", "value": "imputed mean", "low": "least", "high": "greatest"}
     ranges = ranges.drop(columns="ages") if record.is_endless else ranges

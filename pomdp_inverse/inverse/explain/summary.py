@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pomdp_inverse import round_off
 from pomdp_inverse.forward.economics import Tradeoff, dominance
 from pomdp_inverse.inverse.blocks import Block
 from pomdp_inverse.inverse.components import stated_gap
@@ -252,6 +253,8 @@ def _better_question(program: InverseProgram) -> str:
     if len(program.unknowns) == 1:
         return "Ask instead about a policy, or a longer horizon, in which that reward is traded against a known one."
     term, objective = program.pomdp.defaults.implied_cost, f'`objective="{MinRegret.name}"`'
+    if term is None and all(unknown.per == "one" for unknown in program.unknowns.terms):
+        return 'Ask instead what the policy implies for one term, with the others known: `unknown="TERM"`.'
     if term is None:
         return (
             'Ask instead what the policy implies for one term, as one number, with the others known: `unknown="TERM"`, '
@@ -268,6 +271,7 @@ def _on_one_range(
 ) -> str:
     (low, high), (lower, upper), term = _ends(found), room, program.pomdp.term(found.term)
     name, unit = _name_and_unit(term, found)
+    low, high = (0.0 if abs(end) < round_off.SEARCH * (high - low) < math.inf else end for end in (low, high))
     if found.value is None:
         return f"The policy does not determine {name}."
     if rounded(lower) == rounded(upper):

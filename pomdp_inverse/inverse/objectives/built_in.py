@@ -66,7 +66,8 @@ class MaxSumGap(Objective):
         if not has_mean_gap(program):
             raise InputError(
                 f"{self.name} is not defined over {program.rivals.description}: the mean gap is defined only for "
-                'schedules that can be listed or counted. Choose another objective, or `rivals="all"`.'
+                "rivals that can be listed or counted. Choose another objective, "
+                '`rivals="one-step"` or `rivals="all"`.'
             )
         return weighted_mean(program, program.model.mean_gap)
 

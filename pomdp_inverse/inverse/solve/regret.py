@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, LimitError
-from pomdp_inverse.forward.scale import value_scale
+from pomdp_inverse.forward.scale import scale_of_contenders
 from pomdp_inverse.inverse.components import belief_weights
 from pomdp_inverse.inverse.evidence import Evidence, resolve_evidence
 from pomdp_inverse.inverse.objectives import resolve_objectives
@@ -43,7 +43,7 @@ def find_regret(program: InverseProgram, rewards: RewardsLike, deadline: float) 
         pomdp = decision.pomdp.with_values({name: _as_one_number(values) for name, values in given.items()})
         pomdp.require_values()
         own = np.abs(decision.counts * pomdp.rewards).sum()
-        precision = float(default_precision(own, value_scale(pomdp, decision.belief[None], pomdp.rewards)))
+        precision = float(default_precision(own, scale_of_contenders(pomdp, decision.belief[None], pomdp.rewards, own)))
         check = check_forward(
             oracle, Query(pomdp.rewards, tolerance=precision / 10, deadline=deadline, acceptable=precision)
         )
@@ -122,8 +122,9 @@ def known_regret(recipe: Recipe, pomdp: POMDP, evidence: Sequence[Evidence]) -> 
             rivals = default_rivals(pomdp, [decision.reacts]) if recipe.rivals is None else recipe.rivals
             oracle = resolve_rivals(rivals, pomdp).oracle(decision)
             oracle = oracle.whole_policies if isinstance(oracle, TableDeviations) else oracle
+            own = float(np.abs(decision.counts * process.rewards).sum())
             share = round_off.PRECISION if oracle.reacts else round_off.SEARCH  # that search is slow at the last digits
-            precision = recipe.precision or share * value_scale(process, decision.belief, process.rewards)
+            precision = recipe.precision or share * scale_of_contenders(process, decision.belief, process.rewards, own)
             query = Query(
                 process.rewards, recipe.margin - recipe.allowed_regret, (), precision / 10, acceptable=precision
             )

@@ -121,11 +121,11 @@ def tolerances_at(
         stated: The precision that the user asked for.
         of_the_answer: For the ends of ranges, which must pass at the answer's precision although they lie elsewhere.
     """
-    largest = largest_value(program, values)
+    decisions = [program.decisions[label] for label in belief_weights(program.model)]
+    own = max(np.abs(each.counts * each.unknowns.rewards_or_known(values)).sum() for each in decisions)
+    largest = largest_value(program, values, own)
     noise = round_off.FORWARD * largest
     if of_the_answer is None:
-        decisions = [program.decisions[label] for label in belief_weights(program.model)]
-        own = max(np.abs(each.counts * each.unknowns.rewards_or_known(values)).sum() for each in decisions)
         default = float(default_precision(own, largest))
     else:
         default = max(min(of_the_answer, round_off.PRECISION * largest), 10 * noise)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pomdp_inverse.errors import MAX_ARRAY_ENTRIES, check_array
+from pomdp_inverse.errors import MAX_ARRAY_ENTRIES, InputError, check_array
 from pomdp_inverse.forward.mdp import best_table, duration
 from pomdp_inverse.forward.scale import difference
 from pomdp_inverse.forward.stationary import table_chain
@@ -23,6 +23,7 @@ from pomdp_inverse.solvers.matrix import ROUND_OFF
 from pomdp_inverse.wording import rather_than
 
 _FEW_UNKNOWNS = 30
+_MOST_EPOCHS_FOR_VARIABLES = 1_000_000
 
 
 class TableDeviations(Deviations):
@@ -46,7 +47,13 @@ class TableDeviations(Deviations):
         self.own_pairs, self.pairs = by_place[is_own], by_place[~is_own & ~is_barred]
         self.count = len(self.pairs)
         are_many = n_unknowns > _FEW_UNKNOWNS or len(numbers) * (n_unknowns + 1) > MAX_ARRAY_ENTRIES
-        self.has_value_variables = are_many if value_variables is None else value_variables
+        is_too_long = duration(pomdp) > _MOST_EPOCHS_FOR_VARIABLES
+        self.has_value_variables = are_many and not is_too_long if value_variables is None else value_variables
+        if self.has_value_variables and is_too_long:
+            raise InputError(
+                f"A value adds up over {_MOST_EPOCHS_FOR_VARIABLES:,} epochs, so solvers would lose the gaps beside "
+                "the values as variables. Leave out `value_variables`."
+            )
 
     def reach(self, sizes: Floats) -> tuple[float, float]:
         """Under rewards of these `sizes`: about the greatest that a place's value can be, and that its loss can."""
@@ -111,7 +118,7 @@ class TableDeviations(Deviations):
     def _gaps_in_cases(self, cases: Floats) -> tuple[Floats, Floats]:
         """The gaps [number, case] and their round-off [case]. `cases` [unknown + 1, case] weighs a form's entries."""
         pomdp = self.decision.pomdp
-        check_array("The rows", (*self._shape, cases.shape[1]), "Make the values variables, or use fewer unknowns.")
+        check_array("The rows", (*self._shape, cases.shape[1]), "Use fewer unknowns.")
         costs = np.array([self.earned_forms(epoch) @ cases for epoch in range(pomdp.horizon)])
         by_action, values, sizes = self._compared(pomdp.sign * costs.reshape(*self._shape, -1))
         return difference(by_action, values, sizes, ROUNDINGS), ROUNDINGS * ROUND_OFF * sizes
