@@ -1,14 +1,14 @@
 """The inverse program of a table in an MDP, in Pyomo, where the states' values are variables.
 
     subject to  V[s] = Q[s, table[s]]                  for each state s                 (evaluation)
-                gap[s, a] = sign (Q[s, a] - V[s])
+                gap[s, a] = sign (Q[s, a] - Q[s, table[s]])
                 gap[s, a] >= required_gap              for each other action a          (optimality)
 
     where       Q[s, a] = r(s, a) + discount * sum over s' of P(s' | s, a) V[s']
 
-r(s, a) is affine in the unknown rewards. For a long-run average there is no discount, the `gain` is taken from each Q,
-and the first state's V is 0. With few unknowns the evaluation equations are solved beforehand, and `gap[s, a]` has the
-rewards alone.
+r(s, a) is affine in the unknown rewards. A gap is the difference of two Qs, so whatever two actions share drops out of
+its row. For a long-run average there is no discount, the `gain` is taken from each Q, and the first state's V is 0.
+With few unknowns the evaluation equations are solved beforehand, and `gap[s, a]` has the rewards alone.
 
 The least regret adds a variable `loss[s]`, by which the optimal value V*[s] is better than V[s]. V* must obey every
 Bellman inequality, and in terms of the gaps those are
@@ -18,6 +18,7 @@ Bellman inequality, and in terms of the gaps those are
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,7 @@ from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from pomdp_inverse.inverse.components import InverseModel, PyomoBlock, PyomoExpression, PyomoVariable, constraint_of
 from pomdp_inverse.process.sparse import Sparse, compressed, scipy_sparse
 from pomdp_inverse.rivals.one_step.tables import TableDeviations
+from pomdp_inverse.solvers.matrix import ROUND_OFF
 
 if TYPE_CHECKING:
     from pomdp_inverse.inverse.program import InverseProgram
@@ -42,16 +44,23 @@ class BellmanRows:
         self._model, self._oracle = m, oracle
         earned = sparse.vstack([oracle.earned_forms(epoch) for epoch in range(pomdp.horizon)], format="csr")
         gain = compressed(np.full((earned.shape[0], int(pomdp.average)), -1.0))
-        self._matrix = pomdp.sign * sparse.hstack([earned[:, :-1], oracle.steps, gain], format="csr")
-        self._constants = pomdp.sign * earned[:, [-1]].toarray()[:, 0]
+        advantages = pomdp.sign * sparse.hstack([earned[:, :-1], oracle.steps, gain, earned[:, -1:]], format="csr")
+        self._own = advantages[oracle.own_pairs]  # Q - V, as [place, variable + 1]
+        others, own = advantages[oracle.pairs], self._own[oracle.places_of(oracle.pairs)]
+        self._gaps = (others - own).multiply(abs(others - own) > ROUND_OFF * abs(own)).tocsr()
 
-    def gaps(self, pairs: Sequence[int]) -> list[PyomoExpression]:
-        return linear_expressions(self._matrix[pairs], self._variables(), self._constants[pairs].tolist())
+    def residuals(self) -> list[PyomoExpression]:
+        """By state, what the evaluation equations hold at 0."""
+        return self._expressions(self._own)
+
+    def gaps(self, numbers: Sequence[int]) -> list[PyomoExpression]:
+        return self._expressions(self._gaps[numbers])
 
     def mean_gap(self) -> PyomoExpression:
-        pairs = self._oracle.pairs
-        mean = compressed(self._matrix[pairs].mean(axis=0)[None])
-        return linear_expressions(mean, self._variables(), [float(self._constants[pairs].mean())])[0]
+        return self._expressions(compressed(self._gaps.mean(axis=0)[None]))[0]
+
+    def _expressions(self, rows: Sparse) -> list[PyomoExpression]:
+        return linear_expressions(rows[:, :-1], self._variables(), rows[:, -1:].toarray().ravel().tolist())
 
     def _variables(self) -> list[PyomoVariable]:
         m, decision = self._model, self._oracle.decision
@@ -67,12 +76,8 @@ def declare_state_values(m: InverseModel, oracles: Mapping[str, TableDeviations]
         m.gain = pyo.Var(averaged)
         for label in averaged:
             m.state_value[rows[label].states[0]].fix(0)
-    own_gaps = {
-        state: gap
-        for label, table in rows.items()
-        for state, gap in zip(table.states, table.gaps(oracles[label].own_pairs.tolist()), strict=True)
-    }
-    m.evaluation = constraint_of({state: gap == 0 for state, gap in own_gaps.items()})
+    residuals = (zip(table.states, table.residuals(), strict=True) for table in rows.values())
+    m.evaluation = constraint_of({state: residual == 0 for state, residual in itertools.chain(*residuals)})
     return rows
 
 

@@ -68,9 +68,10 @@ def _describe_rival(program: InverseProgram, key: RowKey) -> str:
     return f"{words} (belief {belief})" if len(program.decisions) > 1 else words
 
 
-def describe_variable(program: InverseProgram, variable: PyomoVariable) -> str:
+def describe_variable(program: InverseProgram, variable: PyomoVariable, name: str) -> str:
+    """`name` is its own, which Pyomo is slow to form."""
     is_reward = variable.parent_component() is program.model.reward
-    return program.unknowns.describe(variable.index()) if is_reward else str(variable.name)
+    return program.unknowns.describe(variable.index()) if is_reward else name
 
 
 def describe_bound(program: InverseProgram, variable: PyomoVariable, side: str) -> Member:
@@ -83,5 +84,5 @@ def describe_bound(program: InverseProgram, variable: PyomoVariable, side: str) 
         kind="bound",
         family=variable.parent_component().name,
         name=f"{variable.name}.{side}",
-        description=f"{describe_variable(program, variable)} is {relation} {bound:g}{default}",
+        description=f"{describe_variable(program, variable, variable.name)} is {relation} {bound:g}{default}",
     )

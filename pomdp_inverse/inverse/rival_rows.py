@@ -151,7 +151,7 @@ class RivalRows:
         oracle, listed = self.oracles[belief], list(rivals.values())
         if belief in self._bellman:
             table, numbers = self.tables[belief], [rival.number for rival in listed]
-            forms: Any = self._bellman[belief].gaps(table.pairs[numbers].tolist())
+            forms: Any = self._bellman[belief].gaps(numbers)
             is_equivalent = table.is_equivalent[numbers]
         else:
             forms = oracle._forms_of(listed)

@@ -26,6 +26,13 @@ _DEFAULTS = {
     "output_flag": False,
     "presolve": "off",  # it costs more than it saves on programs this narrow, and hides the dual ray
 }
+# The dual has fewer rows, and the crossover to a vertex supplies the last digits.
+_INTERIOR_POINT = {
+    "solver": "ipx",
+    "ipx_dualize_strategy": 1,
+    "ipm_optimality_tolerance": 1e-5,
+    "start_crossover_tolerance": 1e-5,
+}
 _ACTIVE_SET_UP_TO = 100  # columns; past this HiGHS's quadratic method is slow, and often fails
 _ACTIVE_SET_COEFFICIENTS = 200_000  # with more, its first phase keeps Ctrl-C waiting
 _MANY_VALUES, _QUICK_TO_RANGE = 200, 2e7  # variables for states' values; rows x columns
@@ -202,8 +209,8 @@ class HighsBackend:
             or highs.getBasis().valid
         ):
             return run(highs)
-        highs.setOptionValue("solver", "ipx")
-        highs.setOptionValue("ipx_dualize_strategy", self._options.get("ipx_dualize_strategy", 1))
+        for name, value in _INTERIOR_POINT.items():
+            highs.setOptionValue(name, str(self._options.get(name, value)))
         termination = run(highs)
         highs.setOptionValue("solver", "choose")
         return termination if termination in ("optimal", "limit") else run(highs)  # which also gives any ray

@@ -152,16 +152,23 @@ def _constraint_records(restricted: RestrictedProgram, x: Floats, cost: Cost, du
     slacks = np.where(at_upper, rows.upper - activity, activity - rows.lower)
     loosened = np.where(equal, duals, -cost.sign * np.abs(duals))
     binding = slacks <= 10 * traits_of(restricted.settings.solver).accuracy * matrix.row_sizes(x)
+    sides, bounds = (
+        np.where(equal, "equal", np.where(at_upper, "upper", "lower")),
+        np.where(at_upper, rows.upper, rows.lower),
+    )
+    columns = zip(
+        matrix.constraints, *(array.tolist() for array in (sides, bounds, slacks, loosened, binding)), strict=True
+    )
     return [
         ConstraintRecord(
             **vars(describe_constraint(restricted.program, constraint)),
-            side="equal" if equal[row] else "upper" if at_upper[row] else "lower",
-            bound=finite(rows.upper[row] if at_upper[row] else rows.lower[row]),
-            slack=finite(slacks[row]),
-            dual=finite(loosened[row]),
-            binding=bool(binding[row]),
+            side=side,
+            bound=finite(bound),
+            slack=finite(slack),
+            dual=finite(dual),
+            binding=binds,
         )
-        for row, constraint in enumerate(matrix.constraints)
+        for constraint, side, bound, slack, dual, binds in columns
     ]
 
 
@@ -173,8 +180,8 @@ def _variable_records(
     low, high = np.full((2, len(x)), np.nan) if ranging is None else ranging.T
     return [
         VariableRecord(
-            name=variable.name,
-            description=describe_variable(restricted.program, variable),
+            name=(name := variable.name),
+            description=describe_variable(restricted.program, variable, name),
             value=None if unused[column] else finite(x[column]),
             lower=finite(matrix.lower[column]),
             upper=finite(matrix.upper[column]),
