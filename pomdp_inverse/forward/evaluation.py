@@ -41,6 +41,7 @@ from pomdp_inverse.wording import (
 )
 
 _MOST_STATES_LISTED = 10
+_MOST_STATES_IN_A_TREE = 60  # each is a part of every bar
 _MOST_EPOCHS_DRAWN = 10
 _MOST_NODES_DRAWN = 150
 _ROWS_OF_THE_TRACE = 12
@@ -288,7 +289,9 @@ def _report(evaluation: Evaluation) -> Report:
         both = counts.frame.assign(undiscounted=list(evaluation.undiscounted.expected.values()))
         counts = replace(counts, frame=both.rename(columns={"expected count": "discounted"}))
     sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation)]
-    panels: list[Panel] = [panel("trace", evaluation), lambda ax: _draw_tree(evaluation, ax)]
+    panels: list[Panel] = [panel("trace", evaluation)]
+    if len(pomdp.states) <= _MOST_STATES_IN_A_TREE:
+        panels.append(lambda ax: _draw_tree(evaluation, ax))
     if isinstance(table := evaluation.policy, PolicyTable):
         heading = "relative value" if pomdp.average else "value" + " at the start" * (pomdp.horizon > 1)
         frame = table.to_frame().assign(**{} if pomdp.unvalued else {heading: evaluation.state_values})

@@ -187,7 +187,8 @@ class RivalRows:
 def _in_some_schedules_gap(decision: Decision) -> Bools:
     """[unknown]: for rivals of which too little is known, whether any schedule's gap depends on it."""
     pomdp = decision.pomdp
-    if pomdp.timeline.is_endless or pomdp.fully_observed:  # then by whether it is counted where a choice matters
+    if pomdp.timeline.is_endless or pomdp.fully_observed or not pomdp.dynamics.is_small:
+        # Schedules cannot be valued there, so ask whether it is counted where a choice matters.
         weights = np.random.default_rng(0).random((len(pomdp.actions), len(pomdp.states))) * pomdp._choice_matters()
         counts = np.column_stack([pomdp._incidence.total(epoch, weights) for epoch in range(pomdp.horizon)])
         return np.asarray(decision.unknowns.magnitude(counts)[:-1] > 0)

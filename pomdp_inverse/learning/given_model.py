@@ -266,6 +266,10 @@ def _in_scenario(model: POMDP, scenario: str) -> POMDP:
 
 def _choice_model(pomdp: POMDP, unknowns: Unknowns) -> ChoiceModel:
     """There is a coefficient for each unknown, and a last one for all the known terms together."""
+    if pomdp.timeline.is_endless and pomdp.discount == 1:
+        raise InputError("Rewards are learned over a finite horizon, or with a discount below 1. Give one of those.")
+    if pomdp.dynamics.barred is not None:
+        raise InputError("The model bars some actions, but `learn` gives every action a chance. Allow them all.")
     for name in unknowns.names:
         pomdp.require_per(name)
     epochs = slice(1 if pomdp.timeline.is_endless else None)

@@ -159,30 +159,31 @@ def histories(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
 
     Each row branches from the step whose result it starts with. It raises `InputError` for a schedule or an MDP.
     """
-    pomdp, found, ages = evaluation.pomdp, evaluation._histories, evaluation.pomdp.timeline.ages
+    pomdp, found = evaluation.pomdp, evaluation._histories
     if not found:
         raise InputError("Histories are drawn for a closed-loop policy in a model that hides its state.")
     ax = axes(ax, pomdp.timeline.unit, "", "What comes next, after the commonest histories")
     rows = {step.results: row for row, history in enumerate(found) for step in (history, *history.repeats)}
     steps = [(step, rows[step.results]) for history in found for step in (history, *history.repeats)]
-    last = max(step.epoch or 0 for step, _ in steps)
-    span, actions = max(ages[last] - ages[0], 1), sorted({h.action for h in found if h.epoch is not None})
+    age_at = pomdp.timeline._age_at  # an infinite horizon lists only its first age
+    first, last = age_at(0), age_at(max(step.epoch or 0 for step, _ in steps))
+    span, actions = max(last - first, 1), sorted({h.action for h in found if h.epoch is not None})
     for row, history in enumerate(found):
-        start = ages[history.results[-1][0]] if history.results else ages[0]
+        start = age_at(history.results[-1][0]) if history.results else first
         until, width = [history, *history.repeats][-1].epoch, 0.6 + 3 * history.share
-        end = start + 0.03 * span if until is None else ages[until]
+        end = start + 0.03 * span if until is None else age_at(until)
         ax.plot([start, start, end], [rows.get(history.results[:-1], row), row, row], color=GREY, linewidth=width)
         words = history.next_step(pomdp).rsplit(", at ", 1)[0] + ", and again" * bool(history.repeats)
         ax.annotate(literal(words), (end, row), (7, 3), textcoords="offset points", fontsize=8.5, va="center")
     for action in actions:
-        places = [(ages[step.epoch], row) for step, row in steps if step.epoch is not None and step.action == action]
+        places = [(age_at(step.epoch), row) for step, row in steps if step.epoch is not None and step.action == action]
         label = name_of_action(action, pomdp)
         ax.plot(*zip(*places, strict=True), marker(action), color=colour(action), markersize=6, label=label)
     results = [pomdp.observations[h.results[-1][1]] if h.results else "at the start" for h in found]
     ax.set_yticks(
         range(len(found)), [literal(f"{r} ({as_percent(h.share)})") for r, h in zip(results, found, strict=True)]
     )
-    ax.set(xlim=(ages[0] - 0.04 * span, ages[0] + 1.55 * span), ylim=(len(found) - 0.5, -0.7))
+    ax.set(xlim=(first - 0.04 * span, first + 1.55 * span), ylim=(len(found) - 0.5, -0.7))
     ax.set_ylabel("the last result, and the share of the cohort")
     ax.grid(axis="y", color="#eeeeee")
     legend_below(ax, columns=4)

@@ -15,7 +15,7 @@ from pomdp_inverse.activity import deadline_after, limited_to, searches_get
 from pomdp_inverse.errors import InputError, check_precision
 from pomdp_inverse.forward.counts import batches, policy_counts
 from pomdp_inverse.forward.evaluation import Evaluation, evaluate
-from pomdp_inverse.forward.scale import value_scale
+from pomdp_inverse.forward.scale import scale_of_contenders, value_scale
 from pomdp_inverse.forward.schedules import as_schedule
 from pomdp_inverse.forward.search import MAX_LABELS
 from pomdp_inverse.process.arrays import Floats
@@ -202,7 +202,8 @@ def optimize(
             only where there are too many schedules to enumerate.
         time_limit: The seconds after which a search approximates in order to finish. By default a search among
             closed-loop policies gets about half a minute, and any other has no limit.
-        precision: The optimality gap that counts as none. By default, 1e-8 of the largest value.
+        precision: The optimality gap that counts as none. By default, 1e-8 of the largest value, leaving out
+            huge penalties that good policies never pay.
 
     Returns:
         The best policy found. If a limit prevented a proof, its status is "unverified", and the optimum lies between
@@ -223,10 +224,14 @@ def optimize(
     among = resolve_rivals(among, pomdp, never=False)
     optimizer = Optimizer(pomdp, among, belief)
     scale = optimizer._known_scale or 1.0
-    precision = precision or round_off.PRECISION * scale
-    tolerance = min(precision, round_off.PRECISION * scale) / 10 if optimizer.oracle.reacts else round_off.TIE * scale
     with limited_to(time_limit), searches_get(0.95):
-        best, _, gap = optimizer.best((), tolerance, deadline, round_off.TIE * scale, 0.85 * precision)
+        best, gap = _search(optimizer, scale, precision, deadline)
+        own = float(np.abs(policy_counts(pomdp, optimizer.oracle.decision.belief, [best]) * pomdp.rewards).sum())
+        narrower = scale_of_contenders(pomdp, optimizer._beliefs, pomdp.rewards, own)
+        if 0 < narrower < scale and gap <= round_off.PRECISION * scale:
+            scale = narrower  # a huge penalty that the best policies never pay must not loosen the proof
+            best, gap = _search(optimizer, scale, precision, deadline)
+    precision = precision or round_off.PRECISION * scale
     result = evaluate(pomdp, best, belief)
     bound = result.value - pomdp.sign * gap
     if pomdp.timeline.is_endless and not isinstance(best, Table) and best.member is None:
@@ -239,3 +244,11 @@ def optimize(
         remarks += [f"Never testing is better than every member, by {rounded(gain)}."] * (gain > round_off.SAME * scale)
     status = "optimal" if is_proven else "unverified"
     return replace(result, status=status, bound=bound, among=among.description, _remarks=remarks)
+
+
+def _search(optimizer: Optimizer, scale: float, precision: float | None, deadline: float) -> tuple[Policy, float]:
+    """The best policy and its optimality gap, with round-off measured against `scale`."""
+    default, tie = round_off.PRECISION * scale, round_off.TIE * scale
+    tolerance = min(precision or default, default) / 10 if optimizer.oracle.reacts else tie
+    best, _, gap = optimizer.best((), tolerance, deadline, tie, 0.85 * (precision or default))
+    return best, gap

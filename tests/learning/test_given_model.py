@@ -184,3 +184,18 @@ def test_terms_that_the_records_do_not_reach_leave_the_others_estimable(learn):
     found = learn(table[table["id"].isin(deferred)], pomdp.with_per({"biopsy": "epoch"}))
     assert found.terms["value"].isna().tolist() == [True] + [False] * 5 and "no finite optimum" in found.problems
     assert ((found.terms["value"] - 0.3).abs() < 3 * found.terms["std_error"])[1:].all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"average": True}, "discount below 1"),
+        ({"discount": 1}, "discount below 1"),
+        ({"discount": 0.9, "allowed": [[True, True], [True, False]]}, "bars some actions"),
+    ],
+)
+def test_a_criterion_or_a_bar_that_noisy_choices_do_not_fit_is_refused(learn, settings, cause):
+    moves, terms = np.array([[[0.5, 0.5], [0, 1]], [[0, 1], [0, 1]]]), [pi.Term("x", [[1, 0], [0, 0]], 1, (0, 9))]
+    records = pd.DataFrame([("a", 0, "s0", "a0"), ("a", 1, "s0", "a1")], columns=["id", "epoch", "seen", "did"])
+    with pytest.raises(pi.InputError, match=cause):
+        learn(records, pi.POMDP.from_mdp(moves, terms, **settings), unknown=["x"])

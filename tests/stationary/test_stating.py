@@ -292,3 +292,28 @@ def test_vectors_that_maximise_a_models_costs_are_refused(tmp_path):
     assert pi.evaluate(mdp, pi.read_policy(tmp_path / "right.policy", mdp)).value == pytest.approx(10)
     with pytest.raises(pi.InputError, match="maximise this model's costs"):
         pi.read_policy(tmp_path / "wrong.policy", mdp)
+
+
+@pytest.mark.parametrize("horizon", [20, "infinite"])
+def test_a_huge_penalty_on_another_action_does_not_loosen_the_proof_of_the_best_policy(horizon):
+    tiger = pi.load("tiger", horizon)
+    moves = np.array([*tiger.moves(0), np.eye(2)])
+    signals = np.array([*tiger.dynamics.observation[0], np.full((2, 2), 0.5)])
+    rewards = pi.Term("reward", [[-1, -1], [-100, 10], [10, -100], [-1e9, -1e9]], 1)
+    pomdp = pi.POMDP.from_arrays(moves, signals, [rewards], horizon=horizon, discount=0.95, sense="maximize")
+    best = pi.optimize(pomdp, adaptive=True)
+    assert best.status == "optimal" and best.bound == pytest.approx(best.value, abs=3e-3)
+    assert best.value == pytest.approx(11.879569 if horizon == 20 else 19.371368)
+
+
+def test_every_report_on_an_infinite_horizon_is_drawn(tmp_path):
+    tiger = pi.load("tiger", "infinite")
+    best, term = pi.optimize(tiger), tiger.terms[0].name
+    program = pi.InverseProgram(tiger, best.policy, unknown=term)
+    one_step = pi.InverseProgram(tiger, best.controller, unknown=term, rivals="one-step")
+    results = [best, pi.evaluate(tiger, "listen"), program.solve(), one_step.solve(), pi.recommend(program)]
+    for number, result in enumerate(results):
+        (page,) = result.report().save(tmp_path / f"{number}.html")
+        assert "<img" in page.read_text()
+    ax = pi.plots.histories(best)
+    assert max(line.get_xdata().max() for line in ax.lines) >= 2  # it listens twice before it opens a door
