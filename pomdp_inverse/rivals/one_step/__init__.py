@@ -15,6 +15,8 @@ from pomdp_inverse.rivals.one_step.controllers import ControllerDeviations
 from pomdp_inverse.rivals.one_step.tables import TableDeviations
 from pomdp_inverse.rivals.oracle import Decision, SeparationOracle
 
+NO_WHOLE_POLICIES = 'One-step deviations are no policies to choose from. Take "adaptive", which is every policy.'
+
 
 @dataclass(frozen=True)
 class OneStep(Rivals):
@@ -50,6 +52,3 @@ class OneStep(Rivals):
 
     def _some_member(self, decision: Decision) -> Policy:
         raise InputError(NO_WHOLE_POLICIES)
-
-
-NO_WHOLE_POLICIES = 'One-step deviations are no policies to choose from. Take "adaptive", which is every policy.'

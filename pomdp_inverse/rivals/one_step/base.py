@@ -72,11 +72,9 @@ class Deviations(SeparationOracle):
         return self.sample_gaps(rewards)[[rival.number for rival in rivals]]
 
     def all_rivals(self) -> list[Deviation]:
-        return (
-            [self._deviation(number) for number in range(self.count or 0)]
-            if self.can_list_all
-            else super().all_rivals()
-        )
+        if not self.can_list_all:
+            return super().all_rivals()
+        return [self._deviation(number) for number in range(self.count or 0)]
 
     def earned_forms(self, epoch: int) -> Sparse:
         """[action x state, unknown + 1]: what is earned in one epoch."""

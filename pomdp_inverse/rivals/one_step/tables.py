@@ -89,21 +89,16 @@ class TableDeviations(Deviations):
     def _compared(self, costs: Floats) -> tuple[Floats, Floats, Floats]:
         """Each deviation's Q and V [number, case], and each case's size, from `costs` [epoch, action, state, case]."""
         pomdp, states, carried = self.decision.pomdp, np.arange(self._shape[2]), self.decision.pomdp._carried[:, None]
-        by_action, values, later = (
-            costs.copy(),
-            np.empty((*self._shape[::2], costs.shape[-1])),
-            np.zeros(costs.shape[2:]),
-        )
+        own = costs[np.arange(pomdp.horizon)[:, None], self._choices, states]  # [epoch, state, case]
+        by_action, values, later = costs.copy(), np.empty(own.shape), np.zeros(own.shape[1:])
         if pomdp.timeline.is_endless:
-            later, gain = table_chain(pomdp, self._choices[0]).chain.values(costs[0, self._choices[0], states])
+            later, gain = table_chain(pomdp, self._choices[0]).chain.values(own[0])
             by_action -= gain
         for epoch in reversed(range(pomdp.horizon)):
             by_action[epoch] += carried * pomdp.dynamics.ahead(epoch, later)
             values[epoch] = later = by_action[epoch, self._choices[epoch], states]
         by_pair, by_place = by_action.reshape(-1, costs.shape[-1]), values.reshape(-1, costs.shape[-1])
-        sizes = np.abs(by_place).max(axis=0) + np.abs(costs[np.arange(len(costs))[:, None], self._choices, states]).max(
-            axis=(0, 1)
-        )
+        sizes = np.abs(by_place).max(axis=0) + np.abs(own).max(axis=(0, 1))
         return by_pair[self.pairs], by_place[self._places], sizes
 
     @cached_property
