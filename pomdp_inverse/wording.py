@@ -13,6 +13,7 @@ import pandas as pd
 from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.families import Family
 from pomdp_inverse.process.policies import Policy, PolicyGraph, Schedule, as_graph
+from pomdp_inverse.process.rules import name_of_action
 from pomdp_inverse.process.table import Table as PolicyTable
 from pomdp_inverse.process.unknowns import unknown_terms
 from pomdp_inverse.report import Facts, Report, Section, Table
@@ -84,7 +85,7 @@ def _describe_table(pomdp: POMDP, table: PolicyTable) -> str:
 
 
 def rather_than(pomdp: POMDP, new: int, old: int) -> str:
-    return f"{_verb(pomdp, new)} rather than {pomdp.verbs.get(pomdp.actions[old], pomdp.actions[old])}"
+    return f"{_verb(pomdp, new)} rather than {name_of_action(old, pomdp)}"
 
 
 def describe_rival(pomdp: POMDP, rival: Policy, designated: Policy | None = None, belief: Floats | None = None) -> str:
@@ -234,9 +235,8 @@ def _first_difference(
         if not most_pairs:
             return describe_policy(pomdp, rival)
         is_complete &= len(old) <= most_pairs
-        after = (
-            pomdp.dynamics.joint(t, states[:most_pairs].astype(float), old[:most_pairs]) > 0
-        )  # [pair, observation, state]
+        followed = states[:most_pairs].astype(float)
+        after = pomdp.dynamics.joint(t, followed, old[:most_pairs]) > 0  # [pair, observation, state]
         pairs, signals = np.nonzero(after.any(axis=2))
         mine, theirs = own._layer(t)[1][mine[pairs], signals], other._layer(t)[1][theirs[pairs], signals]
         _, first, merged = np.unique(mine * (theirs.max() + 1) + theirs, return_index=True, return_inverse=True)

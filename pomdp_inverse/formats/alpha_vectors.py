@@ -14,7 +14,7 @@ import numpy as np
 from pomdp_inverse.errors import InputError, LimitError, check_array, located
 from pomdp_inverse.files.text import read_bytes, read_text
 from pomdp_inverse.process.arrays import Floats, Ints
-from pomdp_inverse.process.belief_rules import Chooser, OnTheBelief
+from pomdp_inverse.process.belief_rules import Chooser, OnTheBelief, TooManyBeliefs
 from pomdp_inverse.process.policies import Policy
 from pomdp_inverse.process.pomdp import POMDP
 
@@ -62,9 +62,7 @@ def read_vectors(path: Path, pomdp: POMDP, belief: Floats) -> Policy:
             )
         try:
             return pomdp.policy(policy, belief)
-        except LimitError as error:
-            if "beliefs" not in str(error):
-                raise
+        except TooManyBeliefs:
             raise LimitError(
                 "The policy reaches too many beliefs to be written as a controller. Use a short horizon, or a policy "
                 "from `optimize`, which is a controller already."

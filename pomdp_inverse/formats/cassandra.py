@@ -140,9 +140,10 @@ class _Reader:
             raise InputError(f"line {observation_lines[0]}: there is an O entry, but no `observations:` line. Add one.")
         signals = self._probabilities("O", "observation", start) if self.observed else None
         by_action = [slice(action * len(states), (action + 1) * len(states)) for action in range(len(actions))]
-        matrices = ([matrix[rows] for rows in by_action] if matrix is not None else None for matrix in (moves, signals))
+        transition = [moves[rows] for rows in by_action]
+        observation = None if signals is None else [signals[rows] for rows in by_action]
         names = states, actions, observations if self.observed else None
-        dynamics = Dynamics.from_arrays(next(matrices), next(matrices), "move-then-observe", timeline, *names)
+        dynamics = Dynamics.from_arrays(transition, observation, "move-then-observe", timeline, *names)
         axes = ["action", "state", "state", "observation"][: 3 + self.observed]
         rewards = expected_rewards(self._entries("R", axes), moves, signals)
         has_ended = dynamics.absorbing & ~rewards.any(axis=0) & (horizon in INFINITE and discount == 1)

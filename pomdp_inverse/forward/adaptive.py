@@ -14,7 +14,7 @@ from pomdp_inverse import activity, round_off
 from pomdp_inverse.forward.counts import policy_cost
 from pomdp_inverse.forward.exact_backup import solve_exactly
 from pomdp_inverse.forward.graphs import trimmed
-from pomdp_inverse.forward.mdp import best_table, duration, greatest_sum, visible_bounds
+from pomdp_inverse.forward.mdp import best_table, costs_ahead, duration, greatest_sum, least_to_go
 from pomdp_inverse.forward.search import MAX_WORK, Found
 from pomdp_inverse.forward.stationary import trimmed_controller
 from pomdp_inverse.forward.two_sided.search import TooLarge, TwoSidedSearch
@@ -97,16 +97,13 @@ class ClosedLoopSolver:
         pomdp, belief = self.pomdp, self.belief
         best = best_table(pomdp, costs, near._at(0) if isinstance(near, Table) else None, goal.tolerance, goal.deadline)
         error = float(best.gains.max()) * duration(pomdp)
-        if (
-            pomdp.fully_observed
-            and error > max(goal.tolerance, round_off.SEARCH * abs(float(belief @ best.costs)))
-            and time.monotonic() < goal.deadline
-        ):
-            error = min(error, float(belief @ greatest_sum(pomdp, best.gains)))
         if pomdp.fully_observed:
-            return Found(Table._of(best.choices, pomdp), cost := float(belief @ best.costs), cost - error)
+            cost = float(belief @ best.costs)
+            if error > max(goal.tolerance, round_off.SEARCH * abs(cost)) and time.monotonic() < goal.deadline:
+                error = min(error, float(belief @ greatest_sum(pomdp, best.gains)))
+            return Found(Table._of(best.choices, pomdp), cost, cost - error)
         # Only the first state is hidden. So there is a node for the first action, and then one for each action.
-        first = (costs[0] + pomdp._carried * pomdp.dynamics.ahead(0, best.costs)) @ belief
+        first = (costs[0] + costs_ahead(pomdp, 0, best.costs[None])) @ belief
         actions = np.append(first.argmin(), range(len(pomdp.actions)))
         graph = controller_graph(pomdp, actions, 1 + best.choices[0][pomdp.dynamics.revealed][actions])
         return Found(trimmed_controller(pomdp, belief, graph), first.min(), first.min() - error)
@@ -160,14 +157,9 @@ def _by_search(search: TwoSidedSearch, costs: Floats, goal: Goal) -> Found[Polic
 
 def _greedy(pomdp: POMDP, belief: Floats, costs: Floats) -> Found[PolicyGraph]:
     """The last resort: the schedule that would be the best at each epoch, if the state were seen from the next on."""
-    least, mass, actions = visible_bounds(pomdp, costs)[0], belief, []
+    least, mass, actions = least_to_go(pomdp, costs), belief, []
     for t in range(pomdp.horizon):
-        later = (
-            pomdp._carried * pomdp.dynamics.ahead(0, least[0])
-            if len(least) == 1
-            else pomdp.dynamics.ahead(t, least[t + 1])
-        )
-        actions.append(int(((costs[t] + later) @ mass).argmin()))
+        actions.append(int(((costs[t] + costs_ahead(pomdp, t, least)) @ mass).argmin()))
         mass = pomdp.dynamics.moved(t, mass[None], np.array(actions[-1:]))[0]
     graph = as_graph(schedule_of(actions, pomdp), pomdp.observations)
     cost = policy_cost(pomdp, belief, graph, costs)

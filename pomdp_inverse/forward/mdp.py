@@ -122,8 +122,7 @@ def duration(pomdp: POMDP) -> float:
 def visible_bounds(pomdp: POMDP, costs: Floats) -> tuple[Floats, Floats]:
     """The least and greatest cost to go [epoch + 1, state]. Over an infinite horizon they are [1, state]."""
     if pomdp.timeline.is_endless:
-        least, opposite = best_table(pomdp, costs), best_table(pomdp, -costs)
-        return least.floor(pomdp)[None], -opposite.floor(pomdp)[None]
+        return least_to_go(pomdp, costs), -least_to_go(pomdp, -costs)
     signed = np.stack([with_bars(pomdp, costs), with_bars(pomdp, -costs)], axis=-1)  # greatest is minus least opposite
     to_go, dynamics = np.zeros((pomdp.horizon + 1, len(pomdp.states), 2)), pomdp.dynamics
     moves = pomdp.all_moves if dynamics.is_small else None
@@ -132,6 +131,20 @@ def visible_bounds(pomdp: POMDP, costs: Floats) -> tuple[Floats, Floats]:
         stage += dynamics.ahead(epoch, to_go[epoch + 1]) if moves is None else moves[epoch] @ to_go[epoch + 1]
         np.minimum.reduce(stage, out=to_go[epoch])
     return to_go[:, :, 0].copy(), -to_go[:, :, 1]
+
+
+def least_to_go(pomdp: POMDP, costs: Floats) -> Floats:
+    """The first of the `visible_bounds`. Over an infinite horizon, that saves a policy iteration."""
+    if pomdp.timeline.is_endless:
+        return best_table(pomdp, costs).floor(pomdp)[None]
+    return visible_bounds(pomdp, costs)[0]
+
+
+def costs_ahead(pomdp: POMDP, epoch: int, to_go: Floats) -> Floats:
+    """[action, state]: the expected cost after an `epoch`, from a cost `to_go` with the axes of `visible_bounds`."""
+    if pomdp.timeline.is_endless:
+        return pomdp._carried * pomdp.dynamics.ahead(0, to_go[0])
+    return pomdp.dynamics.ahead(epoch, to_go[epoch + 1])
 
 
 def table_masses(pomdp: POMDP, belief: Floats, table: Table) -> Iterator[Floats]:

@@ -9,7 +9,7 @@ import numpy as np
 from pomdp_inverse.errors import check_array
 from pomdp_inverse.forward.chains import Chain
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
-from pomdp_inverse.process.policies import Policy, PolicyGraph, as_graph, smallest_controller
+from pomdp_inverse.process.policies import Policy, PolicyGraph, as_graph
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.sparse import compressed, entries_in
 from pomdp_inverse.process.table import Table
@@ -38,9 +38,7 @@ class PolicyChain:
 
     def cost(self, belief: Floats, costs: Floats) -> float:
         """The value of `costs` [action, state]. It solves the other way round from `masses`, and so checks it."""
-        return self.at(belief, *self.chain.values(costs[self.actions, self.states]))
-
-    def at(self, belief: Floats, values: Floats, gain: Floats) -> float:
+        values, gain = self.chain.values(costs[self.actions, self.states])
         return float(gain if self.chain.is_average else self.start(belief) @ values)
 
     def shares(self, belief: Floats) -> Iterator[Floats]:
@@ -121,5 +119,4 @@ def trimmed_controller(pomdp: POMDP, belief: Floats, graph: PolicyGraph) -> Poli
     (actions, successors), can_see = graph._layer(0), chain_of(pomdp, graph, belief).can_see
     assert can_see is not None
     stand_ins = successors[np.arange(len(actions)), can_see.argmax(axis=1)]
-    actions, successors = smallest_controller(actions, np.where(can_see, successors, stand_ins[:, None]))
-    return replace(graph, choices=(actions,), successors=(successors,))
+    return replace(graph, successors=(np.where(can_see, successors, stand_ins[:, None]),))._smallest()

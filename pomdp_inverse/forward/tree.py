@@ -10,7 +10,7 @@ import pandas as pd
 
 from pomdp_inverse.errors import InputError, LimitError, check_array
 from pomdp_inverse.forward.counts import Coefficients
-from pomdp_inverse.forward.mdp import visible_bounds, with_bars
+from pomdp_inverse.forward.mdp import costs_ahead, least_to_go, with_bars
 from pomdp_inverse.process.arrays import Floats, position
 from pomdp_inverse.process.policies import as_graph
 from pomdp_inverse.process.pomdp import POMDP
@@ -195,8 +195,6 @@ def qmdp(pomdp: POMDP, belief: BeliefLike | None = None, epoch: int = 0) -> dict
         raise InputError("QMDP is for a sum of rewards, and not for a long-run average.")
     rest = pomdp if pomdp.timeline.is_endless else during(pomdp, range(epoch, pomdp.horizon))
     costs = rest.stage_costs(rest.rewards)
-    to_go = visible_bounds(rest, costs)[0]
-    later = rest._carried * rest.dynamics.ahead(0, to_go[0]) if len(to_go) == 1 else rest.dynamics.ahead(0, to_go[1])
-    held = pomdp.belief(belief)
+    later, held = costs_ahead(rest, 0, least_to_go(rest, costs)), pomdp.belief(belief)
     by_action = with_bars(pomdp, costs[0] + later)[:, held > 0] @ held[held > 0]
     return {pomdp.actions[a]: float(pomdp.sign * by_action[a]) for a in np.argsort(by_action, kind="stable")}

@@ -136,9 +136,8 @@ def resolve_evidence(
                 label = f"{item.label}: {belief_label}" if has_populations else belief_label
                 label = item.label if item.label and len(beliefs) == 1 else label
                 require_time("building the program")
-                label = (
-                    f"{label} belief" if own.pomdp.fully_observed and label in own.pomdp.states else label
-                )  # a state can label a row too
+                if own.pomdp.fully_observed and label in own.pomdp.states:  # a state can label a row too
+                    label = f"{label} belief"
                 while label in decisions:
                     label = f"{label} #{len(decisions) + 1}"
                 decisions[label] = Decision(label, own, vector, own.pomdp.policy(policy, vector), follows)

@@ -31,6 +31,10 @@ _NOTHING = 1e-40  # of a belief; without such a floor, one that only fades would
 Chooser = Callable[[int, Floats], Ints]  # from an epoch and beliefs [belief, state] to their actions
 
 
+class TooManyBeliefs(LimitError):
+    """Its advice is about `resolution`, which a policy from a file does not have."""
+
+
 class OnTheBelief(ABC):
     """What `Threshold` and `BeliefRule` share."""
 
@@ -252,7 +256,7 @@ def _require_room(pomdp: POMDP, epoch: int, total: int, beliefs: Floats, resolut
     held = total * len(pomdp.states) if pomdp.timeline.is_endless else 0
     if total > MAX_BELIEFS or max(beliefs.size * len(pomdp.observations), held) > _MOST_ENTRIES:
         advice = "`resolution`, such as 0.0001, to approximate it" if resolution is None else "coarser `resolution`"
-        raise LimitError(
+        raise TooManyBeliefs(
             f"By {pomdp.timeline.when(epoch)} the policy reaches too many beliefs: the limit is {MAX_BELIEFS:,}, "
             f"and fewer with many states. Give it a {advice}, or use fewer epochs."
         )

@@ -225,7 +225,7 @@ class PolicyGraph:
     def _smallest(self) -> PolicyGraph:
         """The same policy, with the nodes merged that act alike from then on."""
         if self.is_endless:
-            actions, targets = smallest_controller(self.choices[0], self.successors[0])
+            actions, targets = _smallest_controller(self.choices[0], self.successors[0])
             return replace(self, choices=(actions,), successors=(targets,))
         choices, successors, renumbered = [], [], np.zeros(1, dtype=np.intp)
         for actions, targets in zip(self.choices[::-1], self.successors[::-1], strict=True):
@@ -297,7 +297,7 @@ def reached_part(actions: Ints, successors: Ints, start: int = 0) -> tuple[Ints,
     return actions[order], renumbered[successors[order]]
 
 
-def smallest_controller(actions: Ints, successors: Ints) -> tuple[Ints, Ints]:
+def _smallest_controller(actions: Ints, successors: Ints) -> tuple[Ints, Ints]:
     """Moore's method: split the sets of nodes that act alike, until their successors are alike too."""
     first, alike = distinct_rows(actions[:, None])
     for _ in range(_MOST_SPLITS):

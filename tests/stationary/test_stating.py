@@ -317,3 +317,10 @@ def test_every_report_on_an_infinite_horizon_is_drawn(tmp_path):
         assert "<img" in page.read_text()
     ax = pi.plots.histories(best)
     assert max(line.get_xdata().max() for line in ax.lines) >= 2  # it listens twice before it opens a door
+
+
+def test_vectors_that_reach_too_many_beliefs_get_advice_of_their_own(monkeypatch, tmp_path):
+    monkeypatch.setattr("pomdp_inverse.process.belief_rules.MAX_BELIEFS", 2)
+    (tmp_path / "listen.alpha").write_text("0\n-20 -20\n")
+    with pytest.raises(pi.LimitError, match="too many beliefs to be written as a controller"):
+        pi.read_policy(tmp_path / "listen.alpha", pi.load("tiger", "infinite"))

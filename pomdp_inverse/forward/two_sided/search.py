@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pomdp_inverse.forward.counts import policy_cost
-from pomdp_inverse.forward.mdp import best_table, duration, greatest_sum, visible_bounds
+from pomdp_inverse.forward.mdp import best_table, costs_ahead, duration, greatest_sum, visible_bounds
 from pomdp_inverse.forward.search import Found
 from pomdp_inverse.forward.stationary import chain_of
 from pomdp_inverse.forward.two_sided.tables import (
@@ -90,11 +90,8 @@ class TwoSidedSearch:
         """Take other `costs` [epoch, action, state], and keep all the work."""
         pomdp, points, model, live = self._pomdp, self._points, self._model, self._live
         least, greatest, errors = _visible(pomdp, costs)
-        if self.is_endless:
-            shaped = costs + pomdp._carried * pomdp.dynamics.ahead(0, least[0]) - least[0]
-        else:
-            shaped = costs + [pomdp.dynamics.ahead(t, later) for t, later in enumerate(least[1:])] - least[:-1, None]
-        shaped = np.maximum(shaped, 0)
+        later = [costs_ahead(pomdp, t, least) for t in range(pomdp.horizon)]
+        shaped = np.maximum(costs + later - least[: pomdp.horizon, None], 0)
         if self.work:  # a bound falls by at most what the change could gain someone who sees the state
             change = np.zeros(shaped.shape)
             change[..., live] = shaped[..., live] - model.costs
@@ -222,6 +219,6 @@ def _visible(pomdp: POMDP, costs: Floats) -> tuple[Floats, Floats, Floats]:
         return *visible_bounds(pomdp, costs), rounding * pomdp.horizon * visible_bounds(pomdp, np.abs(costs))[1]
     least, opposite = best_table(pomdp, costs), best_table(pomdp, -costs)
     sizes = np.abs(least.costs) + np.abs(opposite.costs)
-    sizes = np.abs(costs[0]) + sizes + pomdp._carried * pomdp.dynamics.ahead(0, sizes)
+    sizes = np.abs(costs[0]) + sizes + costs_ahead(pomdp, 0, sizes[None])
     errors = greatest_sum(pomdp, least.gains + opposite.gains + rounding * sizes / 2)
     return least.costs[None], -opposite.costs[None], errors[None]

@@ -89,11 +89,8 @@ def model_without_costs(
     pomdp: POMDP, live: Bools, steps: Sequence[tuple[Ints, Ints, Ints, Floats]], branches: tuple[Ints, Ints]
 ) -> Model:
     is_endless, n_layers, n_branches = pomdp.timeline.is_endless, pomdp.horizon, len(branches[0])
-    wanted, entries, start = (
-        np.append(branches[0] * len(pomdp.observations) + branches[1], np.iinfo(np.intp).max),
-        [],
-        0,
-    )
+    wanted = np.append(branches[0] * len(pomdp.observations) + branches[1], np.iinfo(np.intp).max)
+    entries, start = [], 0
     for codes, *_ in steps:
         entries.append(start + np.searchsorted(codes, wanted))
         start += len(codes)

@@ -152,10 +152,8 @@ def _constraint_records(restricted: RestrictedProgram, x: Floats, cost: Cost, du
     slacks = np.where(at_upper, rows.upper - activity, activity - rows.lower)
     loosened = np.where(equal, duals, -cost.sign * np.abs(duals))
     binding = slacks <= 10 * traits_of(restricted.settings.solver).accuracy * matrix.row_sizes(x)
-    sides, bounds = (
-        np.where(equal, "equal", np.where(at_upper, "upper", "lower")),
-        np.where(at_upper, rows.upper, rows.lower),
-    )
+    sides = np.where(equal, "equal", np.where(at_upper, "upper", "lower"))
+    bounds = np.where(at_upper, rows.upper, rows.lower)
     columns = zip(
         matrix.constraints, *(array.tolist() for array in (sides, bounds, slacks, loosened, binding)), strict=True
     )

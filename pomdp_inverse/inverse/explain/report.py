@@ -178,10 +178,8 @@ def _ranges(result: Result, record: Record) -> Table:
     uninformed = np.isclose(
         ranges[["low", "high"]], np.where(np.isnan(bounds), [-np.inf, np.inf], bounds), 1e-9, 1e-12
     ).all(axis=1)
-    numbers, sizes = (
-        ranges[["value", "low", "high"]],
-        np.nan_to_num(np.abs(bounds)).max(axis=1, keepdims=True, initial=0),
-    )
+    numbers = ranges[["value", "low", "high"]]
+    sizes = np.nan_to_num(np.abs(bounds)).max(axis=1, keepdims=True, initial=0)
     ranges[["value", "low", "high"]] = numbers.mask(numbers.abs() < round_off.SAME * np.minimum(sizes, 10), 0.0)
     ranges["range is"] = np.where(~ranges["exact"], "outer bound", np.where(uninformed, "just the bounds", "exact"))
     names = {"ages": f"{record.time_unit}s", "value": "imputed mean", "low": "least", "high": "greatest"}

@@ -111,14 +111,15 @@ def _completed(answer: Answer, restricted: RestrictedProgram, cost: Cost) -> Ans
 
 def _regrets(restricted: RestrictedProgram, values: Floats) -> dict[str, Check]:
     """One-step deviations do not say what a policy loses from the start, so the best whole policy is found too."""
-    program, checks = restricted.program, {}
-    oracles = {label: o for label, o in program.rival_rows.deviations.items() if label in belief_weights(program.model)}
+    deviations, weights = restricted.program.rival_rows.deviations, belief_weights(restricted.program.model)
+    oracles = {label: oracle for label, oracle in deviations.items() if label in weights}
+    if not oracles:
+        return {}
+    filled = np.where(np.isnan(values), restricted.known_values(), values)
+    tolerances, deadline, checks = restricted.tolerances(filled), restricted.settings.deadline, {}
     for done, (label, oracle) in enumerate(oracles.items()):
-        filled = np.where(np.isnan(values), restricted.known_values(), values)
-        tolerances, rewards = restricted.tolerances(filled), oracle.decision.unknowns.rewards(filled)
-        query = Query(
-            rewards, 0.0, (), tolerances.search, restricted.settings.deadline, acceptable=tolerances.precision / 2
-        )
+        rewards = oracle.decision.unknowns.rewards(filled)
+        query = Query(rewards, 0.0, (), tolerances.search, deadline, acceptable=tolerances.precision / 2)
         with searches_get(_SHARE_FOR_THE_REGRET / (len(oracles) - done)):
             checks[label] = check_forward(oracle.whole_policies, query)
     return checks

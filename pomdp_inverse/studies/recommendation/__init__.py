@@ -319,9 +319,8 @@ def _safest(
         if listed.min() < worst * (1 - 1e-9):
             best, worst = policies[int(listed.argmin())], float(listed.min())
         return best, worst, worst
-    while (
-        among_all and worst and isinstance(best, Schedule) and not best.is_endless
-    ):  # change one epoch, while that helps
+    # Change one epoch at a time, while that helps.
+    while among_all and worst and isinstance(best, Schedule) and not best.is_endless:
         neighbours: list[Policy] = [
             target.pomdp.schedule([*best.indices[:epoch], action, *best.indices[epoch + 1 :]])
             for epoch, own in enumerate(best.indices)
