@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from pomdp_inverse.dissertation import reproduce as reproduce
     from pomdp_inverse.draws import Draws as Draws, draw_models as draw_models, make_draws as make_draws
+    from pomdp_inverse.draws.batch import Batch as Batch
     from pomdp_inverse.errors import InputError as InputError, LimitError as LimitError, SolverError as SolverError
     from pomdp_inverse.files.text import PathLike as PathLike
     from pomdp_inverse.formats.cassandra_writer import write_pomdp as write_pomdp
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.process.belief_rules import BeliefRule as BeliefRule, Threshold as Threshold
     from pomdp_inverse.process.families import Family as Family, FamilyMember as FamilyMember
     from pomdp_inverse.process.features import with_features as with_features
+    from pomdp_inverse.process.joint import Dirichlet as Dirichlet, MultivariateNormal as MultivariateNormal
     from pomdp_inverse.process.parameters import Parameter as Parameter
     from pomdp_inverse.process.policies import (
         Controller as Controller,
@@ -78,6 +80,7 @@ if TYPE_CHECKING:
     )
     from pomdp_inverse.process.rules import Rule as Rule
     from pomdp_inverse.process.table import Table as Table
+    from pomdp_inverse.process.targets import Target as Target
     from pomdp_inverse.process.terms import Term as Term
     from pomdp_inverse.process.timeline import Timeline as Timeline
     from pomdp_inverse.process.unknowns import Unknowns as Unknowns

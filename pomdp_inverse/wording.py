@@ -44,6 +44,7 @@ __all__ = [
 _MOST_TIMES_LISTED = 8
 _SHORTEST_RUN = 5
 _LAST_SEEN = 4
+_MOST_STEPS = 3  # of a discount rate
 _MOST_LABELS = 100
 _CHANGES_LISTED = 2
 _MOST_EPOCHS_FOLLOWED, _MOST_OUTCOMES_FOLLOWED = 200, 5_000_000
@@ -155,12 +156,32 @@ def per_cohort(pomdp: POMDP, what: str) -> str:
 
 
 def describe_discount(pomdp: POMDP) -> str:
-    """The discounting in `pomdp`, such as "3% a year"."""
-    if pomdp.discount == 1:
+    """The discounting in `pomdp`, such as "3% a year" or "4% a year; QALYs: 1.5% a year"."""
+    if not pomdp.is_discounted:
         return "none, as a long-run average" if pomdp.average else "none"
-    if pomdp.timeline.first_age is None or pomdp.discount**pomdp.timeline.epochs_per_year < 0.5:
-        return f"a factor of {pomdp.discount:.6g} an epoch"
-    return f"{100 * (pomdp.discount**-pomdp.timeline.epochs_per_year - 1):.3g}% a year"
+    labels: dict[str, list[str]] = {}
+    for term, factors in zip(pomdp.terms, pomdp._factors_by_term, strict=False):
+        labels.setdefault(_describe_factors(pomdp, factors), []).append(term.label)
+    if len(labels) == 1:
+        return next(iter(labels))
+    usual = _describe_factors(pomdp, pomdp._factors)
+    others = [f"{in_words(names)}: {words}" for words, names in labels.items() if words != usual]
+    return "; ".join([usual] * (usual in labels) + others)
+
+
+def _describe_factors(pomdp: POMDP, factors: Floats) -> str:
+    timeline, changes = pomdp.timeline, (np.flatnonzero(np.diff(factors)) + 1).tolist()
+
+    def words(factor: float) -> str:
+        if factor == 1:
+            return "none"
+        if (timeline.first_age is None and pomdp._drift is None) or factor**timeline.epochs_per_year < 0.5:
+            return f"a factor of {factor:.6g} an epoch"
+        return f"{100 * (factor**-timeline.epochs_per_year - 1):.3g}% a year"
+
+    if len(changes) > _MOST_STEPS:
+        return f"from {words(factors[0])} at first to {words(factors[-1])} at {timeline.when(-1)}"
+    return ", then ".join([words(factors[0]), *(f"{words(factors[t])} from {timeline.when(t)}" for t in changes)])
 
 
 def on_a_dropped_value(pomdp: POMDP, term: Term) -> list[str]:
@@ -314,7 +335,9 @@ def model_report(pomdp: POMDP) -> Report:
         ("Source", pomdp.source),
         ("Time", timeline.label + length),
         ("Process", f"{seen}, {pomdp.sense}, discounting: {describe_discount(pomdp)}"),
-        ("States", _first_few(pomdp.states)),
+        ("States", _first_few(pomdp.stated_states)),
+        ("Tunnels", _describe_tunnels(pomdp)),
+        ("Sets", ", ".join(f"{name} ({len(states)})" for name, states in pomdp.named_sets.items())),
         ("Actions", ", ".join(pomdp.actions)),
         ("Barred", in_words([f"{pomdp.actions[a]} in {pomdp.states[s]}" for a, s in pairs_barred])),
         ("Observations", "" if pomdp.fully_observed else _first_few(pomdp.observations)),
@@ -325,6 +348,8 @@ def model_report(pomdp: POMDP) -> Report:
         ("Rivals", f"{pomdp.defaults.rivals}, by default" if pomdp.defaults.rivals else ""),
         ("Scenarios", ", ".join(pomdp.scenarios)),
         ("Derived", ", ".join(pomdp.function.derived)),
+        ("Drawn together", "; ".join(in_words(joint.names) for joint in pomdp.function.joint)),
+        ("Targets", f"{len(pomdp.targets)}, for calibration" * bool(pomdp.targets)),
     ]
     sections: list[Section] = [
         Facts([fact for fact in facts if fact[1]]),
@@ -332,6 +357,14 @@ def model_report(pomdp: POMDP) -> Report:
         Table("parameters", "Parameters", pomdp.parameter_table.reset_index(), shown=60),
     ]
     return Report(f"The model {pomdp.name}", sections).with_notes(pomdp.notes)
+
+
+def _describe_tunnels(pomdp: POMDP) -> str:
+    if (stages := pomdp.dynamics.stages) is None:
+        return ""
+    years = dict(zip(stages.owners.tolist(), stages.times.tolist(), strict=True))
+    kept = [f"{stages.states[state]} ({time:g} years)" for state, time in years.items() if time > 0]
+    return f"{', '.join(kept)}, which make {len(pomdp.states):,} states in all"
 
 
 def _first_few(names: Sequence[str]) -> str:

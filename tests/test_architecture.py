@@ -20,8 +20,8 @@ LAYERS = [
     {"report", "formulas"},
     {"process", "wording"},  # which a model needs for its own report
     {"formats", "solvers"},
-    {"forward", "draws"},
-    {"rivals"},
+    {"forward"},
+    {"rivals", "draws"},
     {"inverse"},
     {"studies", "learning"},
     {"plots"},

@@ -150,7 +150,7 @@ def _summary(pomdp: "pi.POMDP") -> dict[str, Any]:
         "description": pomdp.description,
         "source": pomdp.source,
         "horizon": pomdp.horizon,
-        "states": pomdp.states,
+        "states": pomdp.stated_states,
         "actions": pomdp.actions,
         "observations": pomdp.observations,
         "terms": pomdp.term_names,

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.process.arrays import Floats, Ints, frozen
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.terms import Term
 
 Points = list[list[Floats]]  # [draw][row]: that row's non-zero probabilities
 _TRIES_PER_DRAW = 100_000
@@ -66,7 +68,14 @@ class Box:
             for place in row.places:
                 arrays[row.kind][place][row.outcomes] = values
         moves, signals = (frozen(array, kind) for kind, array in arrays.items())
-        return replace(self.pomdp, dynamics=replace(dynamics, stated_transition=moves, stated_observation=signals))
+        drawn = replace(dynamics, stated_transition=moves, stated_observation=signals, generator=None)
+        return replace(self.pomdp, dynamics=drawn, terms=self._terms)
+
+    @cached_property
+    def _terms(self) -> tuple[Term, ...]:
+        """A draw has no rates, so the moves within an epoch are counted as they are in the model itself."""
+        counted = self.pomdp.dynamics.by_start_and_end
+        return tuple(t if t.on_move is None else replace(t, on_move=counted(t.on_move)) for t in self.pomdp.terms)
 
     def one_at_a_time(self) -> dict[str, tuple[list[Floats], list[Floats]]]:
         """For each factor, the draws that move it alone down and up, as far as the box allows.

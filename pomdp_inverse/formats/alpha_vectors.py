@@ -37,7 +37,7 @@ class _BestVector(OnTheBelief):
 
         return choose
 
-    def _words(self, states: Sequence[str]) -> str:
+    def _words(self, pomdp: POMDP) -> str:
         return f"the action of the best of {len(self.vectors):,} vectors"
 
 

@@ -1,14 +1,18 @@
 """Finding a model by its bundled name or its path."""
 
+from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.files.atomic import Change, apply_changes
 from pomdp_inverse.files.outputs import OR_OVERWRITE, check_writable, is_same_file
+from pomdp_inverse.files.schema import check_format
 from pomdp_inverse.files.text import PathLike
 from pomdp_inverse.formats.cassandra import read_cassandra
-from pomdp_inverse.formats.model_file import read_model_file
+from pomdp_inverse.formats.model_file import read_model, read_model_file
+from pomdp_inverse.formats.model_schema import FORMAT
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.timeline import Horizon
 
@@ -41,12 +45,13 @@ def is_cassandra(model: PathLike) -> bool:
     return Path(model).suffix.lower() in (".pomdp", ".mdp")
 
 
-def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
+def load(model: PathLike | Mapping[str, Any], horizon: Horizon | None = None) -> POMDP:
     """Load a bundled model or a model file.
 
     Args:
-        model: A bundled model's name, such as "breast_cancer"; the path of a model file or its folder; or the path of a
-            .pomdp or .mdp file in Cassandra's format.
+        model: A bundled model's name, such as "breast_cancer"; the path of a model file or its folder; the path of a
+            .pomdp or .mdp file in Cassandra's format; or a dict with the keys of a model file, where `format` may be
+            left out.
         horizon: The number of epochs, or "infinite", as in `POMDP.window`. Cassandra's format needs it.
 
     Returns:
@@ -56,6 +61,9 @@ def load(model: PathLike, horizon: Horizon | None = None) -> POMDP:
         InputError: The model cannot be found or is invalid, or the horizon is missing or does not fit.
         LimitError: The file or the model is too large.
     """
+    if isinstance(model, Mapping):
+        check_format(document := {"format": FORMAT, **model}, FORMAT)
+        return read_model(document, "model", Path()).window(horizon=horizon)
     path = locate(model)
     if path.suffix.lower() == ".pomdpx":
         raise InputError(f"{path}: the POMDPX format cannot be read. Give the model as a .pomdp file.")

@@ -23,6 +23,7 @@ _SUMMARY = re.compile(
     r"|max|maximum|lower|upper|quantile|quartile|percentile|ci|cri|base|basecase|deterministic)s?(?![a-z])|\d_?%|^[qp]_?\d"
 )
 _WEIGHT = re.compile(r"(weight|wgt)s?(?![a-z])|(^|_)(log)?(w|wts?)$|^post(erior)?_prob")
+POSTERIOR_DRAW = "posterior_draw"  # heads the numbers of the draws of a calibration
 _MOST_SUMMARY_ROWS = 10
 _NEARLY = 0.8  # the likeness, from 0 to 1, at which a heading may be a misspelt name
 
@@ -46,7 +47,13 @@ def read_draws(source: DrawsLike, pomdp: POMDP) -> tuple[pd.DataFrame, list[str]
             "Fill it in or remove it, and remove any summary below it."
         )
     draws = pd.DataFrame({name: table.numbers(table.headings[index]) for name, index in columns.items()})
-    return draws, [table.headings[index] for index in others if table.headings[index]]
+    return _marked(draws, [table.headings[index] for index in others if table.headings[index]])
+
+
+def _marked(draws: pd.DataFrame, others: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """A calibration's draws are told by the name of their index."""
+    left_out = [text for text in others if text != POSTERIOR_DRAW]
+    return draws.rename_axis(POSTERIOR_DRAW if POSTERIOR_DRAW in others else None), left_out
 
 
 def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
@@ -59,7 +66,8 @@ def _from_frame(frame: pd.DataFrame, names: Sequence[str]) -> tuple[pd.DataFrame
     numbers = table.apply(pd.to_numeric, errors="coerce").astype(float).reset_index(drop=True)
     for row, column in np.argwhere(~np.isfinite(numbers.to_numpy()))[:1]:
         raise InputError(f"draw {row + 1} of {table.columns[column]} is not a finite number.")
-    return pd.DataFrame(numbers), [headings[index] for index in others]
+    marks = [POSTERIOR_DRAW] * (frame.index.name == POSTERIOR_DRAW)
+    return _marked(pd.DataFrame(numbers), [*(headings[index] for index in others), *marks])
 
 
 def _read(path: Path, names: Sequence[str]) -> Table:

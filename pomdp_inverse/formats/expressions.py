@@ -4,24 +4,28 @@ import functools
 import itertools
 import operator
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, LimitError, unknown_name
-from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.arrays import Floats, is_number
+from pomdp_inverse.process.parameters import special_functions
 
 MAX_LENGTH = 2_000
 MAX_DEPTH = 50
 NAME = r"[^\W\d]\w*"
 _GRAMMAR = rf"""
+?test: sum | sum COMPARISON sum (COMPARISON sum)? -> compare
 ?sum: product | sum "+" product -> add | sum _MINUS product -> subtract
 ?product: signed | product "*" signed -> multiply | product "/" signed -> divide
 ?signed: power | "+" signed | _MINUS signed -> negate
 ?power: atom | atom ("^" | "**") signed -> exponentiate
-?atom: NUMBER -> number | NAME -> name | NAME "(" sum ("," sum)* ")" -> call | "(" sum ")"
+?atom: NUMBER -> number | NAME -> name | NAME "(" test ("," test)* ")" -> call | "(" test ")"
+COMPARISON: /[<>]=?|[=!]=|[\u2264\u2265]/
 _MINUS: "-" | "\u2212"
 NAME: /{NAME}/
 NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
@@ -38,6 +42,33 @@ class Operation(NamedTuple):
         return self.spelling.count("{}")
 
 
+def _compare(signs: Collection[int], left: Floats, right: Floats) -> Floats:
+    """1 if left - right has one of these `signs`, and else 0. Round-off is no difference, so that 3 * 0.1 == 0.3."""
+    is_same = np.abs(left - right) <= round_off.SAME * np.abs(left + right)
+    return np.isin(np.where(is_same, 0, np.sign(left - right)), list(signs)) + 0 * (left - right)
+
+
+def _choose(condition: Floats, then: Floats, otherwise: Floats) -> Floats:
+    return np.where(np.isnan(condition), np.nan, np.where(condition != 0, then, otherwise))
+
+
+def _normal_cdf(x: Floats) -> Floats:
+    return np.asarray(special_functions().ndtr(x))
+
+
+_SIGNS = {
+    "<": [-1],
+    "<=": [-1, 0],
+    "\u2264": [-1, 0],
+    ">": [1],
+    ">=": [0, 1],
+    "\u2265": [0, 1],
+    "==": [0],
+    "!=": [-1, 1],
+}
+COMPARISONS = {
+    text: Operation(functools.partial(_compare, signs), f"{{}} {text} {{}}") for text, signs in _SIGNS.items()
+}
 _OPERATORS = {
     "add": Operation(operator.add, "{} + {}"),
     "subtract": Operation(operator.sub, "{} - {}"),
@@ -51,6 +82,9 @@ FUNCTIONS = {
     "log": Operation(np.log, "log({})"),
     "min": Operation(np.minimum, "min({}, {})"),
     "max": Operation(np.maximum, "max({}, {})"),
+    "sqrt": Operation(np.sqrt, "sqrt({})"),
+    "normal_cdf": Operation(_normal_cdf, "normal_cdf({})"),
+    "if": Operation(_choose, "if({}, {}, {})"),
 }
 
 
@@ -64,35 +98,62 @@ class Expression:
     def names(self) -> list[str]:
         return list(dict.fromkeys(step for step in self.steps if isinstance(step, str)))
 
-    def evaluate(self, value_of: Callable[[str], Floats], when: Callable[[int], str]) -> Floats:
-        """Its value: one number, or one per epoch. `when` describes an epoch for an error message."""
+    def evaluate(self, value_of: Callable[[str], Floats]) -> Floats:
+        """Its value, with NaN wherever a step is not finite, unless that is in the branch that an `if` leaves out."""
         stack: list[Floats] = []
-        for step in self.steps:
-            if not isinstance(step, Operation):
-                stack.append(value_of(step) if isinstance(step, str) else np.array([step]))
-                continue
-            arguments = [stack.pop() for _ in range(step.n_arguments)][::-1]
-            if any(argument.dtype == object for argument in arguments):
-                stack.append(_symbolically(step, arguments))
-                continue
-            with np.errstate(all="ignore"):
-                result = step.function(*arguments)
-            if not np.isfinite(result).all():
-                epoch = int(np.isfinite(result).argmin())
-                fault = step.spelling.format(*(f"{np.broadcast_to(x, len(result))[epoch]:g}" for x in arguments))
-                raise InputError(f"{f'at {when(epoch)} ' if len(result) > 1 else ''}{fault} is not a finite number.")
-            stack.append(result)
+        with np.errstate(all="ignore"):
+            for step in self.steps:
+                if isinstance(step, Operation):
+                    stack.append(_apply(step, [stack.pop() for _ in range(step.n_arguments)][::-1]))
+                else:
+                    stack.append(value_of(step) if isinstance(step, str) else np.array([step]))
         return stack[0]
 
+    def cause(self, number_of: Callable[[str], float]) -> str:
+        """Why its value is NaN at these numbers: a name that is NaN, or else a step such as "log(-1)"."""
+        stack: list[tuple[float, str]] = []
+        for step in self.steps:
+            if not isinstance(step, Operation):
+                stack.append((number_of(step), step) if isinstance(step, str) else (step, ""))
+                continue
+            arguments = [stack.pop() for _ in range(step.n_arguments)][::-1]
+            with np.errstate(all="ignore"):
+                result = _apply(step, [np.array(number) for number, _ in arguments]).item()
+            used = [arguments[0], arguments[1 if arguments[0][0] else 2]] if step is FUNCTIONS["if"] else arguments
+            spelt = step.spelling.format(*(f"{number:g}" for number, _ in arguments))
+            stack.append((result, next((cause for number, cause in used if np.isnan(number)), spelt)))
+        return stack[0][1]
 
-def _symbolically(step: Operation, arguments: list[Any]) -> Any:
+
+def _apply(step: Operation, arguments: list[Any]) -> Floats:
+    if any(argument.dtype == object for argument in arguments):
+        return _symbolically(step, arguments)
+    result = step.function(*arguments)
+    if step.function is operator.pow:  # which alone can make a number of NaN
+        result = result + 0 * arguments[0] + 0 * arguments[1]
+    return np.asarray(result + 0 * result)
+
+
+def _symbolically(step: Operation, arguments: list[Any]) -> Floats:
     """The same step on Pyomo's expressions."""
     import pyomo.environ as pyo
 
-    if step in (FUNCTIONS["min"], FUNCTIONS["max"]):
-        raise InputError("A solver cannot take min or max of an unknown parameter. Use `profile`.")
-    function = {FUNCTIONS["exp"]: pyo.exp, FUNCTIONS["log"]: pyo.log}.get(step, step.function)
-    return np.frompyfunc(function, len(arguments), 1)(*arguments)
+    if step is FUNCTIONS["if"] and arguments[0].dtype != object:
+        return _choose(*arguments)
+    smooth = {FUNCTIONS["exp"]: pyo.exp, FUNCTIONS["log"]: pyo.log, FUNCTIONS["sqrt"]: pyo.sqrt}
+    if step not in (*smooth, *_OPERATORS.values()):
+        what = "a comparison" if step in COMPARISONS.values() else step.spelling.partition("(")[0]
+        what = "min or max" if what in ("min", "max") else what
+        raise InputError(f"A solver cannot take {what} of an unknown parameter. Use `profile`.")
+
+    def of_one(*entries: Any) -> Any:
+        if all(map(is_number, entries)):
+            return _apply(step, [np.array(entry, dtype=float) for entry in entries]).item()
+        return (
+            np.nan if any(is_number(x) and np.isnan(x) for x in entries) else smooth.get(step, step.function)(*entries)
+        )
+
+    return np.asarray(np.frompyfunc(of_one, len(arguments), 1)(*arguments))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -109,12 +170,15 @@ def parse(text: str) -> Expression:
         tree = _parser().parse(text)
     except UnexpectedInput as error:
         raise InputError(f"Cannot read {quoted(text)}: {_fault(text, error)}") from None
-    has_three = any(len(call.children) > 3 for call in tree.find_data("call"))
-    if has_three and (ambiguous := re.search(r"\d+,\d+", text)):
+    long_calls = {str(call.children[0]) for call in tree.find_data("call") if len(call.children) > 3}
+    if long_calls and (ambiguous := re.search(r"\d+,0\d+" if long_calls == {"if"} else r"\d+,\d+", text)):
         raise InputError(
             f"In {quoted(text)}, {ambiguous[0]} could be one number or two. Remove the comma, or add a space."
         )
-    return Expression(tuple(reversed(list(_steps_backwards(tree)))))
+    steps = list(itertools.islice(_steps_backwards(tree), 4 * MAX_LENGTH))  # each a < b < c repeats its b
+    if len(steps) == 4 * MAX_LENGTH:
+        raise LimitError("The expression has too many comparisons within each other.")
+    return Expression(tuple(reversed(steps)))
 
 
 def quoted(text: str) -> str:
@@ -125,7 +189,7 @@ def quoted(text: str) -> str:
 def _parser() -> Any:
     from lark import Lark
 
-    return Lark(_GRAMMAR, start="sum", parser="lalr")
+    return Lark(_GRAMMAR, start="test", parser="lalr")
 
 
 def _steps_backwards(tree: Any) -> Iterator[float | str | Operation]:
@@ -142,6 +206,10 @@ def _steps_backwards(tree: Any) -> Iterator[float | str | Operation]:
             name, *arguments = node.children
             yield from _calls(str(name), len(arguments))
             waiting += arguments
+        elif node.data == "compare":  # a < b < c is (a < b) * (b < c)
+            left, sign, right, *more = node.children
+            yield _OPERATORS["multiply"] if more else COMPARISONS[sign]
+            waiting += [type(node)("compare", node.children[k : k + 3]) for k in (0, 2)] if more else [left, right]
         else:
             yield _OPERATORS[node.data]
             waiting += node.children
@@ -151,6 +219,10 @@ def _calls(name: str, n_arguments: int) -> list[Operation]:
     """`min` and `max` of several numbers are those of two, repeated."""
     if name not in FUNCTIONS:
         raise unknown_name("function", name, FUNCTIONS)
+    if name == "if":
+        if n_arguments != 3:
+            raise InputError(f"if takes a condition and two values, as in if(age < 75, 0.8, 0.7), not {n_arguments}.")
+        return [FUNCTIONS[name]]
     takes_one = FUNCTIONS[name].n_arguments == 1
     if takes_one != (n_arguments == 1):
         raise InputError(f"{name} takes {'one number' if takes_one else 'two or more numbers'}, not {n_arguments}.")
@@ -161,6 +233,8 @@ def _fault(text: str, error: Any) -> str:
     if getattr(error, "token", None) is not None and error.token.type == "$END":
         return "a bracket is never closed." if text.count("(") > text.count(")") else "it ends too soon."
     found = str(getattr(error, "token", None) or text[error.pos_in_stream])
-    hints = {",": "Write 0.5 or 1000, without a comma.", "%": "Write 5% as 0.05."}
-    advice = hints.get(found, "Use numbers, names, brackets, + - * / ^, exp, log, min and max.")
+    hints = {",": "Write 0.5 or 1000, without a comma.", "%": "Write 5% as 0.05.", "=": "Compare with ==."}
+    hints |= dict.fromkeys(["and", "&"], "For both of two conditions, multiply them: (age >= 50) * (size < 4).")
+    hints |= dict.fromkeys(["or", "|"], "For either of two conditions, write max(age < 50, size > 4).")
+    advice = hints.get(found, f"Use numbers, names, brackets, + - * / ^, comparisons and {', '.join(FUNCTIONS)}.")
     return f"{quoted(found)} is out of place at character {error.pos_in_stream + 1}. {advice}"

@@ -13,10 +13,11 @@ from pomdp_inverse.process.terms import Per
 FORMAT = 1
 NOT_ESTIMABLE = "not estimable"  # in place of a probability of which the records said nothing
 
-_one_or_many = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
+_one_or_many = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
 Names = Annotated[list[str], _one_or_many]
 Value = StrictFloat | str  # a number, a column of a table, an expression, or "rest"
-Step = Annotated[float, Field(strict=True, allow_inf_nan=False)] | str
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Step = Number | str
 End = Annotated[float | str, Field(union_mode="left_to_right")]  # of an interval, where "inf" is a number
 
 
@@ -66,12 +67,13 @@ class ObservationRule(Event):
     value: Value
 
 
-class TransitionRule(ObservationRule):
-    next: Names | None = None
-
-
 class RateRule(ObservationRule):
-    next: Names
+    next: Names | None = None
+    chain: Names | None = None
+
+
+class TransitionRule(RateRule):
+    stay: Names | None = None
 
 
 class Probabilities(Section):
@@ -97,6 +99,27 @@ class TermEntry(Section):
     unit: str = ""
     label: str = ""
     singular: str = ""
+    discount_rate: Value | None = None
+
+
+class JointEntry(Section):
+    distribution: Literal["dirichlet", "normal"]
+    counts: dict[str, Number] | None = None
+    mean: dict[str, Number] | None = None
+    covariance: list[list[Number]] | None = None
+
+
+class TargetEntry(Section):
+    value: Number
+    se: Number
+    count: str | None = None
+    per: str | None = None
+    states: Names | None = None
+    among: Names | None = None
+    scale: Number = 1.0
+    ages: Step | None = None
+    policy: str = "never"
+    label: str = ""
 
 
 class Inverse(Section):
@@ -170,6 +193,11 @@ class ModelFile(Section):
     start: dict[str, Value]
     time: Time
     parameters: dict[str, Annotated[ParameterEntry, _value_or_entry]] = Field(default_factory=dict)
+    joint: Annotated[list[JointEntry], _one_or_many] = Field(default_factory=list)
+    sets: dict[str, Names] = Field(default_factory=dict)
+    attributes: dict[str, dict[str, Annotated[list[Value], _one_or_many]]] = Field(default_factory=dict)
+    tunnels: dict[str, Number] = Field(default_factory=dict)
+    targets: Annotated[list[TargetEntry], _one_or_many] = Field(default_factory=list)
     scenarios: dict[str, dict[str, Value]] = Field(default_factory=dict)
     table: Annotated[list[Table], _one_or_many] = Field(default_factory=list)
     probabilities: Probabilities

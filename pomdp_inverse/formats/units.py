@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pomdp_inverse.formats.expressions import Expression, Operation
+from pomdp_inverse.formats.expressions import COMPARISONS, FUNCTIONS, Expression, Operation
 
 _MULTIPLES = {"hundred": 1e2, "thousand|mille?|mil|k": 1e3, "lakh": 1e5, "million|mill[oó]n|mio": 1e6}
 _SIZE = re.compile(
@@ -111,13 +111,22 @@ def size_of(expression: Expression, sizes: Mapping[str, Size]) -> Size:
             arguments = [stack.pop() for _ in range(step.n_arguments)][::-1]
             with np.errstate(all="ignore"):
                 value = float(step.function(*(np.float64(size.value) for size in arguments)))
-            stack.append(_after(step, value, *arguments)._replace(value=value))
+            if step is FUNCTIONS["if"]:
+                stack.append(either_of(arguments[1:]))
+            else:
+                after = Size(value) if step in COMPARISONS.values() else _after(step, value, *arguments)
+                stack.append(after._replace(value=value))
         elif isinstance(step, str):
             stack.append(sizes.get(step, Size(math.nan)))
         else:
             is_exponent = isinstance(following, Operation) and following.function is operator.pow
             stack.append(number(step, 1 if is_exponent else 0.01))
     return stack[0]
+
+
+def either_of(sizes: Iterable[Size]) -> Size:
+    """Of values that stand in each other's place, the one that is the furthest from converted."""
+    return max(sizes, key=lambda size: (not size.is_converted, size.refusal is not None))
 
 
 def _after(step: Operation, value: float, left: Size, right: Size | None = None) -> Size:

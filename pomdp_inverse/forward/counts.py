@@ -122,7 +122,7 @@ def _walk(pomdp: POMDP, belief: Floats, schedules: Ints, hand_on_mass: bool) -> 
             children.append((extension[owners[nodes], action], joint / joint.sum(axis=1)[:, None], handed))
         owners, beliefs, weights = (np.concatenate(column) for column in zip(*children, strict=True))
     leaves = sum_by(owners, weights * beliefs, prefix.max() + 1)
-    counts[:, :, -1] += pomdp.discount**pomdp.horizon * (leaves @ pomdp.terminal_patterns)[prefix]
+    counts[:, :, -1] += pomdp._final_discounts * (leaves @ pomdp.terminal_patterns)[prefix]
     return counts
 
 

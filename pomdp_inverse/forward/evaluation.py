@@ -25,7 +25,7 @@ from pomdp_inverse.process.arrays import Floats
 from pomdp_inverse.process.policies import Controller, Policy, PolicyGraph, Schedule, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
-from pomdp_inverse.process.rebuilding import first_epochs
+from pomdp_inverse.process.rebuilding import first_epochs, without_discounting
 from pomdp_inverse.process.rules import HOW_A_RULE_RUNS
 from pomdp_inverse.process.table import Table as PolicyTable
 from pomdp_inverse.report import Facts, Panel, Picture, Report, Reported, Section, Table, panel
@@ -107,12 +107,11 @@ class Evaluation(Reported):
     @cached_property
     def undiscounted(self) -> Evaluation:
         """The same policy's value and counts with no discounting. Over an infinite horizon they are NaN."""
-        if self.pomdp.discount == 1:
+        if not self.pomdp.is_discounted:
             return self
         if self.pomdp.timeline.is_endless:
             return replace(self, value=np.nan, expected=dict.fromkeys(self.expected, np.nan))
-        plain = replace(self.pomdp, discount=1.0)
-        return _evaluated(plain, self._policies, self.beliefs)
+        return _evaluated(without_discounting(self.pomdp), self._policies, self.beliefs)
 
     @property
     def trace(self) -> pd.DataFrame:
@@ -167,7 +166,7 @@ class Evaluation(Reported):
             **({} if isinstance(self.policy, Schedule) else {"policy": policy_to_dict(self.policy, self.pomdp)}),
             "description": self.description,
             "ages": self.pomdp.timeline.ages.tolist(),
-            "trace": dict(zip(self.pomdp.states, self.trace.to_numpy().T.tolist(), strict=True)),
+            "trace": dict(zip(self.pomdp.stated_states, self.trace.to_numpy().T.tolist(), strict=True)),
             **self.inputs,
             "notes": self.notes,
         }
@@ -190,7 +189,7 @@ class Evaluation(Reported):
             "discount": self.pomdp.discount,
             "arithmetic": self.arithmetic,
             "beliefs": {
-                label: dict(zip(self.pomdp.states, belief.tolist(), strict=True))
+                label: dict(zip(self.pomdp.stated_states, self.pomdp.by_stated_state(belief).tolist(), strict=True))
                 for label, belief in self.beliefs.items()
             },
         }
@@ -237,7 +236,17 @@ def _evaluated(pomdp: POMDP, policies: Sequence[Policy], beliefs: Mapping[str, F
 
 
 def cohort_trace(pomdp: POMDP, belief: Floats, policy: Policy) -> pd.DataFrame:
-    """A row for each epoch's start, and one for the horizon's end."""
+    shares = pomdp.by_stated_state(stage_shares(pomdp, belief, policy))
+    return pd.DataFrame(shares, _ages(pomdp, len(shares)), list(pomdp.stated_states))
+
+
+def _ages(pomdp: POMDP, count: int) -> pd.Index[float]:
+    ages: Floats = pomdp.timeline._age_at(np.arange(count, dtype=float))
+    return pd.Index(ages, name=pomdp.timeline.unit)
+
+
+def stage_shares(pomdp: POMDP, belief: Floats, policy: Policy) -> Floats:
+    """[epoch, state], with a row for each epoch's start and one for the horizon's end."""
     shares = [belief]
     if pomdp.timeline.is_endless:
         for share in itertools.islice(chain_of(pomdp, policy, belief).shares(belief), 1, _epochs_traced(pomdp) + 1):
@@ -251,8 +260,7 @@ def cohort_trace(pomdp: POMDP, belief: Floats, policy: Policy) -> pd.DataFrame:
     else:
         for epoch, action in enumerate(policy.indices):
             shares.append(pomdp.dynamics.moved(epoch, shares[-1][None], np.array([action]))[0])
-    ages = pd.Index(pomdp.timeline._age_at(np.arange(len(shares), dtype=float)), name=pomdp.timeline.unit)
-    return pd.DataFrame(np.array(shares), ages, list(pomdp.states))
+    return np.array(shares)
 
 
 def _epochs_traced(pomdp: POMDP) -> int:
@@ -274,7 +282,7 @@ def _report(evaluation: Evaluation) -> Report:
         *describe_arithmetic(evaluation.arithmetic),
         ("Value", "none" if pomdp.unvalued else f"{evaluation.value:.10g}{per_epoch} ({best} is better)"),
     ]
-    has_both = pomdp.discount < 1 and not pomdp.timeline.is_endless
+    has_both = pomdp.is_discounted and not pomdp.timeline.is_endless
     if has_both:
         without = "" if pomdp.unvalued else f"; without it the value is {evaluation.undiscounted.value:.10g}"
         facts.append(("Discounting", describe_discount(pomdp) + without))
@@ -284,13 +292,13 @@ def _report(evaluation: Evaluation) -> Report:
     elif evaluation.status:
         facts.append(("Status", evaluation.status))
 
-    counts = expected_table(evaluation.expected, pomdp.discount < 1 and not has_both, pomdp.average)
+    counts = expected_table(evaluation.expected, pomdp.is_discounted and not has_both, pomdp.average)
     if has_both:
         both = counts.frame.assign(undiscounted=list(evaluation.undiscounted.expected.values()))
         counts = replace(counts, frame=both.rename(columns={"expected count": "discounted"}))
     sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation)]
     panels: list[Panel] = [panel("trace", evaluation)]
-    if len(pomdp.states) <= _MOST_STATES_IN_A_TREE:
+    if len(pomdp.stated_states) <= _MOST_STATES_IN_A_TREE:
         panels.append(lambda ax: _draw_tree(evaluation, ax))
     if isinstance(table := evaluation.policy, PolicyTable):
         heading = "relative value" if pomdp.average else "value" + " at the start" * (pomdp.horizon > 1)
@@ -339,8 +347,8 @@ def _trace_table(evaluation: Evaluation) -> Table:
         "trace",
         "The share of the cohort in each state",
         trace.reset_index(allow_duplicates=True),
-        dict.fromkeys(pomdp.states, ".4f"),
-        shown=None if len(pomdp.states) <= _MOST_STATES_LISTED else 0,
+        dict.fromkeys(trace.columns, ".4f"),
+        shown=None if len(trace.columns) <= _MOST_STATES_LISTED else 0,
         every=step,
     )
 

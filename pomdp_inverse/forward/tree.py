@@ -140,12 +140,12 @@ class BeliefTree:
     def to_frame(self) -> pd.DataFrame:
         """A table with one row per node: its probability, its action and its belief."""
         rows = {
-            (node.epoch, number): (node.probability, node.action, *node.belief)
+            (node.epoch, number): (node.probability, node.action, *self.pomdp.by_stated_state(node.belief))
             for level in self.levels
             for number, node in enumerate(level)
         }
         index = pd.MultiIndex.from_tuples(list(rows), names=["epoch", "node"])
-        return pd.DataFrame(list(rows.values()), index, ["probability", "action", *self.pomdp.states])
+        return pd.DataFrame(list(rows.values()), index, ["probability", "action", *self.pomdp.stated_states])
 
     def counts(self) -> Floats:
         """Each term's expected discounted count as [term, epoch], summed over the nodes."""
@@ -156,7 +156,7 @@ class BeliefTree:
             for node in level:
                 counts[:, epoch] += node.probability * node.belief @ incidence[str(node.action)]
         for leaf in self.levels[-1]:
-            counts[:, -1] += pomdp.discount**pomdp.horizon * leaf.probability * leaf.belief @ pomdp.terminal_patterns
+            counts[:, -1] += pomdp._final_discounts * leaf.probability * (leaf.belief @ pomdp.terminal_patterns)
         return counts
 
     @property

@@ -16,7 +16,7 @@ import numpy as np
 
 from pomdp_inverse.activity import require_time
 from pomdp_inverse.errors import InputError, located
-from pomdp_inverse.process.parameters import ModelFunction
+from pomdp_inverse.process.function import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.terms import Term

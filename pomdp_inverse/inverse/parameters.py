@@ -14,6 +14,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,9 +24,11 @@ from pomdp_inverse.errors import InputError, LimitError
 from pomdp_inverse.forward.counts import require_exact
 from pomdp_inverse.inverse.components import PyomoExpression
 from pomdp_inverse.inverse.evidence import Evidence
-from pomdp_inverse.process.arrays import SymbolicModel, SymbolicTerm, Symbols, dot, is_number
+from pomdp_inverse.process.arrays import ModelArrays, Symbols, dot, is_number
+from pomdp_inverse.process.discounting import factors_of
 from pomdp_inverse.process.policies import Policy, Schedule, as_graph
 from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.rates import moves_from_rates
 from pomdp_inverse.process.rebuilding import DISCOUNT_RATE
 from pomdp_inverse.process.table import Table
 from pomdp_inverse.rivals.oracle import Decision
@@ -59,21 +62,20 @@ def declare_parameters(program: InverseProgram, bounds: Mapping[str, tuple[float
             )
 
 
-def _symbolic(pomdp: POMDP, variables: Mapping[str, Any]) -> tuple[SymbolicModel, int]:
+def _symbolic(pomdp: POMDP, variables: Mapping[str, Any]) -> tuple[ModelArrays, int]:
     """The model in terms of `variables`, and how many of its epochs come before the window."""
     function = pomdp.function
     own = {name: variable for name, variable in variables.items() if name in function.parameters}
     if not own:
-        dynamics, terms = pomdp.dynamics, []
-        for term in pomdp.terms:
-            on_move = None if term.on_move is None else dynamics.by_start_and_end(term.on_move)
-            terms.append(SymbolicTerm(term._timed_pattern, on_move, term.at_end, term.value))
-        return SymbolicModel(dynamics.transition, None, dynamics.observation, [], pomdp.discount, terms), 0
+        dynamics, terms = pomdp.dynamics, [term._arrays for term in pomdp.terms]
+        terms = [t if t.on_move is None else replace(t, on_move=dynamics.by_start_and_end(t.on_move)) for t in terms]
+        return ModelArrays(dynamics.transition, None, dynamics.observation, np.empty((1, 0)), pomdp._factors, terms), 0
     if not hasattr(function.build, "symbolic"):
         raise InputError(
             f"Only a model file's expressions can become Pyomo's, and this model has none. {PROFILE_ADVICE}"
         )
-    return function.build.symbolic(function.values | own, function.factors), pomdp.timeline.offset  # type: ignore[union-attr]
+    values = function.values | function.balanced(own)
+    return function.build.symbolic(values, function.factors), pomdp.timeline.offset  # type: ignore[union-attr]
 
 
 class _Process:
@@ -83,12 +85,18 @@ class _Process:
         self._program, self._pomdp, self._m = program, program.pomdp, program.model
         variables, function = dict(self._m.parameter.items()), self._pomdp.function
         self._model, self._offset = _symbolic(self._pomdp, variables)
-        self._discount = self._model.discount if function.discount_rate is None else self._pomdp.discount
+        per_year, rates = self._pomdp.timeline.epochs_per_year, self._model.rates
+        self._by_rates = None if rates is None else moves_from_rates(rates, self._pomdp.timeline, self._pomdp.states)
+        usual = self._model.discount if function.discount_rate is None else self._pomdp._factors
         if DISCOUNT_RATE in variables and DISCOUNT_RATE not in function.parameters:
-            self._discount = (1 + variables[DISCOUNT_RATE]) ** (-1 / self._pomdp.timeline.epochs_per_year)
+            usual = np.empty(1, dtype=object)
+            usual[0] = (1 + variables[DISCOUNT_RATE]) ** (-1 / per_year)
+        own = [term.discount_rate for term in self._model.terms]
+        self._factors = [usual if rates is None else factors_of(rates, per_year) for rates in own]
+        self._start = self._model.start[0].tolist()
         self._steps: dict[tuple[int, int], tuple[Symbols, list[Any]]] = {}
         self._masses: dict[tuple[str, str], list[Any]] = {}
-        entries = [*self._model.start]
+        entries = [*self._start]
         for array in (self._model.transition, self._model.observation):
             entries += [entry for epoch in range(self._pomdp.horizon) for entry in self._at(array, epoch).flat]
         for entry in {str(entry): entry for entry in entries if not is_number(entry)}.values():
@@ -98,11 +106,11 @@ class _Process:
         return _spread(array, self._offset + epoch)
 
     def start(self, decision: Decision) -> list[Any]:
-        if decision.belief is not decision.pomdp.start or not self._model.start:
+        if decision.belief is not decision.pomdp.start or not self._start:
             return list(decision.belief.tolist())
         if not self._offset:
-            return self._model.start
-        if all(map(is_number, [*self._model.start, *self._idle_entries()])):
+            return list(self._start)
+        if all(map(is_number, [*self._start, *self._idle_entries()])):
             return list(decision.belief.tolist())
         raise InputError("The belief at the window's start depends on the unknown parameters. Give a belief.")
 
@@ -118,7 +126,7 @@ class _Process:
             inflows: dict[int, list[tuple[list[Any], Symbols]]] = {}
             for node, mass in masses.items():
                 kernel, earned = self._step(epoch, int(choices[node]))
-                total = total + self._discount**epoch * dot(mass, earned)
+                total = total + dot(mass, earned)
                 for target in set(graph.successors[epoch][node].tolist()):
                     seen = graph.successors[epoch][node] == target
                     inflows.setdefault(target, []).append(
@@ -147,7 +155,7 @@ class _Process:
         return self._masses[belief, history]
 
     def _step(self, epoch: int, action: int) -> tuple[Symbols, list[Any]]:
-        """P(observation, next state | state), with the sum over observations as one more; and each state's reward."""
+        """P(observation, next state | state), with the sum over observations as one more; and the rewards."""
         if (epoch, action) not in self._steps:
             kernel = self._kernel(epoch, action)
             earned = [self._earned(epoch, action, state, kernel[state]) for state in range(len(kernel))]
@@ -157,8 +165,8 @@ class _Process:
     def _kernel(self, epoch: int, action: int) -> Symbols:
         model, n_states, n_signals = self._model, len(self._pomdp.states), len(self._pomdp.observations)
         moves, signals = self._at(model.transition, epoch)[action], self._at(model.observation, epoch)[action]
-        if model.rates is not None:
-            rates = _spread(self._at(model.rates, epoch), action)
+        if self._by_rates is not None:
+            rates = _spread(self._at(self._by_rates, epoch), action)
             pairs = zip(*np.broadcast_arrays(moves, rates), strict=True)
             moves = np.array(
                 [[[dot(row, column) for column in later.T] for row in first] for first, later in pairs], object
@@ -173,13 +181,13 @@ class _Process:
 
     def _earned(self, epoch: int, action: int, state: int, kernel: Symbols) -> Any:
         pomdp, total = self._pomdp, 0.0
-        for term, symbolic in zip(pomdp.terms, self._model.terms, strict=True):
+        for term, symbolic, factors in zip(pomdp.terms, self._model.terms, self._factors, strict=True):
             is_given = term.name in self._program.unknowns.names or term.name in pomdp.function.held_terms
             reward = self._program.reward(term.name, epoch) if is_given else self._at(symbolic.value, epoch)
             pattern = self._at(symbolic.pattern, epoch)
             if term.terminal:
                 is_last = epoch == pomdp.horizon - 1
-                count = dot([self._discount], [_mean(pattern[None], kernel)]) if is_last else 0.0
+                count = _mean(pattern[None], kernel) if is_last else 0.0
             else:
                 pattern = _spread(pattern, action)  # [state, observation]
                 count = _mean(_spread(pattern, state)[:, None], kernel)
@@ -187,8 +195,14 @@ class _Process:
                 for counts in (symbolic.on_move, symbolic.at_end):
                     if counts is not None:
                         count = count + _mean(_spread(_spread(self._at(counts, epoch), action), state), kernel)
-            total = total + dot([reward], [count])
+            total = total + dot([self._weight(factors, epoch + term.terminal)], [dot([reward], [count])])
         return total
+
+    def _weight(self, factors: Symbols, epoch: int) -> Any:
+        """What a reward at this epoch is worth at the window's first."""
+        if len(factors) == 1:
+            return factors.item() ** epoch
+        return math.prod(factors[self._offset :][:epoch].tolist())
 
 
 def _spread(array: Symbols, index: int) -> Any:

@@ -63,8 +63,8 @@ def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
             words = f"{node.probability:.3g}\n{node.action or ''}".strip()
             ax.text(x, y + 0.17, literal(words), fontsize=7, ha="center", va="bottom")
     beliefs, (xs, ys) = np.array([node.belief for node in places]), np.array(list(places.values())).T
-    is_many = len(pomdp.states) > len(COLOURS)
-    for state, name in enumerate(pomdp.states):
+    beliefs, is_many = pomdp.by_stated_state(beliefs), len(pomdp.stated_states) > len(COLOURS)
+    for state, name in enumerate(pomdp.stated_states):
         fill = mpl.colormaps["tab20"](2 * state % 20 + state // 10 % 2) if is_many else colour(state)
         left = xs - 0.2 + 0.4 * beliefs[:, :state].sum(axis=1)
         ax.barh(ys, 0.4 * beliefs[:, state], 0.3, left, color=fill, label=name, zorder=2)
@@ -72,7 +72,7 @@ def belief_tree(tree: BeliefTree, ax: Axes | None = None) -> Axes:
     ax.set_xticks([*epochs, pomdp.horizon], [*(f"{pomdp.timeline.ages[t]:g}" for t in epochs), "end"])
     ax.set(yticks=[], xlim=(-0.35, pomdp.horizon + 0.35), ylim=(-widest / 2, widest / 2 + 0.2))
     ax.spines["left"].set_visible(False)
-    legend_below(ax, ax.containers[:20], columns=min(len(pomdp.states), 6))
+    legend_below(ax, ax.containers[:20], columns=min(len(pomdp.stated_states), 6))
     return ax
 
 

@@ -78,7 +78,7 @@ def first_two(names: Sequence[str]) -> str:
 
 def outcome_label(pomdp: POMDP, what: str) -> str:
     """Such as "QALYs per 1,000 women, discounted"."""
-    return per_cohort(pomdp, what) + (", discounted" if pomdp.discount < 1 else "")
+    return per_cohort(pomdp, what) + (", discounted" if pomdp.is_discounted else "")
 
 
 def axes(ax: Axes | None, x: str, y: str, title: str = "") -> Axes:

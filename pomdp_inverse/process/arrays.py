@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,11 @@ def position(name: str, names: Sequence[str], kind: str) -> int:
     return names.index(name)
 
 
+def are_distributions(array: Floats) -> Bools:
+    """For each row, whether `distributions` would accept it."""
+    return np.asarray((array >= 0).all(axis=-1) & (np.abs(array.sum(axis=-1) - 1) <= ROW_SUM_TOLERANCE))
+
+
 def distributions(array: Floats, describe_row: Callable[[tuple[int, ...]], str], outcomes: Sequence[str]) -> Floats:
     """Check that the last axis holds probability distributions, and remove their rounding.
 
@@ -88,25 +93,38 @@ def distributions(array: Floats, describe_row: Callable[[tuple[int, ...]], str],
 
 
 @dataclass(frozen=True, eq=False)
-class SymbolicTerm:
-    """The axes are those of `Term`, each with the epoch's in front."""
+class TermArrays:
+    """A term's numbers, not checked. The axes are those of `Term`, each with the epoch's in front."""
 
     pattern: Symbols
     on_move: Symbols | None
     at_end: Symbols | None
     value: Symbols
+    discount_rate: Symbols | None
+    half_cycle: bool
+
+    def sliced(self, part: Callable[[Symbols], Symbols]) -> "TermArrays":
+        arrays: dict[str, Any] = {key: part(x) for key, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **arrays)
 
 
 @dataclass(frozen=True, eq=False)
-class SymbolicModel:
-    """The axes are those of `Dynamics`. The epochs are all those of the model's file, whatever its window."""
+class ModelArrays:
+    """A model's numbers, not checked. The axes are those of `Dynamics`, and the epochs all those of the model's file.
+
+    They may hold Pyomo's expressions. In a batch, each array has an axis for the draw after the epoch's.
+    """
 
     transition: Symbols
-    rates: Symbols | None  # the moves that they make in an epoch, after `transition`
+    rates: Symbols | None  # yearly
     observation: Symbols
-    start: list[Any]
-    discount: Any
-    terms: list[SymbolicTerm]
+    start: Symbols  # with one epoch
+    discount: Symbols  # each epoch's factor
+    terms: list[TermArrays]
+
+    def sliced(self, part: Callable[[Symbols], Symbols]) -> "ModelArrays":
+        arrays = {key: part(array) for key, array in vars(self).items() if isinstance(array, np.ndarray)}
+        return replace(self, terms=[term.sliced(part) for term in self.terms], **arrays)
 
 
 def is_number(entry: Any) -> bool:

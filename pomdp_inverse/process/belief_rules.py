@@ -50,7 +50,7 @@ class OnTheBelief(ABC):
         """Check the rule against a model, and make the function that applies it to many beliefs at once."""
 
     @abstractmethod
-    def _words(self, states: Sequence[str]) -> str: ...
+    def _words(self, pomdp: POMDP) -> str: ...
 
     def _last_epoch(self, pomdp: POMDP) -> float:
         """The last epoch at which it heeds the time, as far as that is known; or -1."""
@@ -59,7 +59,7 @@ class OnTheBelief(ABC):
     def _unrolled(self, pomdp: POMDP, belief: Floats) -> PolicyGraph | Table:
         if self.resolution is not None and not 0 < self.resolution < 1:
             raise InputError(f"The resolution is {self.resolution:g}. Give a number between 0 and 1, such as 0.0001.")
-        choose, words, last = self._check(pomdp), self._words(pomdp.states), self._last_epoch(pomdp)
+        choose, words, last = self._check(pomdp), self._words(pomdp), self._last_epoch(pomdp)
         if pomdp.fully_observed:
             return _in_each_state(choose, pomdp, words, last)
         if pomdp.timeline.is_endless:
@@ -80,7 +80,7 @@ class Threshold(OnTheBelief):
     """A policy that acts once a risk is high enough, as in "biopsy above a risk of 10%".
 
     Args:
-        risk: The state or states whose probability is the risk.
+        risk: The state, states or set of states whose probability is the risk.
         above: By action, the risk above which it is taken. Of those that are passed, the highest counts.
         otherwise: The action below them all, and outside `ages`. By default, the idle one.
         ages: When the rule applies, as in "50-74". By default, always.
@@ -111,7 +111,7 @@ class Threshold(OnTheBelief):
     def _check(self, pomdp: POMDP) -> Chooser:
         if not isinstance(self.above, Mapping) or isinstance(self.ages, int | float):
             raise InputError('Give `above` by action, as in {"biopsy": 0.1}, and `ages` as in "50-74".')
-        at_risk, among = (_marked(names, pomdp.states) for names in (self.risk, self.among or pomdp.states))
+        at_risk, among = (1.0 * pomdp.states_in(names) for names in (self.risk, self.among or pomdp.stated_states))
         if (at_risk > among).any():
             raise InputError("The states of `risk` must be `among` those that it is conditional on.")
         otherwise = self.otherwise or pomdp.idle_action
@@ -137,11 +137,13 @@ class Threshold(OnTheBelief):
 
         return choose
 
-    def _words(self, states: Sequence[str]) -> str:
+    def _words(self, pomdp: POMDP) -> str:
         steps = ", ".join(f"{action} above {100 * level:g}%" for action, level in self.above.items())
         ages = self.ages if isinstance(self.ages, str | None) else "{:g}-{:g}".format(*self.ages)
         risk = self.risk if isinstance(self.risk, str) else " or ".join(self.risk)
-        left_out = " or ".join(state for state in states if state not in (self.among or states))
+        states = pomdp.stated_states
+        counted = pomdp.by_stated_state(pomdp.states_in(self.among or states).astype(float))
+        left_out = " or ".join(itertools.compress(states, counted == 0))
         details = {" among those not in {}": left_out, ", at {}": ages, ", otherwise {}": self.otherwise}
         return f"{steps} risk of {risk}" + "".join(words.format(what) for words, what in details.items() if what)
 
@@ -168,7 +170,7 @@ class BeliefRule(OnTheBelief):
 
         return choose
 
-    def _words(self, states: Sequence[str]) -> str:
+    def _words(self, pomdp: POMDP) -> str:
         name = getattr(self.function, "__name__", "")
         return f"the rule {name} on the belief" if name.isidentifier() else "a rule on the belief"
 
@@ -185,12 +187,6 @@ class _AnyEpoch:
     __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __hash__ = __index__ = __float__ = __neg__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __divmod__ = __and__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = __array__ = _refuse
-
-
-def _marked(names: str | Sequence[str], states: Sequence[str]) -> Floats:
-    marks = np.zeros(len(states))
-    marks[[position(name, states, "state") for name in ([names] if isinstance(names, str) else names)]] = 1
-    return marks
 
 
 def _in_each_state(choose: Chooser, pomdp: POMDP, words: str, last_epoch: float) -> Table:

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse import round_off
 from pomdp_inverse.errors import InputError, check_array, check_count, unknown_name
-from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_names, distributions, frozen
+from pomdp_inverse.process.arrays import Bools, Floats, Ints, TermArrays, distinct_names, distributions, frozen
 from pomdp_inverse.process.rates import counts_within_an_epoch, epoch_generator, moves_in_an_epoch, with_all_axes
 from pomdp_inverse.process.sparse import (
     Sparse,
@@ -28,6 +28,7 @@ from pomdp_inverse.process.sparse import (
     stacked,
 )
 from pomdp_inverse.process.timeline import Timeline
+from pomdp_inverse.process.tunnels import Stages
 
 Item = TypeVar("Item")
 Order = Literal["observe-then-move", "move-then-observe"]
@@ -56,7 +57,8 @@ class Sources:
 class Dynamics:
     """Checked probabilities with their labels. Build one with `Dynamics.from_arrays`.
 
-    An epoch axis of length 1 holds for every epoch, and likewise the transition's observation axis.
+    An epoch axis of length 1 holds for every epoch, and likewise the transition's observation axis. In a batch of
+    draws, which only a small model has, every array has an axis for the draw after the epoch's.
     """
 
     states: tuple[str, ...]
@@ -66,11 +68,10 @@ class Dynamics:
     stated_transition: Floats | Sparse  # as `transition`, or sparse as [action x state, next state]
     stated_observation: Floats | Sparse  # as `observation`, or sparse as [action x state, observation]
     sources: Sources | None = None
-    # A model with rates keeps the two steps that make up `transition`, which have its axes.
-    at_once: Floats | None = None
-    generator: Floats | None = None
+    generator: Floats | None = None  # one epoch's rates, which run after `stated_transition` and have its axes
     fully_observed: bool = False  # an MDP: its observations are its states, and the first state is seen too
     barred: Bools | None = None  # [action, state]; such an action has the moves of the state's first allowed one
+    stages: Stages | None = None  # in a model with tunnels, whose `states` are these stages
 
     @classmethod
     def from_arrays(
@@ -134,7 +135,19 @@ class Dynamics:
     def transition(self) -> Floats:
         """[epoch, action, observation, state, next state]."""
         shape = (1, len(self.actions), 1, len(self.states), len(self.states))
-        return _dense(self.stated_transition, shape, "The transition probabilities")
+        at_once = _dense(self.stated_transition, shape, "The transition probabilities")
+        return at_once if self.generator is None else _read_only(at_once @ self._by_rates)
+
+    @cached_property
+    def _by_rates(self) -> Floats:
+        assert self.generator is not None
+        return moves_in_an_epoch(self.generator)
+
+    def _over_observations(self, array: Floats) -> Floats:
+        """The mean of an `array` with the axes of `transition`, over what is observed before the move."""
+        if array.shape[-3] == 1:
+            return array[..., 0, :, :]
+        return _read_only(np.einsum("...sz,...zsn->...sn", self.observation, array))
 
     @cached_property
     def observation(self) -> Floats:
@@ -150,39 +163,87 @@ class Dynamics:
         _check_axes("rates", rates.shape, {**lengths, "state": {n_states}, "next state": {n_states}})
         check_array("The transition probabilities", np.broadcast_shapes(rates.shape, self.transition.shape))
         generator = epoch_generator(rates, timeline, self.states)
-        moves = frozen(self.transition @ moves_in_an_epoch(generator), "transition")
-        return replace(self, stated_transition=moves, at_once=self.transition, generator=generator)
+        return replace(self, stated_transition=self.transition, generator=generator)
 
     def hides_moves(self, counts: Floats) -> bool:
         """Whether `counts` [epoch, action, state, observation, next] depend on the path within an epoch.
 
         They do not without rates, or if they count only arrivals in absorbing states, alike from everywhere.
         """
-        if self.generator is None or counts.shape[2] == 1:
+        if self.generator is None or counts.shape[-3] == 1:
             return False
         is_move = ~np.eye(len(self.states), dtype=bool)[:, None]
-        most = np.where(is_move, counts, -np.inf).max(axis=2)
-        least = np.where(is_move, counts, np.inf).min(axis=2)
+        most = np.where(is_move, counts, -np.inf).max(axis=-3)
+        least = np.where(is_move, counts, np.inf).min(axis=-3)
         return bool(((most != least) | ((most != 0) & ~self.absorbing)).any())
 
     def by_start_and_end(self, counts: Floats) -> Floats:
         """Turn counts of moves into their expectation in an epoch, given its first and last state. The axes stay."""
         if not self.hides_moves(counts):
             return counts
-        assert self.at_once is not None and self.generator is not None
-        stays, counts = np.eye(len(self.states), dtype=bool), counts.swapaxes(2, 3)
-        shape = np.broadcast_shapes(counts.shape, self.transition.shape)
+        shape = np.broadcast_shapes(counts.swapaxes(-3, -2).shape, self.transition.shape)
         check_array("Counting the moves within an epoch", (4, *shape))
-        on_moves, later = np.where(stays, 0.0, counts), moves_in_an_epoch(self.generator)
-        total = (self.at_once * on_moves) @ later + self.at_once @ counts_within_an_epoch(self.generator, on_moves)
-        chances = self.at_once @ later
-        given_the_end = np.divide(total, chances, out=np.zeros(shape), where=chances > 0)
-        return np.asarray(given_the_end + np.where(stays, counts, 0.0)).swapaxes(2, 3)
+        on_moves, on_stays = self._moves_and_stays(counts)
+        at_once = self.stated_transition
+        total = (at_once * on_moves) @ self._by_rates + at_once @ self._counted_by_the_rates(on_moves, by_end=True)
+        given_the_end = np.divide(total, self.transition, out=np.zeros(shape), where=self.transition > 0)
+        return np.asarray(given_the_end + on_stays).swapaxes(-3, -2)
+
+    def _moves_and_stays(self, counts: Floats) -> tuple[Floats, Floats]:
+        """The two parts of some counts, with the axes of `transition`."""
+        stays, counts = np.eye(len(self.states), dtype=bool), counts.swapaxes(-3, -2)
+        return np.where(stays, 0.0, counts), np.where(stays, counts, 0.0)
+
+    def _counted_by_the_rates(self, on_moves: Floats, by_end: bool) -> Floats:
+        assert self.generator is not None
+        on_moves = on_moves if self.stages is None else on_moves[..., self.stages.earlier, :]
+        return counts_within_an_epoch(self.generator, on_moves, by_end)
+
+    def mean_of_moves(self, counts: Floats) -> Floats:
+        """The expectation [epoch, action, state] of `counts` [epoch, action, state, observation, next] of each move."""
+        if not self.hides_moves(counts) or (counts.shape[-2] > 1 and self.order == "move-then-observe"):
+            return self.mean_at_the_end(self.by_start_and_end(counts))
+        on_moves, on_stays = self._moves_and_stays(counts)
+        at_once, later = self.stated_transition, self._counted_by_the_rates(on_moves, by_end=False)
+        if at_once.shape[-3] > 1 and later.shape[-3] == 1:  # the mean first, since `at_once` seldom changes with time
+            by_rates = self._over_observations(at_once) @ later[..., 0, :, :]
+        else:
+            by_rates = self._over_observations(at_once @ later)
+        moved = self._over_observations((at_once * on_moves).sum(axis=-1, keepdims=True)) + by_rates
+        return moved[..., 0] + (self.mean_at_the_end(on_stays.swapaxes(-3, -2)) if on_stays.any() else 0.0)
+
+    def mean_at_the_end(self, counts: Floats) -> Floats:
+        """Likewise, of `counts` that go by the states at an epoch's start and end."""
+        if counts.shape[-2] == 1 and not self.is_small:
+            return np.array([self._on_sparse_moves(counts, t) for t in range(max(len(counts), self.n_epochs))])
+        if counts.shape[-2] == 1:
+            return np.asarray(np.einsum("...sn,...sn->...s", self.moves, counts[..., 0, :]))
+        n_states = len(self.states)
+        check_array("One epoch's kernel", (len(self.actions), n_states, counts.shape[-2], n_states), _NEEDS_DENSE)
+        seen = "sz" if self.order == "observe-then-move" else "nz"
+        return np.asarray(np.einsum(f"...{seen},...zsn,...szn->...s", self.observation, self.transition, counts))
+
+    def _on_sparse_moves(self, counts: Floats, epoch: int) -> Floats:
+        moves, shape = self.sparse_moves(epoch), (len(self.actions), len(self.states))
+        rows, every = owners(moves), np.broadcast_to(at_epoch(counts, epoch)[:, :, 0], (*shape, shape[1]))
+        counted = moves.data * every[*np.divmod(rows, shape[1]), moves.indices]
+        return np.bincount(rows, counted).reshape(shape).astype(float)
+
+    def expected_counts(self, term: TermArrays) -> Floats:
+        """A running term's expected count in one epoch, as [epoch, action, state]. An axis may have length 1."""
+        pattern = term.pattern
+        counts = pattern[..., 0] if pattern.shape[-1] == 1 else np.einsum("...z,...z->...", self.signals, pattern)
+        if term.half_cycle:
+            counts = (counts + self.mean_at_the_end(pattern.swapaxes(-2, -1)[..., None, :, :])) / 2
+        if term.on_move is not None:
+            counts = counts + self.mean_of_moves(term.on_move)
+        return counts if term.at_end is None else counts + self.mean_at_the_end(term.at_end)
 
     @cached_property
     def n_epochs(self) -> int:
         """How many epochs the probabilities are given for: 1 if they never change."""
-        return max(1 if is_sparse(array) else len(array) for array in (self.stated_transition, self.stated_observation))
+        arrays = self.stated_transition, self.stated_observation, self.generator
+        return max(1 if array is None or is_sparse(array) else len(array) for array in arrays)
 
     @property
     def stationary(self) -> bool:
@@ -198,7 +259,7 @@ class Dynamics:
         sources = self.sources and Sources(
             self.sources.columns, cut(self.sources.transition), cut(self.sources.observation)
         )
-        arrays = ("stated_transition", "stated_observation", "at_once", "generator")
+        arrays = ("stated_transition", "stated_observation", "generator")
         return replace(self, sources=sources, **{name: cut(getattr(self, name)) for name in arrays})
 
     @cached_property
@@ -236,9 +297,9 @@ class Dynamics:
     @cached_property
     def moves(self) -> Floats:
         """P(next state | state, action) as [epoch or 1, action, state, next state]."""
-        if self.transition.shape[2] == 1:
-            return self.transition[:, :, 0]
-        return frozen(np.einsum("...sz,...zsn->...sn", self.observation, self.transition), "moves")
+        if self.generator is None or self.generator.shape[-3] > 1:
+            return self._over_observations(self.transition)
+        return _read_only(self._over_observations(self.stated_transition) @ self._by_rates[..., 0, :, :])
 
     @cached_property
     def signals(self) -> Floats:
@@ -326,6 +387,16 @@ class Dynamics:
                 joint[takes] = (second @ (first @ masses[takes].T)).T
         return joint.reshape(shape)
 
+    def joint_of_draws(self, epoch: int, masses: Floats, action: int) -> Floats:
+        """In a batch: [draw, observation, node, next state], from the `masses` [draw, node, state] under one action."""
+        signals = at_epoch(self.observation, epoch)[:, action].swapaxes(1, 2)[:, :, None]
+        joint = masses[:, None] * signals if self.order == "observe-then-move" else masses[:, None]
+        joint = joint @ at_epoch(self.stated_transition, epoch)[:, action]
+        if self.generator is not None:
+            by_rates = at_epoch(self._by_rates, epoch)
+            joint = joint @ by_rates[:, min(action, by_rates.shape[1] - 1)]
+        return np.asarray(joint if self.order == "observe-then-move" else joint * signals)
+
     def expected(self, epoch: int, later: Floats, actions: Ints) -> Floats:
         """[node, state]: the expectation of `later` [node, observation, next state] under each node's action."""
         later, n_states = later.reshape(len(actions), -1), len(self.states)
@@ -356,7 +427,7 @@ class Dynamics:
     def links(self) -> tuple[Ints, Ints]:
         """The moves from one state to another that some action can make at some epoch, as those two states."""
         if self.is_small:
-            states, following = np.nonzero(self.moves.any(axis=(0, 1)))
+            states, following = np.nonzero(self.moves.reshape(-1, *self.moves.shape[-2:]).any(axis=0))
         else:
             states = np.concatenate([owners(moves) % len(self.states) for moves in self._sparse_moves])
             following = np.concatenate([moves.indices for moves in self._sparse_moves])
@@ -366,6 +437,22 @@ class Dynamics:
     def absorbing(self) -> Bools:
         """[state]: whether no action at any epoch leaves it."""
         return np.asarray(np.bincount(self.links[0], minlength=len(self.states)) == 0)
+
+    def carried_forward(self, belief: Floats, epoch: int, action: int) -> Floats:
+        """A `belief` at a later epoch, under one action and given that no absorbing state was reached; or NaN."""
+        if epoch == 0:
+            return belief
+        homes = np.arange(len(self.states)) if self.stages is None else self.stages.owners  # a tunnel is one state
+        states, following = (homes[ends] for ends in self.links)
+        can_leave = np.isin(homes, states[states != following])
+        for t in range(epoch):
+            if self.is_small:
+                belief = (belief[..., None, :] @ at_epoch(self.moves, t)[..., action, :, :])[..., 0, :] * can_leave
+            else:
+                belief = self.moved(t, belief[None], np.array([action]))[0] * can_leave
+            with np.errstate(invalid="ignore"):
+                belief = belief / belief.sum(axis=-1, keepdims=True)
+        return belief
 
     def leading_to(self, marked: Bools) -> Bools:
         """[state]: the `marked` ones, and those from which they can be reached."""
@@ -452,9 +539,12 @@ def _dense(array: Floats | Sparse, shape: tuple[int, ...], what: str) -> Floats:
     if isinstance(array, np.ndarray):
         return array
     check_array(what, [length for length in shape if length > 1], _NEEDS_DENSE)
-    dense: Floats = array.toarray().reshape(shape)
-    dense.flags.writeable = False
-    return dense
+    return _read_only(array.toarray().reshape(shape))
+
+
+def _read_only(array: Floats) -> Floats:
+    array.flags.writeable = False
+    return array
 
 
 def _barred(allowed: ArrayLike | None, is_mdp: bool, states: Sequence[str], n_actions: int) -> Bools | None:

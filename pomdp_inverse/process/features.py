@@ -9,7 +9,7 @@ from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.process.arrays import Bools, Floats, position
 from pomdp_inverse.process.cells import terms_on_table
 from pomdp_inverse.process.dynamics import Dynamics
-from pomdp_inverse.process.parameters import ModelFunction
+from pomdp_inverse.process.function import ModelFunction
 from pomdp_inverse.process.pomdp import POMDP, InverseDefaults
 from pomdp_inverse.process.terms import Term
 
@@ -82,7 +82,7 @@ def with_features(pomdp: POMDP, features: Mapping[str, str]) -> POMDP:
             for cell in text.split("+"):
                 action, _, state = (part.strip() for part in cell.partition("@"))
                 rows = slice(None) if action == "*" else position(action, pomdp.actions, "action")
-                cells[rows, slice(None) if state in ("", "*") else position(state, pomdp.states, "state")] = 1
+                cells[rows, slice(None) if state in ("", "*") else pomdp.states_in(state)] = 1
     barred = np.zeros(table.shape, dtype=bool) if pomdp.dynamics.barred is None else pomdp.dynamics.barred
     has_ended = (pomdp._carried == 0) & (pomdp.discount == 1)
     terms, defaults = terms_for(pomdp.dynamics, table, patterns, ~barred & ~has_ended)

@@ -16,19 +16,22 @@ _FEW_ENTRIES = 100_000  # up to which cells are quicker as arrays too
 
 
 class Incidence:
-    """The counts of some terms, not discounted. Terminal terms are counted in the last epoch, one epoch later.
+    """The counts of some terms, before `discount`. Terminal terms are counted in the last epoch, one epoch later.
 
     A model can have a term for every action and state. So terms on single cells are held as a list, and the others as
     an array [epoch, action, state, term].
 
     Args:
         last: The last epoch, or None if there is none.
+        drift: What other discount rates add, as in `drift_from`.
     """
 
-    def __init__(self, terms: Sequence[Term], dynamics: Dynamics, last: int | None, discount: float) -> None:
+    def __init__(
+        self, terms: Sequence[Term], dynamics: Dynamics, last: int | None, discount: float, drift: Floats | None
+    ) -> None:
         self._shape = n_actions, n_states = len(dynamics.actions), len(dynamics.states)
         self._n_terms, self._last_epoch = len(terms), last
-        are_many = n_actions * n_states * len(terms) > _FEW_ENTRIES
+        are_many = n_actions * n_states * len(terms) > _FEW_ENTRIES and drift is None
         cells = {k: term.pattern for k, term in enumerate(terms) if are_many and isinstance(term.pattern, Cell)}
         listed = [
             (action * n_states + cell.state, k)
@@ -39,7 +42,9 @@ class Incidence:
         self._others = np.array([k for k in range(len(terms)) if k not in cells], dtype=np.intp)
         others = [terms[k] for k in self._others]
         check_array("The reward terms", (*self._shape, len(others)), "Use fewer terms.")
-        running = {k: term._expected_counts(dynamics) for k, term in enumerate(others) if not term.terminal}
+        running = {k: dynamics.expected_counts(term._arrays) for k, term in enumerate(others) if not term.terminal}
+        if drift is not None:
+            running = {k: expected * drift[:-1, k, None, None] for k, expected in running.items()}
         shape = max(map(len, running.values()), default=1), *self._shape, len(others)
         check_array("The reward terms", shape, "Use fewer terms.")
         self._running = np.zeros(shape)
@@ -50,7 +55,8 @@ class Incidence:
             self._running[:, actions, states] = self._running[:, dynamics.barred.argmin(axis=0)[states], states]
         self._last = at_epoch(self._running, last or 0)
         if last is not None and len(running) < len(others):
-            self._last = self._last + discount * dynamics.ahead(last, terminal_patterns(others, n_states))
+            at_the_end = terminal_patterns(others, n_states) * (1.0 if drift is None else drift[-1])
+            self._last = self._last + discount * dynamics.ahead(last, at_the_end)
         self._running.flags.writeable = self._last.flags.writeable = False
 
     def _of_others(self, epoch: int) -> Floats:

@@ -1,16 +1,18 @@
-"""A model as a function of named parameters. That gives scenarios, uncertainty and changing one number by name."""
+"""A named number of a model, with its bounds and its distribution."""
 
 import copy
 import math
 import numbers
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from pomdp_inverse.errors import InputError, located, unknown_name
+from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.workers import without_pyomos_import_hook
 
 Distribution = Literal["normal", "lognormal", "gamma", "beta", "uniform"]
 Z_95 = 1.959963984540054  # standard errors to either end of a normal 95% interval
@@ -96,23 +98,9 @@ class Parameter:
         return restated
 
     def _within(self, mean: float, deviation: float, shares: Floats, low: float, high: float) -> Floats:
-        from scipy import stats  # slow to import
-
-        law: Any
-        if self.distribution == "normal":
-            law = stats.norm(mean, deviation)
-        elif self.distribution == "uniform":
-            law = stats.uniform(mean - math.sqrt(3) * deviation, math.sqrt(12) * deviation)
-        elif self.distribution == "gamma":
-            law = stats.gamma((mean / deviation) ** 2, scale=deviation**2 / mean)
-        elif self.distribution == "lognormal":
-            variance = math.log1p((deviation / mean) ** 2)
-            law = stats.lognorm(math.sqrt(variance), scale=mean * math.exp(-variance / 2))
-        else:
-            trials = mean * (1 - mean) / deviation**2 - 1
-            law = stats.beta(mean * trials, (1 - mean) * trials)
-        below, within = law.cdf(low), law.cdf(high) - law.cdf(low)
-        return np.asarray(np.clip(law.ppf(below + shares * within), low, high))
+        cdf, quantile = _law(self.distribution, mean, deviation)
+        below, within = cdf(low), cdf(high) - cdf(low)
+        return np.asarray(np.clip(quantile(below + shares * within), low, high))
 
     def _deviation(self, mean: float) -> float:
         if self.ci is None:
@@ -137,74 +125,27 @@ class Parameter:
             )
 
 
-@dataclass(frozen=True, eq=False)
-class ModelFunction:
-    """How to build a model again from other values of its parameters, and what has been set so far."""
-
-    build: Callable[[Mapping[str, float], Mapping[str, float]], Any] | None = None  # from values and factors
-    parameters: Mapping[str, Parameter] = field(default_factory=dict)
-    scenarios: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    derived: tuple[str, ...] = ()  # parameters that follow from the others, unless they are set
-    scalable: tuple[str, ...] = ()  # table columns and unnamed rates, which a factor can scale as a whole
-    scenario: str | None = None
-    settings: Mapping[str, float] = field(default_factory=dict)
-    term_settings: Mapping[str, float] = field(default_factory=dict)  # for reports
-    factors: Mapping[str, float] = field(default_factory=dict)
-    searched: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # bounds that were set for imputing
-    restate: Callable[[Mapping[str, float]], Mapping[str, Parameter]] | None = None  # new bounds and spreads
-    drawn: tuple[str, ...] = ()  # for a random draw of a model: what to say in place of all its values
-    discount_rate: float | None = None  # where it has been set, in place of the model's own
-    held_terms: frozenset[str] = frozenset()  # whose values were set directly, and so follow no parameter
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (*self.parameters, *self.derived)
-
-    @property
-    def values(self) -> dict[str, float]:
-        return {name: parameter.value for name, parameter in self.parameters.items()} | dict(self.settings)
-
-    @property
-    def changes(self) -> dict[str, float]:
-        """The parameters and terms that have been set to other values than the model's own."""
-        own = {name: parameter.value for name, parameter in self.parameters.items()}
-        return {
-            name: value for name, value in {**self.settings, **self.term_settings}.items() if value != own.get(name)
-        }
-
-    def scenario_values(self, name: str) -> Mapping[str, float]:
-        if name not in self.scenarios:
-            raise unknown_name("scenario", name, self.scenarios)
-        return self.scenarios[name]
-
-    def with_settings(self, values: Mapping[str, object]) -> "ModelFunction":
-        settings = dict(self.settings)
-        for name, value in values.items():
-            with located(f"Parameter {name}"):
-                settings[name] = Parameter(0).check(value)
-        parameters = self.restate({**self.values, **settings}) if self.restate and values else self.parameters
-        for name, value in {**self.values, **settings}.items():
-            if name in parameters and (name in values or self.restate):
-                with located(f"Parameter {name}"):
-                    parameters[name].check(value)
-        return replace(self, parameters=parameters, settings=settings, held_terms=self.held_terms - values.keys())
-
-    def describe_settings(self) -> list[str]:
-        """A sentence on how the model differs from the one that was loaded, if it does."""
-        if self.drawn:
-            return list(self.drawn)
-        own = {name: parameter.value for name, parameter in self.parameters.items()}
-        own |= {} if self.scenario is None else self.scenarios[self.scenario]
-        settings = {**self.settings, **self.term_settings}
-        changes = [f"{name} = {value:g}" for name, value in settings.items() if value != own.get(name)]
-        changes += [f"{name} x {factor:g}" for name, factor in self.factors.items()]
-        changes += [f"bounds of {name} = {low:g} to {high:g}" for name, (low, high) in self.searched.items()]
-        changes += [] if self.discount_rate is None else [f"discount_rate = {self.discount_rate:g}"]
-        if self.scenario is None:
-            return [f"The model has been changed to {', '.join(changes)}."] if changes else []
-        return [f"This is the scenario {self.scenario}{', with ' if changes else ''}{', '.join(changes)}."]
+def special_functions() -> Any:
+    """SciPy's, which are slow to import, though far less so than `scipy.stats`."""
+    with without_pyomos_import_hook():
+        return import_module("scipy.special")
 
 
-def call_with_keywords(function: Callable[..., Any], values: Mapping[str, float], factors: Mapping[str, float]) -> Any:
-    """A user's `function` of the parameters, called as `ModelFunction.build` is. It has nothing to scale."""
-    return function(**values)
+def _law(name: Distribution | None, mean: float, sd: float) -> tuple[Callable[[float], Any], Callable[[Floats], Any]]:
+    """A distribution function, and its inverse."""
+    special = special_functions()
+    if name == "normal":
+        return lambda x: special.ndtr((x - mean) / sd), lambda p: mean + sd * special.ndtri(p)
+    if name == "uniform":
+        least, width = mean - math.sqrt(3) * sd, math.sqrt(12) * sd
+        return lambda x: np.clip((x - least) / width, 0, 1), lambda p: least + width * p
+    if name == "gamma":
+        shape, scale = (mean / sd) ** 2, sd**2 / mean
+        return lambda x: special.gammainc(shape, max(x, 0) / scale), lambda p: scale * special.gammaincinv(shape, p)
+    if name == "lognormal":
+        variance = math.log1p((sd / mean) ** 2)
+        cdf, quantile = _law("normal", math.log(mean) - variance / 2, math.sqrt(variance))
+        return lambda x: cdf(math.log(x)) if x > 0 else 0.0, lambda p: np.exp(quantile(p))
+    trials = mean * (1 - mean) / sd**2 - 1
+    a, b = mean * trials, (1 - mean) * trials
+    return lambda x: special.betainc(a, b, np.clip(x, 0, 1)), lambda p: special.betaincinv(a, b, p)

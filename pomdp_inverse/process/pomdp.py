@@ -14,14 +14,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, check_array, check_count, located, unknown_name
-from pomdp_inverse.process.arrays import Bools, Floats, distinct_names, position
+from pomdp_inverse.process.arrays import Bools, Floats, distinct_names, frozen, position
 from pomdp_inverse.process.belief_rules import OnTheBelief
 from pomdp_inverse.process.cells import terms_of_an_mdp
 from pomdp_inverse.process.criteria import ended_states, require_a_sum, require_no_change
+from pomdp_inverse.process.discounting import checked_rates, drift_from, factors_of
 from pomdp_inverse.process.dynamics import Dynamics, Order, at_epoch
 from pomdp_inverse.process.families import Family
+from pomdp_inverse.process.function import ModelFunction, call_with_keywords
 from pomdp_inverse.process.incidence import Incidence, terminal_patterns
-from pomdp_inverse.process.parameters import ModelFunction, Parameter, call_with_keywords
+from pomdp_inverse.process.joint import Joint
+from pomdp_inverse.process.parameters import Parameter
 from pomdp_inverse.process.policies import Controller, Policy, Schedule
 from pomdp_inverse.process.rates import with_all_axes
 from pomdp_inverse.process.reading import (
@@ -38,9 +41,9 @@ from pomdp_inverse.process.reading import (
 )
 from pomdp_inverse.process.rebuilding import (
     DISCOUNT_RATE,
+    as_discount,
     built_by,
     changed,
-    discount_factor,
     during,
     made_infinite,
     rebuilt,
@@ -49,6 +52,7 @@ from pomdp_inverse.process.rebuilding import (
 from pomdp_inverse.process.rules import Rule
 from pomdp_inverse.process.sparse import Sparse
 from pomdp_inverse.process.table import Table
+from pomdp_inverse.process.targets import Target
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import INFINITE, Horizon, Timeline
 from pomdp_inverse.report import Report, Reported
@@ -114,6 +118,9 @@ class POMDP(Reported):
         named_families: Families of policies, by name.
         average: Whether a value is the long-run average per epoch, and not a sum. It needs a fully observed model, an
             infinite horizon and a discount of 1.
+        discount_by_epoch: Each epoch's discount factor, where that changes with time. `discount` is then the first.
+        named_sets: Sets of states, by name.
+        targets: What has been observed, for `calibrate`.
 
     Raises:
         InputError: The sense, discount or arithmetic is invalid, a named action or term does not exist, two terms share
@@ -140,14 +147,24 @@ class POMDP(Reported):
     arithmetic: str = EXACT
     named_families: Mapping[str, Family] = field(default_factory=dict)
     average: bool = False
+    discount_by_epoch: Floats | None = None
+    named_sets: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    targets: Sequence[Target] = ()
 
     def __post_init__(self) -> None:
         if self.sense not in get_args(Sense):
             raise unknown_name("sense", self.sense, get_args(Sense))
         if self.arithmetic not in ARITHMETICS:
             raise unknown_name("arithmetic", self.arithmetic, ARITHMETICS)
-        if not 0 <= self.discount <= 1:
-            raise InputError(f"The discount is {self.discount:g}. Give a number from 0 to 1.")
+        if self.discount_by_epoch is not None:
+            object.__setattr__(self, "discount_by_epoch", factors := frozen(self.discount_by_epoch, "The discounts"))
+            if factors.shape != (self.horizon,):
+                raise InputError(
+                    f"There are {factors.size} discounts. Give one, or one for each of {self.horizon} epochs."
+                )
+            object.__setattr__(self, "discount", float(factors[0]))
+        for factor in self._factors[~((self._factors >= 0) & (self._factors <= 1))][:1]:
+            raise InputError(f"The discount is {factor:g}. Give a number from 0 to 1.")
         with located("idle_action and verbs"):
             for action in filter(None, [self.idle_action, *self.verbs]):
                 position(action, self.actions, "action")
@@ -177,7 +194,7 @@ class POMDP(Reported):
         actions: Iterable[str] | None = None,
         observations: Iterable[str] | None = None,
         rates: ArrayLike | None = None,
-        discount_rate: float | None = None,
+        discount_rate: ArrayLike | None = None,
         allowed: ArrayLike | None = None,
         **settings: Any,
     ) -> POMDP:
@@ -199,7 +216,8 @@ class POMDP(Reported):
             observations: The observations' names; z0, z1, ... by default.
             rates: Yearly rates, which run for the epoch after `transition`: [state, next state], [action, state, next
                 state] or [epoch, action or 1, state, next state]. The diagonal may be left at 0.
-            discount_rate: The yearly discount rate, such as 0.03, in place of `discount`.
+            discount_rate: The yearly discount rate, such as 0.03, in place of `discount`. It may be one per epoch,
+                and then runs from that epoch to the next.
             allowed: In a fully observed model, whether each action may be taken in each state, as [action, state].
             **settings: Any other argument of `POMDP`, such as `sense`, `discount` or `idle_action`.
 
@@ -224,7 +242,7 @@ class POMDP(Reported):
         if discount_rate is not None:
             if "discount" in settings:
                 raise InputError("Give either `discount`, which is per epoch, or `discount_rate`, which is per year.")
-            settings["discount"] = discount_factor(discount_rate, timeline)
+            settings |= as_discount(factors_of(checked_rates(discount_rate), timeline.epochs_per_year))
         uniform = np.full(len(dynamics.states), 1 / len(dynamics.states))
         with located("start"):
             belief = parse_belief(uniform if start is None else start, dynamics.states)
@@ -291,6 +309,7 @@ class POMDP(Reported):
         build: Callable[..., POMDP],
         parameters: Mapping[str, float | Parameter],
         scenarios: Mapping[str, Mapping[str, float]] | None = None,
+        joint: Sequence[Joint] = (),
     ) -> POMDP:
         """Make a model with named parameters, so that it has `with_parameters`, scenarios and uncertainty.
 
@@ -299,18 +318,23 @@ class POMDP(Reported):
                 probabilities, rewards, start belief and discount, but not its names or epochs.
             parameters: By name, a value or a `Parameter`.
             scenarios: By name, other values for some parameters or terms.
+            joint: Any `Dirichlet` or `MultivariateNormal`. Each declares more parameters, which are drawn together.
 
         Returns:
             The model at the parameters' own values.
 
         Raises:
-            InputError: A value is invalid, a scenario names something that does not exist, or `build` gives no POMDP.
+            InputError: A value is invalid, a name is declared twice or does not exist, or `build` gives no POMDP.
         """
         declared = {}
         for name, given in parameters.items():
             with located(f"Parameter {name}"):
                 declared[name] = given if isinstance(given, Parameter) else Parameter(given)
-        function = ModelFunction(partial(call_with_keywords, build), declared, dict(scenarios or {}))
+        for each in joint:
+            for name in declared.keys() & each.names:
+                raise InputError(f"{name} is declared twice. A joint distribution declares its own parameters.")
+            declared |= each.parameters
+        function = ModelFunction(partial(call_with_keywords, build), declared, dict(scenarios or {}), joint=joint)
         return with_function(built_by(function), function)
 
     def __repr__(self) -> str:
@@ -325,8 +349,33 @@ class POMDP(Reported):
 
     @property
     def states(self) -> tuple[str, ...]:
-        """The names of the states."""
+        """The names of the states, as beliefs and arrays have them. A state with a tunnel has a stage per epoch."""
         return self.dynamics.states
+
+    @property
+    def stated_states(self) -> tuple[str, ...]:
+        """The names of the states, with each tunnel as one."""
+        return self.states if self.dynamics.stages is None else self.dynamics.stages.states
+
+    def by_stated_state(self, shares: Floats) -> Floats:
+        """Add up each tunnel's stages: from `shares` [..., state] to [..., stated state]."""
+        return shares if self.dynamics.stages is None else self.dynamics.stages.summed(shares)
+
+    def states_in(self, names: str | Iterable[str]) -> Bools:
+        """Flag, among `states`, those that some `names` cover: a state with all its stages, one stage, or a set.
+
+        It raises `InputError` if a name is unknown.
+        """
+        flags, stages = np.zeros(len(self.states), dtype=bool), self.dynamics.stages
+        for given in [names] if isinstance(names, str) else names:
+            for name in self.named_sets.get(given, [given]):
+                if stages is not None and name in stages.states:
+                    flags[stages.of_state(stages.states.index(name))] = True
+                elif name in self.states:
+                    flags[self.states.index(name)] = True
+                else:
+                    raise unknown_name("state", name, [*self.stated_states, *self.named_sets])
+        return flags
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -378,8 +427,14 @@ class POMDP(Reported):
 
     @property
     def stationary(self) -> bool:
-        """Whether every epoch has the same probabilities and rewards, and no term is terminal."""
-        return self.dynamics.stationary and not any(term.terminal or term.varies for term in self.terms)
+        """Whether every epoch has the same probabilities, rewards and discount, and no term is terminal."""
+        is_alike = self.dynamics.stationary and self._drift is None
+        return is_alike and not any(term.terminal or term.varies for term in self.terms)
+
+    @property
+    def is_discounted(self) -> bool:
+        """Whether any term is discounted in any epoch."""
+        return any((factors < 1).any() for factors in self._factors_by_term)
 
     @property
     def unvalued(self) -> list[str]:
@@ -478,7 +533,10 @@ class POMDP(Reported):
         return counts if self.discount == 1 else counts * self.discount**epoch
 
     def undiscounted_incidence(self, epoch: int) -> Floats:
-        """`incidence` at `epoch`, not discounted to epoch 0. Terminal terms still have one epoch's discount."""
+        """`incidence` at `epoch`, without the factor `discount ** epoch`.
+
+        Terminal terms still have one epoch's discount, and a term with another discount rate keeps the difference.
+        """
         return self._incidence.array(epoch)
 
     def running_incidence(self, epoch: int) -> Floats:
@@ -488,7 +546,30 @@ class POMDP(Reported):
     @cached_property
     def _incidence(self) -> Incidence:
         last = None if self.timeline.is_endless else self.horizon - 1
-        return Incidence(self.terms, self.dynamics, last, self.discount)
+        return Incidence(self.terms, self.dynamics, last, self.discount, self._drift)
+
+    @cached_property
+    def _factors(self) -> Floats:
+        """[epoch or 1]: the model's discount factors."""
+        return np.array([self.discount], dtype=float) if self.discount_by_epoch is None else self.discount_by_epoch
+
+    @cached_property
+    def _factors_by_term(self) -> list[Floats]:
+        """[term or 1][epoch or 1]."""
+        rates, per_year = [term.discount_rate for term in self.terms], self.timeline.epochs_per_year
+        if all(own is None for own in rates):
+            return [self._factors]
+        return [self._factors if own is None else factors_of(own, per_year) for own in rates]
+
+    @cached_property
+    def _drift(self) -> Floats | None:
+        drift = drift_from(self.discount, self._factors_by_term, self.horizon)
+        return None if drift is None else np.broadcast_to(drift, (len(drift), len(self.terms)))
+
+    @property
+    def _final_discounts(self) -> Floats | float:
+        """[term]: what a reward after the last epoch is worth."""
+        return self.discount**self.horizon * (1.0 if self._drift is None else self._drift[-1])
 
     @cached_property
     def terminal_patterns(self) -> Floats:
@@ -676,7 +757,8 @@ class POMDP(Reported):
         Args:
             values: The new values, by name; or a scenario's name.
             scenario: A scenario, whose values are set first.
-            **named: More new values, by name. Any model takes `discount_rate`, the yearly one.
+            **named: More new values, by name. Any model takes `discount_rate`, the yearly one of every term that
+                has none of its own.
 
         Returns:
             The new model.
@@ -691,13 +773,15 @@ class POMDP(Reported):
         return name in (*self.function.names, DISCOUNT_RATE) and name not in self._term_numbers
 
     def value_of(self, name: str) -> float:
-        """The value of the parameter `name`. It raises `InputError` if it is unknown or derived.
+        """The value of the parameter `name`. It raises `InputError` if it is unknown, or has no one value.
 
         Any model has "discount_rate", which is yearly, or per epoch in a model without ages.
         """
         if name == DISCOUNT_RATE and name not in self.parameters:
             if self.function.discount_rate is not None:
                 return self.function.discount_rate
+            if np.ptp(self._factors):
+                raise InputError("The discount rate changes with time. Give its numbers names, and take one of those.")
             return round(self.discount**-self.timeline.epochs_per_year - 1, 14) if self.discount else np.inf
         if name in self.function.derived and name not in self.function.parameters:
             raise InputError(f"{name} follows from other parameters. Name one of those.")

@@ -1,5 +1,6 @@
 """Yearly rates and probabilities, as the moves that they make within one epoch."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,9 +9,12 @@ from numpy.typing import ArrayLike
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Bools, Floats, frozen
 from pomdp_inverse.process.timeline import Timeline
-from pomdp_inverse.workers import without_pyomos_import_hook
 
-_MOST_MOVES_PER_EPOCH = 1e9  # the matrix exponential loses its accuracy far beyond this
+MOST_MOVES_PER_EPOCH = 1e9  # the matrix exponential loses its accuracy far beyond this
+_ENTRIES_IN_THE_CACHE = 12_000
+_BLOCK = 4
+_TAYLOR = np.array([1 / math.factorial(k) for k in range(1, 4 * _BLOCK + 1)]).reshape(-1, _BLOCK)  # exact up to norm 1
+_TRACE = 2.0**-100  # counts that are scaled to this size leave the rows' sums as they were
 
 
 def with_all_axes(rates: ArrayLike) -> Floats:
@@ -28,18 +32,25 @@ def epoch_generator(rates: Floats, timeline: Timeline, states: Sequence[str]) ->
     """Check yearly `rates` [epoch, ..., state, next state], and give those of one epoch, with rows that sum to 0."""
     stays = np.eye(len(states))
     leaving = np.where(stays, 0.0, rates)
-    invalid = np.argwhere(~((leaving >= 0) & (leaving <= _MOST_MOVES_PER_EPOCH * timeline.epochs_per_year)))
+    invalid = np.argwhere(~((leaving >= 0) & (leaving <= MOST_MOVES_PER_EPOCH * timeline.epochs_per_year)))
     if len(invalid):
         epoch, *_, state, following = invalid[0]
         when = f" at {timeline.when(epoch)}" if len(rates) > 1 else ""
         raise InputError(
             f"The rate from {states[state]} to {states[following]}{when} is {leaving[tuple(invalid[0])]:g}. Give a "
-            f"number from 0 to {_MOST_MOVES_PER_EPOCH * timeline.epochs_per_year:g}."
+            f"number from 0 to {MOST_MOVES_PER_EPOCH * timeline.epochs_per_year:g}."
         )
     totals, diagonal = leaving.sum(axis=-1), np.diagonal(rates, axis1=-2, axis2=-1)
     if not ((diagonal == 0) | np.isclose(diagonal, -totals, rtol=1e-4, atol=0)).all():
         raise InputError("A rate from a state to itself must be 0, or minus the sum of the state's other rates.")
-    return np.asarray((leaving - stays * totals[..., None]) / timeline.epochs_per_year)
+    return generator_of(leaving, timeline.epochs_per_year)
+
+
+def generator_of(rates: Floats, epochs_per_year: int) -> Floats:
+    """From yearly `rates` [..., state, next state], with a diagonal of 0."""
+    generator = rates / epochs_per_year
+    np.einsum("...ii->...i", generator)[:] = -np.einsum("...ij->...i", generator)
+    return generator
 
 
 def moves_from_rates(rates: Floats, timeline: Timeline, states: Sequence[str]) -> Floats:
@@ -48,30 +59,61 @@ def moves_from_rates(rates: Floats, timeline: Timeline, states: Sequence[str]) -
 
 
 def moves_in_an_epoch(generator: Floats) -> Floats:
-    """Where a `generator` [..., state, next state] leads within its epoch, through any number of moves."""
-    moves = np.maximum(_exponential(generator), 0)
-    return np.asarray(moves / moves.sum(axis=-1, keepdims=True))
+    """Where a `generator` [..., state, next state] leads within its epoch, through any number of moves.
+
+    That is its exponential, by a series and then squaring. With its diagonal lifted to 0 or more no term is negative,
+    so nothing cancels and a move that cannot happen stays exactly 0. The rows sum to 1, which undoes the lift.
+    SciPy's `expm` agrees, but takes one matrix at a time.
+    """
+    size = generator.shape[-1]
+    matrices = generator.reshape(-1, size, size)
+    moves, at_once = np.empty(matrices.shape), max(_ENTRIES_IN_THE_CACHE // size**2, 1)
+    for first in range(0, len(matrices), at_once):
+        moves[first : first + at_once] = _exponentials(matrices[first : first + at_once])
+    return moves.reshape(generator.shape)
 
 
-def counts_within_an_epoch(generator: Floats, counts: Floats) -> Floats:
+def _exponentials(generators: Floats) -> Floats:
+    count, size, _ = generators.shape
+    lifts = -np.einsum("mii->im", generators).min(axis=0)
+    halvings = np.maximum(np.frexp(lifts)[1], 0)
+    powers = np.empty((_BLOCK, count, size, size))
+    np.multiply(generators, 0.5 ** halvings[:, None, None], out=powers[0])
+    np.einsum("mii->im", powers[0])[:] += lifts * 0.5**halvings
+    for k in range(1, _BLOCK):
+        np.matmul(powers[k - 1], powers[0], out=powers[k])
+    # Paterson and Stockmeyer's scheme: Horner's rule in the highest power, on sums of the lower ones.
+    *sums, moves = (_TAYLOR @ powers.reshape(_BLOCK, -1)).reshape(-1, count, size, size)
+    for lower in reversed(sums):
+        moves = powers[-1] @ moves
+        moves += lower
+    np.einsum("mii->im", moves)[:] += 1
+    moves = _normalised(moves)
+    for done in range(halvings.max()):
+        halved = moves[halvings > done]
+        moves[halvings > done] = _normalised(halved @ halved)
+    return moves
+
+
+def _normalised(moves: Floats) -> Floats:
+    rows = moves.reshape(-1, moves.shape[-1])
+    rows /= (rows @ np.ones(moves.shape[-1]))[:, None]
+    return moves
+
+
+def counts_within_an_epoch(generator: Floats, counts: Floats, by_end: bool) -> Floats:
     """Sum `counts` [..., state, next state] over the moves that the rates make in one epoch.
 
-    Entry [i, j] is the expectation of that sum from state i, over the paths that end in j. It is a corner of the
-    exponential of a block matrix (Van Loan 1978).
+    Entry [i, j] is the expectation of that sum from state i, over the paths that end in j. Unless it is asked for
+    `by_end`, there is one column for all paths. It is a corner of the exponential of a block matrix (Van Loan 1978).
     """
-    n_states = generator.shape[-1]
-    flows = np.maximum(generator, 0) * counts
-    unit = np.abs(counts).max() or 1.0  # large counts would cost the exponential its accuracy
-    generator = np.broadcast_to(generator, flows.shape)
-    blocks = np.block([[generator, flows / unit], [np.zeros(flows.shape), generator]])
-    return np.asarray(unit * _exponential(blocks)[..., :n_states, n_states:])
-
-
-def _exponential(matrices: Floats) -> Floats:
-    with without_pyomos_import_hook():
-        from scipy.linalg import expm  # slow to import, and only models with rates need it
-
-    return np.where(can_reach(matrices != 0), expm(matrices), 0.0)  # round-off must not revive the dead
+    n_states, unit = generator.shape[-1], (np.abs(counts).max() or 1.0) / _TRACE
+    flows = np.maximum(generator, 0) * (counts / unit)
+    flows = flows if by_end else flows.sum(axis=-1, keepdims=True)
+    blocks = np.zeros((*flows.shape[:-2], n_states + flows.shape[-1], n_states + flows.shape[-1]))
+    blocks[..., :n_states, :n_states], blocks[..., :n_states, n_states:] = generator, flows
+    blocks[..., n_states:, n_states:] = generator if by_end else 0.0
+    return np.asarray(unit * moves_in_an_epoch(blocks)[..., :n_states, n_states:])
 
 
 def can_reach(links: Bools) -> Bools:
@@ -89,12 +131,11 @@ def per_epoch(yearly: Floats, years: float) -> Floats:
     return 1 - (1 - yearly) ** years
 
 
-def competing_per_epoch(moves: Floats, is_yearly: Bools, years: float) -> Floats:
+def competing_per_epoch(moves: Floats, is_yearly: Bools, is_stay: Bools, years: float) -> Floats:
     """Convert the yearly entries of `moves` [..., state, next state] together, and leave the others.
 
     Each keeps its share of the chance of leaving. So after a year, each has been the first move with its own chance.
     """
-    is_stay = np.eye(moves.shape[-1], dtype=bool)
     yearly = np.where(is_yearly, moves, 0.0)
     staying = np.where(is_stay, yearly, 0.0).sum(axis=-1, keepdims=True)
     states_staying = (is_yearly & is_stay).any(axis=-1, keepdims=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -47,10 +48,10 @@ def read_beliefs(pomdp: POMDP, beliefs: BeliefsLike = None) -> dict[str, Floats]
     if isinstance(beliefs, str) and beliefs in pomdp.named_beliefs:
         beliefs = pomdp.named_beliefs[beliefs]
     if isinstance(beliefs, str) and beliefs not in pomdp.states and not set(beliefs) & set("=,."):
-        raise unknown_name("belief", beliefs, ["start", *pomdp.named_beliefs, *pomdp.states])
+        raise unknown_name("belief", beliefs, ["start", *pomdp.named_beliefs, *pomdp.stated_states])
     given: Any = beliefs
     if isinstance(given, str | Mapping) or not any(isinstance(b, Iterable) for b in given):
-        vector = parse_belief(given, pomdp.states)
+        vector = parse_belief(given, pomdp.states, pomdp.stated_states)
         label = ",".join(f"{state}={p:.6g}" for state, p in zip(pomdp.states, vector, strict=True) if p)
         return {label: vector}
     found: dict[str, Floats] = {}
@@ -102,10 +103,10 @@ def require_no_barred_actions(pomdp: POMDP, what: str) -> None:
 
 def _among_by_default(pomdp: POMDP, threshold: Threshold) -> list[str]:
     """The states of the risk, and those from which an action can still change a move or a count."""
-    matters = pomdp._choice_matters(ignores_flat_prices=True)
-    risk = [threshold.risk] if isinstance(threshold.risk, str) else threshold.risk
-    among = [state for state, flag in zip(pomdp.states, matters, strict=True) if flag or state in risk]
-    if set(among) <= set(risk) and len(among) < len(pomdp.states):
+    at_risk = pomdp.states_in(threshold.risk)
+    counted = pomdp.by_stated_state((pomdp._choice_matters(ignores_flat_prices=True) | at_risk).astype(float))
+    among = list(itertools.compress(pomdp.stated_states, counted))
+    if (pomdp.states_in(among) == at_risk).all() and not at_risk.all():
         raise InputError(
             "The action matters in no state but those of `risk`, so among those the risk is always 100%. Say which "
             "states it is `among`."
@@ -158,8 +159,11 @@ def looked_up(pomdp: POMDP, policy: Any) -> ScheduleLike | ClosedLoop:
     return BeliefRule(policy) if callable(policy) else policy
 
 
-def parse_belief(belief: BeliefLike, states: Sequence[str]) -> Floats:
-    """Read "NBC=0.9,P=0.1", "0.8,0.2,0", one state's name, a mapping or a vector."""
+def parse_belief(belief: BeliefLike, states: Sequence[str], stated: Sequence[str] = ()) -> Floats:
+    """Read "NBC=0.9,P=0.1", "0.8,0.2,0", one state's name, a mapping or a vector.
+
+    Where the `states` are the stages of tunnels, a vector may be over the `stated` ones, which are the first stages.
+    """
     if isinstance(belief, str):
         if belief.strip() in states:
             belief = {belief.strip(): 1.0}
@@ -172,9 +176,12 @@ def parse_belief(belief: BeliefLike, states: Sequence[str]) -> Floats:
         vector[[position(state, states, "state") for state in belief]] = frozen(list(belief.values()), "A belief")
     else:
         vector = frozen(belief, "A belief")
+        if vector.shape == (len(stated),) and len(stated) < len(states):
+            return parse_belief(dict(zip(stated, vector, strict=True)), states)
     if vector.shape != (len(states),):
+        count = len(stated or states)
         raise InputError(
-            f"The belief has {vector.size} entries. Give one for each of the {len(states)} states, or name them."
+            f"The belief has {vector.size} entries. Give one for each of the {count} states, or name them."
         )
     return distributions(vector, lambda _: "The belief", states)
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.process.arrays import Floats, frozen, position
 from pomdp_inverse.process.criteria import require_a_criterion, require_a_sum, require_no_change
-from pomdp_inverse.process.parameters import ModelFunction
-from pomdp_inverse.process.timeline import Timeline
+from pomdp_inverse.process.discounting import checked_rates, factors_of
+from pomdp_inverse.process.function import ModelFunction
 
 if TYPE_CHECKING:
     from pomdp_inverse.process.pomdp import POMDP
@@ -31,7 +31,9 @@ def changed(
     function = replace(model.function.with_settings(settings), scenario=scenario or model.function.scenario, drawn=())
     pomdp = rebuilt(model, function) if settings else replace(model, function=function)
     if rate is not None:
-        pomdp = discounted(replace(pomdp, function=replace(pomdp.function, discount_rate=rate)), pomdp.discount)
+        if all(term.discount_rate is not None for term in pomdp.terms):
+            raise InputError("Every term has a discount rate of its own, so setting the model's would change nothing.")
+        pomdp = discounted(replace(pomdp, function=replace(pomdp.function, discount_rate=rate)), pomdp._factors)
     terms = {name: value for name, value in given.items() if name not in settings}
     pomdp = pomdp.with_values(terms)
     noted = {name: float(term.value[0]) for name in terms if len((term := pomdp.term(name)).value) == 1}
@@ -49,11 +51,21 @@ def with_function(pomdp: POMDP, function: ModelFunction) -> POMDP:
     return pomdp
 
 
-def discounted(pomdp: POMDP, own_factor: float) -> POMDP:
-    """The model at any discount rate that has been set, or else `own_factor`."""
-    rate = pomdp.function.discount_rate
-    pomdp = replace(pomdp, discount=own_factor if rate is None else discount_factor(rate, pomdp.timeline))
+def discounted(pomdp: POMDP, own_factors: Floats) -> POMDP:
+    """The model at any discount rate that has been set, or else `own_factors`."""
+    rate, per_year = pomdp.function.discount_rate, pomdp.timeline.epochs_per_year
+    pomdp = replace(pomdp, **as_discount(own_factors if rate is None else factors_of(checked_rates(rate), per_year)))
     return made_infinite(pomdp) if pomdp.timeline.is_endless else pomdp
+
+
+def as_discount(factors: Floats) -> dict[str, Any]:
+    """The arguments of `POMDP` for these `factors` [epoch or 1]."""
+    return {"discount": float(factors[0]), "discount_by_epoch": factors if len(factors) > 1 else None}
+
+
+def without_discounting(pomdp: POMDP) -> POMDP:
+    terms = tuple(term if term.discount_rate is None else replace(term, discount_rate=None) for term in pomdp.terms)
+    return replace(pomdp, terms=terms, discount=1.0, discount_by_epoch=None)
 
 
 def _parameters_among(pomdp: POMDP, values: Mapping[str, float]) -> dict[str, float]:
@@ -79,11 +91,13 @@ def rebuilt(pomdp: POMDP, function: ModelFunction) -> POMDP:
         bounds = old.bounds if old.name in function.searched else new.bounds
         terms.append(replace(new, value=known.value, valued=known.valued, bounds=bounds, per=old.per))
     changes = {name: getattr(built, name) for name in ("dynamics", "start", "named_beliefs", "named_policies")}
-    return discounted(replace(pomdp, terms=tuple(terms), function=function, **changes), built.discount)
+    return discounted(replace(pomdp, terms=tuple(terms), function=function, **changes), built._factors)
 
 
 def made_infinite(pomdp: POMDP) -> POMDP:
     require_no_change(pomdp.dynamics, pomdp.terms)
+    if pomdp.discount_by_epoch is not None or pomdp._drift is not None:
+        raise InputError("An infinite horizon needs one discount rate, for all terms and times. Give a finite horizon.")
     pomdp = replace(pomdp, timeline=pomdp.timeline.endless())
     require_a_criterion(pomdp)
     return pomdp
@@ -101,12 +115,13 @@ def during(pomdp: POMDP, epochs: range) -> POMDP:
         timeline=pomdp.timeline.window(epochs),
         terms=tuple(term._during(epochs) for term in pomdp.terms),
         start=_carried_forward(pomdp, epochs.start),
+        **as_discount(pomdp._factors[epochs] if len(pomdp._factors) > 1 else pomdp._factors),
     )
     return require_a_sum(window)
 
 
 def _changes_with_time(pomdp: POMDP) -> bool:
-    return not pomdp.dynamics.stationary or any(term.varies for term in pomdp.terms)
+    return not pomdp.dynamics.stationary or len(pomdp._factors) > 1 or any(term.varies for term in pomdp.terms)
 
 
 def _carried_forward(pomdp: POMDP, epoch: int) -> Floats | None:
@@ -115,19 +130,8 @@ def _carried_forward(pomdp: POMDP, epoch: int) -> Floats | None:
         return pomdp.start
     if pomdp.idle_action is None:
         return None
-    mass = pomdp.start
-    for t in range(epoch):
-        mass = np.where(pomdp.dynamics.absorbing, 0.0, pomdp.dynamics.moved(t, mass[None], np.array([pomdp.idle]))[0])
-        if not mass.any():
-            return None
-        mass = mass / mass.sum()
-    return frozen(mass, "start")
-
-
-def discount_factor(rate: float, timeline: Timeline) -> float:
-    if not 0 <= rate < 1:
-        raise InputError(f"The discount rate is {rate:g}. Give one from 0 to 1: 0.03 is 3% a year.")
-    return float((1 + rate) ** (-1 / timeline.epochs_per_year))
+    belief = pomdp.dynamics.carried_forward(pomdp.start, epoch, pomdp.idle)
+    return None if np.isnan(belief).any() else frozen(belief, "start")
 
 
 def built_by(function: ModelFunction) -> POMDP:

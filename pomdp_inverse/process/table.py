@@ -127,19 +127,22 @@ class Table:
 
 
 def _from_mapping(given: Mapping[Any, Any], pomdp: POMDP) -> Ints:
-    """A key is a state's name, its index, or "*"."""
+    """A key is a state's name, its index, a set's name, or "*". A tunnel's name covers the stages that are left out."""
     numbers: dict[Any, int] = {name: number for number, name in enumerate(pomdp.states)}
     numbers |= {number: number for number in range(len(pomdp.states))}
     choices = np.full(len(pomdp.states), -1)
-    for state, action in given.items():
-        if state not in numbers and state != "*":
-            raise unknown_name("state", state, pomdp.states)
-        with located(f"The table, in {pomdp.states[numbers[state]] if state in numbers else 'all other states'}"):
+    for key, action in given.items():
+        if key not in numbers and key not in ("*", *pomdp.named_sets):
+            raise unknown_name("state", key, [*pomdp.stated_states, *pomdp.named_sets])
+        places = [numbers[key]] if key in numbers else [numbers[state] for state in pomdp.named_sets.get(key, ())]
+        with located(f"The table, in {pomdp.states[places[0]] if places else 'all other states'}"):
             index = action_index(action, pomdp.actions)
-        if state in numbers:
-            if choices[numbers[state]] >= 0:
-                raise InputError(f"The table names {pomdp.states[numbers[state]]} twice. Keep one.")
-            choices[numbers[state]] = index
+        for place in places:
+            if choices[place] >= 0:
+                raise InputError(f"The table names {pomdp.states[place]} twice. Keep one.")
+            choices[place] = index
+    if (stages := pomdp.dynamics.stages) is not None:
+        choices = np.where(choices < 0, choices[stages.firsts[stages.owners]], choices)
     if "*" in given and "*" not in numbers:
         choices[choices < 0] = action_index(given["*"], pomdp.actions)
     if (choices < 0).any():

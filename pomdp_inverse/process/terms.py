@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, located, unknown_name
-from pomdp_inverse.process.arrays import Floats, frozen
-from pomdp_inverse.process.dynamics import Dynamics, at_epoch, during
-from pomdp_inverse.process.sparse import is_sparse, owners
+from pomdp_inverse.process.arrays import Floats, TermArrays, frozen
+from pomdp_inverse.process.discounting import checked_rates
+from pomdp_inverse.process.dynamics import Dynamics, during
+from pomdp_inverse.process.sparse import is_sparse
 
 Bounds = tuple[float, float]
 Per = Literal["one", "group", "epoch"]
@@ -63,10 +64,11 @@ class Term:
         half_cycle: Whether `pattern` counts the mean of the states at an epoch's start and end, and not the start's.
         label: What it counts, in the plural, for reports: "QALYs". By default, the name.
         singular: One of those. By default, `label` without its last s.
+        discount_rate: The term's own yearly discount rate, in place of the model's: one number, or one per epoch.
 
     Raises:
         InputError: The pattern has the wrong axes, the pattern or the value is not finite, no number lies within the
-            bounds, or `per` is invalid.
+            bounds, or `per` or the discount rate is invalid.
     """
 
     name: str
@@ -83,6 +85,7 @@ class Term:
     half_cycle: bool
     label: str
     singular: str
+    discount_rate: Floats | None
 
     def __init__(
         self,
@@ -101,6 +104,7 @@ class Term:
         half_cycle: bool = False,
         label: str = "",
         singular: str = "",
+        discount_rate: ArrayLike | None = None,
     ) -> None:
         if bounds is None or isinstance(bounds, DefaultBounds):
             bounds = DefaultBounds((0.0, 1.0))
@@ -111,6 +115,7 @@ class Term:
             events = pattern if isinstance(pattern, Cell) else _with_axes(pattern, terminal)
             values = np.atleast_1d(frozen(value, "The value"))
             moves, ends = _with_axes_of_a_move(on_move, "on_move"), _with_axes_of_a_move(at_end, "at_end")
+            rates = None if discount_rate is None else checked_rates(discount_rate)
             arrays = [array for array in (events, values, moves, ends) if isinstance(array, np.ndarray)]
             if values.ndim != 1 or not all(np.isfinite(array).all() for array in arrays):
                 raise InputError("the pattern and the value (one, or one per epoch) must be finite numbers.")
@@ -138,6 +143,7 @@ class Term:
             half_cycle=half_cycle,
             label=label or name,
             singular=singular or label.removesuffix("s") or name,
+            discount_rate=rates,
         )
 
     @property
@@ -147,9 +153,15 @@ class Term:
 
     @property
     def varies(self) -> bool:
-        """Whether the value or the count changes from epoch to epoch."""
+        """Whether the value, the count or its own discount rate changes from epoch to epoch."""
         patterns = [] if isinstance(self.pattern, Cell) else [self._timed_pattern, *self._on_two_states.values()]
-        return any(len(array) > 1 for array in (self.value, *patterns))
+        return any(len(array) > 1 for array in (self.value, self.discount_rate, *patterns) if array is not None)
+
+    @property
+    def _arrays(self) -> TermArrays:
+        return TermArrays(
+            self._timed_pattern, self.on_move, self.at_end, self.value, self.discount_rate, self.half_cycle
+        )
 
     @property
     def _on_two_states(self) -> dict[str, Floats]:
@@ -177,10 +189,11 @@ class Term:
             shape = shape[-array.ndim :]
             if any(length not in (1, size) for length, size in zip(array.shape, shape, strict=True)):
                 raise InputError(f"Term {self.name!r}: {what} has the shape {array.shape}. It must fit {shape}.")
-        if len(self.value) not in (1, horizon):
-            raise InputError(
-                f"Term {self.name!r} has {len(self.value)} values. Give one, or one for each of the {horizon} epochs."
-            )
+        for what, given in (("values", self.value), ("discount rates", self.discount_rate)):
+            if given is not None and len(given) not in (1, horizon):
+                raise InputError(
+                    f"Term {self.name!r} has {len(given)} {what}. Give one, or one for each of the {horizon} epochs."
+                )
 
     def _during(self, epochs: range) -> Term:
         if not self.varies:
@@ -188,17 +201,8 @@ class Term:
         is_timed = not isinstance(self.pattern, Cell) and self.pattern is self._timed_pattern
         pattern = during(self._timed_pattern, epochs) if is_timed else self.pattern
         others: dict[str, Any] = {key: during(array, epochs) for key, array in self._on_two_states.items()}
-        return replace(self, pattern=pattern, value=during(self.value, epochs), **others)
-
-    def _expected_counts(self, dynamics: Dynamics) -> Floats:
-        """A running term's expected count in one epoch, as [epoch, action, state]. An axis may have length 1."""
-        pattern = self._timed_pattern
-        counts = pattern[..., 0] if pattern.shape[3] == 1 else (dynamics.signals * pattern).sum(axis=-1)
-        if self.half_cycle:
-            counts = (counts + _expected_on_moves(pattern.swapaxes(2, 3)[:, :, None], dynamics)) / 2
-        if self.on_move is not None:
-            counts = counts + _expected_on_moves(dynamics.by_start_and_end(self.on_move), dynamics)
-        return counts if self.at_end is None else counts + _expected_on_moves(self.at_end, dynamics)
+        rates = None if self.discount_rate is None else during(self.discount_rate, epochs)
+        return replace(self, pattern=pattern, value=during(self.value, epochs), discount_rate=rates, **others)
 
     def __repr__(self) -> str:
         return f"<Term {self.name}: {'terminal' if self.terminal else f'per {self.per}'}, bounds {self.bounds}>"
@@ -229,19 +233,3 @@ def _with_axes_of_a_move(counts: ArrayLike | None, name: str) -> Floats | None:
     if moves.ndim not in (2, 3, 4, 5):
         raise InputError(f"{name} has the shape {moves.shape}. Give it the axes [state, next state], say.")
     return np.expand_dims(moves, {2: (0, 1, 3), 3: (0, 3), 4: (3,), 5: ()}[moves.ndim])
-
-
-def _expected_on_moves(counts: Floats, dynamics: Dynamics) -> Floats:
-    """From counts [epoch, action, state, observation, next state] to their mean [epoch, action, state]."""
-    if counts.shape[3] == 1 and not dynamics.is_small:
-        return np.array([_on_sparse_moves(counts, dynamics, t) for t in range(max(len(counts), dynamics.n_epochs))])
-    if counts.shape[3] == 1:
-        return np.asarray((dynamics.moves * counts[:, :, :, 0]).sum(axis=-1))
-    epochs = range(max(len(counts), dynamics.n_epochs))
-    return np.array([(dynamics.kernel(t) * at_epoch(counts, t)).sum(axis=(2, 3)) for t in epochs])
-
-
-def _on_sparse_moves(counts: Floats, dynamics: Dynamics, epoch: int) -> Floats:
-    moves, shape = dynamics.sparse_moves(epoch), (len(dynamics.actions), len(dynamics.states))
-    rows, every = owners(moves), np.broadcast_to(at_epoch(counts, epoch)[:, :, 0], (*shape, shape[1]))
-    return np.bincount(rows, moves.data * every[*np.divmod(rows, shape[1]), moves.indices]).reshape(shape).astype(float)

@@ -281,7 +281,7 @@ def _panels(found: Sweep, pomdp: POMDP) -> list[Panel]:
         }
         marked = {name: str(window.schedule(rule)) for name, rule in rules.items()}
         unit = pomdp.term(means[0].removeprefix("mean_")).unit
-        rows, label = results[results["ages"] == ages], pomdp.term(tests).label + ", discounted" * (pomdp.discount < 1)
+        rows, label = results[results["ages"] == ages], pomdp.term(tests).label + ", discounted" * pomdp.is_discounted
         drawn: Any = panel("tradeoff", rows, f"expected_{tests}", columns, marked, unit=unit, label=label)(ax)
         drawn.set_title(window.timeline.label, loc="left")
 

@@ -95,6 +95,7 @@ def _model_digest(pomdp: POMDP) -> str:
         if counts := [array for array in (on_move, term.at_end) if array is not None]:
             patterns.append(np.append(k, sum(counts)))
     patterns += [np.array([k]) for k, term in enumerate(pomdp.terms) if term.half_cycle]
+    patterns += [] if pomdp._drift is None else [pomdp._drift]
     arrays = [dynamics.transition, dynamics.observation, pomdp.rewards, pomdp.discount, *patterns]
     return _digest(arrays, [pomdp.sense, dynamics.order, *pomdp.states, *pomdp.actions, *pomdp.term_names])
 

@@ -91,7 +91,7 @@ def record_answer(
         beliefs=beliefs,
         time_label=pomdp.timeline.label,
         caveat=pomdp.presentation.caveat,
-        is_discounted=pomdp.discount < 1,
+        is_discounted=pomdp.is_discounted,
         is_average=pomdp.average,
         has_variable_tolerance=has_variable_tolerance(program.model),
         bounds={term.name: (finite(term.bounds[0]), finite(term.bounds[1])) for term in program.unknowns.terms},
@@ -145,7 +145,7 @@ def _belief_record(program: InverseProgram, label: str, answer: Answer) -> Belie
     pomdp, designated, best = decision.pomdp, decision.designated, check.best_rival if check else None
     return BeliefRecord(
         label=label,
-        belief=dict(zip(pomdp.states, decision.belief.tolist(), strict=True)),
+        belief=dict(zip(pomdp.stated_states, pomdp.by_stated_state(decision.belief).tolist(), strict=True)),
         weight=program.model.weight[label].value,
         schedule=str(designated),
         description=describe_policy(pomdp, designated),

@@ -51,6 +51,7 @@ _FAR_SHARE = 0.1  # its regret, over the worth of what it changes from doing not
 _FRONTIER_ROWS = 12
 _CROWDED, _A_CROWD = 0.12, 5  # so many policies, within this share of the plane's width and height
 _TERMS_SIDE_BY_SIDE = 8
+_DRAWS_FOR_EVPPI = 1_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +75,7 @@ class Comparison(Reported):
 
     TABLES: ClassVar = (
         *("schedules", "outcomes", "outcomes_undiscounted", "incremental", "implied", "accepted", "best"),
-        *("frontier_sample", "frontier", "uncertainty", "acceptability", "draws"),
+        *("frontier_sample", "frontier", "uncertainty", "evppi", "acceptability", "draws"),
         *("known_price", "members", "implied_draws", "member_draws", "by_rivals", "gains", "histories"),
     )
 
@@ -343,7 +344,7 @@ def _report(comparison: Comparison) -> Report:
             _outcomes(comparison, discounted=True),
             *(
                 [_outcomes(comparison, discounted=False)]
-                if pomdp.discount < 1 and not pomdp.timeline.is_endless
+                if pomdp.is_discounted and not pomdp.timeline.is_endless
                 else []
             ),
             _incremental(comparison),
@@ -367,7 +368,7 @@ def _planes(comparison: Comparison) -> list[Panel]:
 def _titled(comparison: Comparison, what: str, discounted: bool = True) -> str:
     pomdp = comparison.pomdp
     return per_cohort(pomdp, what) + (
-        " per epoch" * pomdp.average if pomdp.discount == 1 else ", discounted" if discounted else ", undiscounted"
+        (", discounted" if discounted else ", undiscounted") if pomdp.is_discounted else " per epoch" * pomdp.average
     )
 
 
@@ -541,6 +542,7 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
             {"chance of being best": ".1%"},
             "In brackets are the 2.5th and 97.5th percentiles of the draws.",
         ),
+        *([_evppi(comparison, found)] if has_a_choice and found.evppi else []),
         Picture(
             "uncertainty", "By price", [panel(name, comparison) for name in ("acceptability", "evpi") if has_a_choice]
         ),
@@ -548,6 +550,20 @@ def _uncertainty(comparison: Comparison, found: Uncertainty) -> list[Section]:
         Table("acceptability", "Acceptability", curves.reset_index(), shown=0),
         Table("draws", "Draws", pd.concat(parts, axis=1).reset_index(allow_duplicates=True), shown=0),
     ]
+
+
+def _evppi(comparison: Comparison, found: Uncertainty) -> Table:
+    pomdp, tradeoff = comparison.pomdp, comparison._tradeoff
+    frame = pd.DataFrame(list((found.evppi or {}).items()), columns=["parameter", "EVPPI"])
+    frame["share of the EVPI"] = frame["EVPPI"] / (found.evpi or np.nan)
+    frame["EVPPI"] *= pomdp.presentation.cohort
+    footnote = "Each is for that parameter alone, so they do not add up to the EVPI. They are estimated by regression"
+    footnote += "." if len(found.values) >= _DRAWS_FOR_EVPPI else f", which needs {_DRAWS_FOR_EVPPI:,} draws or more."
+    title = per_cohort(pomdp, f"The value of learning each parameter, in {tradeoff.term.unit or tradeoff.rest_name}")
+    formats = {"EVPPI": digits_for(frame["EVPPI"], 3), "share of the EVPI": ".0%"}
+    return Table(
+        "evppi", title, frame, formats, footnote, shown=min(int((frame["share of the EVPI"] >= 0.005).sum()), 12)
+    )
 
 
 def _with_intervals(draws: pd.DataFrame) -> list[str]:
