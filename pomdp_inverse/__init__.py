@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pomdp_inverse.dissertation import reproduce as reproduce
     from pomdp_inverse.draws import Draws as Draws, draw_models as draw_models, make_draws as make_draws
     from pomdp_inverse.draws.batch import Batch as Batch
+    from pomdp_inverse.draws.prior import Prior as Prior
     from pomdp_inverse.errors import InputError as InputError, LimitError as LimitError, SolverError as SolverError
     from pomdp_inverse.files.text import PathLike as PathLike
     from pomdp_inverse.formats.cassandra_writer import write_pomdp as write_pomdp
@@ -87,13 +88,21 @@ if TYPE_CHECKING:
     from pomdp_inverse.report import Report as Report
     from pomdp_inverse.rivals.optimizer import optimize as optimize
     from pomdp_inverse.solvers.solver import Solver as Solver
+    from pomdp_inverse.studies.calibration.result import Calibration as Calibration
+    from pomdp_inverse.studies.calibration.run import calibrate as calibrate
     from pomdp_inverse.studies.comparison.family import FamilyDraws as FamilyDraws
     from pomdp_inverse.studies.comparison.result import Comparison as Comparison
     from pomdp_inverse.studies.comparison.run import compare as compare
+    from pomdp_inverse.studies.comparison.scenarios import (
+        ScenarioComparison as ScenarioComparison,
+        compare_scenarios as compare_scenarios,
+    )
     from pomdp_inverse.studies.profile import Profile as Profile, profile as profile
     from pomdp_inverse.studies.recommendation import recommend as recommend, sample_rewards as sample_rewards
     from pomdp_inverse.studies.recommendation.result import Recommendation as Recommendation
-    from pomdp_inverse.studies.sensitivity import Sensitivity as Sensitivity, sensitivity as sensitivity
+    from pomdp_inverse.studies.sensitivity.icer import IcerTornado as IcerTornado
+    from pomdp_inverse.studies.sensitivity.result import Sensitivity as Sensitivity
+    from pomdp_inverse.studies.sensitivity.run import sensitivity as sensitivity
     from pomdp_inverse.studies.sweep import Sweep as Sweep, sweep as sweep
     from pomdp_inverse.studies.validation import (
         PolicyMap as PolicyMap,

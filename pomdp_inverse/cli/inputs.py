@@ -191,14 +191,18 @@ def load_recipe(
     Where the model `is_drawn`, the bounds of known parameters matter too.
     """
     with located(setting.model):
-        with located("--bounds"):
-            pomdp = pomdp.with_bounds({name: _interval(text) for name, text in texts_by_name(options.bounds).items()})
+        pomdp = with_bounds(pomdp, options.bounds)
         with located("--per"):
             pomdp = pomdp.with_per(texts_by_name(options.per))
         recipe = _recipe(setting, options)
         terms, parameters = recipe.imputed(pomdp)
         _refuse_what_has_no_effect(pomdp, options, terms + parameters, is_drawn)
     return pomdp, recipe.with_options(unknown=terms + parameters)
+
+
+def with_bounds(pomdp: pi.POMDP, items: Iterable[str] | None) -> pi.POMDP:
+    with located("--bounds"):
+        return pomdp.with_bounds({name: _interval(text) for name, text in texts_by_name(items).items()})
 
 
 def _recipe(setting: Setting, options: Program) -> pi.Recipe:

@@ -25,6 +25,7 @@ _COMMANDS: dict[str, Sequence[Any]] = {
         models.new,
         models.check,
         models.evaluate,
+        studies.calibrate,
         models.optimize,
         models.convert,
     ],

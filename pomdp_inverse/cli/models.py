@@ -34,7 +34,7 @@ def evaluate(
     population: Population = None,
     as_json: Json = False,
 ) -> None:
-    """A policy's value, expected counts and cohort trace."""
+    """A policy's value, expected counts, cohort trace and events by age."""
     pomdp, notes = load_with_rewards(setting, rewards, population)
     chosen = load_policy(policy, pomdp, setting)
     check_files(files, pi.Evaluation.TABLES)

@@ -61,7 +61,7 @@ class Setting:
         None
     )
     scenario: Annotated[
-        str | None, option("One of the model's scenarios. An inverse program takes several, or all.", "NAME")
+        str | None, option("One of the model's scenarios. impute and compare take several, or all.", "NAME")
     ] = None
     feature: Annotated[list[str] | None, option("Group a .pomdp file's rewards.", "NAME=ACTION@STATE+...")] = None
     arithmetic: Annotated[str, option("exact (default), buch-recursion or buch-example.", "NAME")] = "exact"

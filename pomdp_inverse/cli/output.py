@@ -25,7 +25,7 @@ from pomdp_inverse.errors import Interrupted
 
 # The library's messages speak of Python arguments. On the command line they should name its flags.
 _FLAGS = {
-    r'`(objective|ranges|rivals|unknown|horizon|population)="([^"`]*)"`': r"--\1 \2",
+    r'`(objective|versus|ranges|rivals|unknown|horizon|population)="([^"`]*)"`': r"--\1 \2",
     r'`terms?="([^"`]*)"`': r"--unknown \1",
     r"`(horizon|draws|samples|precision)=([\d.e+-]+)`": r"--\1 \2",
     r"`time_limit`": "--time-limit",

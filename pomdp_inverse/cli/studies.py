@@ -1,8 +1,9 @@
-"""The commands `compare`, `sensitivity`, `sweep`, `validate` and `reproduce`."""
+"""The commands `compare`, `sensitivity`, `calibrate`, `sweep`, `validate` and `reproduce`."""
 
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +11,15 @@ import typer
 
 import pomdp_inverse as pi
 from pomdp_inverse import InputError
-from pomdp_inverse.cli.inputs import import_pyomo, load_policy, load_recipe, load_window
+from pomdp_inverse.cli.inputs import (
+    import_pyomo,
+    load_policy,
+    load_recipe,
+    load_window,
+    scenario_settings,
+    texts_by_name,
+    with_bounds,
+)
 from pomdp_inverse.cli.options import (
     Amount,
     Files,
@@ -58,13 +67,15 @@ def compare(
 ) -> None:
     """Costs, effects and ICERs, the price that each policy implies, and the exact frontier."""
     import_pyomo()
-    pomdp = load_window(setting)
-    policies = [load_policy(text, pomdp, setting) for text in schedule] if schedule else None
+    settings = scenario_settings(setting)
+    models = {own.scenario or "": load_window(own) for own in settings}
+    pomdp, is_one = next(iter(models.values())), settings == [setting]
+    policies = [load_policy(text, pomdp, settings[0]) for text in schedule] if schedule else None
     pi.files.note_input(from_draws)
-    check_files(files, pi.Comparison.TABLES)
+    check_files(files, pi.Comparison.TABLES if is_one else pi.ScenarioComparison.TABLES)
     with located(setting.model), pi.workers.dask_executor(scheduler) as executor:
-        found = pi.compare(
-            pomdp,
+        study = partial(pi.compare, pomdp) if is_one else partial(pi.compare_scenarios, models)
+        found = study(
             policies,
             setting.belief,
             term=unknown,
@@ -95,6 +106,7 @@ def sensitivity(
     amount: Amount = None,
     sampler: Annotated[str, option("uniform (default), or buch for Algorithm 5.2.1.", "NAME")] = "uniform",
     seed: Seed = 0,
+    versus: Annotated[str | None, option("Also give the tornado of the ICER against this policy.", "S")] = None,
     no_ranges: Annotated[bool, option("Do not follow the ends of the ranges.", None, "--no-ranges")] = False,
     no_tornado: Annotated[bool, option("Skip the one-at-a-time runs.", None, "--no-tornado")] = False,
     jobs: Jobs = 1,
@@ -102,8 +114,10 @@ def sensitivity(
     as_json: Json = False,
 ) -> None:
     """How imputed rewards vary with the model's uncertain parameters."""
+    import_pyomo()
     pomdp, recipe = load_recipe(load_window(setting), setting, options, is_drawn=True)
     designated = load_policy(policy, pomdp, setting)
+    other = None if versus is None else load_policy(versus, pomdp, setting)
     pi.files.note_input(from_draws)
     check_files(files, pi.Sensitivity.TABLES)
     with located(setting.model), pi.workers.dask_executor(scheduler) as executor:
@@ -117,13 +131,38 @@ def sensitivity(
             sampler=sampler,
             seed=seed,
             tornado=not no_tornado,
+            versus=other,
             jobs=jobs,
             executor=executor,
             progress=counter("Programs"),
             recipe=recipe,
             ranges="none" if no_ranges else "auto",
         )
-    show(as_json, found.to_dict(), found.report, bool(found.original.notna().any()), files)
+    show(as_json, found.to_dict(), found.report, bool(found.original.notna().any() or found.icer), files)
+
+
+def calibrate(
+    setting: Setting,
+    parameters: Annotated[str, option("Those to fit to the model's targets.", "A,B,...")],
+    files: Files,
+    draws: Annotated[int, option("How many draws from the posterior; 1,000 by default.", "N")] = 1_000,
+    seed: Seed = 0,
+    bounds: Annotated[list[str] | None, option("A parameter's bounds, which limit its prior.", "NAME=LOW:HIGH")] = None,
+    time_limit: Annotated[float | None, option("After this, settle for a smaller effective sample.", "SECONDS")] = None,
+    jobs: Jobs = 1,
+    as_json: Json = False,
+) -> None:
+    """Fit parameters to observed targets, and draw from their posterior. --out FILE.csv suits --from-draws."""
+    pomdp = load_window(setting)
+    check_files(files, pi.Calibration.TABLES)
+    with located(setting.model):
+        pomdp = with_bounds(pomdp.with_arithmetic(setting.arithmetic), bounds)
+        for name in texts_by_name(bounds).keys() - map(str.strip, parameters.split(",")):
+            raise InputError(f"--bounds: {name} is not calibrated. Add it to --parameters, or leave it out here.")
+        found = pi.calibrate(
+            pomdp, parameters, belief=setting.belief, draws=draws, seed=seed, time_limit=time_limit, jobs=jobs
+        )
+    show(as_json, found.to_dict(), found.report, found.status == "converged", files)
 
 
 def sweep(

@@ -32,7 +32,7 @@ from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.plots.style import axes, colour, legend_below, marker
 from pomdp_inverse.report import Paragraphs, Picture, Report, Section, rendering
 from pomdp_inverse.studies.comparison.run import compare
-from pomdp_inverse.studies.sensitivity import sensitivity
+from pomdp_inverse.studies.sensitivity.run import sensitivity
 from pomdp_inverse.studies.validation import policy_map
 from pomdp_inverse.workers import Progress, in_order, workers
 

@@ -20,7 +20,7 @@ from pomdp_inverse.dissertation.experiments import (
 from pomdp_inverse.forward.counts import coefficients
 from pomdp_inverse.inverse.program import InverseProgram
 from pomdp_inverse.report import Table
-from pomdp_inverse.studies.sensitivity import summarise
+from pomdp_inverse.studies.sensitivity.result import summarise
 
 COLUMNS = ["as printed", "dissertation's arithmetic", "exact"]
 _DESIGNATED = "a2,a1,a2"

@@ -20,7 +20,7 @@ from pomdp_inverse.forward.counts import policy_counts
 from pomdp_inverse.forward.evaluation import stage_shares
 from pomdp_inverse.process.arrays import Bools, Floats, ModelArrays, TermArrays, are_distributions, frozen, position
 from pomdp_inverse.process.discounting import are_rates, compounded, factors_of
-from pomdp_inverse.process.dynamics import at_epoch, during
+from pomdp_inverse.process.dynamics import Dynamics, at_epoch, during
 from pomdp_inverse.process.policies import Policy, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.rates import generator_of

@@ -28,7 +28,8 @@ from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.rebuilding import first_epochs, without_discounting
 from pomdp_inverse.process.rules import HOW_A_RULE_RUNS
 from pomdp_inverse.process.table import Table as PolicyTable
-from pomdp_inverse.report import Facts, Panel, Picture, Report, Reported, Section, Table, panel
+from pomdp_inverse.process.terms import Term
+from pomdp_inverse.report import Facts, Panel, Picture, Report, Reported, Section, Table, digits_for, panel
 from pomdp_inverse.wording import (
     as_percent,
     describe_arithmetic,
@@ -36,6 +37,7 @@ from pomdp_inverse.wording import (
     describe_discount,
     describe_policy,
     in_words,
+    per_cohort,
     report_on,
     rounded,
 )
@@ -67,7 +69,7 @@ class Evaluation(Reported):
         among: From `optimize`, the set that was searched, in words.
     """
 
-    TABLES: ClassVar = ("expected", "trace", "policy", "guideline", "histories")
+    TABLES: ClassVar = ("expected", "trace", "events", "event_bands", "policy", "guideline", "histories")
 
     pomdp: POMDP
     policy: Policy
@@ -120,6 +122,18 @@ class Evaluation(Reported):
         first, *others = (cohort_trace(self.pomdp, belief, policy) for belief, policy in pairs)
         return (sum(others, first) / len(self.beliefs)).dropna()  # over an infinite horizon, some may stop sooner
 
+    @cached_property
+    def events(self) -> pd.DataFrame:
+        """Each term's undiscounted count in each epoch. Over an infinite horizon, it has the epochs of `trace`."""
+        pomdp = self.pomdp
+        if pomdp.timeline.is_endless:
+            room = max(_MOST_ENTRIES_TRACED // len(pomdp.terms), 1)
+            running = tuple(Term(t.name, 0) if t.terminal else t for t in pomdp.terms)
+            pomdp = first_epochs(replace(pomdp, terms=running), min(len(self.trace) - 1, room))
+        pomdp, pairs = without_discounting(pomdp), zip(self.beliefs.values(), self._policies, strict=True)
+        counts = np.mean([policy_counts(pomdp, b, [pomdp.policy(policy)])[0] for b, policy in pairs], axis=0)
+        return pd.DataFrame(counts.T, _ages(pomdp, pomdp.horizon), list(pomdp.term_names))
+
     @property
     def state_values(self) -> pd.Series[float]:
         """A table's value from each state at the first epoch. For a long-run average, they are relative values.
@@ -167,12 +181,13 @@ class Evaluation(Reported):
             "description": self.description,
             "ages": self.pomdp.timeline.ages.tolist(),
             "trace": dict(zip(self.pomdp.stated_states, self.trace.to_numpy().T.tolist(), strict=True)),
+            "events": dict(zip(self.pomdp.term_names, self.events.to_numpy().T.tolist(), strict=True)),
             **self.inputs,
             "notes": self.notes,
         }
 
     def report(self) -> Report:
-        """The value, the expected counts, the cohort trace and the policy."""
+        """The value, the expected counts, the cohort trace, the events by age and the policy."""
         return _report(self)
 
     @property
@@ -296,7 +311,7 @@ def _report(evaluation: Evaluation) -> Report:
     if has_both:
         both = counts.frame.assign(undiscounted=list(evaluation.undiscounted.expected.values()))
         counts = replace(counts, frame=both.rename(columns={"expected count": "discounted"}))
-    sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation)]
+    sections: list[Section] = [Facts(facts), counts, _trace_table(evaluation), *_events_tables(evaluation)]
     panels: list[Panel] = [panel("trace", evaluation)]
     if len(pomdp.stated_states) <= _MOST_STATES_IN_A_TREE:
         panels.append(lambda ax: _draw_tree(evaluation, ax))
@@ -324,6 +339,7 @@ def _report(evaluation: Evaluation) -> Report:
             drawn = [panel("histories", evaluation)] * bool(evaluation._histories)
             panels = [*drawn, *[panel("policy_graph", pomdp, graph, evaluation.mean_belief)] * is_legible, *panels]
             panels = panels if is_legible else panels[:2]
+    panels += [panel("events", evaluation)] * (len(evaluation.events) > 1 and bool(evaluation.events.any(axis=None)))
     title = "Best policy" if evaluation.status else f"Value of {evaluation.policy.name or 'the policy'}"
     return report_on(pomdp, title, [*sections, Picture("policy", "Pictures", panels)], evaluation.notes)
 
@@ -341,16 +357,34 @@ def _on_the_gap(evaluation: Evaluation) -> str:
 def _trace_table(evaluation: Evaluation) -> Table:
     """Files get every epoch. People get some of them, unless there are too many states to show."""
     trace, pomdp = evaluation.trace, evaluation.pomdp
-    steps = (k * pomdp.timeline.epochs_per_year * 10**power for power in range(5) for k in (1, 2, 5))
-    step = next(step for step in (1, *steps) if len(trace) - 1 <= step * _ROWS_OF_THE_TRACE)
     return Table(
         "trace",
         "The share of the cohort in each state",
         trace.reset_index(allow_duplicates=True),
         dict.fromkeys(trace.columns, ".4f"),
         shown=None if len(trace.columns) <= _MOST_STATES_LISTED else 0,
-        every=step,
+        every=_step(pomdp, len(trace) - 1),
     )
+
+
+def _events_tables(evaluation: Evaluation) -> list[Table]:
+    """Files get every epoch. People get sums over bands of ages."""
+    events, pomdp = evaluation.events, evaluation.pomdp
+    step, timeline = _step(pomdp, len(events)), pomdp.timeline.window(range(len(events)))
+    bands = [range(first, min(first + step, len(events))) for first in range(0, len(events), step)]
+    sums = pomdp.presentation.cohort * np.add.reduceat(events.to_numpy(), [band.start for band in bands])
+    frame = pd.DataFrame(sums, pd.Index(map(timeline.span_label, bands), name=f"{timeline.unit}s"), events.columns)
+    is_legible = len(events) > 1 and len(pomdp.terms) <= _MOST_STATES_LISTED
+    formats = {name: digits_for(frame[name]) for name in pomdp.term_names if is_legible}
+    title = per_cohort(pomdp, f"Events by {timeline.unit}") + ", undiscounted" * pomdp.is_discounted
+    whole = Table("events", "Events", events.reset_index(allow_duplicates=True), shown=0)
+    return [whole, *[Table("event_bands", title, frame.reset_index(allow_duplicates=True), formats)] * is_legible]
+
+
+def _step(pomdp: POMDP, n_epochs: int) -> int:
+    """A round number of epochs, which leaves about a dozen rows."""
+    steps = (k * pomdp.timeline.epochs_per_year * 10**power for power in range(5) for k in (1, 2, 5))
+    return next(step for step in (1, *steps) if n_epochs <= step * _ROWS_OF_THE_TRACE)
 
 
 def _draw_tree(evaluation: Evaluation, ax: object) -> None:

@@ -20,10 +20,11 @@ from pomdp_inverse.inverse.objectives import ObjectiveLike, resolve_objectives
 from pomdp_inverse.inverse.program import FromModel, InverseProgram
 from pomdp_inverse.inverse.result import Result
 from pomdp_inverse.inverse.solve.regret import known_regret
-from pomdp_inverse.process.pomdp import POMDP
+from pomdp_inverse.process.pomdp import EXACT, POMDP
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.unknowns import split_unknowns, unknown_terms
-from pomdp_inverse.rivals.names import RivalsLike
+from pomdp_inverse.rivals.listed import Rivals
+from pomdp_inverse.rivals.names import RivalsLike, default_rivals, resolve_rivals
 from pomdp_inverse.solvers.solver import Solver, SolverLike, resolve_solver
 from pomdp_inverse.workers import Progress
 
@@ -181,6 +182,29 @@ class Recipe:
             raise InputError("This study is for unknown rewards. To impute a parameter, use `profile`.")
         is_free = self.generate is None and self.variant is None and not self._users_parts()
         return replace(self, generate=True) if is_free else self
+
+    def plain_rivals(self, pomdp: POMDP, evidence: Sequence[Evidence]) -> Rivals | None:
+        """Tell whether a study may find the least regret without a Pyomo model.
+
+        Args:
+            pomdp: The process.
+            evidence: The designated policies.
+
+        Returns:
+            The rivals, if the program only holds one policy from one belief against a built-in set, which is the same
+            at any values of the parameters. None if anything else has been asked for, such as a margin or a block.
+        """
+        free = {name: getattr(self, name) for name in ("objective", "rivals", "unknown", "known", "ranges", "leeway")}
+        (item, *others), defaults = evidence, pomdp.defaults
+        if self != Recipe(**free, arithmetic=self.arithmetic and EXACT) or self._users_parts() or others:
+            return None
+        if defaults.blocks or defaults.value_bounds or item.process is not None or len(pomdp.beliefs(item.belief)) > 1:
+            return None
+        if pomdp.timeline.is_endless or pomdp.fully_observed or pomdp.arithmetic != EXACT:
+            return None
+        rivals = resolve_rivals(self.rivals or default_rivals(pomdp, [pomdp.reacts(item.policy)]), pomdp)
+        is_fixed = is_built_in(rivals) and rivals.depends_on_policy is False and not rivals._follow_the_belief(pomdp)
+        return rivals if is_fixed else None
 
     def least_regret(self, pomdp: POMDP, evidence: Sequence[Evidence]) -> tuple[float, float, float]:
         """Solve for the regret alone, where that is the objective. If `unknown` is empty, that is one forward solve.

@@ -29,6 +29,7 @@ from pomdp_inverse.process.policies import Schedule
 from pomdp_inverse.studies.comparison.family import FamilyDraws
 from pomdp_inverse.studies.comparison.result import Comparison
 from pomdp_inverse.studies.comparison.uncertainty import Uncertainty
+from pomdp_inverse.wording import per_cohort
 
 _MOST_STATES = 16
 _MOST_CURVES = 12
@@ -246,6 +247,31 @@ def trace(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
         ax.set_ylim(max(table.max().min() / 20, 1e-7), 1.3)
     ax.yaxis.set_major_formatter(lambda share, _: f"{np.format_float_positional(100 * share, 10, trim='-')}%")
     legend_below(ax, columns=4)
+    return ax
+
+
+def events(evaluation: Evaluation, ax: Axes | None = None) -> Axes:
+    """Plot on `ax` each term's undiscounted count in an `evaluation`, epoch by epoch.
+
+    It has the 16 terms that are counted the most. Those that come only at some ages, as tests do, are drawn as dots.
+    """
+    pomdp, table = evaluation.pomdp, evaluation.pomdp.presentation.cohort * evaluation.events
+    table = table.loc[:, table.any() & table.columns.isin(table.abs().max().nlargest(_MOST_STATES).index)]
+    has_rare_events = bool(table.min().min() >= 0 and table.max().min() < 0.02 * table.max().max())
+    y = per_cohort(pomdp, "count in each epoch") + " (log scale)" * has_rare_events
+    ax = axes(
+        ax, pomdp.timeline.unit, y, f"Events under {_short(evaluation.policy.name or 'the policy')}, undiscounted"
+    )
+    for number, (name, counts) in enumerate(table.items()):
+        style: dict[str, Any] = {"linestyle": dashes(number)}
+        if (counts.iloc[1:-1] == 0).any():
+            style, counts = {"linestyle": "none", "marker": marker(number), "markersize": 4}, counts[counts != 0]
+        ax.plot(counts.index, counts, color=colour(number), label=_short(pomdp.term(str(name)).label), **style)
+    if has_rare_events:
+        ax.set_yscale("log", nonpositive="mask")
+        ax.set_ylim(bottom=max(table[table > 0].min().min() / 2, table.max().min() / 300))
+        ax.yaxis.set_major_formatter(lambda count, _: np.format_float_positional(count, 12, trim="-"))
+    legend_below(ax, columns=3)
     return ax
 
 

@@ -13,7 +13,7 @@ from pomdp_inverse.plots.style import GREY, axes, colour, first_two, legend_belo
 from pomdp_inverse.process.arrays import Floats
 
 if TYPE_CHECKING:
-    from pomdp_inverse.studies.sensitivity import Sensitivity
+    from pomdp_inverse.studies.sensitivity.result import Sensitivity
 
 _MOST_BARS = 15
 
@@ -101,7 +101,23 @@ def tornado(
     bars = table[(table["term"] == output[0]) & (table["ages"] == output[1])].head(_MOST_BARS)
     original = found.original[output] if end is None else found.original_ends[end][output]
     ax = axes(ax, _reward_label(found, *output), "", "One factor at a time" + (f": the {end} end" if end else ""))
-    rows, steps = np.arange(len(bars)), bars[[f"down{suffix}", f"up{suffix}"]].to_numpy() - original
+    return _bars(ax, bars, original, bars[[f"down{suffix}", f"up{suffix}"]].to_numpy(), found.amount, "not solved")
+
+
+def icer_tornado(found: "Sensitivity", ax: Axes | None = None) -> Axes:
+    """Draw on `ax` the tornado diagram of the ICER that `sensitivity` `found`, with up to 15 factors.
+
+    It raises `InputError` if no policy was given as `versus`, or one of the two dominates and so there is no ratio.
+    """
+    if found.icer is None or np.isnan(found.icer.icer):
+        raise InputError('This needs an ICER against a policy that it trades off with, as in `versus="NAME"`.')
+    bars = found.icer.tornado.reset_index().query("swing != 0").head(_MOST_BARS)
+    ax = axes(ax, f"ICER ({found.icer.unit})", "", "{} against {}".format(*found.icer.names))
+    return _bars(ax, bars, found.icer.icer, bars[["down", "up"]].to_numpy(), found.amount, "one policy dominates")
+
+
+def _bars(ax: Axes, bars: pd.DataFrame, original: float, ends: Floats, amount: float, if_missing: str) -> Axes:
+    rows, steps = np.arange(len(bars)), ends - original
     for side, label in enumerate(("factor at its low end", "factor at its high end")):
         # Where both moves go the same way, the shorter bar is drawn thinner and on top, so that both show.
         is_covered = (steps.prod(axis=1) > 0) & (np.abs(steps[:, side]) <= np.abs(steps[:, 1 - side]))
@@ -111,8 +127,8 @@ def tornado(
         for bar, on_top in zip(drawn, is_covered, strict=True):
             bar.set_zorder(1 + on_top)
     ax.axvline(original, color="black", linewidth=0.8)
-    extents = [extent or f"up to \u00b1{100 * found.amount:g}%" for extent in bars["extent"]]
-    failures = np.where(np.isnan(steps).any(axis=1), ", not solved", "")
+    extents = [extent or f"up to \u00b1{100 * amount:g}%" for extent in bars["extent"]]
+    failures = np.where(np.isnan(steps).any(axis=1), f", {if_missing}", "")
     labels = zip(bars["factor"], extents, failures, strict=True)
     ax.set_yticks(rows, [literal(f"{name} ({extent}{failure})") for name, extent, failure in labels], fontsize=9)
     ax.invert_yaxis()

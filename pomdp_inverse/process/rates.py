@@ -1,6 +1,5 @@
 """Yearly rates and probabilities, as the moves that they make within one epoch."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,13 +7,12 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.process.arrays import Bools, Floats, frozen
+from pomdp_inverse.process.exponentials import exponentials
 from pomdp_inverse.process.timeline import Timeline
+from pomdp_inverse.workers import without_pyomos_import_hook
 
 MOST_MOVES_PER_EPOCH = 1e9  # the matrix exponential loses its accuracy far beyond this
-_ENTRIES_IN_THE_CACHE = 12_000
-_BLOCK = 4
-_TAYLOR = np.array([1 / math.factorial(k) for k in range(1, 4 * _BLOCK + 1)]).reshape(-1, _BLOCK)  # exact up to norm 1
-_TRACE = 2.0**-100  # counts that are scaled to this size leave the rows' sums as they were
+_FAR_BELOW_ROUND_OFF = 2.0**100
 
 
 def with_all_axes(rates: ArrayLike) -> Floats:
@@ -49,7 +47,7 @@ def epoch_generator(rates: Floats, timeline: Timeline, states: Sequence[str]) ->
 def generator_of(rates: Floats, epochs_per_year: int) -> Floats:
     """From yearly `rates` [..., state, next state], with a diagonal of 0."""
     generator = rates / epochs_per_year
-    np.einsum("...ii->...i", generator)[:] = -np.einsum("...ij->...i", generator)
+    np.einsum("...ii->...i", generator)[:] = -np.einsum("...ij->...i", rates) / epochs_per_year
     return generator
 
 
@@ -59,46 +57,11 @@ def moves_from_rates(rates: Floats, timeline: Timeline, states: Sequence[str]) -
 
 
 def moves_in_an_epoch(generator: Floats) -> Floats:
-    """Where a `generator` [..., state, next state] leads within its epoch, through any number of moves.
-
-    That is its exponential, by a series and then squaring. With its diagonal lifted to 0 or more no term is negative,
-    so nothing cancels and a move that cannot happen stays exactly 0. The rows sum to 1, which undoes the lift.
-    SciPy's `expm` agrees, but takes one matrix at a time.
-    """
-    size = generator.shape[-1]
-    matrices = generator.reshape(-1, size, size)
-    moves, at_once = np.empty(matrices.shape), max(_ENTRIES_IN_THE_CACHE // size**2, 1)
-    for first in range(0, len(matrices), at_once):
-        moves[first : first + at_once] = _exponentials(matrices[first : first + at_once])
-    return moves.reshape(generator.shape)
-
-
-def _exponentials(generators: Floats) -> Floats:
-    count, size, _ = generators.shape
-    lifts = -np.einsum("mii->im", generators).min(axis=0)
-    halvings = np.maximum(np.frexp(lifts)[1], 0)
-    powers = np.empty((_BLOCK, count, size, size))
-    np.multiply(generators, 0.5 ** halvings[:, None, None], out=powers[0])
-    np.einsum("mii->im", powers[0])[:] += lifts * 0.5**halvings
-    for k in range(1, _BLOCK):
-        np.matmul(powers[k - 1], powers[0], out=powers[k])
-    # Paterson and Stockmeyer's scheme: Horner's rule in the highest power, on sums of the lower ones.
-    *sums, moves = (_TAYLOR @ powers.reshape(_BLOCK, -1)).reshape(-1, count, size, size)
-    for lower in reversed(sums):
-        moves = powers[-1] @ moves
-        moves += lower
-    np.einsum("mii->im", moves)[:] += 1
-    moves = _normalised(moves)
-    for done in range(halvings.max()):
-        halved = moves[halvings > done]
-        moves[halvings > done] = _normalised(halved @ halved)
-    return moves
-
-
-def _normalised(moves: Floats) -> Floats:
-    rows = moves.reshape(-1, moves.shape[-1])
-    rows /= (rows @ np.ones(moves.shape[-1]))[:, None]
-    return moves
+    """Where a `generator` [..., state, next state] leads within its epoch, through any number of moves."""
+    if _is_a_batch(generator):
+        return exponentials(generator)
+    moves = np.maximum(_exponential(generator), 0)
+    return np.asarray(moves / moves.sum(axis=-1, keepdims=True))
 
 
 def counts_within_an_epoch(generator: Floats, counts: Floats, by_end: bool) -> Floats:
@@ -107,13 +70,26 @@ def counts_within_an_epoch(generator: Floats, counts: Floats, by_end: bool) -> F
     Entry [i, j] is the expectation of that sum from state i, over the paths that end in j. Unless it is asked for
     `by_end`, there is one column for all paths. It is a corner of the exponential of a block matrix (Van Loan 1978).
     """
-    n_states, unit = generator.shape[-1], (np.abs(counts).max() or 1.0) / _TRACE
-    flows = np.maximum(generator, 0) * (counts / unit)
+    n_states, unit = generator.shape[-1], np.abs(counts).max() or 1.0  # large counts would cost it its accuracy
+    unit *= _FAR_BELOW_ROUND_OFF if _is_a_batch(generator) else 1  # so that the rows still sum to 0
+    flows = np.maximum(generator, 0) * counts / unit
     flows = flows if by_end else flows.sum(axis=-1, keepdims=True)
     blocks = np.zeros((*flows.shape[:-2], n_states + flows.shape[-1], n_states + flows.shape[-1]))
     blocks[..., :n_states, :n_states], blocks[..., :n_states, n_states:] = generator, flows
     blocks[..., n_states:, n_states:] = generator if by_end else 0.0
-    return np.asarray(unit * moves_in_an_epoch(blocks)[..., :n_states, n_states:])
+    return np.asarray(unit * (exponentials if _is_a_batch(blocks) else _exponential)(blocks)[..., :n_states, n_states:])
+
+
+def _is_a_batch(generator: Floats) -> bool:
+    """One model keeps to SciPy, to the last bit, since a stored sweep knows its model by a digest of these numbers."""
+    return generator.ndim > 5
+
+
+def _exponential(matrices: Floats) -> Floats:
+    with without_pyomos_import_hook():
+        from scipy.linalg import expm  # slow to import, and only models with rates need it
+
+    return np.where(can_reach(matrices != 0), expm(matrices), 0.0)  # round-off must not revive the dead
 
 
 def can_reach(links: Bools) -> Bools:

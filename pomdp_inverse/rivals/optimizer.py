@@ -159,6 +159,11 @@ class Optimizer:
         gap, noise = costs[place] - own - min(reply.bound, 0.0), round_off.FORWARD * (abs(own) + abs(costs[place]))
         return self._found[numbers[place]], self._forms[numbers[place]], float(gap) if gap > noise else 0.0
 
+    def remember(self, policies: Sequence[Policy]) -> Floats:
+        """Note some `policies` of the set, and give their forms. A search is quicker once a good policy is known."""
+        self._remember(policies)
+        return self._forms[[self._numbers[str(policy)] for policy in policies]]
+
     def _remember(self, policies: Sequence[Policy]) -> list[int]:
         """Their numbers among the policies found so far."""
         named = {str(policy): policy for policy in policies}

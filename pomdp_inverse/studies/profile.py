@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
@@ -15,6 +16,7 @@ import pandas as pd
 
 from pomdp_inverse import (
     POMDP,
+    Batch,
     BeliefsLike,
     Evidence,
     Floats,
@@ -27,7 +29,7 @@ from pomdp_inverse import (
     round_off,
 )
 from pomdp_inverse.report import Facts, Paragraphs, Picture, Reported, Section, Table, panel, plain_data
-from pomdp_inverse.rivals import default_rivals, resolve_rivals
+from pomdp_inverse.rivals import Optimizer, Rivals, default_rivals, resolve_rivals
 from pomdp_inverse.wording import in_words, report_on
 from pomdp_inverse.workers import Progress, in_order, workers
 
@@ -36,6 +38,8 @@ _DEFAULT_POINTS = {1: 41, 2: 21}  # per side, by the number of parameters
 _FINE, _COARSE = 1e-8, 1e-4  # how closely a change of verdict is found: on the model's own line, and on others
 _SMALLEST = 1e-6  # of its range: a smaller value counts as so much
 _MOST_DIPS = 3
+_MOST_LISTED, _POINTS_AT_ONCE = 100, 500
+_CLEAR = 10 * round_off.SEARCH  # a regret past this share of any policy's value is past the precision of a solve
 BEST, BEATEN, INVALID, UNVERIFIED = "best", "beaten", "invalid", "unverified"
 BETWEEN_POINTS = "Every point is certified, but what lies between the points is not."
 
@@ -155,6 +159,9 @@ class _Point(NamedTuple):
     verdict: str
 
 
+_Search = Generator[Any, _Point, list[_Point]]  # which yields values, and is sent what was found there
+
+
 @dataclass(frozen=True)
 class _Question:
     """Whether the policy can be the best at given values of the parameters."""
@@ -163,6 +170,21 @@ class _Question:
     evidence: Sequence[Evidence]
     names: Sequence[str]
     recipe: Recipe  # whose objective is the regret
+    listed: Sequence[PolicyLike] = ()  # the policy and then its rivals, where they are few and all rewards are known
+
+    def at_each(self, points: Sequence[Sequence[float]]) -> list[_Point]:
+        """A list of policies is evaluated in batches. Where that is too close to call, the point is solved alone."""
+        if not self.listed:
+            return [self.at(values) for values in points]
+        batches = Batch.split(self.pomdp, dict(zip(self.names, np.transpose(points), strict=True)))
+        parts = np.concatenate([batch.totals(self.listed, self.evidence[0].belief)[0] for batch in batches])
+        costs, sizes = self.pomdp.sign * parts.sum(axis=2), np.abs(parts).sum(axis=2).max(axis=1)
+        return [
+            self.at(values)
+            if not (regret == 0 or regret > _CLEAR * size)
+            else _Point(tuple(map(float, values)), regret, BEATEN if regret else BEST)
+            for values, regret, size in zip(points, (costs[:, 0] - costs.min(axis=1)).tolist(), sizes, strict=True)
+        ]
 
     def at(self, values: Iterable[float]) -> _Point:
         point = tuple(map(float, values))
@@ -184,38 +206,57 @@ class _Question:
         ]
         return self.pomdp.with_parameters(settings), evidence
 
-    def explore(self, line: _Line) -> list[_Point]:
-        """Search a line's dips of the regret, and narrow down each change of verdict. Gives the new points."""
-        found = [self.at(values) for values in line.further]
-        for bracket in _dips(line.in_order(found), line.most_dips):
-            found += self._dip(bracket, line)
-        for ends in _changes(line.in_order(found)):
-            found += self._boundary(ends, line)
+    def explore(self, lines: Sequence[_Line]) -> list[_Point]:
+        """Run the lines' searches in step, so that their points are solved together. Gives the new points."""
+        searches, found = [_explore(line) for line in lines], list[_Point]()
+        asked = {search: values for search in searches if (values := next(search, None)) is not None}
+        while asked:
+            points = self.at_each(list(asked.values()))
+            found += points
+            answered, asked = list(zip(asked, points, strict=True)), {}
+            for search, point in answered:
+                with suppress(StopIteration):
+                    asked[search] = search.send(point)
         return found
 
-    def _boundary(self, ends: tuple[_Point, _Point], line: _Line) -> list[_Point]:
-        """Bisect between a point at which the policy is the best and one at which it is not."""
-        (inside, outside), found = ends, []
-        while abs(inside.values[line.axis] - outside.values[line.axis]) > line.accuracy * np.clip(
-            abs(inside.values[line.axis]), _SMALLEST * line.width, line.width
-        ):
-            found.append(self.at(np.add(inside.values, outside.values) / 2))
-            inside, outside = (found[-1], outside) if found[-1].verdict == BEST else (inside, found[-1])
-        return found
 
-    def _dip(self, bracket: tuple[_Point, _Point], line: _Line) -> list[_Point]:
-        """Golden-section search for the least regret, which stops where there is none."""
-        (low, high), golden = (np.array(end.values) for end in bracket), (math.sqrt(5) - 1) / 2
-        found = [self.at(high - golden * (high - low)), self.at(low + golden * (high - low))]
-        left, right = found
-        while (high - low)[line.axis] > line.accuracy * line.width and BEST not in (left.verdict, right.verdict):
-            if left.regret < right.regret or math.isnan(right.regret):
-                high, right = np.array(right.values), left
-                found.append(left := self.at(high - golden * (high - low)))
-            else:
-                low, left = np.array(left.values), right
-                found.append(right := self.at(low + golden * (high - low)))
-        return found
+def _explore(line: _Line) -> _Search:
+    """Search a line's dips of the regret, and narrow down each change of verdict."""
+    found = []
+    for values in line.further:
+        found.append((yield values))
+    for bracket in _dips(line.in_order(found), line.most_dips):
+        found += yield from _dip(bracket, line)
+    for ends in _changes(line.in_order(found)):
+        found += yield from _boundary(ends, line)
+    return found
+
+
+def _boundary(ends: tuple[_Point, _Point], line: _Line) -> _Search:
+    """Bisect between a point at which the policy is the best and one at which it is not."""
+    (inside, outside), found = ends, []
+    while abs(inside.values[line.axis] - outside.values[line.axis]) > line.accuracy * np.clip(
+        abs(inside.values[line.axis]), _SMALLEST * line.width, line.width
+    ):
+        found.append((yield np.add(inside.values, outside.values) / 2))
+        inside, outside = (found[-1], outside) if found[-1].verdict == BEST else (inside, found[-1])
+    return found
+
+
+def _dip(bracket: tuple[_Point, _Point], line: _Line) -> _Search:
+    """Golden-section search for the least regret, which stops where there is none."""
+    (low, high), golden = (np.array(end.values) for end in bracket), (math.sqrt(5) - 1) / 2
+    left = yield high - golden * (high - low)
+    right = yield low + golden * (high - low)
+    found = [left, right]
+    while (high - low)[line.axis] > line.accuracy * line.width and BEST not in (left.verdict, right.verdict):
+        if left.regret < right.regret or math.isnan(right.regret):
+            high, right = np.array(right.values), left
+            found.append(left := (yield high - golden * (high - low)))
+        else:
+            low, left = np.array(left.values), right
+            found.append(right := (yield low + golden * (high - low)))
+    return found
 
 
 @dataclass(frozen=True)
@@ -280,13 +321,21 @@ def profile(
     question = _question(pomdp, designated, belief, names, (recipe or Recipe()).with_options(**options))
     axes = [_axis(*ends, points, pomdp.value_of(name)) for name, ends in zip(names, bounds, strict=True)]
     with workers(jobs, executor) as pool:
-        grid = list(in_order(question.at, list(itertools.product(*axes)), pool, progress))
+        wanted, grid, size = list(itertools.product(*axes)), list[_Point](), _POINTS_AT_ONCE if question.listed else 1
+        for some in in_order(question.at_each, _in_parts(wanted, size), pool):
+            grid += some
+            if progress:
+                progress(len(grid), len(wanted))
         if all(point.verdict == INVALID for point in grid):
             question.moved(grid[len(grid) // 2].values)  # which raises the cause
         own = np.array([pomdp.value_of(name) for name in names])
         lines = [line for axis in range(len(names)) for line in _to_explore(grid, axis, bounds, own, own_points)]
-        more = list(itertools.chain(*in_order(question.explore, lines, pool)))
+        more = list(itertools.chain(*in_order(question.explore, _in_parts(lines, size), pool)))
     return _profile(question, grid, more, np.ptp(bounds, axis=1))
+
+
+def _in_parts(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def _to_explore(grid: list[_Point], axis: int, bounds: Floats, own: Floats, own_points: int) -> Iterator[_Line]:
@@ -334,7 +383,18 @@ def _question(
             f"A profile shows the least regret, so its objective is {' or '.join(regrets)} alone. "
             "For another, put the parameter in the Pyomo model, and solve that with SCIP."
         )
-    return _Question(pomdp, evidence, names, recipe.with_options(objective=objective))
+    listed = () if unknown else _few_policies(pomdp, evidence[0], recipe.plain_rivals(pomdp, evidence))
+    return _Question(pomdp, evidence, names, recipe.with_options(objective=objective), listed)
+
+
+def _few_policies(pomdp: POMDP, item: Evidence, rivals: Rivals | None) -> list[PolicyLike]:
+    """The designated policy and then all its rivals, or nothing if they are many."""
+    if rivals is None or pomdp.unvalued or pomdp.follows_the_belief(item.policy):
+        return []
+    optimizer = Optimizer(pomdp, rivals, item.belief)
+    if not optimizer.oracle.can_list_all or (optimizer.oracle.count or 0) > _MOST_LISTED or optimizer.listed is None:
+        return []
+    return [pomdp.policy(item.policy), *optimizer.listed[0]]
 
 
 def _dips(line: list[_Point], most: int) -> list[tuple[_Point, _Point]]:

@@ -31,7 +31,7 @@ WORK = [
     "rivals.optimizer.optimize",
     "studies.comparison.run.compare",
     "studies.validation.policy_map",
-    "studies.sensitivity.sensitivity",
+    "studies.sensitivity.run.sensitivity",
     "learning.pipeline.learn",
 ]
 

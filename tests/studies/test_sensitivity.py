@@ -6,7 +6,7 @@ from support import CLINICAL, PRECLINICAL, random_model
 
 import pomdp_inverse as pi
 from pomdp_inverse.draws.probabilities import SAMPLERS, Box
-from pomdp_inverse.studies.sensitivity import summarise
+from pomdp_inverse.studies.sensitivity.result import summarise
 
 
 def models(pomdp, sampler, count, amount=0.1):

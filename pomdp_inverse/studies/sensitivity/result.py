@@ -1,11 +1,8 @@
-"""Solving one program under many draws of its model, and with one factor moved at a time."""
+"""What `sensitivity` found, as tables, and its report."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,26 +10,15 @@ import pandas as pd
 
 from pomdp_inverse import (
     POMDP,
-    BeliefsLike,
-    DrawsLike,
-    Evidence,
-    Floats,
-    InputError,
-    PolicyLike,
-    Recipe,
     Report,
     Result,
-    Unknowns,
-    make_draws,
 )
 from pomdp_inverse.report import Facts, Panel, Paragraphs, Picture, Reported, Table, digits_for, panel, plain_data
+from pomdp_inverse.studies.sensitivity.icer import IcerTornado
 from pomdp_inverse.wording import report_on
-from pomdp_inverse.workers import Progress, in_order, workers
 
 _SIDE_BY_SIDE = 3
 _MOST_FACTORS = 12
-DEFAULT_DRAWS = 50
-Spans = dict[tuple[str, str], range]  # the epochs of each output, by (term, ages)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,9 +44,10 @@ class Sensitivity(Reported):
         has_regret: For each draw, whether even the imputed rewards leave the policy some regret.
         inputs: The parameters and factors that were drawn, with a row per draw.
         description: How they were drawn, in words.
+        icer: Where another policy was given as `versus`: the ICER against that one, with its tornado.
     """
 
-    TABLES: ClassVar = ("summary", "ends", "tornado", "draws", "conflict", "closest")
+    TABLES: ClassVar = ("summary", "ends", "tornado", "icer_tornado", "draws", "conflict", "closest")
 
     pomdp: POMDP
     baseline: Result
@@ -77,6 +64,7 @@ class Sensitivity(Reported):
     has_regret: pd.Series[bool]
     inputs: pd.DataFrame
     description: str
+    icer: IcerTornado | None = None
 
     @property
     def summary(self) -> pd.DataFrame:
@@ -139,6 +127,7 @@ class Sensitivity(Reported):
             "statuses": self.statuses.value_counts().to_dict(),
             "summary": plain_data(self.summary.reset_index()),
             "tornado": plain_data(self.tornado.reset_index()),
+            **({} if self.icer is None else {"icer": self.icer.to_dict()}),
             "notes": self.notes,
         }
 
@@ -193,7 +182,8 @@ def _report(found: Sensitivity) -> Report:
     names = [f"{term} {ages}" for term, ages in found.original.index]
     parts = {"": found.draws, **({" low": found.lows, " high": found.highs} if found.has_ends else {})}
     draws = [part.set_axis([name + end for name in names], axis=1) for end, part in parts.items()]
-    by_draw = pd.concat([found.statuses, *draws, found.has_regret, found.inputs], axis=1)
+    ratios = [] if found.icer is None else [found.icer.draws]
+    by_draw = pd.concat([found.statuses, *draws, found.has_regret, found.inputs, *ratios], axis=1)
     notes = found.notes
     tornado = _tornado_table(found)
     if len(tornado.frame) and not tornado.shown:
@@ -208,6 +198,7 @@ def _report(found: Sensitivity) -> Report:
             Facts(facts),
             *_statistics(found, names),
             tornado,
+            *([] if found.icer is None else found.icer._sections()),
             Table("draws", "Draws", by_draw.reset_index(allow_duplicates=True), shown=0),
             Picture("tornado", "Pictures", _panels(found)),
             *baseline.pick("conflict", "repairs", "closest"),
@@ -263,133 +254,6 @@ def _panels(found: Sensitivity) -> list[Panel]:
         panels += [panel("tornado", found, term=term) for term in swings["swing"].nlargest(2).index]
     if len(found.original) == 1 and found.draws.notna().any(axis=None):
         panels.append(panel("spread", found))
+    if found.icer is not None and not np.isnan(found.icer.icer):
+        panels.append(panel("icer_tornado", found))
     return panels
-
-
-def sensitivity(
-    pomdp: POMDP,
-    designated: PolicyLike,
-    belief: BeliefsLike = None,
-    *,
-    draws: int | None = None,
-    from_draws: DrawsLike | None = None,
-    amount: float | None = None,
-    sampler: str = "uniform",
-    seed: int = 0,
-    tornado: bool = True,
-    jobs: int = 1,
-    executor: Executor | None = None,
-    progress: Progress | None = None,
-    recipe: Recipe | None = None,
-    **options: Any,
-) -> Sensitivity:
-    """Find how the imputed rewards, and both ends of their ranges, vary with what is uncertain in the model.
-
-    That is the parameters that have distributions. In a model with none, the parameters, rates and table columns, or
-    else the probabilities themselves, are varied within `amount`.
-
-    Args:
-        pomdp: The model.
-        designated: The policy that the rewards should make optimal, in any form that `POMDP.policy` takes.
-        belief: One or more start beliefs, in any form that `POMDP.beliefs` takes; the model's by default.
-        draws: How many models to draw, from 2 to 100,000. By default 50, or one for each row of `from_draws`.
-        from_draws: Draws of your own: a file or a table, with a column per parameter. The other parameters are held
-            fixed, unless `draws` is given too.
-        amount: The largest relative change of whatever has no distribution: 0.1 is 10%. By default that is 0.1 in the
-            tornado, and in the draws only where the model has no distributions.
-        sampler: "uniform" for independent draws, or "buch" to perturb the probabilities by Algorithm 5.2.1 of Buch's
-            dissertation.
-        seed: The random seed. The same seed gives the same answer with any number of jobs.
-        tornado: Whether also to move each factor alone, down and up.
-        jobs: How many processes to use.
-        executor: A `concurrent.futures.Executor` to use in place of `jobs`.
-        progress: A function called with (programs solved, programs in all).
-        recipe: How to build and solve each program.
-        **options: Arguments of `Recipe`, which take the place of the recipe's.
-            The ends of the ranges are followed where they are exact; `ranges="none"` saves that time.
-
-    Returns:
-        The imputed rewards of each draw, with their statistics and the tornado table.
-
-    Raises:
-        InputError: An argument is out of range or does not fit the model, a draw is invalid, or there is nothing to
-            vary.
-        LimitError: The uniform sampler rejects too many of its draws.
-        SolverError: The solver is missing, or cannot solve the program.
-    """
-    recipe = (recipe or Recipe()).with_options(**options)
-    count = DEFAULT_DRAWS if draws is None and from_draws is None else draws
-    for_draws, imputed = recipe.for_many(pomdp), recipe.imputed(pomdp)[0]
-    drawn = make_draws(pomdp, count, from_draws, amount, seed, sampler, imputed)
-    if any(item.process is not None for item in Evidence.listed(pomdp, designated, belief)):
-        raise InputError("sensitivity varies one process, and this evidence has others of its own.")
-    baseline, spans = recipe.solve(pomdp, designated, belief), Unknowns(pomdp, imputed).groups()
-    original, outputs = _outputs(baseline, spans), list(spans)
-    has_ends = not np.isnan(original[1:]).all() or (baseline.status != "optimal" and len(outputs) == 1)
-    for_draws = for_draws.with_options(ranges="exact", diagnose=has_ends and recipe.ranges != "none")
-    factors = drawn.one_at_a_time(imputed) if tornado else []
-    models = [*drawn.models, *(model for _, _, both in factors for model in both)]
-    with workers(jobs, executor) as pool:
-        answers = list(in_order(partial(_solve_draw, for_draws, designated, belief, spans), models, pool, progress))
-    columns, numbers = pd.MultiIndex.from_tuples(outputs, names=["term", "ages"]), drawn.inputs.index
-    found = np.array([values for _, values, _ in answers])
-    means, lows, highs = (pd.DataFrame(part, numbers, columns) for part in found[: len(numbers)].swapaxes(0, 1))
-    return Sensitivity(
-        pomdp,
-        baseline,
-        pd.Series(original[0], columns),
-        means,
-        pd.Series([status for status, _, _ in answers[: len(numbers)]], numbers, dtype=str, name="status"),
-        _tornado(found[len(numbers) :], [factor[:2] for factor in factors], outputs, original),
-        drawn.amount,
-        sampler,
-        seed,
-        pd.DataFrame({"low": original[1], "high": original[2]}, columns),
-        lows,
-        highs,
-        pd.Series([has_regret for _, _, has_regret in answers[: len(numbers)]], numbers, name="has_regret"),
-        drawn.inputs,
-        drawn.description,
-    )
-
-
-def _solve_draw(
-    recipe: Recipe, designated: PolicyLike, belief: BeliefsLike, spans: Spans, model: Callable[[], POMDP]
-) -> tuple[str, Floats, bool]:
-    result = recipe.solve(model(), designated, belief)
-    return result.status, _outputs(result, spans), (result.regret or 0.0) > result.precision
-
-
-def _outputs(result: Result, spans: Spans) -> Floats:
-    """[3, output]: the imputed means, and the low and the high ends of their ranges where those are exact."""
-    means, ranges = _means(result, spans), result.ranges
-    if not len(ranges):
-        return np.array([means, np.nan * means, np.nan * means])
-    return np.array([means, *(ranges[end].where(ranges["exact"]).to_numpy(float) for end in ("low", "high"))])
-
-
-def _means(result: Result, spans: Spans) -> Floats:
-    """An average of separately verified answers counts, whatever its own regret. Other failures are NaN."""
-    record = result.record
-    if result.status != "optimal" and not (len(record.beliefs) > 1 and record.combine == "average" and record.rewards):
-        return np.full(len(spans), np.nan)
-    rewards = result.rewards.assign(**result.terminal_rewards)
-    return np.array([rewards[term].iloc[span.start : span.stop].mean() for (term, _), span in spans.items()])
-
-
-def _tornado(
-    found: Floats, factors: list[tuple[str, str]], outputs: list[tuple[str, str]], original: Floats
-) -> pd.DataFrame:
-    """`found` is [model, 3, output], with two models for each factor's name and extent."""
-    rows = []
-    for column, output in enumerate(outputs):
-        moved = found[:, :, column].reshape(-1, 2, 3)
-        reached = np.concatenate([moved, np.broadcast_to(original[:, column], (len(moved), 1, 3))], axis=1)
-        with np.errstate(invalid="ignore"):  # an end can be infinite
-            swings = np.fmax.reduce(reached, axis=1) - np.fmin.reduce(reached, axis=1)
-        for i in np.lexsort((-np.nan_to_num(swings[:, 1:]).sum(axis=1), -swings[:, 0])):
-            numbers = np.vstack([moved[i], swings[i]]).T.ravel()
-            rows.append((*output, factors[i][0], *numbers, factors[i][1]))
-    names = [f"{side}{end}" for end in ("", "_low", "_high") for side in ("down", "up", "swing")]
-    keys = ["term", "ages", "factor"]
-    return pd.DataFrame(rows, columns=[*keys, *names, "extent"]).set_index(keys)

@@ -1,0 +1,1 @@
+"""Fitting a model's parameters to what has been observed."""

@@ -1,0 +1,1 @@
+"""How an answer varies with what is uncertain in the model."""
