@@ -28,7 +28,7 @@ from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.rebuilding import DISCOUNT_RATE, without_discounting
 from pomdp_inverse.process.table import Table
 
-_ENTRIES_AT_ONCE = 1_500_000
+_ENTRIES_AT_ONCE = 3_000_000
 _MOST_AT_ONCE, _ONE_BY_ONE = 2_000, 25
 _MOST_NODES = 300  # of all the policies, in one epoch
 
@@ -256,6 +256,8 @@ def batches(
     if _is_batched(pomdp, values):
         entries = pomdp.horizon * len(pomdp.actions) * len(pomdp.states) * max(len(pomdp.states), len(pomdp.terms))
         size = int(np.clip(_ENTRIES_AT_ONCE // max(entries, pomdp.dynamics.transition.size // 4), 1, _MOST_AT_ONCE))
+        # Until it has freed a block this large, glibc hands each batch's memory back, and then takes it page by page.
+        np.empty(_ENTRIES_AT_ONCE * 4 // 3)
     size = min(size, most or size)
     parts = [slice(first, first + size) for first in range(0, len(models), size)]
     return [Batch(pomdp, models[part], {moved: column[part] for moved, column in values.items()}) for part in parts]
@@ -282,7 +284,7 @@ def _expected(term: TermArrays, is_terminal: bool, dynamics: Dynamics) -> Floats
 
 def _exact(distributions: Floats) -> Floats:
     """Without their rounding."""
-    return np.asarray(distributions / distributions.sum(axis=-1, keepdims=True))
+    return np.ascontiguousarray(distributions / distributions.sum(axis=-1, keepdims=True))
 
 
 def _totals(policies: Sequence[PolicyLike], belief: BeliefsLike, model: POMDP) -> Floats:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -269,9 +268,7 @@ def _array(what: str, shape: Sequence[int], filled: Sequence[tuple[Entries, Floa
     """[epoch, draw, ...], with one epoch or one draw where no value changes with it."""
     leading = np.broadcast_shapes((1, 1), *(values.shape[:2] for _, values in filled))
     check_array(what, [leading[0], *leading[1:] * (leading[1] > 1), *shape])
-    array = np.zeros([*leading, *shape], object if any(values.dtype == object for _, values in filled) else float)
+    array = np.zeros([*shape, *leading], object if any(values.dtype == object for _, values in filled) else float)
     for entries, values in filled:
-        stages = entries[state_axis]
-        places: Any = (slice(None), slice(None), *entries)
-        array[places] = values[:, :, stages if values.shape[2] > 1 else np.zeros((1,) * stages.ndim, np.intp)]
-    return array
+        array[entries] = values.transpose(2, 0, 1)[entries[state_axis] if values.shape[2] > 1 else 0]
+    return np.moveaxis(array, (-2, -1), (0, 1))

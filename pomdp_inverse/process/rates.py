@@ -46,7 +46,7 @@ def epoch_generator(rates: Floats, timeline: Timeline, states: Sequence[str]) ->
 
 def generator_of(rates: Floats, epochs_per_year: int) -> Floats:
     """From yearly `rates` [..., state, next state], with a diagonal of 0."""
-    generator = rates / epochs_per_year
+    generator = np.divide(rates, epochs_per_year, order="C")
     np.einsum("...ii->...i", generator)[:] = -np.einsum("...ij->...i", rates) / epochs_per_year
     return generator
 

@@ -31,6 +31,12 @@ def rewordings(clinic):
         '["well", "hidden", "found"]': '["well", "hidden", "twin", "found"]',
         'risk = "hidden"': 'risk = ["hidden", "twin"]',
     }
+    in_sets = {
+        '["well", "hidden", "found"]': '"alive"',
+        "[terms]": '[sets]\nalive = ["found", "hidden", "well"]\n[terms]',
+    }
+    own = "discount_rate = '1 / 0.9 - 1', on = {"
+    own_discounts = {"discount = ": "discount = 0.6 # ", "on = {": own}
     return {
         "in rupiah": (SCHEDULE | in_currency(16_000), "", 16_000),
         "in millions": (SCHEDULE | in_currency(1e-6), "", 1e-6),
@@ -39,6 +45,10 @@ def rewordings(clinic):
         "with a state split in two": (SCHEDULE | split, "", 1),
         "as a rule": ({"[policies]": '[policies]\nmine = { rule = "0-3/2", after = { flagged = 2 } }'}, "", 1),
         "as a controller": ({"[policies.until]": CONTROLLER}, "", 1),
+        "with tunnels": (SCHEDULE | {"[parameters]": "tunnels = { hidden = 2, found = 1 }\n[parameters]"}, "", 1),
+        "with sets": (SCHEDULE | in_sets, "", 1),
+        "with each term's own discount": (SCHEDULE | own_discounts, "", 1),
+        "with a discount by time": (SCHEDULE | {"discount = ": 'discount = "if(epoch < 9, 0.9, 0)" # '}, "", 1),
         "with --set": (SCHEDULE | elsewhere, f"--set onset={clinic.onset}", 1),
         "as a scenario": (SCHEDULE | elsewhere | {"onset = 0.05": f"onset = {clinic.onset}"}, "--scenario mild", 1),
     }
@@ -85,3 +95,25 @@ def test_moves_are_counted_alike_at_any_length_of_epoch(run, seed):
         counts.append([found["expected"]["onsets"], found["expected"]["death"]])
         assert counts[-1] == pytest.approx([0.75 - found["trace"]["well"][-1], found["trace"]["dead"][-1]])
     assert counts[1] == pytest.approx(counts[0]) == counts[2]
+
+
+def test_two_discount_rates_are_a_weight_that_grows(run):
+    """Each command answers as it does for the trick that once stood in for a second rate."""
+    clinic, life, test = Clinic.random(1), '"found"] }, value = 100', "times = -1 }"
+    own = clinic.write(
+        "own.toml", {life: f"{life}, discount_rate = 0.02", test: f'{test}, discount_rate = "epoch / 9"'}
+    )
+    weights = "-if(epoch < 2, 1, 0.9) * if(epoch < 3, 1, 9 / 11) / 0.9^epoch"
+    trick = clinic.write(
+        "trick.toml", {life: life.replace(" }", ', times = "(0.9 * 1.02)^-epoch" }'), "-1 }": f'"{weights}" }}'}
+    )
+    for rivals in ("all", "adaptive", "named", "recalls,risks"):
+        first, second = (run(f"compare {m} --rivals {rivals} --draws 5 --json").json for m in (own, trick))
+        assert first["uncertainty"]["mean_value"] == pytest.approx(second["uncertainty"]["mean_value"])
+        for name, row in first["schedules"].items():
+            assert row["regret"] == pytest.approx(second["schedules"][name]["regret"], abs=1e-7)
+    assert run(f"convert {own} --out m.pomdp").code == 0
+    best = run(f"optimize {trick} --adaptive --json").json["value"]
+    assert run("optimize m.pomdp --horizon 4 --adaptive --json").json["value"] == pytest.approx(best)
+    assert run(f"sweep {own} --objective min-regret --out s").code == 0
+    assert "another study" in run(f"sweep {clinic.write('own.toml')} --objective min-regret --out s").err

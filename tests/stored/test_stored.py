@@ -61,7 +61,12 @@ def test_a_sweep_of_a_model_with_rates_is_recognised(tmp_path):
 def test_a_receipt_still_vouches_for_its_tables(run):
     shutil.copytree(MORE_KEYS / "tables", "tables")
     assert run("evaluate tiger --schedule never --out tables").code == 0
-    assert sorted(path.name for path in Path("tables").glob("*.csv")) == ["expected.csv", "trace.csv"]
+    assert sorted(path.name for path in Path("tables").glob("*.csv")) == [
+        "event_bands.csv",
+        "events.csv",
+        "expected.csv",
+        "trace.csv",
+    ]
 
 
 def test_a_learned_model():

@@ -182,3 +182,13 @@ def test_a_parameter_in_which_populations_differ_is_not_overwritten(run):
         "differ in progression"
         in run("impute prostate_surveillance --schedule never --scenario all --unknown progression").err
     )
+
+
+def test_batches_of_points_give_the_profile_of_one_point_at_a_time(colorectal, monkeypatch):
+    arguments = colorectal.window(horizon=25), "fit-yearly", "fit_large,colonoscopy_uptake"
+    with monkeypatch.context() as patch:
+        patch.setattr("pomdp_inverse.studies.profile._few_policies", lambda *_: [])
+        slow = pi.profile(*arguments, points=3, rivals="named").table
+    quick = pi.profile(*arguments, points=3, rivals="named").table
+    assert quick["verdict"].tolist() == slow["verdict"].tolist() and {"best", "beaten"} == set(quick["verdict"])
+    assert quick["regret"].tolist() == pytest.approx(slow["regret"].tolist(), abs=1e-6)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from pomdp_inverse.workers import workers
 MAX_DRAWS, MAX_PARAMETERS = 100_000, 50
 _FROM_THE_PRIOR, _PER_PARAMETER = 100, 100
 _STARTS = 6
-_MOST_ROUNDS = 150
+_MOST_ROUNDS, _MOST_REPEATS = 150, 1.5
 _NEGLIGIBLE = 30.0  # an optimum whose sum of squares is so much greater has no part in the posterior
 _LEFT_TO_THE_PRIOR = 1 / 3  # of the prior's variance
 _HARDLY_ANY = 0.01
@@ -83,7 +84,8 @@ def calibrate(
             sampler.add_at(optimum, count)
         for done in range(_MOST_ROUNDS):
             activity.report("Sampling: an effective sample of {:,.0f} of {:,}", sampler.effective_size, wanted)
-            if (done > 1 and sampler.effective_size >= wanted) or time.monotonic() > deadline:
+            is_even = done > 1 and sampler.weights.max() * wanted <= _MOST_REPEATS  # or a tail may be hardly sampled
+            if (is_even and sampler.effective_size >= wanted) or time.monotonic() > deadline:
                 break
             sampler.grow(count)
         activity.report("Finding the best fit")
@@ -164,7 +166,7 @@ def _calibration(
     return Calibration(pomdp, table, against, drawn, sampler.effective_size, freedom, fit.evaluations, invalid, seed)
 
 
-def _is_left_open(covariance: Floats) -> NDArray[np.bool_]:
+def _is_left_open(covariance: NDArray[Any]) -> NDArray[np.bool_]:
     """For each score, whether most of its variance lies along directions in which much of the prior's is left."""
     variances, directions = np.linalg.eigh(covariance)
     along_those = (directions**2 * variances)[:, variances > _LEFT_TO_THE_PRIOR].sum(axis=1)
