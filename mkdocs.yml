@@ -89,6 +89,7 @@ nav:
       - reference/extending.md
       - reference/results.md
       - reference/comparisons.md
+      - reference/calibration.md
       - reference/sensitivity.md
       - reference/sweeps.md
       - reference/outputs.md

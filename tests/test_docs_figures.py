@@ -67,7 +67,8 @@ def follow(page, run, shorten=lambda line: line):
     runs, names = [], {"__name__": "docs", "print": lambda *objects: None}
     for language, title, content in re.findall(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```', read(page), re.S | re.M):
         if title:
-            Path(title).write_text(content)
+            with Path(title.removesuffix(", continued")).open("a" if title.endswith("continued") else "w") as file:
+                file.write(content)
         elif language == "python":
             exec(content, names)
         elif language == "sh":
@@ -193,8 +194,10 @@ def test_the_tutorial_from_a_spreadsheet(run):
 def test_the_tutorial_for_health_economists(run):
     page = "tutorials/health-economics"
     steps, _ = follow(page, run, lambda line: line.replace("--draws 40", "--draws 2"))
-    assert [step.code for step in steps] == [0] * 6
-    _, _, compared, drawn, perturbed, changed = (step.json for step in steps)
+    assert [step.code for step in steps] == [0] * 9
+    _, _, compared, drawn, perturbed, changed, fitted, after, priced = (step.json for step in steps)
+    price, best_share = priced["summary"][0], after["uncertainty"]["best_share"]
+    assert fitted["warnings"] == [] and "uses no draws: progression." in after["uncertainty"]["description"]
     current, uncertainty = compared["schedules"]["current"], drawn["uncertainty"]
     assert (compared["schedules"]["late-start"]["dominance"], current["compared_with"]) == ("extended", "never")
     assert perturbed["summary"][0]["original"] == pytest.approx(current["implied_cost"])
@@ -209,6 +212,10 @@ def test_the_tutorial_for_health_economists(run):
         f"`yearly` is the best in {uncertainty['best_share']['yearly']:.1%}",
         f"worth {1000 * uncertainty['evpi']:,.0f} dollars",
         f"widest bar is `{perturbed['tornado'][0]['factor']}`",
+        f"greatest for `{next(iter(uncertainty['evppi']))}`",
+        f"**{fitted['parameters']['progression']['value']:.2f}** a year",
+        f"`yearly` is the best in {best_share['yearly']:.1%}",
+        f"**{price['median']:,.0f} dollars per QALY**, and 95% of the draws lie from {price['2.5%']:,.0f} to {price['97.5%']:,.0f}",
     )
 
 

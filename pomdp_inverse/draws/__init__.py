@@ -170,6 +170,7 @@ def make_draws(
     asides = {
         "Held fixed": _names(moved for moved in others if moved not in values),
         "Not drawn, since what they give is set or imputed": _names(moved for moved in idle if moved not in values),
+        "At a value outside 95% of their draws, in every result that uses no draws": _names(_far_from(pomdp, given)),
         "Drawn together": "; ".join(in_words(joint.names) for joint in pomdp.function.joint if uncertain),
         "Columns of the table that name no parameter, and are left out": in_words(left_out),
     }
@@ -178,6 +179,11 @@ def make_draws(
     description += "".join(f" {title}: {names}." for title, names in asides.items() if names)
     inputs = pd.DataFrame({moved.label: column for moved, column in values.items()}, index)
     return Draws(pomdp, builders(pomdp, values), inputs, description, amount or DEFAULT_AMOUNT, given, values, redrawn)
+
+
+def _far_from(pomdp: POMDP, given: Mapping[Input, Floats]) -> list[Input]:
+    own, ends = pomdp.parameters, {moved: np.quantile(draws, [0.025, 0.975]) for moved, draws in given.items()}
+    return [moved for moved, (low, high) in ends.items() if not low <= own.get(moved.name, low) <= high]
 
 
 def _on_its_rows(rows: int, total: int) -> str:

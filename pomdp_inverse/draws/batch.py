@@ -7,23 +7,21 @@ not suit, such as a Python function or a rule on the belief, is built and evalua
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pomdp_inverse.draws.cohorts import Cohorts
 from pomdp_inverse.draws.inputs import Input, varied
+from pomdp_inverse.draws.stack import Stack
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.forward.counts import policy_counts
 from pomdp_inverse.forward.evaluation import stage_shares
-from pomdp_inverse.process.arrays import Bools, Floats, ModelArrays, TermArrays, are_distributions, frozen, position
-from pomdp_inverse.process.discounting import are_rates, compounded, factors_of
-from pomdp_inverse.process.dynamics import Dynamics, at_epoch, during
+from pomdp_inverse.process.arrays import Bools, Floats, frozen, position
 from pomdp_inverse.process.policies import Policy, as_graph
 from pomdp_inverse.process.pomdp import EXACT, POMDP
-from pomdp_inverse.process.rates import generator_of
 from pomdp_inverse.process.reading import BeliefsLike, PolicyLike
 from pomdp_inverse.process.rebuilding import DISCOUNT_RATE, without_discounting
 from pomdp_inverse.process.table import Table
@@ -71,7 +69,7 @@ class Batch:
     def is_valid(self) -> Bools:
         """For each draw, whether it makes a valid model."""
         if _is_batched(self.pomdp, self._values):
-            return self._built[1]
+            return np.asarray(Stack(self.pomdp, self._values).is_valid)
         return np.array([model is not None for model in self._valid_models])
 
     def totals(self, policies: Sequence[PolicyLike], belief: BeliefsLike = None) -> tuple[Floats, Floats]:
@@ -92,10 +90,7 @@ class Batch:
             shape = (2, len(policies), len(self.pomdp.terms))
             values, counts = self._one_by_one(partial(_totals, policies, belief), shape).swapaxes(0, 1)
             return values, counts
-        with np.errstate(all="ignore"):
-            counts = self._counts(cohorts, belief, with_shares=False) * self._discounts()[:, :, None]
-            values = np.einsum("edpk,edk->dpk", counts, self._rewards())
-        return self._where_valid(values), self._where_valid(counts.sum(axis=0))
+        return Stack(self.pomdp, self._values).totals(cohorts, belief)
 
     def events(self, policies: Sequence[PolicyLike], belief: BeliefsLike = None) -> Floats:
         """Follow the cohort under some policies in each draw, over a finite horizon.
@@ -117,7 +112,7 @@ class Batch:
         if (cohorts := self._cohorts(policies, belief)) is None:
             shape = (len(policies), pomdp.horizon, len(pomdp.terms) + len(pomdp.states))
             return self._one_by_one(partial(_events, policies, belief), shape)
-        return self._where_valid(self._counts(cohorts, belief, with_shares=True).transpose(1, 2, 0, 3))
+        return Stack(self.pomdp, self._values).events(cohorts, belief)
 
     @property
     def _valid_models(self) -> Iterator[POMDP | None]:
@@ -130,10 +125,6 @@ class Batch:
     def _one_by_one(self, evaluate: Callable[[POMDP], Floats], shape: tuple[int, ...]) -> Floats:
         return np.array([np.full(shape, np.nan) if model is None else evaluate(model) for model in self._valid_models])
 
-    def _where_valid(self, array: Floats) -> Floats:
-        array[~self.is_valid] = np.nan
-        return array
-
     def _cohorts(self, policies: Sequence[PolicyLike], belief: BeliefsLike) -> Cohorts | None:
         """None unless every draw has the same policies from the same beliefs, and they can be followed at once."""
         pomdp, beliefs = self.pomdp, belief if isinstance(belief, list | tuple) else [belief]
@@ -143,101 +134,6 @@ class Batch:
         return (
             _side_by_side(tuple(map(pomdp.policy, policies)), pomdp.observations) if pomdp.arithmetic == EXACT else None
         )
-
-    @cached_property
-    def _settings(self) -> dict[str, Floats]:
-        return {moved.name: column for moved, column in self._values.items() if moved.kind == "set"}
-
-    @cached_property
-    def _built(self) -> tuple[ModelArrays, Bools]:
-        """The arrays over all the epochs of the model's file, and which draws are valid."""
-        function, is_valid = self.pomdp.function, np.ones(len(self.models), dtype=bool)
-        drawn = function.balanced({name: x for name, x in self._settings.items() if name in function.names})
-        scaled = {i.name: x * function.factors.get(i.name, 1) for i, x in self._values.items() if i.kind == "column"}
-        with np.errstate(all="ignore"):
-            arrays, entries_are_valid = function.build.batch(function.values | drawn, {**function.factors, **scaled})  # type: ignore[union-attr]
-            conditions = [entries_are_valid, *(np.isfinite(column) for column in self._values.values())]
-            conditions += [joint._adds_up(function.values | drawn) for joint in function.shares]
-            for name in drawn.keys() & function.parameters.keys():
-                low, high = function.parameters[name].bounds or (-np.inf, np.inf)
-                conditions.append((low <= drawn[name]) & (drawn[name] <= high))
-            if (rates := self._drawn_discount_rate) is not None:
-                conditions.append(are_rates(rates))
-            rows = [are_distributions(array) for array in (arrays.transition, arrays.observation, arrays.start)]
-            rows.append((arrays.discount >= 0) & (arrays.discount <= 1))
-        for condition in [*conditions, *(row.reshape(*row.shape[:2], -1).all(axis=(0, 2)) for row in rows)]:
-            is_valid &= condition
-        return arrays, is_valid
-
-    @property
-    def _drawn_discount_rate(self) -> Floats | None:
-        is_taken = DISCOUNT_RATE in (*self.pomdp.function.names, *self.pomdp.term_names)
-        return None if is_taken else self._settings.get(DISCOUNT_RATE)
-
-    @property
-    def _epochs(self) -> range:
-        return range(self.pomdp.timeline.offset, self.pomdp.timeline.offset + self.pomdp.horizon)
-
-    def _counts(self, cohorts: Cohorts, belief: BeliefsLike, with_shares: bool) -> Floats:
-        """[epoch, draw, policy, term]: the undiscounted counts, and after them any shares of the states."""
-        pomdp, arrays, epochs, n_draws = self.pomdp, self._built[0], self._epochs, len(self.models)
-        with np.errstate(all="ignore"):  # in the draws that are invalid
-            moves, signals, start = (_exact(array) for array in (arrays.transition, arrays.observation, arrays.start))
-            generator = None if arrays.rates is None else generator_of(arrays.rates, pomdp.timeline.epochs_per_year)
-            whole = replace(
-                pomdp.dynamics, stated_transition=moves, stated_observation=signals, generator=generator, sources=None
-            )
-            beliefs = [
-                whole.carried_forward(start[0], epochs.start, pomdp.idle) if label == "start" else vector
-                for label, vector in pomdp.beliefs(belief).items()
-            ]
-            dynamics = whole.window(epochs)
-            mean_belief = np.broadcast_to(sum(beliefs) / len(beliefs), (n_draws, len(pomdp.states)))
-            terms = [term.sliced(partial(during, epochs=epochs)) for term in arrays.terms]
-            expected = [_expected(own, term.terminal, dynamics) for own, term in zip(terms, pomdp.terms, strict=True)]
-            incidence = np.empty((n_draws, len(terms), len(pomdp.actions), len(pomdp.states)))
-            counts, shares = [], []
-            for epoch, occupancy in enumerate(cohorts.occupancy(dynamics, mean_belief)):
-                for k, term in enumerate(pomdp.terms):
-                    if epoch == 0 or len(expected[k]) > 1 or term.terminal:
-                        incidence[:, k] = (
-                            0 if term.terminal and epoch + 1 < len(epochs) else at_epoch(expected[k], epoch)
-                        )
-                by_pair = incidence.reshape(n_draws, len(terms), -1).swapaxes(1, 2)
-                counts.append(occupancy.reshape(*occupancy.shape[:2], -1) @ by_pair)
-                shares += [occupancy.sum(axis=2)] if with_shares else []
-        return np.concatenate([counts, shares], axis=3) if with_shares else np.array(counts)
-
-    def _discounts(self) -> Floats:
-        """[epoch, draw, term]."""
-        weights = np.empty((self.pomdp.horizon, len(self.models), len(self.pomdp.terms)))
-        for k, (term, stated) in enumerate(zip(self.pomdp.terms, self._built[0].terms, strict=True)):
-            rates = None if stated.discount_rate is None else during(stated.discount_rate, self._epochs)
-            own = compounded(self._factors(rates), self.pomdp.horizon)
-            weights[..., k] = own[-1] if term.terminal else own[:-1]
-        return weights
-
-    def _factors(self, own_rates: Floats | None) -> Floats:
-        """A term's discount factors, as [epoch or 1, draw or 1]."""
-        pomdp, rates = self.pomdp, self._drawn_discount_rate if own_rates is None else own_rates
-        if rates is not None:
-            return factors_of(np.atleast_2d(rates), pomdp.timeline.epochs_per_year)
-        if pomdp.function.discount_rate is not None:
-            return np.array([[pomdp.discount]])
-        return during(self._built[0].discount, self._epochs)
-
-    def _rewards(self) -> Floats:
-        """[epoch, draw, term]."""
-        pomdp = self.pomdp
-        rewards = np.empty((pomdp.horizon, len(self.models), len(pomdp.terms)))
-        for k, (term, stated) in enumerate(zip(pomdp.terms, self._built[0].terms, strict=True)):
-            if term.name in self._settings:
-                rewards[..., k] = self._settings[term.name]
-            elif term.name in pomdp.function.held_terms:
-                rewards[..., k] = term.value[:, None]
-            else:
-                rewards[..., k] = during(stated.value, self._epochs)
-        return rewards
 
 
 def builders(pomdp: POMDP, values: Mapping[Input, Floats]) -> list[Callable[[], POMDP]]:
@@ -273,18 +169,6 @@ def _side_by_side(policies: tuple[Policy, ...], observations: tuple[str, ...]) -
     graphs = [as_graph(policy, observations) for policy in policies if not isinstance(policy, Table)]
     is_narrow = sum(max(map(len, graph.choices)) for graph in graphs) <= _MOST_NODES
     return Cohorts(graphs) if is_narrow and len(graphs) == len(policies) else None
-
-
-def _expected(term: TermArrays, is_terminal: bool, dynamics: Dynamics) -> Floats:
-    """[epoch or 1, draw, action, state]. For a terminal term, it is that of the last epoch."""
-    if is_terminal:
-        return np.asarray((dynamics.moves[-1:] * term.pattern[-1:, :, None, None]).sum(axis=-1))
-    return dynamics.expected_counts(term)
-
-
-def _exact(distributions: Floats) -> Floats:
-    """Without their rounding."""
-    return np.ascontiguousarray(distributions / distributions.sum(axis=-1, keepdims=True))
 
 
 def _totals(policies: Sequence[PolicyLike], belief: BeliefsLike, model: POMDP) -> Floats:

@@ -62,14 +62,17 @@ class Target:
                 "scale = 100."
             )
 
-    @property
-    def measure(self) -> str:
-        """What it measures, in words, without the ages."""
-        what, over = (self.count, self.per) if self.count else (_listed(self.states), _listed(self.among))
-        size = f"{self.scale:,g} " * (self.scale != 1)
-        over = f" per {size}{over or 'at the start'}" if size or (over and self.count) else over and f" among {over}"
+    def describe(self, pomdp: POMDP) -> str:
+        """What it measures in the model `pomdp`, without the ages: such as "cases per 100,000 years"."""
+        size = f"{self.scale:,.15g} " * (self.scale != 1)
+        if self.count is not None:
+            words, over = pomdp.term(self.count).label, self.per and pomdp.term(self.per).label
+        else:
+            words, over = _listed(self.states), _listed(self.among)
+        if size or over:
+            words += f" {'per' if size or self.count else 'among'} {size}{over or pomdp.presentation.people}"
         followed = self.policy if isinstance(self.policy, str) else getattr(self.policy, "name", None) or "a policy"
-        return f"{what}{over or ''}" + f", under {followed}" * (followed != "never")
+        return self.label or words + f", under {followed}" * (followed != "never")
 
     def weights(self, pomdp: POMDP) -> tuple[range, Floats, Floats]:
         """Find what it adds up in a model.

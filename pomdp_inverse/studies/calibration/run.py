@@ -149,7 +149,7 @@ def _calibration(
     spans = [target.weights(pomdp)[0] for target in targets]
     against = pd.DataFrame(
         {
-            "measure": [target.label or target.measure for target in targets],
+            "measure": [target.describe(pomdp) for target in targets],
             "ages": [fit.pomdp.timeline.span_label(span) for span in spans],
             "observed": fit.observed,
             "se": fit.errors,
