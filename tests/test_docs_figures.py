@@ -197,7 +197,10 @@ def test_the_tutorial_for_health_economists(run):
     assert [step.code for step in steps] == [0] * 9
     _, _, compared, drawn, perturbed, changed, fitted, after, priced = (step.json for step in steps)
     price, best_share = priced["summary"][0], after["uncertainty"]["best_share"]
-    assert fitted["warnings"] == [] and "uses no draws: progression." in after["uncertainty"]["description"]
+    assert (
+        fitted["warnings"] == []
+        and "uses no draws: progression and sensitivity." in after["uncertainty"]["description"]
+    )
     current, uncertainty = compared["schedules"]["current"], drawn["uncertainty"]
     assert (compared["schedules"]["late-start"]["dominance"], current["compared_with"]) == ("extended", "never")
     assert perturbed["summary"][0]["original"] == pytest.approx(current["implied_cost"])
@@ -215,7 +218,8 @@ def test_the_tutorial_for_health_economists(run):
         f"greatest for `{next(iter(uncertainty['evppi']))}`",
         f"**{fitted['parameters']['progression']['value']:.2f}** a year",
         f"`yearly` is the best in {best_share['yearly']:.1%}",
-        f"**{price['median']:,.0f} dollars per QALY**, and 95% of the draws lie from {price['2.5%']:,.0f} to {price['97.5%']:,.0f}",
+        f"**{price['median']:,.0f} dollars per QALY**",
+        f"95% of the draws lie from {price['2.5%']:,.0f} to {price['97.5%']:,.0f}",
     )
 
 

@@ -248,7 +248,7 @@ def test_a_command_foresees_every_table_that_it_writes(run, monkeypatch, line):
 def test_a_workbooks_other_sheets_are_not_lost(run, refusal):
     assert [run(f"{line} --out t.xlsx").code for line in (IMPUTE, EVALUATE)] == [0, 0]
     book = openpyxl.load_workbook("t.xlsx")
-    assert book.sheetnames == ["expected", "trace"]
+    assert book.sheetnames == ["expected", "trace", "events", "event_bands"]
     book.create_sheet("mine")
     book.save("t.xlsx")
     assert "was changed" in refusal(f"{IMPUTE} --out t.xlsx")
