@@ -132,7 +132,8 @@ def make_draws(
     if sampler != "uniform" and source is not None:
         raise InputError(f"The sampler {sampler} makes its own draws, so it takes no table of them.")
     table, left_out = (None, []) if source is None else read_draws(source, pomdp)
-    if count is None and table is not None and table.index.name == POSTERIOR_DRAW:
+    is_posterior = table is not None and table.index.name == POSTERIOR_DRAW
+    if count is None and table is not None and is_posterior:
         count = len(table)  # a calibration gives only its own parameters, so the others are drawn beside them
     total = len(table) if count is None and table is not None else count or 0
     if not (isinstance(total, Integral) and isinstance(seed, Integral) and 2 <= total <= MAX_DRAWS and seed >= 0):
@@ -147,8 +148,10 @@ def make_draws(
 
     idle = overridden(pomdp, imputed)
     given = {} if table is None else {Input(str(name), "set"): column.to_numpy() for name, column in table.items()}
+    function = pomdp.function
+    in_the_scenario = function.scenarios.get(function.scenario or "", {})
     for name in (moved.name for moved in given):
-        if name in pomdp.function.changes:
+        if name in function.changes and (name in in_the_scenario or not is_posterior):  # or it is the best fit
             raise InputError(f"{name} is set, or in the scenario, and the table of draws would replace that. Drop one.")
         if name in imputed or Input(name, "set") in idle:
             raise InputError(f"The draws of {name} would change nothing: what it gives is set or imputed. Drop one.")

@@ -24,7 +24,8 @@ class Prior:
         bounds: [parameter, (least, greatest)], which may be infinite.
 
     Raises:
-        InputError: A parameter is unknown or derived, or has neither a distribution with some spread nor two bounds.
+        InputError: A parameter is unknown or derived, is in another's bounds, or has neither a distribution with some
+            spread nor two bounds.
     """
 
     def __init__(self, pomdp: POMDP, names: Sequence[str]) -> None:
@@ -45,6 +46,7 @@ class Prior:
             if stated.distribution is not None and not np.ptp(stated.quantiles(np.array([0.1, 0.9]), value)) > 0:
                 raise InputError(f"The prior of {name} has no spread, so no target can move it. Give it some.")
             parameters[name] = stated
+            _check_no_bound_follows(pomdp, name)
         self._function = replace(function, parameters={**function.parameters, **parameters})
         self._ranges = {name: own.bounds for name, own in parameters.items() if own.distribution is None and own.bounds}
         self.is_flat = np.array([own.distribution in (None, "uniform") for own in parameters.values()])
@@ -57,3 +59,14 @@ class Prior:
         flat = {name: low + (high - low) * shares.pop(name) for name, (low, high) in self._ranges.items()}
         values = flat | self._function.quantiles(shares, {})
         return np.column_stack([values[name] for name in self.names])
+
+
+def _check_no_bound_follows(pomdp: POMDP, name: str) -> None:
+    function, value = pomdp.function, pomdp.value_of(name)
+    moved = function.restate({**function.values, name: value + 1e-6 * (value or 1)}) if function.restate else {}
+    for other in moved.keys() - {name}:
+        if moved[other].bounds != function.parameters[other].bounds:
+            raise InputError(
+                f"The bounds of {other} depend on {name}, so the two have no independent priors. Give {other} fixed "
+                f"bounds, or derive it from {name} and a difference or a ratio."
+            )

@@ -70,7 +70,7 @@ def write_pomdp(pomdp: POMDP, path: PathLike, *, overwrite: bool = False) -> Non
             seen = np.zeros(0) if is_mdp else _signals(pomdp, state, action, timed)
             lines += [f"O: {label} : {name} : {signals[z]} {_number(seen[z])}" for z in np.flatnonzero(seen)]
             if reward := _reward(pomdp, rewards, state, action, timed):
-                lines.append(f"R: {label} : {name} : * : * {_number(reward)}")
+                lines.append(f"R: {label} : {name} : {'*' if is_mdp else '* : *'} {_number(reward)}")
     write_text(path, "\n".join(lines) + "\n", overwrite)
 
 

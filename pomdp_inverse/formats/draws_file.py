@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.files.text import PathLike
+from pomdp_inverse.formats import workbook
 from pomdp_inverse.formats.table import Row, Table, heading, is_number, read_table
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rebuilding import DISCOUNT_RATE
@@ -75,7 +76,8 @@ def _read(path: Path, names: Sequence[str]) -> Table:
         return any(_spelling(cell) in wanted for cell in top[index][1])
 
     wanted = set(map(_spelling, names))
-    table = read_table(path, names, is_header=is_header)
+    has_own_sheet = path.suffix.lower() in workbook.SUFFIXES and "draws" in workbook.read_sheets(path)
+    table = read_table(path, names, "draws" if has_own_sheet else None, is_header)
     gaps = np.flatnonzero(np.diff(table.lines) > 1) + 1  # the rows that follow a blank line
     if len(gaps) == 1 and len(table.rows) - gaps[0] < min(gaps[0], _MOST_SUMMARY_ROWS):
         table = replace(table, empty_lines=[table.lines[gaps[0]] - 1])

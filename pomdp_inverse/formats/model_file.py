@@ -132,6 +132,8 @@ class _Model:
             with located(f"targets, entry {number}"):
                 target.weights(pomdp)
                 if not pomdp.reacts(target.policy):
+                    if file.barred or (target.policy == "never" and file.idle_action is None):
+                        raise InputError("Name one of the model's policies as the `policy` that the cohort followed.")
                     pomdp.schedule(str(target.policy))
 
     def _restated(self, declared: Mapping[str, Parameter], parameters: Mapping[str, float]) -> dict[str, Parameter]:
@@ -160,7 +162,8 @@ class _Model:
             return arrays
         if arrays.rates.dtype == object:
             raise InputError("A parameter inside `rates` can be imputed only by `profile`.")
-        dynamics = self({name: x if is_number(x) else x() for name, x in parameters.items()}, factors).dynamics
+        stated = declared_parameters(self.vocabulary)  # any value will do, since the rates do not depend on these
+        dynamics = self({k: x if is_number(x) else stated[k].value for k, x in parameters.items()}, factors).dynamics
         return replace(arrays, terms=[_by_start_and_end(term, dynamics, arrays.transition) for term in arrays.terms])
 
     def _arrays(self, values: Values) -> tuple[ModelArrays, Ints, Ints | None]:
@@ -176,7 +179,7 @@ class _Model:
             for name in shares.keys() & self.states.sets:
                 raise InputError(f"{name} is a set. Give each of its states its own share.")
             nothing = np.zeros((1, 1, 1))
-            self.states.listed(shares)
+            self.states.listed(name for name in shares if name not in self.labels["state"])
             start = np.concatenate(np.broadcast_arrays(*(shares.get(s, nothing) for s in self.labels["state"])), axis=2)
         terms, rates = rules.terms(file.terms), None if given.rates is None else rules.rates(given.rates)
         return ModelArrays(moves, rates, signals, start, discount, terms), move_rules, signal_rules

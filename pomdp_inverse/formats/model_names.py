@@ -80,6 +80,8 @@ class Vocabulary:
             raise InputError(
                 f"A {entry.distribution} distribution takes `{'` and `'.join(sorted(keys))}`, and no more."
             )
+        if entry.mean == {}:
+            raise InputError("`mean` is empty. Give each parameter its mean.")
         joint = MultivariateNormal(entry.mean, entry.covariance or []) if entry.mean else Dirichlet(entry.counts or {})
         for name, parameter in joint.parameters.items():
             with located(name):

@@ -198,6 +198,8 @@ class Rules:
         if len(given) > 1:
             raise InputError(f"`{given[-1]}` names both ends of its moves, so remove `{given[0]}`.")
         states, is_chain = self.states.numbers(getattr(event, given[0])), given[0] == "chain"
+        if not len(states):
+            raise InputError(f"`{given[0]}` is empty. Name its states.")
         if is_chain and not 2 <= len(states) == len(set(states)):
             raise InputError("A chain needs two or more states, and each only once.")
         following = np.full(len(self.states.names), -1)

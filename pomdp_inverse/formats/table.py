@@ -323,5 +323,7 @@ def _sheet(path: Path, name: str | None, is_header: HeaderTest) -> list[Row]:
         tops = {title: _top(rows) for title, rows in sheets.items()}
         fitting = [title for title, top in tops.items() if any(is_header(top, index) for index in range(len(top)))]
         if len(fitting) > 1:
-            raise InputError(f"The sheets {', '.join(fitting)} all have such a table. Name one as `sheet`.")
+            raise InputError(
+                f"The sheets {', '.join(fitting)} all have such a table. Name one as `sheet`, or keep one."
+            )
     return sheets[fitting[0]] if fitting else next(iter(sheets.values()), [])

@@ -109,12 +109,14 @@ def during(pomdp: POMDP, epochs: range) -> POMDP:
             f"The horizon {epochs.stop} is outside the model, whose data cover {pomdp.horizon} epochs. "
             "Choose a shorter one."
         )
+    keeps_the_targets = not epochs.start and (epochs.stop == pomdp.horizon or all(own.ages for own in pomdp.targets))
     window = replace(
         pomdp,
         dynamics=pomdp.dynamics.window(epochs),
         timeline=pomdp.timeline.window(epochs),
         terms=tuple(term._during(epochs) for term in pomdp.terms),
         start=_carried_forward(pomdp, epochs.start),
+        targets=pomdp.targets if keeps_the_targets else (),
         **as_discount(pomdp._factors[epochs] if len(pomdp._factors) > 1 else pomdp._factors),
     )
     return require_a_sum(window)

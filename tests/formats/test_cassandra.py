@@ -193,3 +193,9 @@ def test_the_commands_take_a_converted_model(run):
     assert run("optimize b.pomdp --horizon 4 --json").json["value"] == pytest.approx(original["value"], rel=1e-12)
     assert run("check b.pomdp").code == 0
     assert run("impute b.pomdp --horizon 4 --schedule", original["schedule"]).code == 0
+
+
+def test_an_mdp_that_was_written_is_read_again(tmp_path):
+    mdp = pi.POMDP.from_mdp([[[0.9, 0.1], [0, 1]], [[1, 0], [1, 0]]], [[2, 0], [1, -3]], discount=0.9)
+    pi.write_pomdp(mdp, tmp_path / "m.pomdp")
+    assert reward_table(pi.load(tmp_path / "m.pomdp", "infinite")).tolist() == [[2, 0], [1, -3]]

@@ -9,6 +9,7 @@ from natural_history import PLANTED, covers, document, predicted, targets
 from scipy import stats
 
 import pomdp_inverse as pi
+from pomdp_inverse.draws import make_draws
 
 EXACT = predicted(**PLANTED)
 
@@ -127,3 +128,61 @@ def test_the_draws_go_on_with_the_other_parameters_drawn(run):
     )
     assert run(f"{line} --bounds onset=0.007:0.01").json["parameters"]["onset"]["at_bound"]
     assert "slope is not calibrated" in run(f"{line} --bounds slope=0:0.01").err
+
+
+def one_rate(rate, parameters, **target):
+    return pi.load(
+        {
+            "format": 1,
+            "sense": "maximize",
+            "fully_observed": True,
+            "time": {"first_age": 50, "last_age": 79},
+            "states": ["well", "ill"],
+            "start": {"well": 1},
+            "actions": ["wait", "other"],
+            "idle_action": "wait",
+            "parameters": parameters,
+            "probabilities": {"rates": [{"state": "well", "next": "ill", "value": rate}]},
+            "terms": {"years": {"on": {"state": "well"}, "value": 1}, "cases": {"on": {"enters": "ill"}, "value": 0}},
+            "targets": [{"count": "cases", **target}],
+        }
+    )
+
+
+UNIT = {"value": 0.1, "bounds": [0, 1]}
+
+
+def test_a_thin_curved_ridge_is_followed_to_its_ends():
+    found = pi.calibrate(one_rate("a * b", {"a": UNIT, "b": UNIT}, per="years", value=0.01, se=3e-5), "a,b", draws=400)
+    product = -np.log(0.99)  # given it, each factor is log-uniform
+    assert found.parameters["mean"].tolist() == pytest.approx([(product - 1) / np.log(product)] * 2, abs=0.03)
+    assert found.parameters["97.5%"].tolist() == pytest.approx([product**0.025] * 2, abs=0.06)
+
+
+def test_separate_peaks_are_not_called_determined():
+    assert not pi.calibrate(
+        one_rate("a", {"a": UNIT}, ages="70-79", value=0.078, se=0.001), "a"
+    ).parameters.determined.a
+
+
+@pytest.mark.parametrize(
+    ("parameters", "window", "words"),
+    [
+        ({"a": {"value": 0.004, "distribution": "gamma", "se": 0.0004}}, None, "all but rules out"),
+        ({"a": UNIT, "b": {"value": 0.5, "bounds": ["a", 1]}}, None, "bounds of b depend on a"),
+        ({"a": UNIT}, "50-59", "window of some ages keeps none"),
+        ({"a": UNIT}, "60-79", "window of some ages keeps none"),
+    ],
+)
+def test_what_would_give_a_wrong_posterior_is_refused(parameters, window, words):
+    with pytest.raises(pi.InputError, match=words):
+        pi.calibrate(one_rate("a", parameters, value=0.5, se=0.001).window(window), list(parameters))
+
+
+def test_the_draws_pass_on_from_a_workbook_and_to_the_fitted_model(tmp_path):
+    found = pi.calibrate(one_rate("a", {"a": UNIT}, value=0.5, se=0.01), "a", draws=100)
+    found.report().save(tmp_path / "posterior.xlsx")
+    for source in (found.draws, tmp_path / "posterior.xlsx"):
+        assert list(make_draws(found.fitted, None, source, None, 0).inputs["a"]) == pytest.approx(
+            list(found.draws["a"])
+        )

@@ -15,7 +15,7 @@ from pomdp_inverse.workers import in_order
 
 _STEP = 1e-5  # of a score, in a derivative
 _FURTHEST_SCORE = 8.0
-_MOST_STEPS = 150
+_MOST_STEPS, _MOST_PROBING_STEPS = 150, 12
 
 
 class Fit:
@@ -48,6 +48,25 @@ class Fit:
     def misfits(self, scores: Floats) -> Floats:
         """[point, target], in standard errors."""
         return np.asarray((self.predictions(self.prior.values(scores)) - self.observed) / self.errors)
+
+    def nearest(self, scores: Floats) -> Floats:
+        """For each point, the posterior's peak if the prior were centred there; roughly, by Gauss-Newton steps.
+
+        Points that are spread as the prior is come out spread along any ridge of the posterior.
+        """
+        size = scores.shape[1]
+        points, moving = scores.copy(), np.arange(len(scores))
+        for _ in range(_MOST_PROBING_STEPS):
+            beside = points[moving, None] + _STEP * np.eye(size + 1, size, -1)
+            misfits = np.nan_to_num(self.misfits(beside.reshape(-1, size))).reshape(len(moving), size + 1, -1)
+            slopes = (misfits[:, 1:] - misfits[:, :1]) / _STEP
+            rows = np.concatenate([slopes, np.broadcast_to(np.eye(size), (len(moving), size, size))], axis=2)
+            residuals = np.hstack([misfits[:, 0], points[moving] - scores[moving]])
+            steps = -(residuals[:, None] @ np.linalg.pinv(rows))
+            points[moving] += steps[:, 0] / np.maximum(np.abs(steps).max(axis=2), 1)
+            if not len(moving := moving[np.linalg.norm(steps @ rows, axis=(1, 2)) > 1]):
+                break
+        return points
 
     def slopes(self, scores: Floats) -> Floats:
         """The misfits' derivatives [target, parameter] at one point. A side that has no model is left out."""

@@ -82,8 +82,8 @@ class Calibration(Reported):
             )
         if names := list(table.index[~table["determined"]]):
             sentences.append(
-                f"The targets do not determine {in_words(names)}, or only in combination with others. That much of the "
-                "posterior is the prior's. Add targets that tell them apart, or take values from other studies."
+                f"The targets do not determine {in_words(names)}, or only in combination with others: quite different "
+                "values fit about as well. Add targets that tell those apart, or take values from other studies."
             )
         for name, value in table["value"][table["at_bound"]].items():
             sentences.append(

@@ -25,6 +25,7 @@ _STARTS = 6
 _MOST_ROUNDS, _MOST_REPEATS = 150, 1.5
 _NEGLIGIBLE = 30.0  # an optimum whose sum of squares is so much greater has no part in the posterior
 _LEFT_TO_THE_PRIOR = 1 / 3  # of the prior's variance
+_FAR_OUT = 7.0  # a score
 _HARDLY_ANY = 0.01
 _QUANTILES = (0.025, 0.975)
 
@@ -62,13 +63,18 @@ def calibrate(
         The best fit, the posterior and its draws, and any warnings.
 
     Raises:
-        InputError: There are no targets, a target or a parameter does not fit the model, a parameter has no prior, or
-            hardly any values of the prior make a valid model.
+        InputError: There are no targets, a target or a parameter does not fit the model, a parameter has no prior or
+            one that the targets rule out, or hardly any values of the prior make a valid model.
     """
     names = [name.strip() for name in parameters.split(",")] if isinstance(parameters, str) else list(parameters)
     targets = list(pomdp.targets if targets is None else targets)
     if not targets or not all(isinstance(target, Target) for target in targets):
-        raise InputError("There is nothing to calibrate to. Add [[targets]] to the model file, or give `Target`s.")
+        raise InputError(
+            "There is nothing to calibrate to. Add [[targets]] to the model file, or give `Target`s. A window of some "
+            "ages keeps none, so calibrate the whole model."
+        )
+    if "posterior_draw" in names:
+        raise InputError("The name posterior_draw heads the numbers of the draws. Rename that parameter.")
     if not (isinstance(draws, Integral) and isinstance(seed, Integral) and 2 <= draws <= MAX_DRAWS and seed >= 0):
         raise InputError(f"Give from 2 to {MAX_DRAWS:,} draws, and a seed of at least 0, as whole numbers.")
     if len(names) > MAX_PARAMETERS:
@@ -80,18 +86,38 @@ def calibrate(
         sampler = Sampler(fit, np.random.default_rng(seed), _FROM_THE_PRIOR + _PER_PARAMETER * len(names))
         invalid = float(np.isnan(sampler.misfits).any(axis=1).mean())
         optima, count = _optima(fit, sampler, deadline), max(wanted // 4, 40 * len(names))
+        _check_within_the_prior(prior, optima[0])
         for optimum in optima:
-            sampler.add_at(optimum, count)
+            sampler.add_at(optimum, count if time.monotonic() < deadline else _FROM_THE_PRIOR)
+        if time.monotonic() < deadline and _may_have_a_ridge(fit.slopes(optima[0])):
+            sampler.probe()
         for done in range(_MOST_ROUNDS):
             activity.report("Sampling: an effective sample of {:,.0f} of {:,}", sampler.effective_size, wanted)
-            is_even = done > 1 and sampler.weights.max() * wanted <= _MOST_REPEATS  # or a tail may be hardly sampled
+            is_even = done > 1 and sampler.heaviest[1] * wanted <= _MOST_REPEATS  # or a tail may be hardly sampled
             if (is_even and sampler.effective_size >= wanted) or time.monotonic() > deadline:
                 break
             sampler.grow(count)
         activity.report("Finding the best fit")
-        starts = [*optima, sampler.points[sampler.log_posterior.argmax()]]
+        starts = [*optima * (time.monotonic() < deadline), sampler.points[sampler.log_posterior.argmax()]]
         best = min((fit.optimum(start, 1.0 * ~prior.is_flat) for start in starts), key=lambda found: found[1])[0]
         return _calibration(fit, sampler, best, targets, draws, seed, invalid, pomdp)
+
+
+def _may_have_a_ridge(slopes: Floats) -> bool:
+    """Whether the posterior is much longer in one direction than in another, and so long that it may bend."""
+    widths = 1 / np.linalg.svd(np.vstack([slopes, np.eye(slopes.shape[1])]), compute_uv=False)
+    return bool(widths.max() > max(0.3, 10 * widths.min()))
+
+
+def _check_within_the_prior(prior: Prior, peak: Floats) -> None:
+    """So far out in a tail, round-off would cut the prior off."""
+    values, inside = prior.values(np.array([peak, np.clip(peak, -1, 1)]))
+    is_at_a_bound = np.abs(prior.bounds.T - values).min(axis=0) <= 1e-6 * np.abs(values - inside)
+    for k in np.flatnonzero((np.abs(peak) > _FAR_OUT) & ~is_at_a_bound):
+        raise InputError(
+            f"The targets pull {prior.names[k]} to {values[k]:.3g} or beyond, which its prior all but rules out. "
+            "Widen the prior, or check the targets' units."
+        )
 
 
 def _optima(fit: Fit, sampler: Sampler, deadline: float) -> list[Floats]:
@@ -142,7 +168,8 @@ def _calibration(
     spread, by_slopes = centred.T * weights @ centred, np.linalg.inv(slopes.T @ slopes + np.eye(len(best)))
     table["prior variance left"] = spread.diagonal()
     table["at_bound"] = np.abs(prior.bounds - at_best.T).min(axis=1) <= 0.01 * table["sd"]
-    table["determined"] = ~(_is_left_open(spread) | (_is_left_open(by_slopes) & ~table["at_bound"]))
+    is_flat_there = _is_left_open(by_slopes) & ~table["at_bound"] & slopes.any(axis=0)  # a step has no slope
+    table["determined"] = ~(_is_left_open(spread) | is_flat_there | _has_a_gap(scores, weights))
 
     fitted = fit.predictions(at_best)[0]
     low, high = np.quantile(predicted, _QUANTILES, axis=0, weights=weights, method="inverted_cdf")
@@ -163,7 +190,16 @@ def _calibration(
     drawn = pd.DataFrame(prior.values(sampler.resampled(draws)), columns=list(prior.names))
     drawn.index = pd.RangeIndex(1, draws + 1, name="posterior_draw")
     freedom = len(targets) - len(best) + float(by_slopes.trace())
-    return Calibration(pomdp, table, against, drawn, sampler.effective_size, freedom, fit.evaluations, invalid, seed)
+    effective = min(sampler.effective_size, _MOST_REPEATS / sampler.heaviest[1])
+    return Calibration(pomdp, table, against, drawn, effective, freedom, fit.evaluations, invalid, seed)
+
+
+def _has_a_gap(scores: Floats, weights: Floats) -> NDArray[np.bool_]:
+    """For each score, whether its 95% interval spans separate peaks."""
+    steps = np.diff(
+        np.quantile(scores, np.linspace(*_QUANTILES, 96), 0, weights=weights, method="inverted_cdf"), axis=0
+    )
+    return np.asarray(steps.max(axis=0) > steps.sum(axis=0) / 3)
 
 
 def _is_left_open(covariance: NDArray[Any]) -> NDArray[np.bool_]:
