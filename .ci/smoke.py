@@ -23,10 +23,25 @@ LINES = [
     "recommend prostate_surveillance --schedule biennial --allowed-regret 0.02 --for-scenario PRIAS",
     "compare colorectal --draws 2 --rivals named",
     f"sensitivity {SCREENING} --draws 2",
+    "calibrate targets.toml --parameters onset --out posterior.csv",
     "validate machine --horizon 4 --unknown breakdown,left_worn --points 3",
     "sweep breast_cancer --ages 50-51 --jobs 2 --out sweep",
     "learn --demo lung --people 300 --folds 2 --bootstrap 0 --out learned",
 ]
+TARGETS = """
+format = 1
+sense = "minimize"
+fully_observed = true
+time = { horizon = 5 }
+states = ["well", "ill"]
+start = { well = 1 }
+actions = ["wait", "treat"]
+idle_action = "wait"
+parameters = { onset = { value = 0.1, bounds = [0, 1] } }
+probabilities = { rates = [{ state = "well", next = "ill", value = "onset" }] }
+terms = { cases = { on = { enters = "ill" }, value = 1 } }
+targets = [{ count = "cases", value = 0.3, se = 0.02 }]
+"""
 # Even its quick run is too long for this, so it is stopped with Ctrl-C once it has kept an answer.
 REPRODUCE = "reproduce --quick --jobs 2 --out reproduced"
 
@@ -61,6 +76,7 @@ def main() -> None:
         sys.exit(f"Add a line for: {', '.join(sorted(untried))}")
     print("Python", sys.version.split()[0])
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "targets.toml").write_text(TARGETS)
         outcomes = [*(succeeds(line, folder) for line in LINES), starts_and_stops(REPRODUCE, folder)]
     if not all(outcomes):
         sys.exit(f"{outcomes.count(False)} of {len(outcomes)} commands failed.")
