@@ -56,8 +56,8 @@ if TYPE_CHECKING:
     from pomdp_inverse.inverse.sampling import Samples as Samples
     from pomdp_inverse.learning import risk as risk
     from pomdp_inverse.learning.folder import check_learned as check_learned, write_learned as write_learned
-    from pomdp_inverse.learning.given_model import LearnedTerms as LearnedTerms
     from pomdp_inverse.learning.learned import Learned as Learned
+    from pomdp_inverse.learning.learned_terms import LearnedTerms as LearnedTerms
     from pomdp_inverse.learning.pipeline import learn as learn
     from pomdp_inverse.learning.simulate import simulate_records as simulate_records
     from pomdp_inverse.process.arrays import Floats as Floats, Ints as Ints

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 import pomdp_inverse as pi
+from pomdp_inverse.learning.covariates import Effects
 
 SPEC = """
 format = 1
@@ -15,6 +16,10 @@ observation = { column = "seen" }
 action = { column = "did" }
 """
 BUS_SHARES = [0.3487, 0.6397, 0.0116]
+
+
+def no_effects(n_actions):
+    return Effects([], np.zeros(0, dtype=int), np.zeros((0, n_actions), dtype=bool), np.zeros(0, dtype=bool))
 
 
 def informative_test(horizon=6):
@@ -74,6 +79,10 @@ def four_stages(onset=0.1, horizon=4):
 
 
 class Chooser:
+    """After an observation among ENDS, nobody chooses."""
+
+    ENDS = ("died", "found")
+
     def __init__(self, pomdp, noise=1.0):
         self.pomdp, self.noise = pomdp, noise
         self.values = functools.cache(self._values)
@@ -87,8 +96,9 @@ class Chooser:
         pomdp = self.pomdp
         values = -pomdp.sign * (pomdp.undiscounted_incidence(epoch) @ pomdp.rewards[:, epoch]) @ belief / self.noise
         for action in range(len(values)) if epoch + 1 < pomdp.horizon else ():
-            for _, chance, after in self.following(epoch, belief, action):
-                values[action] += pomdp.discount * chance * np.logaddexp.reduce(self.values(epoch + 1, after))
+            for z, chance, after in self.following(epoch, belief, action):
+                if pomdp.observations[z] not in self.ENDS:
+                    values[action] += pomdp.discount * chance * np.logaddexp.reduce(self.values(epoch + 1, after))
         return values
 
     def records(self, people, seed):
@@ -97,7 +107,7 @@ class Chooser:
         waiting = [(np.arange(people), 0, tuple(pomdp.start), "")]
         while waiting:
             who, epoch, belief, seen = waiting.pop()
-            if seen in ("died", "found"):
+            if seen in self.ENDS:
                 rows += [(person, epoch, seen, "") for person in who.tolist()]
                 continue
             logs = self.values(epoch, belief) - np.logaddexp.reduce(self.values(epoch, belief))

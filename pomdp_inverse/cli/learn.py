@@ -22,7 +22,7 @@ class GivenModel:
     model: Annotated[
         list[str] | None, option("Estimate this model's unknown terms. Repeat GROUP=MODEL for several.", "MODEL")
     ] = None
-    unknown: Annotated[str | None, option("With --model: the terms to estimate.", "TERM,...")] = None
+    unknown: Annotated[str | None, option("With --model: the terms and parameters to estimate.", "TERM,...")] = None
     private: Annotated[str | None, option("With --model: those that each group has its own of.", "TERM,...")] = None
     per: Annotated[list[str] | None, option("With --model: one, group or epoch.", "TERM=KIND")] = None
     values: Annotated[list[str] | None, option("With --model: a parameter or a known term.", "NAME=VALUE", "--set")] = (
@@ -71,7 +71,7 @@ def learn(
     demo: Annotated[str | None, option("Simulate the records: lung or breast.", "NAME")] = None,
     people: Annotated[int | None, option("With --demo: how many to simulate; 5,000 by default.", "N")] = None,
     method: Annotated[
-        str | None, option("Whose rewards go in model.toml: causal (default) or petousis.", "NAME")
+        str | None, option("Whose rewards go in model.toml: causal (default), petousis or petousis-scaled.", "NAME")
     ] = None,
     folds: Annotated[int | None, option("5 by default.", "N")] = None,
     bootstrap: Annotated[int | None, option("Refits for the intervals; 100 by default, 0 for none.", "N")] = None,
@@ -95,9 +95,9 @@ def learn(
     settings = _stated({"folds": folds, "bootstrap": bootstrap, "ridge": ridge, "seed": seed, "jobs": jobs})
     settings |= _stated({"normalisation": normalisation, "step": step})
     if given.model:
-        others = {"demo": demo, "method": method, "recommendations": recommendations}
-        _refuse(others | settings, "is for learning a whole process, and has no effect with --model.")
-        settings = given.arguments()
+        others = {"demo": demo, "method": method} | settings | {"folds": None, "seed": None}
+        _refuse(others, "is for learning a whole process, and has no effect with --model.")
+        settings |= given.arguments()
     else:
         _refuse(asdict(given), "needs --model.")
         settings["progress"] = counter("Fits")

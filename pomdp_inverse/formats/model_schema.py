@@ -13,8 +13,8 @@ from pomdp_inverse.process.terms import Per
 FORMAT = 1
 NOT_ESTIMABLE = "not estimable"  # in place of a probability of which the records said nothing
 
-_one_or_many = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
-Names = Annotated[list[str], _one_or_many]
+one_or_many = BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given])
+Names = Annotated[list[str], one_or_many]
 Value = StrictFloat | str  # a number, a column of a table, an expression, or "rest"
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Step = Number | str
@@ -36,7 +36,7 @@ class Table(Section):
     first_ages: bool | None = None
     width: str | None = None
     across: bool = False
-    where: dict[str, Annotated[list[str | int | float], _one_or_many]] = Field(default_factory=dict)
+    where: dict[str, Annotated[list[str | int | float], one_or_many]] = Field(default_factory=dict)
     columns: dict[str, str] = Field(default_factory=dict)
     per: dict[str, Annotated[FiniteFloat, Field(gt=0)]] = Field(default_factory=dict)
     yearly: Names = Field(default_factory=list)
@@ -89,7 +89,7 @@ class WeightedEvent(Event):
 
 
 class TermEntry(Section):
-    on: Annotated[list[WeightedEvent], _one_or_many]
+    on: Annotated[list[WeightedEvent], one_or_many]
     value: Value | None = None
     bounds: tuple[End, End] | None = None
     per: Per = "one"
@@ -187,23 +187,23 @@ class ModelFile(Section):
     states: list[str]
     actions: list[str]
     observations: list[str] | None = None
-    barred: Annotated[list[Barred], _one_or_many] = Field(default_factory=list)
+    barred: Annotated[list[Barred], one_or_many] = Field(default_factory=list)
     idle_action: str | None = None
     verbs: dict[str, str] = Field(default_factory=dict)
     start: dict[str, Value]
     time: Time
     parameters: dict[str, Annotated[ParameterEntry, _value_or_entry]] = Field(default_factory=dict)
-    joint: Annotated[list[JointEntry], _one_or_many] = Field(default_factory=list)
+    joint: Annotated[list[JointEntry], one_or_many] = Field(default_factory=list)
     sets: dict[str, Names] = Field(default_factory=dict)
-    attributes: dict[str, dict[str, Annotated[list[Value], _one_or_many]]] = Field(default_factory=dict)
+    attributes: dict[str, dict[str, Annotated[list[Value], one_or_many]]] = Field(default_factory=dict)
     tunnels: dict[str, Number] = Field(default_factory=dict)
-    targets: Annotated[list[TargetEntry], _one_or_many] = Field(default_factory=list)
+    targets: Annotated[list[TargetEntry], one_or_many] = Field(default_factory=list)
     scenarios: dict[str, dict[str, Value]] = Field(default_factory=dict)
-    table: Annotated[list[Table], _one_or_many] = Field(default_factory=list)
+    table: Annotated[list[Table], one_or_many] = Field(default_factory=list)
     probabilities: Probabilities
     terms: dict[str, TermEntry]
     inverse: Inverse = Field(default_factory=Inverse)
-    beliefs: dict[str, Annotated[list[dict[str, Value]], _one_or_many]] = Field(default_factory=dict)
+    beliefs: dict[str, Annotated[list[dict[str, Value]], one_or_many]] = Field(default_factory=dict)
     policies: dict[str, PolicyEntry] = Field(default_factory=dict)
     families: dict[str, FamilyEntry] = Field(default_factory=dict)
     report: Report = Field(default_factory=Report)

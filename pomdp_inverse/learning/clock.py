@@ -44,6 +44,7 @@ _DATE_CELLS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M:%S.%f")  # of a 
 class Clock:
     times: Floats  # [row]; NaN where blank
     diagnoses: Floats
+    ends: Floats  # of follow-up
     origin: float | None  # None: each person's first visit
     step: float
     are_ages: bool = False  # whether the times are ages in a given model
@@ -55,7 +56,8 @@ class Clock:
 
 def read_clock(table: Table, spec: Spec, timeline: Timeline | None) -> Clock:
     """Read the times. If a model is given, its `timeline` supplies the origin and the step that the spec omits."""
-    columns = [spec.visits.time, *([spec.diagnosis.column] if spec.diagnosis else [])]
+    named = [spec.visits.time, spec.diagnosis.column if spec.diagnosis else None, spec.visits.follow_up]
+    columns = [column for column in named if column is not None]
     if is_dated := _holds_dates(table, spec, columns):
         dates = _read_dates(table, columns, spec.visits)
         years = {cell: in_years(day) for cell, day in dates.items() if day.year < date.max.year}  # 9999 means never
@@ -63,7 +65,8 @@ def read_clock(table: Table, spec: Spec, timeline: Timeline | None) -> Clock:
     else:
         read = [table.numbers(column, allow_blank=True) for column in columns]
     origin, step = None if spec.visits.origin is None else in_years(spec.visits.origin), spec.visits.step
-    clock = Clock(read[0], read[1] if spec.diagnosis else np.full(len(table.rows), np.nan), origin, step)
+    times, diagnoses, ends = (np.full(len(table.rows), np.nan) if name is None else read.pop(0) for name in named)
+    clock = Clock(times, diagnoses, ends, origin, step)
     if timeline is None:
         return clock
     clock = _in_the_model(clock, timeline, is_dated)
@@ -124,6 +127,7 @@ def _holds_dates(table: Table, spec: Spec, columns: list[str]) -> bool:
     settings = {
         "visits.origin": spec.visits.origin,
         "diagnosis.follow_up": spec.diagnosis and spec.diagnosis.known_until,
+        **{f"{time} in process.changes_at": time for time in spec.process.changes_at},
     }
     kinds |= {key: isinstance(time, date) for key, time in settings.items() if time is not None}
     dated, numbered = ([name for name, kind in kinds.items() if kind is wanted] for wanted in (True, False))

@@ -1,38 +1,47 @@
-"""One pass through the pipeline on one cohort: the process, the beliefs, and both methods' rewards."""
+"""One pass through the pipeline on one cohort: the process, the beliefs, and each method's rewards."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.learning.cohort import Cohort, lie_within
-from pomdp_inverse.learning.em import Chain, EMFit, Histories, first_guess, fit_chain
+from pomdp_inverse.learning.beliefs import Decisions, follow
+from pomdp_inverse.learning.clusters import Clusters
+from pomdp_inverse.learning.cohort import MISSING, Cohort, latest, lie_within, one_later
+from pomdp_inverse.learning.covariates import action_effects, move_effects
+from pomdp_inverse.learning.em import EMFit, first_guess, fit_chain
+from pomdp_inverse.learning.histories import Chain, Histories, Structure
 from pomdp_inverse.learning.intervals import Intervals, chain_intervals
 from pomdp_inverse.learning.likelihood import NOT_CONVERGED
-from pomdp_inverse.learning.petousis import PetousisFit, Settings, fit_petousis
+from pomdp_inverse.learning.petousis import PetousisFit, Settings, fit_petousis, scaled
 from pomdp_inverse.learning.rewards import CausalFit, RewardFit, fit_causal
 from pomdp_inverse.learning.spec import ENDED, Spec
-from pomdp_inverse.process.arrays import Bools, Floats
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rates import moves_from_rates
 from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import Horizon, Timeline
 
-METHODS = ("causal", "petousis")
+METHODS = ("causal", "petousis", "petousis-scaled")
+_FEW_BLANKS = 20
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
     em: EMFit
     pomdp: POMDP  # without its rewards
-    causal: CausalFit
-    petousis: PetousisFit
+    rewards: dict[str, RewardFit]  # by method; none for a process alone
     others: Floats  # [state]: how the belief outside the target is shared, on average over the decisions
 
     @property
-    def rewards(self) -> dict[str, RewardFit]:
-        return dict(zip(METHODS, (self.causal, self.petousis), strict=True))
+    def causal(self) -> CausalFit:
+        return cast(CausalFit, self.rewards["causal"])
+
+    @property
+    def petousis(self) -> PetousisFit:
+        return cast(PetousisFit, self.rewards["petousis"])
 
     @property
     def failures(self) -> dict[str, str]:
@@ -56,23 +65,25 @@ class Learner:
     horizon: Horizon
     gone: Bools  # [state]: nobody decides there, as in death. Entering it shows the observation "ended".
     found_later: Bools  # [state]: hidden at one last decision, as a cancer is. It then leads to a new state "ended".
+    gives_a_result: Bools  # [action], and last for a first visit: whether one was seen even where it is missing
     ridge: float
     settings: Settings
 
     @classmethod
     def of(cls, spec: Spec, cohort: Cohort, ridge: float, settings: Settings) -> "Learner":
-        shown = spec.states_showing
-        possible = cohort.label_sets[cohort.labels[cohort.decisions]] & shown[cohort.observations[cohort.decisions]]
+        possible = cohort.label_sets[cohort.labels[cohort.decisions]]
+        if not spec.is_seen_after_action:
+            possible &= (cohort.signal_sets @ spec.allowed_signals.T)[cohort.observations[cohort.decisions]]
         gone, labels = spec.absorbing & ~possible.any(axis=0), cohort.label_sets[np.unique(cohort.labels)]
         is_found = labels[lie_within(labels, spec.absorbing)].any(axis=0)
         longest = int(cohort.epochs(spec.visits.step).max()) + 1
         horizon = spec.process.horizon or longest
         if isinstance(horizon, int) and horizon < longest:
             raise InputError(f"process.horizon is {horizon}, and the longest record has {longest} epochs.")
-        return cls(spec, horizon, gone, is_found & ~gone, ridge, settings)
+        return cls(spec, horizon, gone, is_found & ~gone, _gives_a_result(spec, cohort), ridge, settings)
 
     def moves(self, chain: Chain) -> Floats:
-        """The transition probabilities over one epoch."""
+        """The transition probabilities over one epoch, where the covariates are 0."""
         if not chain.has_rates:
             return chain.transition
         per_epoch = chain.transition[None] * self.spec.visits.step
@@ -93,6 +104,8 @@ class Learner:
         added = len(states) - n_states
         moves = np.pad(self.moves(chain), ((0, 0), (0, added), (0, added)))
         moves[:, np.append(self.found_later, [True])[: len(states)]] = np.eye(len(states))[-1]
+        if self.spec.is_target_hidden and added:
+            moves[:, self.spec.target, [self.spec.target, -1]] = chain.diagnosis[:, 0]
         seen = np.pad(chain.observation, ((0, 0), (0, added), (0, len(signals) - n_signals)))
         seen[:, np.append(self.shows_its_end, [True])[: len(states)]] = np.eye(len(signals))[-1]
         terms = [
@@ -113,60 +126,135 @@ class Learner:
             actions=process.actions,
             observations=signals,
             sense="maximize",
+            order="observe-then-move" if self.spec.is_seen_after_action else "move-then-observe",
             discount=process.discount,
             idle_action=process.actions[0],
             name=self.spec.name,
             named_schedules={"never": "never"},
         )
+        if self.spec.is_seen_after_action:
+            return pomdp
         firsts = zip(signals, pomdp.belief() * seen[0].T, strict=True)
         return replace(pomdp, named_beliefs={f"after-{name}": [b / b.sum()] for name, b in firsts if b.any()})
 
     def histories(self, cohort: Cohort) -> Histories:
         spec = self.spec
-        return Histories(
-            cohort, len(spec.process.actions), len(spec.process.observations), (spec.deaths, spec.absorbing)
+        ends = spec.deaths.copy()
+        if spec.diagnosis is not None and not spec.is_target_hidden:
+            ends[spec.target] = True
+        structure = Structure(
+            len(spec.process.actions),
+            (spec.deaths, spec.absorbing),
+            move_effects(spec),
+            spec.is_seen_after_action,
+            spec.target if spec.is_target_hidden else None,
+            None if spec.visits.late_entry == "followed" else (ends, ends if spec.process.rates else spec.deaths),
         )
+        return Histories(cohort, structure)
 
-    def beliefs(self, chain: Chain, cohort: Cohort) -> Floats:
-        """[person, epoch, state]: the belief behind each decision."""
-        histories = self.histories(cohort)
-        return histories.beliefs(chain, self.spec.absorbing, self.gone)[histories.places]
+    def results(self, cohort: Cohort) -> Ints:
+        """[person, entry]: the observation that has come since the entry before."""
+        return one_later(cohort.observations, MISSING) if self.spec.is_seen_after_action else cohort.observations
+
+    def decisions(self, chain: Chain, histories: Histories) -> tuple[Decisions, Floats]:
+        """Those of the distinct histories, and the beliefs [history, entry, state]."""
+        spec, cohort = self.spec, histories.cohort
+        was_seen = cohort.visited & self.gives_a_result[_asked_by(spec, cohort)]
+        return follow(
+            cohort,
+            self.results(cohort),
+            one_later(was_seen, False) if spec.is_seen_after_action else was_seen,
+            histories.step_of_beliefs(chain, spec.absorbing, self.gone),
+            np.ones(len(self.gone), dtype=bool),
+            cohort.epochs(spec.visits.step),
+            cohort.values_of(action_effects(spec).variables),
+        )
 
     def fit(self, cohort: Cohort, near: Fit | None = None, diagnose: bool = True) -> Fit:
         """Estimate everything from `cohort` alone. A bootstrap sample starts from `near`, the full fit."""
         spec, histories = self.spec, self.histories(cohort)
-        merged, decided = histories.cohort, histories.cohort.decisions
-        guess = near.em.chain if near else self._first_chain(histories)
-        em = fit_chain(histories, guess, spec.process.action_changes)
+        merged, guess = histories.cohort, near.em.chain if near else self._first_chain(histories)
+        em = fit_chain(histories, guess, spec.process.action_changes, 1e-8 if spec.action else 1e-10)
         start = em.chain.start if merged.starts is None else np.average(merged.starts, 0, merged.weights)
-        pomdp, beliefs = self.pomdp(em.chain, start), histories.beliefs(em.chain, spec.absorbing, self.gone)
-        weights = np.broadcast_to(merged.weights[:, None], decided.shape)[decided]
-        decisions = merged.epochs(spec.visits.step)[decided], beliefs[decided], merged.actions[decided], weights
-        causal = fit_causal(pomdp, ~self.gone, decisions, self.ridge, near.causal if near else None, diagnose)
-        paths = histories.likeliest_states(em.chain), merged.actions, merged.weights
-        petousis = fit_petousis(*paths, self.moves(em.chain), spec.absorbing, pomdp.discount, self.settings, diagnose)
-        others = np.where(np.arange(len(start)) == spec.target, 0.0, weights @ beliefs[decided] + 1e-300)
-        return Fit(em, pomdp, causal, petousis, others / others.sum())
+        pomdp, moves = self.pomdp(em.chain, start), self.moves(em.chain)
+        if spec.action is None:
+            return Fit(em, pomdp, {}, start)
+        decisions = self.decisions(em.chain, histories)[0]
+        weights, effects = merged.weights[decisions.histories], action_effects(spec)
+        given = ~self.gone, effects, decisions, weights, self.ridge, near.causal if near else None, diagnose
+        fits = [fit_causal(replace(pomdp, discount=own), *given) for own in self._discounts(near)]
+        causal = max(fits, key=lambda fit: fit.log_likelihood)
+        posteriors = histories.posteriors(em.chain)
+        paths = np.where(posteriors.any(axis=2), posteriors.argmax(axis=2), MISSING), merged.actions, merged.weights
+        petousis = fit_petousis(*paths, moves, spec.absorbing, pomdp.discount, self.settings, diagnose)
+
+        def excess(fit: RewardFit) -> float:
+            advised = fit.recommend(decisions.epochs, decisions.beliefs) == spec.intervention
+            return float(weights @ advised - weights @ (decisions.actions == spec.intervention))
+
+        methods = causal, petousis, scaled(petousis, spec.target, excess)
+        others = np.where(np.arange(len(start)) == spec.target, 0.0, weights @ decisions.beliefs + 1e-300)
+        return Fit(em, causal.model.pomdp, dict(zip(METHODS, methods, strict=True)), others / others.sum())
+
+    def _discounts(self, near: Fit | None) -> list[float]:
+        """Where a case stays until it is found, clinicians may count on finding it later or not. So try both."""
+        process = self.spec.process
+        if near is not None:
+            return [near.pomdp.discount]
+        return [process.discount, *[0.0] * (self.spec.is_target_hidden and "discount" not in process.model_fields_set)]
 
     def _first_chain(self, histories: Histories) -> Chain:
         spec, gap = self.spec, histories.cohort.usual_gap if self.spec.process.rates else None
-        guess = first_guess(spec.allowed_moves, spec.allowed_signals, len(spec.process.actions), gap)
+        guess = replace(
+            first_guess(spec.allowed_moves, spec.allowed_signals, len(spec.process.actions), gap),
+            start=~spec.deaths / (~spec.deaths).sum(),
+            diagnosis=np.full((len(spec.process.actions) * spec.is_target_hidden, 1, 2), 0.5),
+            effects=np.zeros(len(move_effects(spec))),
+        )
         # With all actions pooled first, a row that one action never reaches keeps the pooled estimate.
-        return fit_chain(histories, guess, (), 1e-6).chain if spec.process.action_changes else guess
+        return fit_chain(histories, guess, (), 1e-6).chain if spec.process.action_changes and spec.action else guess
 
-    def intervals(self, chain: Chain, cohort: Cohort) -> list[Intervals]:
-        """The intervals of the start, the transitions and the observations."""
-        spec = self.spec
+    def intervals(self, chain: Chain, cohort: Cohort, clusters: Ints) -> list[Intervals]:
+        """Those of each of the chain's arrays."""
+        spec, histories = self.spec, self.histories(cohort)
         starts = ~spec.deaths & (cohort.starts is None)
         moves = spec.allowed_moves & ~(np.eye(len(starts), dtype=bool) & chain.has_rates)
-        allowed = [starts, moves, spec.allowed_signals]
-        return chain_intervals(self.histories(cohort), chain, allowed, spec.process.action_changes)
+        allowed = [starts, moves, spec.allowed_signals, np.ones(2, dtype=bool)]
+        own = (
+            Clusters(clusters, histories.places, cohort.weights) if spec.visits.cluster or spec.visits.weight else None
+        )
+        return chain_intervals(histories, chain, allowed, spec.process.action_changes if spec.action else (), own)
 
     def estimates(self, fit: Fit) -> Floats:
-        """[method, quantity]: the threshold, and then each reward."""
-        fits = fit.rewards.values()
-        thresholds = [each.threshold(self.spec.target, self.spec.intervention, fit.others) for each in fits]
-        return np.column_stack([thresholds, [each.rewards.ravel() for each in fits]])
+        """For each method in turn, its threshold and its rewards; and last the effects on the causal rewards."""
+        spec, fits = self.spec, fit.rewards.values()
+        parts = [np.append(each.threshold(spec.target, spec.intervention, fit.others), each.rewards) for each in fits]
+        return np.concatenate([*parts, fit.causal.effects]) if parts else np.zeros(0)
+
+
+def _asked_by(spec: Spec, cohort: Cohort) -> Ints:
+    """[person, entry]: the action whose result is due there, or MISSING at a first visit."""
+    actions = np.maximum(cohort.actions, 0)
+    if spec.is_seen_after_action:
+        return actions
+    earlier = one_later(actions if cohort.gaps is None else latest(actions, cohort.visited), 0)
+    return np.where(cohort.visited.cumsum(axis=1) > 1, earlier, MISSING)
+
+
+def _gives_a_result(spec: Spec, cohort: Cohort) -> Bools:
+    """An action after which none is ever recorded gives none. If most are missing, the spec must say why."""
+    stated = next((coding.missing for coding in spec.observation if coding.missing), None)
+    names, counted = [*spec.process.actions, "a first visit"], cohort.decisions
+    asked, is_blank = _asked_by(spec, cohort)[counted] % len(names), cohort.observations[counted] == MISSING
+    recorded, blank = (np.bincount(asked[marks], minlength=len(names)) for marks in (~is_blank, is_blank))
+    if spec.process.first_state is not None:
+        recorded[-1] = 0
+    for action in np.flatnonzero((recorded > 0) & (blank > np.maximum(recorded, _FEW_BLANKS)) & (stated is None)):
+        raise InputError(
+            f'most results of {names[action]} are missing. Set observation.missing to "seen" if whoever decided knew '
+            'them, or to "not seen" if there were none.'
+        )
+    return np.asarray((recorded > 0) & (stated != "not seen"))
 
 
 def _ended(taken: Sequence[str]) -> str:

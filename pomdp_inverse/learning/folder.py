@@ -10,8 +10,8 @@ from pomdp_inverse.errors import InputError
 from pomdp_inverse.files.atomic import real_path
 from pomdp_inverse.files.outputs import Output, all_or_nothing, check_outputs, guarding_inputs, note_input, write_output
 from pomdp_inverse.files.text import PathLike, encoded
-from pomdp_inverse.learning.given_model import LearnedTerms
 from pomdp_inverse.learning.learned import Learned, known_method
+from pomdp_inverse.learning.learned_terms import LearnedTerms
 from pomdp_inverse.report import Table
 from pomdp_inverse.report.rendering import csv_files, page, table_files
 
@@ -21,7 +21,7 @@ MANIFEST = "learned.json"
 _SIMULATED = "simulated.csv"
 _TABLES = (
     *("audit", "terms", "thresholds", "rewards", "metrics", "log_likelihoods", "normalisations", "probabilities"),
-    *("transitions", "observations"),
+    *("transitions", "observations", "effects", "table_2", "uncertainty", "predictions"),
 )
 
 
@@ -41,7 +41,7 @@ def write_learned(
     Args:
         learned: What `learn` returned.
         out: A folder that is new, or empty, or holds an earlier run.
-        method: The method whose rewards go in model.toml: "causal", the default, or "petousis".
+        method: The method whose rewards go in model.toml: "causal", the default, "petousis" or "petousis-scaled".
         recommendations: A .csv or .xlsx file, outside the folder, for each person's visits, beliefs and advice.
         simulated: Records from `simulate_records`, to keep in the folder.
         overwrite: Whether to replace files that pomdp-inverse did not write, or that were edited since.
@@ -49,8 +49,8 @@ def write_learned(
     Raises:
         InputError: The method is unknown, or the folder holds something else, has an edited file or cannot be written.
     """
-    if isinstance(learned, LearnedTerms) and (method is not None or recommendations is not None):
-        raise InputError("A given model's terms are estimated in one way: there is no method to choose, and no advice.")
+    if method is not None and (isinstance(learned, LearnedTerms) or not learned.fit.rewards):
+        raise InputError("There is no method to choose for a given model's terms, or for a process without actions.")
     report, label, path = learned.report(brief=False), ", ".join(learned.records.labels), Path(out)
     tables = [replace(table, frame=table.frame.assign(data=label)) if label else table for table in report._tables]
     texts = {MANIFEST: json.dumps(learned.to_dict(), indent=1, allow_nan=False) + "\n"}
@@ -66,8 +66,12 @@ def write_learned(
         texts["index.html"] = page(report)
         write_output(folder, csv_files(tables, path) | {path / name: encoded(text) for name, text in texts.items()})
         for output in per_person:
-            assert isinstance(learned, Learned)
-            table = Table("recommendations", "", learned.recommendations(method or "causal"))
+            advice = (
+                learned.recommendations(method or "causal")
+                if isinstance(learned, Learned)
+                else learned.recommendations()
+            )
+            table = Table("recommendations", "", advice)
             write_output(output, table_files([table], output))
 
 

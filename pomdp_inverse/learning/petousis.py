@@ -1,7 +1,7 @@
 """MaxEnt IRL as Petousis, Han, Hsu and Bui use it: rewards for states times rewards for actions."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.pomdp import POMDP
 
 LONGEST_PATH = 12  # epochs; a longer history is cut into pieces
+AUTHORS_STEP = 0.01  # the fixed one
+_HALVINGS, _WIDEST_SCALE = 16, 1e6
 _FLAT_GRADIENT = 1e-4
 SETTLED = 0.01  # the most that a reward, normalised by range, may move in the last quarter of the iterations
 
@@ -56,8 +58,9 @@ class Settings:
 class PetousisFit(RewardFit):
     values: Floats  # QMDP's, as [action, state]
     parts: Mapping[str, Floats]  # the raw rewards of the "state" MDP and of the "action" MDP
+    scale: float = 1.0  # of the target's rewards
 
-    def action_values(self, epochs: Ints, beliefs: Floats) -> Floats:
+    def action_values(self, epochs: Ints, beliefs: Floats, covariates: Floats | None = None) -> Floats:
         return beliefs @ self.values.T
 
 
@@ -157,12 +160,43 @@ def fit_petousis(
                 problems[f"{name} rewards not converged"] = (
                     f"Even normalised, they were still moving after {settings.iterations} iterations."
                 )
+        if diagnose:
+            small = replace(settings, first_step=AUTHORS_STEP)
+            paths[f"{name} MDP, the author's fixed step"] = climb(mdp.gradient, len(mdp.visits), small, "fixed")[0]
         raw[name] = paths[f"{name} MDP, {settings.step} step"][-1]
         if diagnose and not mdp.is_identified():
             problems[f"{name} rewards not identified"] = "Some of them do not change what the MDP's agent would visit."
     normalise = NORMALISATIONS[settings.normalisation]
     rewards = np.outer(normalise(raw["action"]), normalise(raw["state"]))  # Eq. 8
     return PetousisFit(rewards, np.isfinite(rewards), problems, paths, _action_values(moves, rewards, discount), raw)
+
+
+def scaled(fit: PetousisFit, target: int, excess: Callable[[RewardFit], float]) -> PetousisFit:
+    """Multiply the target's rewards until the `excess` of advised over recorded interventions is nearest 0.
+
+    The other states share their mean rewards, and no action is taken to change the moves. So QMDP is a threshold on the
+    belief in the target. Otherwise it would seek out that state, where an intervention then earns the most.
+    """
+    is_target = np.arange(fit.rewards.shape[1]) == target
+
+    def at(scale: float) -> PetousisFit:
+        rewards = np.where(is_target, scale * fit.rewards, fit.rewards[:, ~is_target].mean(axis=1, keepdims=True))
+        return replace(fit, rewards=rewards, values=rewards, scale=scale)
+
+    ends = [at(1 / _WIDEST_SCALE), at(_WIDEST_SCALE)]
+    signs = [np.sign(excess(end)) for end in ends]
+    for _ in range(_HALVINGS if signs[0] != signs[1] else 0):
+        middle = at(np.sqrt(ends[0].scale * ends[1].scale))
+        ends[int(np.sign(excess(middle)) != signs[0])] = middle
+    nearest = min(at(1), *ends, key=lambda found: abs(excess(found)))
+    unmet = {"rate not met": "No scale of the target's rewards gives as many interventions as the records have."}
+    return replace(nearest, problems={**fit.problems, **(unmet if signs[0] == signs[1] != 0 else {})})
+
+
+def iterations_to_settle(path: Floats, end: Floats) -> int | None:
+    """From which iteration on the rewards, normalised by range, stay near those at the `end`. None for never."""
+    is_far = np.abs(by_range(path) - NORMALISATIONS["range"](end)).max(axis=1) > SETTLED
+    return None if is_far[-1] else int(np.flatnonzero(is_far).max(initial=-1)) + 1
 
 
 def _action_values(moves: Floats, rewards: Floats, discount: float) -> Floats:

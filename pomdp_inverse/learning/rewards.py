@@ -6,26 +6,21 @@ the future gain of its action over the routine one, and after a finite horizon o
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pomdp_inverse.learning.likelihood import (
-    NO_OPTIMUM,
-    NOT_IDENTIFIED,
-    ChoiceModel,
-    Choices,
-    SoftValues,
-    log_chances,
-    maximise,
-)
+from pomdp_inverse.learning.beliefs import Decisions
+from pomdp_inverse.learning.blocks import Blocks
+from pomdp_inverse.learning.covariates import Effects
+from pomdp_inverse.learning.likelihood import FIRST_BELIEFS, NO_OPTIMUM, NOT_IDENTIFIED, Choices, Likelihood, maximise
+from pomdp_inverse.learning.soft_values import SHARP, ChoiceModel
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.pomdp import POMDP
 
 _RISKS = np.linspace(0, 1, 1001)
 
 RIDGE = 1e-3
-_SHARP = 1e7  # scaling the rewards by this makes the choices deterministic
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +31,12 @@ class RewardFit(ABC):
     paths: Mapping[str, Floats]  # [iteration, reward], by the name of each run
 
     @abstractmethod
-    def action_values(self, epochs: Ints, beliefs: Floats) -> Floats:
-        """[decision, action], for decisions at these epochs and beliefs."""
+    def action_values(self, epochs: Ints, beliefs: Floats, covariates: Floats | None = None) -> Floats:
+        """[decision, action], for decisions at these epochs and beliefs. The covariates are 0 by default."""
 
-    def recommend(self, epochs: Ints, beliefs: Floats) -> Ints:
+    def recommend(self, epochs: Ints, beliefs: Floats, covariates: Floats | None = None) -> Ints:
         """The action of greatest value. A tie goes to the routine one."""
-        return np.asarray(self.action_values(epochs, beliefs).argmax(axis=1))
+        return np.asarray(self.action_values(epochs, beliefs, covariates).argmax(axis=1))
 
     def threshold(self, target: int, intervention: int, others: Floats) -> float:
         """The belief in the target above which the intervention beats the routine action, at the first epoch.
@@ -61,54 +56,74 @@ class RewardFit(ABC):
 
 @dataclass(frozen=True, eq=False)
 class CausalFit(RewardFit):
-    noisy: SoftValues
-    best: SoftValues
+    model: ChoiceModel
+    coefficients: Floats  # the free rewards, and then the effects of the covariates
+    are_effects_estimable: Bools
+    belief_sets: list[Floats]
     n_beliefs: int
-    n_states: int  # the model's, which may add one to the records'
+    log_likelihood: float
 
-    def action_values(self, epochs: Ints, beliefs: Floats) -> Floats:
-        """The action values of the optimal policy, as `optimize` would find them."""
-        return self.best.action_values(epochs, _padded(beliefs, self.n_states)) / _SHARP
+    @property
+    def effects(self) -> Floats:
+        return self.coefficients[self.model.loadings.shape[2] :]
 
-    def log_chances(self, epochs: Ints, beliefs: Floats) -> Floats:
+    def action_values(self, epochs: Ints, beliefs: Floats, covariates: Floats | None = None) -> Floats:
+        """The action values of the optimal policy, as `optimize` would find them, less the routine action's."""
+        covariates = np.zeros((len(epochs), len(self.effects))) if covariates is None else covariates
+        choices = _choices(self.model, Decisions.at(epochs, beliefs, covariates))
+        return np.asarray(choices.values(SHARP * self.coefficients, self.belief_sets)[0][choices.cases] / SHARP)
+
+    def log_chances(self, decisions: Decisions) -> Floats:
         """The fitted log-probabilities, as [decision, action]."""
-        return log_chances(self.noisy.action_values(epochs, _padded(beliefs, self.n_states)))
+        choices = _choices(self.model, decisions)
+        return np.asarray(choices.predict(self.coefficients, self.belief_sets)[0][choices.rows])
 
 
 def fit_causal(
     pomdp: POMDP,
     deciding: Bools,
-    decisions: tuple[Ints, Floats, Ints, Floats],
+    effects: Effects,
+    decisions: Decisions,
+    weights: Floats,
     ridge: float = RIDGE,
     near: CausalFit | None = None,
     diagnose: bool = True,
 ) -> CausalFit:
     """Estimate the rewards of `pomdp`, which has a term for each action and `deciding` state, in that order.
 
-    Args:
-        decisions: Each one's epoch, belief, action and weight.
-        near: A fit to similar records, to start from.
+    `near` is a fit to similar records, to start from.
     """
-    (epochs, beliefs, actions, weights), n_states = decisions, len(pomdp.states)
     is_free = np.outer(np.arange(len(pomdp.actions)) > 0, deciding)
-    model = ChoiceModel(pomdp, np.eye(len(pomdp.terms))[:, None, is_free[:, deciding].ravel()])
-    choices = Choices.of(model, epochs, _padded(beliefs, n_states), actions, weights)
-    start = np.zeros(is_free.sum()) if near is None else near.rewards[is_free]
-    found = maximise([choices], start, ridge, near.n_beliefs if near else None)
-    rewards, is_estimable = np.zeros(is_free.shape), np.tile(deciding, (len(is_free), 1))
-    rewards[is_free], problems = found.point.coefficients, found.problems() if diagnose else {}
+    loadings, n_free = np.eye(len(pomdp.terms))[:, None, is_free[:, deciding].ravel()], is_free.sum()
+    is_open = np.pad(deciding, (0, len(pomdp.states) - len(deciding)))
+    model = ChoiceModel(pomdp, loadings, is_open, effects, Blocks(pomdp.dynamics))
+    likelihood = Likelihood([_choices(model, decisions)], weights, near.n_beliefs if near else FIRST_BELIEFS)
+    found = maximise(likelihood, near.coefficients if near else np.zeros(n_free + len(effects)), ridge, near is None)
+    coefficients, problems = found.point.coefficients, found.problems() if diagnose else {}
     if NO_OPTIMUM in problems:
         problems[NO_OPTIMUM] += " Only the ridge penalty keeps them finite: read the threshold, not their size."
-    if diagnose:  # tested at zero rewards, where no action is certain, so every decision carries information
-        is_estimable[is_free] = found.at_zero().is_estimable(np.eye(len(start)))
-        if not is_estimable[is_free].all():
-            problems[NOT_IDENTIFIED] = "The beliefs do not vary enough to tell the states' rewards apart."
-    noisy, best = (
-        SoftValues(model, scale * rewards[is_free], found.likelihood.belief_sets[0]) for scale in (1, _SHARP)
+    # This is tested at zero rewards, where no action is certain, so every decision carries information.
+    are_known = found.at_zero().is_estimable(np.eye(len(coefficients))) if diagnose else np.isfinite(coefficients)
+    if not are_known.all():
+        problems[NOT_IDENTIFIED] = "The beliefs and any covariates do not vary enough to tell the rewards apart."
+    rewards, is_estimable = np.zeros(is_free.shape), np.tile(deciding, (len(is_free), 1))
+    rewards[is_free], is_estimable[is_free] = coefficients[:n_free], are_known[:n_free]
+    paths, last = {"Fisher scoring": np.array(found.path)[:, :n_free]}, found.likelihood
+    return CausalFit(
+        rewards,
+        is_estimable,
+        problems,
+        paths,
+        model,
+        coefficients,
+        are_known[n_free:],
+        last.belief_sets[0],
+        last.n_beliefs,
+        found.point.log_likelihood,
     )
-    paths = {"Fisher scoring": np.array(found.path)}
-    return CausalFit(rewards, is_estimable, problems, paths, noisy, best, found.likelihood.n_beliefs, n_states)
 
 
-def _padded(beliefs: Floats, n_states: int) -> Floats:
-    return np.pad(beliefs, ((0, 0), (0, n_states - beliefs.shape[1])))
+def _choices(model: ChoiceModel, decisions: Decisions) -> Choices:
+    """The model may add one state to the records'."""
+    added = len(model.is_open) - decisions.nodes.shape[1]
+    return Choices(model, replace(decisions, nodes=np.pad(decisions.nodes, ((0, 0), (0, added)))))

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from pomdp_inverse.errors import InputError
-from pomdp_inverse.files.text import PathLike
-from pomdp_inverse.learning.em import Chain
-from pomdp_inverse.learning.likelihood import log_chances
+from pomdp_inverse.learning.histories import Chain
 from pomdp_inverse.learning.records import SIMULATED
 from pomdp_inverse.learning.risk import NO_BIRTHS, gail, plcom2012
-from pomdp_inverse.learning.spec import Spec, read_spec
+from pomdp_inverse.learning.soft_values import log_chances
+from pomdp_inverse.learning.spec import Spec
+from pomdp_inverse.learning.spec_file import SpecLike, read_spec
 from pomdp_inverse.process.arrays import Floats, Ints, distributions
 from pomdp_inverse.process.reading import parse_belief
 
@@ -35,7 +35,7 @@ def _check_rows(key: str, rows: list[list[float]], states: list[str], outcomes: 
     distributions(np.array(rows), lambda row: f"simulation.{key}, state {states[row[0]]}", outcomes)
 
 
-def simulate_records(spec: Spec | PathLike, people: int = 5_000, seed: int = 0) -> pd.DataFrame:
+def simulate_records(spec: Spec | SpecLike, people: int = 5_000, seed: int = 0) -> pd.DataFrame:
     """Simulate a table of visits to a screening programme, for `learn` to read with the same spec.
 
     The true probabilities and the clinicians' threshold come from the spec's [simulation]. Clinicians act on their
@@ -55,8 +55,10 @@ def simulate_records(spec: Spec | PathLike, people: int = 5_000, seed: int = 0) 
     spec = spec if isinstance(spec, Spec) else read_spec(spec)
     chain, values = planted(spec)
     assert spec.simulation and spec.start
-    if spec.diagnosis is None:
-        raise InputError(f"The spec {spec.name} needs a [diagnosis] to be simulated.")
+    if spec.diagnosis is None or spec.action is None or spec.is_target_hidden or spec.is_seen_after_action:
+        raise InputError(
+            f"To be simulated, the spec {spec.name} needs actions after results, and a [diagnosis] at onset."
+        )
     if not 1 <= people <= MAX_PEOPLE or seed < 0:
         raise InputError(f"Simulate from 1 to {MAX_PEOPLE:,} people, with a seed of at least 0.")
     truth, rng = spec.simulation, np.random.default_rng(seed)
@@ -76,7 +78,7 @@ def simulate_records(spec: Spec | PathLike, people: int = 5_000, seed: int = 0) 
         action = draw(np.exp(log_chances(belief @ values.T)))
         columns = {
             spec.visits.time: epoch * spec.visits.step,
-            str(spec.observation.column): np.array(spec.process.observations)[signal],
+            str(spec.observation[0].column): np.array(spec.process.observations)[signal],
             str(spec.action.column): np.array(spec.process.actions)[action],
         }
         visits.append(pd.DataFrame(columns)[comes])

@@ -1,36 +1,41 @@
-"""The spec file, which says how a table of visits maps onto a process. docs/reference/records.md explains its keys."""
+"""The spec, which says how a table of visits maps onto a process. docs/reference/records.md explains its keys."""
 
-import math
-import re
-from collections.abc import Iterable
-from contextlib import suppress
-from datetime import UTC, date, datetime
-from importlib import resources
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from collections.abc import Iterable, Sequence
+from datetime import date
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, FiniteFloat, PositiveInt
+from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt
 
-from pomdp_inverse.errors import InputError, check_count, located, unknown_name
-from pomdp_inverse.files.schema import Section, check_format, read_toml, validate
-from pomdp_inverse.files.text import PathLike
-from pomdp_inverse.formats.model_schema import Names
-from pomdp_inverse.process.arrays import Bools, distinct_names, position
-from pomdp_inverse.process.pomdp import POMDP
-from pomdp_inverse.process.reading import parse_belief
-from pomdp_inverse.process.timeline import INFINITE
+from pomdp_inverse.files.schema import Section
+from pomdp_inverse.formats.model_schema import Names, one_or_many
+from pomdp_inverse.process.arrays import Bools
 
-FORMAT = 1
 ENDED = "ended"  # the state and the observation that a learned model may add
+VISIT_NUMBER, LAST_ACTION = "visit number", "last action"  # covariates that need no column
+LATE_ENTRIES = {"a given model": ("idle", "start"), "a learned process": ("alive", "followed")}
 Positive = Annotated[FiniteFloat, Field(gt=0)]
+
+
+class Covariate(Section):
+    column: str  # or VISIT_NUMBER, or LAST_ACTION
+    on: Names | None = None  # moves, as "FROM -> TO", or actions; by default, all but staying and the routine action
+    shared: bool = False  # one effect for all of those
+    centre: FiniteFloat = 0.0
+    equals: Names | None = None  # for a column of text: the cells that count as 1
+    levels: Annotated[int, Field(ge=2, le=50)] | None = None  # for VISIT_NUMBER: how many visits differ
+
+
+_named_alone = BeforeValidator(lambda given: {"column": given} if isinstance(given, str) else given)
+Covariates = Annotated[list[Annotated[Covariate, _named_alone]], one_or_many]
 
 
 class Process(Section):
     states: list[str]
-    actions: list[str]  # the first is the routine one
-    observations: list[str]
-    target: str | None = None  # the state to be caught; only a given model does without
+    actions: list[str] = Field(default_factory=lambda: ["wait"])  # the first is the routine one
+    observations: list[str] = Field(default_factory=lambda: ["nothing"])
+    target: str | None = None  # the state to be caught
     intervention: str | None = None
     absorbing: Names = Field(default_factory=list)
     moves: dict[str, Names] = Field(default_factory=dict)  # where a state can go; anywhere by default
@@ -41,12 +46,18 @@ class Process(Section):
     rates: bool = False  # in place of probabilities per epoch
     deaths: Names | None = None
     first_state: str | None = None
+    covariates: Covariates = Field(default_factory=list)
+    changes_at: Annotated[list[FiniteFloat | date], one_or_many] = Field(default_factory=list)
 
 
 class Visits(Section):
     person: str
     time: str
     group: str | None = None
+    cluster: str | None = None
+    weight: str | None = None
+    follow_up: str | None = None  # the column with each person's end of follow-up
+    late_entry: str | dict[str, float] | None = None  # one of LATE_ENTRIES, or the belief at entry
     sheet: str | None = None
     alike_ids: Literal["same person", "different people"] | None = None  # such as p7 and P7
     date_format: str | None = None  # for strptime
@@ -66,12 +77,23 @@ class Coding(Section):
     blank: Names = Field(default_factory=list)
 
 
+class ObservationCoding(Coding):
+    timing: Literal["before action", "after action"] | None = None
+    missing: Literal["seen", "not seen"] | None = None  # by whoever decided
+
+    @property
+    def is_after_action(self) -> bool:
+        return self.timing == "after action"
+
+
 class ActionCoding(Coding):
     source: Literal["column", "observation", "interval"] = "column"
+    covariates: Covariates = Field(default_factory=list)
 
 
 class Diagnosis(Section):
-    column: str  # the time at which the target state was reached; blank for never
+    column: str  # blank for never
+    found: Literal["at onset", "by intervention"] | None = None
     follow_up: FiniteFloat | date | Literal["last visit"] | None = None  # up to when that is known for everyone
 
     @property
@@ -104,12 +126,13 @@ class Spec(Section):
     caveat: str = ""
     process: Process
     visits: Visits
-    observation: Coding
-    action: ActionCoding
+    observation: Annotated[list[ObservationCoding], one_or_many] = Field(default_factory=list)
+    action: ActionCoding | None = None
     state: Coding | None = None
     diagnosis: Diagnosis | None = None
     start: Start | None = None
     simulation: Simulation | None = None
+    _idle_action: str | None = None  # a given model's
 
     @property
     def target(self) -> int:
@@ -118,6 +141,23 @@ class Spec(Section):
     @property
     def intervention(self) -> int:
         return self.process.actions.index(self.process.intervention or "")
+
+    @property
+    def routine(self) -> str:
+        return self._idle_action or self.process.actions[0]
+
+    @property
+    def action_source(self) -> str | None:
+        return self.action.source if self.action else None
+
+    @property
+    def is_seen_after_action(self) -> bool:
+        return any(coding.is_after_action for coding in self.observation)
+
+    @property
+    def is_target_hidden(self) -> bool:
+        """Whether someone can be in the target state without a diagnosis."""
+        return self.diagnosis is not None and self.diagnosis.found == "by intervention"
 
     @property
     def absorbing(self) -> Bools:
@@ -131,11 +171,6 @@ class Spec(Section):
             return np.isin(process.states, process.deaths)
         are_shown = self.allowed_signals[:, self.shown_only_in(self.absorbing)].any(axis=1) | (self.state is not None)
         return np.asarray(self.absorbing & are_shown & (np.array(process.states) != process.target))
-
-    @property
-    def states_showing(self) -> Bools:
-        """[observation, state]: which states can show it. A last row, which MISSING indexes, allows all."""
-        return np.vstack([self.allowed_signals.T, np.ones(len(self.process.states), dtype=bool)])
 
     def shown_only_in(self, states: Bools) -> Bools:
         """[observation]: whether no other state can show it."""
@@ -153,170 +188,8 @@ class Spec(Section):
         return np.array([np.isin(signals, self.process.shows.get(state, signals)) for state in self.process.states])
 
 
-def bundled_specs() -> dict[str, Path]:
-    return {
-        path.stem: path for path in sorted(Path(str(resources.files("pomdp_inverse.models") / "specs")).glob("*.toml"))
-    }
-
-
-def read_spec(spec: PathLike, model: POMDP | None = None) -> Spec:
-    """A spec file, or the name of a bundled one. A given `model` supplies the states, actions and observations."""
-    path = bundled_specs().get(spec, Path(spec)) if isinstance(spec, str) else Path(spec)
-    if not path.suffix and not path.exists():
-        raise unknown_name("spec", str(spec), bundled_specs())
-    document = read_toml(path)
-    with located(path):
-        check_format(document, FORMAT)
-        if model is not None and isinstance(process := document.get("process", {}), dict):
-            document["process"] = _with_the_models_names(process, model)
-        found = validate(Spec, document)
-        _check_process(found)
-        if model is None:
-            _check_for_learning_a_process(found)
-        else:
-            _check_for_a_given_model(found)
-        _check_dates(found.visits)
-        _check_names(found)
-        _check_codings(found)
-    return found
-
-
-def _with_the_models_names(process: dict[str, Any], model: POMDP) -> dict[str, Any]:
-    """Fill in the model's names. A spec may repeat them, so that it can be used both with and without the model."""
-    names = {key: list(getattr(model, key)) for key in ("states", "actions", "observations")}
-    for key, own in names.items():
-        stated = process.get(key, own)
-        if not isinstance(stated, list) or {*map(str, stated), ENDED} != {*own, ENDED}:
-            raise InputError(f"process.{key} differs from the model's: {', '.join(own)}. Remove it.")
-    if "actions" in process and process["actions"][0] != model.actions[model.idle]:
-        raise InputError(
-            f"process.actions begins with the routine action, and the model's is {model.actions[model.idle]}. "
-            "Remove the key."
-        )
-    return process | names
-
-
-def check_agreement(spec: Spec, model: POMDP) -> None:
-    """What the spec says of a given model must be true of it."""
-    process, horizon = spec.process, "infinite" if model.timeline.is_endless else model.horizon
-    if "discount" in process.model_fields_set and not math.isclose(process.discount, model.discount):
-        raise InputError(
-            f"process.discount is {process.discount:g}, and the model's is {model.discount:g}. Remove it, or change "
-            "the model's discount_rate."
-        )
-    if process.horizon not in (None, *(INFINITE if model.timeline.is_endless else [horizon])):
-        raise InputError(
-            f"process.horizon is {process.horizon}, and the model's is {horizon}. Remove it, or change the model's."
-        )
-    if spec.state is None and spec.diagnosis is None and (spec.absorbing & ~model.dynamics.absorbing).any():
-        raise InputError(
-            "process.absorbing names a state that can be left in the model, and no [state] or [diagnosis] says who is "
-            "in it. Add one of those, or remove the key."
-        )
-
-
-def _check_process(spec: Spec) -> None:
-    process = spec.process
-    if process.target is None and (spec.diagnosis or spec.start):
-        raise InputError("process: `target` is missing.")
-    if process.first_state is not None and spec.start is not None:
-        raise InputError("Give either process.first_state or [start].")
-    if alive := [name for name in process.deaths or () if name not in process.absorbing]:
-        raise InputError(f"process.deaths: {alive[0]} must be absorbing. Add it to process.absorbing.")
-
-
-def _check_for_learning_a_process(spec: Spec) -> None:
-    process = spec.process
-    for key in ("target", "intervention"):
-        if not getattr(process, key):
-            raise InputError(f"process: `{key}` is missing.")
-    lists = [*process.moves.values(), *process.shows.values()]
-    if process.actions[:1] == [process.intervention] or len(process.states) < 2 or not all(lists):
-        raise InputError(
-            "process: give two states or more, no empty list, and an intervention other than the first action."
-        )
-    if spec.visits.group is not None:
-        raise InputError("visits.group is for a given model. Without one, learn from each group apart, with `skip`.")
-    for state in process.absorbing:
-        if set(process.moves.get(state, ())) - {state}:
-            raise InputError(f"process.moves: {state} is absorbing, so it leads nowhere else. Remove one of the two.")
-
-
-def _check_for_a_given_model(spec: Spec) -> None:
-    for key in ("moves", "shows", "action_changes", "rates"):
-        if key in spec.process.model_fields_set:
-            raise InputError(f"process.{key} shapes learned probabilities, and a given model keeps its own. Remove it.")
-    if "outcome" in spec.visits.model_fields_set:
-        raise InputError("visits.outcome is for held-out decisions, and a given model has none. Remove it.")
-    if spec.state is not None and not spec.process.absorbing:
-        raise InputError(
-            "With a given model, [state] only ends a record. Name the states that do so as process.absorbing, or "
-            "remove it."
-        )
-
-
-def _check_dates(visits: Visits) -> None:
-    if visits.date_format is None:
-        return
-    if visits.day_first is not None:
-        raise InputError("Give either visits.date_format or visits.day_first.")
-    # strptime fills in what a format lacks, so %M for %m would put every visit in January.
-    sample = datetime(2019, 11, 1, tzinfo=UTC)
-    with suppress(ValueError, re.error):
-        if datetime.strptime(sample.strftime(visits.date_format), visits.date_format).date() == sample.date():
-            return
-    raise InputError(
-        f"visits.date_format: {visits.date_format!r} must give the year (%Y or %y) and the month (%m, %b or %B) once "
-        'each, as "%d/%m/%y" does for 31/12/20.'
-    )
-
-
-def _check_codings(spec: Spec) -> None:
-    unread = {"column": (), "observation": ("bins", "blank"), "interval": ("codes", "blank")}
-    for key in unread[spec.action.source]:
-        if getattr(spec.action, key):
-            raise InputError(f'action.{key} has no meaning with source = "{spec.action.source}". Remove it.')
-    for kind, coding in (("observation", spec.observation), ("action", spec.action), ("state", spec.state)):
-        lows = list(coding.bins.values()) if coding else []
-        if len({low for low in lows if low < math.inf}) < len(lows):
-            raise InputError(f"{kind}.bins: give each name a lowest value of its own, or no value can fall in its bin.")
-
-
-def _check_names(spec: Spec) -> None:
-    process = spec.process
-    labels = {"state": process.states, "action": process.actions, "observation": process.observations}
-
-    def known(place: str, kind: str, names: Iterable[str]) -> None:
-        with located(place):
-            for name in names:
-                position(name, labels[kind], kind)
-
-    for kind, names in labels.items():
-        check_count(f"{kind}s", len(distinct_names(names, kind)))
-    moved_to = [name for names in process.moves.values() for name in names]
-    single = filter(None, [process.target, process.first_state])
-    known("process", "state", [*single, *process.absorbing, *process.moves, *process.shows, *moved_to])
-    known("process.shows", "observation", [name for names in process.shows.values() for name in names])
-    known("process.intervention", "action", filter(None, [process.intervention]))
-    for kind, coding in (("observation", spec.observation), ("action", spec.action), ("state", spec.state)):
-        if coding is not None:
-            lists = [*coding.codes.values(), coding.blank]
-            known(kind, kind, [*coding.bins, *(name for names in lists for name in names)])
-            if kind != "state" and any(len(names) > 1 for names in lists):
-                raise InputError(f"{kind}: a code stands for one {kind}, or for none as [].")
-            if (coding.column is None) == (getattr(coding, "source", "column") == "column"):
-                raise InputError(
-                    f"{kind}: give a `column`" + (" or a `source`, not both." if kind == "action" else ".")
-                )
-    if spec.action.source == "observation":
-        known("action.codes", "observation", spec.action.codes)
-        if missing := [name for name in process.observations if name not in spec.action.codes]:
-            raise InputError(f"action.codes: give an action for {', '.join(missing)}, or [] for none.")
-    if spec.action.source == "interval" and not spec.action.bins:
-        raise InputError("action: an interval needs `bins`.")
-    if spec.diagnosis and process.target not in process.absorbing:
-        raise InputError("diagnosis: the target must be absorbing. Add it to process.absorbing.")
-    if spec.start is not None:
-        with located("start.rest"):
-            if parse_belief(spec.start.rest, process.states)[spec.target]:
-                raise InputError("the target's share comes from the risk. Leave it out here.")
+def matching(patterns: Iterable[str], names: Sequence[str]) -> list[str]:
+    """The names that some names or patterns stand for."""
+    return [
+        n for given in patterns for n in ([given] if given in names else names) if n == given or fnmatchcase(n, given)
+    ]

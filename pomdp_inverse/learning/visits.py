@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,17 @@ import pandas as pd
 from pomdp_inverse.errors import InputError, located, unknown_name
 from pomdp_inverse.formats.table import AmbiguousNumber, Table, is_number
 from pomdp_inverse.learning.clock import Clock
-from pomdp_inverse.learning.cohort import MISSING, lie_within
+from pomdp_inverse.learning.cohort import MISSING, as_codes, lie_within
+from pomdp_inverse.learning.covariates import Variable, variables
 from pomdp_inverse.learning.risk import NO_BIRTHS, OutsideDomain, gail, gail_relative_risks, plcom2012, require
-from pomdp_inverse.learning.spec import Coding, Spec, Visits
+from pomdp_inverse.learning.spec import Coding, Spec, Visits, matching
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.reading import parse_belief
+from pomdp_inverse.wording import in_words
 
 SKIPPED = "rows that the spec skips by"
 _LINES_LISTED = 5
-_UNKNOWN = {"observation": MISSING, "action": MISSING, "state": 0}
+_OWN = ("group", "cluster", "weight")  # what each person has one of
 
 _WORDS = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0, "unknown": np.nan, "?": np.nan}
 _ROUNDED_ID = re.compile(r"\d[.,]\d+[eE]\+[1-9]\d")  # as a spreadsheet shows a long number
@@ -50,23 +53,32 @@ class Audit:
         return visits[~which]
 
 
-def decoded(table: Table, spec: Spec, clock: Clock, audit: Audit) -> tuple[pd.DataFrame, Bools]:
-    """The rows as numeric codes, indexed by their position in the table; and the states that each label allows."""
+@dataclass(frozen=True, eq=False)
+class Sets:
+    """What the codes in the visits' columns stand for."""
+
+    labels: Bools  # [code, state], for "state"
+    signals: Bools  # [code, observation], for "observation"
+    results: Bools  # likewise for "result", which follows the row's action
+
+
+def decoded(table: Table, spec: Spec, clock: Clock, audit: Audit) -> tuple[pd.DataFrame, Sets]:
+    """The rows as numeric codes, indexed by their position in the table."""
     process = spec.process
     visits = pd.DataFrame({"person": _people(table, spec.visits), "time": clock.times})
-    visits["diagnosis"] = clock.diagnoses
-    visits["group"] = table.texts(spec.visits.group) if spec.visits.group else ""
-    visits["group"] = visits["group"].map(_one_spelling_each(visits["group"].unique()))
-    for kind, coding, names in (
-        ("observation", spec.observation, process.observations),
-        ("action", spec.action, process.actions),
-    ):
-        visits[kind] = MISSING
-        if coding.column is not None:
-            sets, unknown = _decode(table, coding, names)
-            visits[kind] = np.where(sets.any(axis=1), sets.argmax(axis=1), MISSING)
-            audit.note(f"unknown {kind} codes", np.flatnonzero(unknown), f"kept, with the {kind} missing")
-            audit.note(f"rows with no {kind}", np.flatnonzero(~sets.any(axis=1) & ~unknown), "kept")
+    visits["diagnosis"], visits["end"] = clock.diagnoses, clock.ends
+    for key, column in (("group", spec.visits.group), ("cluster", spec.visits.cluster)):
+        visits[key] = table.texts(column) if column else ""
+        visits[key] = visits[key].map(_one_spelling_each(visits[key].unique()))
+    visits["weight"] = table.numbers(spec.visits.weight, allow_blank=True) if spec.visits.weight else 1.0
+    visits["observation"], signal_sets = _observations(table, spec, audit, is_after_action=False)
+    visits["result"], result_sets = _observations(table, spec, audit, is_after_action=True)
+    visits["action"] = MISSING
+    if spec.action and spec.action.column is not None:
+        sets = _noted(*_decode(table, spec.action, process.actions), "action", audit)
+        visits["action"] = np.where(sets.any(axis=1), sets.argmax(axis=1), MISSING)
+    for variable in _in_columns(spec):
+        visits[variable.key] = _values(table, variable)
     visits["state"], label_sets = 0, np.ones((1, len(process.states)), dtype=bool)
     if spec.state is not None:
         sets, unknown = _decode(table, spec.state, process.states)
@@ -85,19 +97,69 @@ def decoded(table: Table, spec: Spec, clock: Clock, audit: Audit) -> tuple[pd.Da
     visits["risk inputs"] = pd.factorize(pd.Series(list(zip(*inputs, strict=True))))[0] if inputs else 0
     visits = audit.leave_out(visits, (visits["person"] == "") | visits["time"].isna(), "rows with no person or time")
     for column, values in spec.visits.skip.items():
-        codes = {_spec_code(value) for value in values}
-        cells = pd.Series(table.texts(column, codes))
-        with located(f"{table.path}, column {column}"):
-            skipped = cells.isin([cell for cell in cells.unique() if cell in values or _code_of(table, cell) in codes])
+        cells = pd.Series(table.texts(column, {_spec_code(value) for value in values}))
+        skipped = _is_among(table, column, cells, values)
         visits = audit.leave_out(visits, skipped[visits.index], f"{SKIPPED} {column}")
-    return visits, label_sets
+    return visits, Sets(label_sets, signal_sets, result_sets)
 
 
-def one_row_per_visit(visits: pd.DataFrame, audit: Audit) -> pd.DataFrame:
+def _noted(sets: Bools, unknown: Bools, kind: str, audit: Audit) -> Bools:
+    audit.note(f"unknown {kind} codes", np.flatnonzero(unknown), f"kept, with the {kind} missing")
+    audit.note(f"rows with no {kind}", np.flatnonzero(~sets.any(axis=1) & ~unknown), "kept")
+    return sets
+
+
+def _observations(table: Table, spec: Spec, audit: Audit, is_after_action: bool) -> tuple[Ints, Bools]:
+    """What all the columns with one timing leave possible."""
+    possible = np.ones((len(table.rows), len(spec.process.observations)), dtype=bool)
+    codings = [coding for coding in spec.observation if coding.is_after_action == is_after_action]
+    for coding in codings:
+        kind = "observation" if len(spec.observation) == 1 else str(coding.column)
+        sets = _noted(*_decode(table, coding, spec.process.observations), kind, audit)
+        possible &= sets | ~sets.any(axis=1, keepdims=True)
+    fault = f"no observation fits all of {in_words([str(coding.column) for coding in codings])}. Check their codes."
+    audit.refuse(pd.Index(np.flatnonzero(~possible.any(axis=1))[:1]), fault)
+    return as_codes(possible)
+
+
+def _values(table: Table, variable: Variable) -> Floats:
+    assert variable.column is not None
+    if variable.equals is None:
+        try:
+            return table.numbers(variable.column, allow_blank=True, words=_WORDS) - variable.centre
+        except InputError as error:
+            raise InputError(
+                f"{error} For a covariate that is text, say with `equals` which cells count as 1."
+            ) from None
+    cells = pd.Series(table.texts(variable.column, {_spec_code(value) for value in variable.equals}))
+    for value in variable.equals:
+        if not _is_among(table, variable.column, cells, [value]).any():
+            raise InputError(f"{table.path}: no cell of the column {variable.column} equals {value!r}.")
+    return np.where(cells == "", np.nan, _is_among(table, variable.column, cells, variable.equals))
+
+
+def _is_among(table: Table, column: str, cells: "pd.Series[str]", values: Sequence[str]) -> "pd.Series[bool]":
+    codes = {_spec_code(value) for value in values}
+    with located(f"{table.path}, column {column}"):
+        return cells.isin([cell for cell in cells.unique() if cell in values or _code_of(table, cell) in codes])
+
+
+def one_row_per_visit(visits: pd.DataFrame, spec: Spec, audit: Audit) -> pd.DataFrame:
     """In order of person and time. The result does not depend on the order of the table's rows."""
     visits = visits.sort_values(["person", "time"], kind="stable")
-    strays = visits[visits["group"] != visits.groupby("person")["group"].transform("first")]
-    audit.refuse(strays.index[:1], "this person is in another group on an earlier row. Give each person one group.")
+    for key in (key for key in _OWN if getattr(spec.visits, key)):
+        stated = visits[key].mask(visits[key] == "")
+        own = stated.groupby(visits["person"]).transform("first")
+        fault = f"this person has another {key} on an earlier row. Give each person one {key}."
+        audit.refuse(visits.index[stated.notna() & (stated != own)][:1], fault)
+        audit.refuse(visits.index[own.isna()][:1], f"this person's {key} is missing. Fill it in.")
+        visits[key] = own
+    audit.refuse(visits.index[visits["weight"] <= 0][:1], "a weight must be positive. Mend it, or use visits.skip.")
+    if spec.visits.follow_up:
+        ends = visits.groupby("person")["end"]
+        fault = "this person has a later end of follow-up on another row. Give each person one."
+        audit.refuse(visits.index[visits["end"] < ends.transform("max")][:1], fault)
+        visits["end"] = ends.transform("max")
     diagnoses = visits.groupby("person")["diagnosis"]
     audit.note(
         "rows with a later time of diagnosis than the person's others",
@@ -110,10 +172,10 @@ def one_row_per_visit(visits: pd.DataFrame, audit: Audit) -> pd.DataFrame:
     opening = twins[twins["time"] == visits.groupby("person")["time"].transform("min")[twins.index]]
     disputed = opening.groupby("person")["risk inputs"].transform("nunique") > 1
     audit.refuse(opening.index[disputed][:2], "one first visit has rows with different inputs of the risk. Keep one.")
-    for column, unknown in _UNKNOWN.items():
-        stated = twins[column].where(twins[column] != unknown).groupby([twins["person"], twins["time"]])
-        agreed = stated.transform("max").where(stated.transform("nunique") == 1, unknown)
-        visits.loc[twins.index, column] = agreed.astype(int)
+    for column, unknown in _fields(spec).items():
+        by_visit = twins[column].where(twins[column] != unknown).groupby([twins["person"], twins["time"]])
+        agreed = by_visit.transform("max").where(by_visit.transform("nunique") == 1, unknown)
+        visits.loc[twins.index, column] = agreed.astype(visits[column].dtype)
     repeats = visits.duplicated(["person", "time"])
     audit.note(
         "second rows of a visit that differ from the first",
@@ -123,14 +185,38 @@ def one_row_per_visit(visits: pd.DataFrame, audit: Audit) -> pd.DataFrame:
     return visits[~repeats]
 
 
-def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock: Clock, audit: Audit) -> pd.DataFrame:
+def _in_columns(spec: Spec) -> list[Variable]:
+    return [variable for variable in variables(spec) if variable.column is not None]
+
+
+def _fields(spec: Spec) -> dict[str, float]:
+    """What each visit has one of, and the value that stands for unknown."""
+    codes = {"observation": MISSING, "result": MISSING, "action": MISSING, "state": 0}
+    return codes | {variable.key: np.nan for variable in _in_columns(spec)}
+
+
+def with_every_covariate(visits: pd.DataFrame, spec: Spec, audit: Audit) -> pd.DataFrame:
+    """A blank takes the person's latest earlier value, or else the first that follows."""
+    for variable in _in_columns(spec):
+        filled = visits.groupby("person")[variable.key].ffill().groupby(visits["person"]).bfill()
+        is_filled = visits[variable.key].isna() & filled.notna()
+        audit.note(f"rows with no {variable.column}", visits.index[is_filled], "kept, with that of another visit")
+        visits[variable.key] = filled
+        visits = audit.leave_out(visits, filled.isna(), f"rows of people with no {variable.column}").copy()
+    return visits
+
+
+def under_observation(visits: pd.DataFrame, spec: Spec, sets: Sets, clock: Clock, audit: Audit) -> pd.DataFrame:
     """Keep the visits from the origin until the person leaves. Add each one's epoch and action, and mark deaths."""
 
     def shows(states: Bools) -> Bools:
-        return np.asarray(np.append(spec.shown_only_in(states), False)[visits["observation"]])
+        return shown_by("observation", sets.signals, states) | shown_by("result", sets.results, states)
+
+    def shown_by(column: str, signal_sets: Bools, states: Bools) -> Bools:
+        return np.asarray(np.append(lie_within(signal_sets[:-1], spec.shown_only_in(states)), False)[visits[column]])
 
     def is_labelled(states: Bools) -> Bools:
-        return lie_within(label_sets, states)[visits["state"].to_numpy(np.intp)]
+        return lie_within(sets.labels, states)[visits["state"].to_numpy(np.intp)]
 
     origin = visits.groupby("person")["time"].transform("min") if clock.origin is None else clock.origin
     visits = visits.assign(origin=origin, dead=is_labelled(spec.deaths) | shows(spec.deaths))
@@ -138,7 +224,8 @@ def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock
     visits["action"] = _actions(visits, spec)
     # The target's label is hindsight, so an action recorded with it was still a decision. An action inferred from
     # the wait for the next visit was not, since that wait comes after the record has ended.
-    has_ended = is_labelled(spec.absorbing if spec.action.source == "interval" else spec.deaths) | shows(spec.absorbing)
+    has_ended = visits["dead"] | shown_by("observation", sets.signals, spec.absorbing)
+    has_ended |= is_labelled(spec.absorbing) & (spec.action_source == "interval")
     visits["is_over"] = has_ended
     is_too_late = has_ended & (visits["action"] != MISSING)
     audit.note("actions in an absorbing state", visits.index[is_too_late], "kept, as no decision")
@@ -146,11 +233,13 @@ def under_observation(visits: pd.DataFrame, spec: Spec, label_sets: Bools, clock
     is_early = visits["time"] < visits["origin"] if spec.process.rates else visits["epoch"] < 0
     absorbed = visits["time"].where((is_labelled(spec.absorbing) | shows(spec.absorbing)) & ~is_early)
     visits = audit.leave_out(visits, is_early, "rows before the origin")
+    if spec.visits.follow_up:
+        visits = audit.leave_out(visits, visits["time"] > visits["end"], "rows after the end of follow-up")
     left = np.fmin(visits["diagnosis"], absorbed[visits.index].groupby(visits["person"]).transform("min"))
     return audit.leave_out(visits, visits["time"] > left, "rows after diagnosis")
 
 
-def one_visit_per_epoch(visits: pd.DataFrame, audit: Audit) -> pd.DataFrame:
+def one_visit_per_epoch(visits: pd.DataFrame, spec: Spec, audit: Audit) -> pd.DataFrame:
     """Merge the visits within an epoch. A first visit, and a row that ends the record, each keep their own epoch."""
     people, nearest = visits["person"], visits["epoch"]
     epoch = np.maximum(nearest, nearest.groupby(people).transform("first") + people.duplicated())
@@ -163,11 +252,9 @@ def one_visit_per_epoch(visits: pd.DataFrame, audit: Audit) -> pd.DataFrame:
         visits.index[is_moved],
         "put one epoch later",
     )
-    latest = {
-        column: visits[column].mask(visits[column] == unknown).groupby(epochs).transform("last")
-        for column, unknown in _UNKNOWN.items()
-    }
-    visits = visits.assign(**{column: found.fillna(_UNKNOWN[column]).astype(int) for column, found in latest.items()})
+    for column, unknown in _fields(spec).items() if visits.duplicated(["person", "epoch"]).any() else ():
+        latest = visits[column].mask(visits[column] == unknown).groupby(epochs).transform("last")
+        visits[column] = latest.fillna(unknown).astype(visits[column].dtype)
     later = visits.duplicated(["person", "epoch"])
     audit.note("further visits within one epoch", visits.index[later], "merged; the latest of each field counts")
     return visits[~later]
@@ -179,13 +266,13 @@ def _actions(visits: pd.DataFrame, spec: Spec) -> "pd.Series[int]":
     def number(names: list[str] | None) -> int:
         return places[names[0]] if names else MISSING
 
-    if coding.source == "interval":
+    if coding is not None and coding.source == "interval":
         waits = visits.groupby("person")["time"].shift(-1) - visits["time"]
         waits = waits.mask(visits.groupby("person")["dead"].shift(-1, fill_value=False))  # nobody chose that gap
         return waits.map(lambda wait: number(_binned(round(float(wait), 9), coding))).astype(int)
-    if coding.source == "observation":
+    if coding is not None and coding.source == "observation":
         by_signal = {z: number(coding.codes.get(name)) for z, name in enumerate(spec.process.observations)}
-        return visits["observation"].map({**by_signal, MISSING: MISSING})
+        return visits["observation"].map(by_signal).fillna(MISSING).astype(int)
     return visits["action"]
 
 
@@ -232,7 +319,7 @@ def _decode(table: Table, coding: Coding, names: Sequence[str]) -> tuple[Bools, 
             f"{table.path}: the spec knows no code of the column {coding.column}, which holds {example!r}. "
             "Add `codes` or `bins`."
         )
-    sets = np.array([np.isin(names, found or []) for found in meanings])
+    sets = np.array([np.isin(names, matching(found or [], names)) for found in meanings])
     return sets[numbers], np.array([found is None for found in meanings])[numbers]
 
 

@@ -20,7 +20,7 @@ from pomdp_inverse.plots.grid import grid
 from pomdp_inverse.plots.guidelines import flow_chart
 from pomdp_inverse.plots.imputed import feasible_set, profile, recommendation, rewards, samples
 from pomdp_inverse.plots.policies import belief_tree, histories, policy_graph, policy_map
-from pomdp_inverse.plots.studies import convergence, held_out, icer_tornado, spread, tornado, tradeoff
+from pomdp_inverse.plots.studies import convergence, held_out, icer_tornado, predicted, spread, tornado, tradeoff
 
 __all__ = [
     "acceptability",
@@ -41,6 +41,7 @@ __all__ = [
     "policy_graph",
     "policy_map",
     "posterior",
+    "predicted",
     "profile",
     "recommendation",
     "rewards",

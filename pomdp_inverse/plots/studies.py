@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from pomdp_inverse.errors import InputError, unknown_name
 from pomdp_inverse.plots.style import GREY, axes, colour, first_two, legend_below, literal, marker, with_unit
 from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.parameters import Z_95
 
 if TYPE_CHECKING:
     from pomdp_inverse.studies.sensitivity.result import Sensitivity
@@ -218,4 +219,21 @@ def held_out(metrics: pd.DataFrame, measure: str, title: str = "", ax: Axes | No
     ax.set_xticks(range(len(epochs)), [literal(epoch).removeprefix("visit ") for epoch in epochs])
     ax.set_xlabel("visit" if str(epochs[0]).startswith("visit") else "epoch")
     legend_below(ax, columns=4)
+    return ax
+
+
+def predicted(predictions: pd.DataFrame, by: str, action: str, title: str = "", ax: Axes | None = None) -> Axes:
+    """Plot on `ax` how often one `action` was taken and how often the fit predicts it, under a `title`.
+
+    `predictions` is the table `LearnedTerms.predictions`, and `by` one of the values in its column "by".
+    """
+    rows = predictions[(predictions["by"] == by) & (predictions["action"] == action)]
+    ax, x = axes(ax, by, "share of the decisions", title), np.arange(len(rows))
+    reach = np.minimum(Z_95 * rows["std_error"].to_numpy(), [rows["observed"], 1 - rows["observed"]]).clip(0)
+    ax.errorbar(x, rows["observed"], reach, fmt="o", color="black", capsize=3, label="observed, 95%")
+    ax.plot(x, rows["predicted"], marker="D", markersize=4, color=colour(0), label="predicted")
+    is_crowded = rows["band"].str.len().sum() > 40
+    ax.set_xticks(x, list(map(literal, rows["band"])), rotation=45 * is_crowded, ha="right" if is_crowded else "center")
+    ax.set_ylim(bottom=0)
+    legend_below(ax)
     return ax

@@ -11,10 +11,11 @@ from hmmlearn.hmm import CategoricalHMM
 from timing import command, report, seconds
 
 import pomdp_inverse as pi
-from pomdp_inverse.learning.em import Histories, first_guess
+from pomdp_inverse.learning.em import em_step, first_guess
+from pomdp_inverse.learning.histories import Histories, Structure
 from pomdp_inverse.learning.records import read_records
 from pomdp_inverse.learning.simulate import simulate_records
-from pomdp_inverse.learning.spec import read_spec
+from pomdp_inverse.learning.spec_file import read_spec
 
 from planted import bus_engines, bus_spec, coverage, four_stages, informative_test  # isort: skip
 
@@ -67,9 +68,9 @@ fitted = {}
 
 
 def ours(cohort=cohort):
-    histories, chain = Histories(cohort, 1, 5), guess
+    histories, chain = Histories(cohort, Structure(1)), guess
     for _ in range(5):
-        chain = histories.step(chain)[1]
+        chain = em_step(histories, chain)[1]
     fitted["ours"] = chain.transition[0]
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import pomdp_inverse as pi
 from pomdp_inverse.learning.records import read_records
-from pomdp_inverse.learning.spec import read_spec
+from pomdp_inverse.learning.spec_file import read_spec
 
 
 @pytest.fixture

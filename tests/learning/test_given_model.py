@@ -5,11 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from planted import SPEC, Chooser, bus_engines, bus_spec, coverage, four_stages, informative_test
+from planted import SPEC, Chooser, bus_engines, bus_spec, coverage, four_stages, informative_test, no_effects
 from support import random_model, render_in_chromium
 
 import pomdp_inverse as pi
-from pomdp_inverse.learning.likelihood import ChoiceModel, Choices, Likelihood, SoftValues
+from pomdp_inverse.learning.beliefs import Decisions
+from pomdp_inverse.learning.blocks import Blocks
+from pomdp_inverse.learning.likelihood import Choices, Likelihood
+from pomdp_inverse.learning.soft_values import ChoiceModel
 
 DOLLARS = ["blood_test", "surgery"]
 
@@ -24,20 +27,25 @@ def learn(tmp_path):
     return learn_from
 
 
-def by_term(pomdp):
-    """A coefficient for each term, times its known value."""
-    return ChoiceModel(pomdp, -pomdp.sign * pomdp.rewards[:, :, None] * np.eye(len(pomdp.terms))[:, None])
+def by_term(pomdp, epochs, beliefs, actions, n_beliefs, blocks=None):
+    """The likelihood with a coefficient for each term, times its known value."""
+    loadings = -pomdp.sign * pomdp.rewards[:, :, None] * np.eye(len(pomdp.terms))[:, None]
+    is_open, effects = np.ones(len(pomdp.states), dtype=bool), no_effects(len(pomdp.actions))
+    model = ChoiceModel(pomdp, loadings, is_open, effects, blocks or Blocks(pomdp.dynamics))
+    decisions = Decisions.at(epochs, beliefs, np.zeros((len(epochs), 0)), actions)
+    return Likelihood([Choices(model, decisions)], np.ones(len(actions)), n_beliefs)
 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_the_values_equal_plain_recursion_and_the_score_finite_differences(seed):
     pomdp, rng = random_model(seed, horizon=3).pomdp, np.random.default_rng(seed)
     beliefs, epochs = rng.dirichlet(np.ones(len(pomdp.states)), 4), np.array([0, 0, 1, 2])
-    choices = Choices.of(by_term(pomdp), epochs, beliefs, rng.integers(2, size=4), np.arange(1.0, 5))
-    likelihood, point = Likelihood([choices], 512), np.full(4, 5.0)
-    found = SoftValues(choices.model, point, likelihood.belief_sets[0]).action_values(epochs, beliefs)
-    expected = [Chooser(pomdp, 0.2).values(t, tuple(belief)) for t, belief in zip(epochs, beliefs, strict=True)]
-    assert found == pytest.approx(np.array(expected), abs=1e-7)
+    likelihood, point = by_term(pomdp, epochs, beliefs, rng.integers(2, size=4), 512), np.full(4, 5.0)
+    found = likelihood.groups[0].values(point, likelihood.belief_sets[0])[0][likelihood.rows]
+    expected = np.array(
+        [Chooser(pomdp, 0.2).values(t, tuple(belief)) for t, belief in zip(epochs, beliefs, strict=True)]
+    )
+    assert found == pytest.approx(expected - expected[:, :1], abs=1e-7)
     steps = 1e-5 * np.eye(4)
     slopes = [(likelihood.at(point + h).log_likelihood - likelihood.at(point - h).log_likelihood) / 2e-5 for h in steps]
     assert likelihood.at(point).score == pytest.approx(slopes, rel=1e-5, abs=1e-6)
@@ -46,10 +54,7 @@ def test_the_values_equal_plain_recursion_and_the_score_finite_differences(seed)
 def test_an_endless_horizon_equals_a_long_one_and_its_score_finite_differences():
     pomdp, rng = informative_test().with_parameters(discount_rate=0.4), np.random.default_rng(0)
     beliefs, epochs, point = rng.dirichlet(np.ones(2), 30), np.zeros(30, dtype=int), np.ones(3)
-    endless, long = (
-        Likelihood([Choices.of(by_term(pomdp.window(horizon=h)), epochs, beliefs, np.arange(30) % 3, np.ones(30))], 64)
-        for h in ("endless", 50)
-    )
+    endless, long = (by_term(pomdp.window(horizon=h), epochs, beliefs, np.arange(30) % 3, 64) for h in ("endless", 50))
     assert endless.at(point).log_likelihood == pytest.approx(long.at(point).log_likelihood, abs=2e-3)
     slopes = [
         (endless.at(point + h).log_likelihood - endless.at(point - h).log_likelihood) / 0.02 for h in np.eye(3) / 100

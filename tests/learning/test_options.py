@@ -45,10 +45,8 @@ def command(run, visits):
 @pytest.mark.parametrize(
     "option",
     [
-        {"folds": 5},
         {"bootstrap": 0},
         {"ridge": 0.001},
-        {"seed": 0},
         {"jobs": 1},
         {"progress": print},
         {"normalisation": "none"},
@@ -66,15 +64,12 @@ def test_a_given_model_refuses_the_arguments_that_it_has_no_use_for(learn, optio
         *(
             (f"{GIVEN} --{flag} {value}", f"--{flag} is for learning a whole process")
             for flag, value in {
-                "folds": 5,
                 "bootstrap": 100,
                 "ridge": 0.001,
-                "seed": 0,
                 "jobs": 1,
                 "normalisation": "none",
                 "step": "adaptive",
                 "method": "causal",
-                "recommendations": "each.csv",
             }.items()
         ),
         *(

@@ -9,10 +9,12 @@ from sklearn.metrics import precision_score, recall_score
 from support import render_in_chromium
 
 import pomdp_inverse as pi
+from pomdp_inverse.learning.beliefs import Decisions
 from pomdp_inverse.learning.petousis import by_range
-from pomdp_inverse.learning.pipeline import assign_folds, hold_out
+from pomdp_inverse.learning.pipeline import hold_out
 from pomdp_inverse.learning.simulate import simulate_records
-from pomdp_inverse.learning.spec import bundled_specs, read_spec
+from pomdp_inverse.learning.spec_file import bundled_specs, read_spec
+from pomdp_inverse.learning.validation import assign_folds
 from pomdp_inverse.process.policies import as_graph
 
 
@@ -69,8 +71,7 @@ def test_folds_are_stratified_and_nothing_held_out_is_fitted(small):
     )
     own = slice(cohort.decisions[first].sum())
     before, after = (hold_out((learner, given, testing))[1] for given in (cohort, spoiled))
-    for policy in ("causal", "logistic"):
-        assert before[policy].to_numpy()[own] == pytest.approx(after[policy].to_numpy()[own], rel=1e-12)
+    assert before[own] == pytest.approx(after[own], rel=1e-12)
 
 
 def test_a_recommendation_follows_from_the_belief_behind_it(small):
@@ -105,7 +106,8 @@ def test_the_exported_model_reproduces_the_fitted_decisions(tmp_path):
     for row in distinct.itertuples():
         best = pi.optimize(pomdp.window(horizon=4 - row.epoch), [row.belief_well, row.belief_ill], adaptive=True).policy
         assert as_graph(best, pomdp.observations).choices[0][0] == pomdp.actions.index(row.recommended)
-    fitted = learned.fit.causal.log_chances(advice["epoch"].to_numpy(), advice.filter(like="belief_").to_numpy())
+    beliefs = advice.filter(like="belief_").to_numpy()
+    fitted = learned.fit.causal.log_chances(Decisions.at(advice["epoch"].to_numpy(), beliefs, beliefs[:, :0]))
     chosen = fitted[np.arange(len(advice)), advice["recorded"].map(pomdp.actions.index)].sum()
     (tmp_path / "spec.toml").write_text(SPEC + process.partition("action_changes")[0])
     again = pi.learn(tmp_path / "visits.csv", tmp_path / "spec.toml", model=pomdp, unknown="test@*")
@@ -123,7 +125,7 @@ def test_beliefs_follow_the_exported_model_after_a_first_observation(tmp_path, s
             belief = pi.update_belief(pomdp, belief, action, seen, epoch)
         assert belief == pytest.approx([*advice.loc[person, 2], 0])
     # One iteration is too few for the paper's method.
-    assert list(learned.failures) == ["petousis"] and "petousis method failed" in learned.summary[-1]
+    assert list(learned.failures) == ["petousis", "petousis-scaled"] and "petousis method failed" in learned.summary[-2]
     assert "petousis" not in {*learned.metrics["policy"], *learned.estimates.reset_index()["method"]}
     assert learned.pomdp("petousis").unvalued == list(pomdp.term_names)
 
@@ -187,4 +189,3 @@ def test_aneur(corpus):
     )
     assert np.diff(learned.fit.causal.rewards[1, :3]).min() > 0  # a wider aorta is recalled sooner
     assert not (records.cohort.decisions & (records.cohort.known_to_be(3) == 1)).any()
-    assert "logistic baseline predicts the held-out decisions better" in learned.summary[1]

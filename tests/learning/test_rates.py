@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 import pomdp_inverse as pi
 from pomdp_inverse.learning.cohort import Cohort
-from pomdp_inverse.learning.em import Chain, Histories
+from pomdp_inverse.learning.histories import Chain, Histories, Structure
 
 SPEC = """
 format = 1
@@ -36,7 +36,18 @@ def test_the_likelihood_and_its_slopes_equal_those_of_matrix_exponentials():
     labels[::3, -1] = 2
     seen, actions, gaps = rng.integers(2, size=(12, 4)), rng.integers(2, size=(12, 4)), 3 * rng.random((12, 4))
     sets, start = np.array([[True] * 3, ~deaths, deaths]), np.array([0.7, 0.3, 0])
-    cohort = Cohort(seen, actions, labels, sets, labels > 0, np.full(12, 4), np.ones(12), None, gaps)
+    cohort = Cohort(
+        seen,
+        np.array([[1, 0], [0, 1], [1, 1]]) > 0,
+        actions,
+        labels,
+        sets,
+        labels > 0,
+        np.full(12, 4),
+        np.ones(12),
+        None,
+        gaps,
+    )
 
     def plainly(rates):
         total = 0.0
@@ -50,7 +61,7 @@ def test_the_likelihood_and_its_slopes_equal_those_of_matrix_exponentials():
             total += np.log(mass.sum())
         return total
 
-    counts = Histories(cohort, 2, 2, (deaths, deaths)).counts(Chain(start, rates, signals, True))
+    counts = Histories(cohort, Structure(2, (deaths, deaths))).counts(Chain(start, rates, signals, True))
     assert counts.log_likelihood == pytest.approx(plainly(rates), rel=1e-12)
     for cell in map(tuple, np.argwhere(rates)):
         step = np.zeros(rates.shape)

@@ -2,10 +2,12 @@ import itertools
 
 import numpy as np
 import pytest
+from planted import no_effects
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import cohen_kappa_score
 
 import pomdp_inverse as pi
+from pomdp_inverse.learning.beliefs import Decisions
 from pomdp_inverse.learning.petousis import (
     NORMALISATIONS,
     Demonstrations,
@@ -15,8 +17,8 @@ from pomdp_inverse.learning.petousis import (
     climb,
     fit_petousis,
 )
-from pomdp_inverse.learning.pipeline import cohens_kappa
 from pomdp_inverse.learning.rewards import fit_causal
+from pomdp_inverse.learning.validation import baseline, cohens_kappa
 
 NONE_TERMINAL = np.zeros(3, dtype=bool)
 
@@ -29,7 +31,8 @@ def fit_to(beliefs, actions, weights, **options):
     """In a process that no action changes."""
     terms = [pi.Term(f"r{cell}", pattern.reshape(2, 3)) for cell, pattern in enumerate(np.eye(6))]
     pomdp = pi.POMDP.from_arrays(np.full((2, 3, 3), 1 / 3), np.ones((2, 3, 1)), terms, horizon=3, sense="maximize")
-    return fit_causal(pomdp, ~NONE_TERMINAL, (np.arange(len(actions)) % 3, beliefs, actions, weights), **options)
+    decisions = Decisions.at(np.arange(len(actions)) % 3, beliefs, np.zeros((len(actions), 0)), actions)
+    return fit_causal(pomdp, ~NONE_TERMINAL, no_effects(2), decisions, weights, **options)
 
 
 def test_where_actions_change_nothing_the_causal_fit_is_logistic_regression_on_the_beliefs():
@@ -129,4 +132,15 @@ def test_qmdp_on_the_tiger():
 
 def test_kappa_matches_scikit_learn():
     first, second = np.random.default_rng(0).choice(3, (2, 200), p=[0.7, 0.2, 0.1])
-    assert cohens_kappa(first, second) == pytest.approx(cohen_kappa_score(first, second))
+    assert cohens_kappa(first, second, 1.0 + first) == pytest.approx(
+        cohen_kappa_score(first, second, sample_weight=1 + first)
+    )
+
+
+def test_the_baseline_equals_scikit_learns():
+    rng = np.random.default_rng(0)
+    inputs, weights = np.column_stack([rng.integers(-1, 3, (400, 3)), rng.random(400)]), rng.random(400) * 3
+    actions = 1 * (rng.logistic(size=400) < inputs[:, 0] - inputs[:, 3])
+    features = np.column_stack([(inputs[:, :3, None] == np.arange(3)).reshape(400, -1), inputs[:, 3]])
+    theirs = LogisticRegression(tol=1e-10, max_iter=1000).fit(features, actions, weights).predict_log_proba(features)
+    assert baseline(inputs, actions, 2, weights[None])[0] == pytest.approx(theirs, abs=1e-3)
