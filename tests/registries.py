@@ -198,7 +198,7 @@ def found_by_biopsy(rng):
 
 
 def trials(simulation, seeds):
-    """The mean estimate, the truth, the share of intervals that cover it, and the share of fits that were called poor."""
+    """The mean estimate, the truth, and the shares of the intervals that cover it and of the fits called poor."""
     found, are_poor, truths = zip(*(simulation(np.random.default_rng(seed)) for seed in seeds), strict=True)
     estimates, lows, highs = np.transpose(found)
     return np.mean(estimates), truths[0], np.mean((lows <= truths[0]) & (truths[0] <= highs)), np.mean(are_poor)

@@ -69,7 +69,11 @@ def _sign_of_results_after_actions(cohort: Cohort, own: Ints) -> str | None:
     shares = [blanks[actions == action].mean() for action in np.unique(actions)]
     if np.ptp(shares) > _NEARLY_ALL and _association(blanks, actions) > 3 * _association(blanks, last_action) + _PLAIN:
         return "a row's own action tells whether it has a result"
-    if _association(earlier, actions) > 3 * _association(results, actions) + _PLAIN:
+    both = (earlier != MISSING) & (results != MISSING)
+    if (
+        both.any()
+        and _association(earlier[both], actions[both]) > 3 * _association(results[both], actions[both]) + _PLAIN
+    ):
         return "the actions go by the result on the row before far more than by their own"
     return None
 

@@ -132,7 +132,7 @@ class Learner:
             name=self.spec.name,
             named_schedules={"never": "never"},
         )
-        if self.spec.is_seen_after_action:
+        if self.spec.is_seen_after_action or not self.spec.observation:
             return pomdp
         firsts = zip(signals, pomdp.belief() * seen[0].T, strict=True)
         return replace(pomdp, named_beliefs={f"after-{name}": [b / b.sum()] for name, b in firsts if b.any()})

@@ -384,6 +384,7 @@ def _model_file_text(pomdp: POMDP, unknown_moves: Bools, unknown_signals: Bools)
             "observation": rules(dynamics.observation[0], "observation", pomdp.observations, unknown_signals),
         },
         "terms": terms,
+        **({"inverse": {"unknown": pomdp.unvalued}} if pomdp.unvalued else {}),
         "report": {"caveat": pomdp.presentation.caveat},
         "beliefs": {name: [belief(name)] for name in pomdp.named_beliefs},
         "schedules": dict(pomdp.named_schedules),

@@ -89,8 +89,8 @@ class ChoiceModel:
         if not self.needs_beliefs:
             return []
         (n_blocks, width), sets = self.blocks.states.shape, []
-        # Over an infinite horizon, the beliefs also get to where no record has been.
-        anywhere = np.random.default_rng(0).dirichlet(np.ones(width) / 2, size * self.is_endless)
+        # Over an infinite horizon, the beliefs also get to blocks where no record has been.
+        anywhere = np.random.default_rng(0).dirichlet(np.ones(width) / 2, size * (self.is_endless and n_blocks > 1))
         reached = [anywhere] * n_blocks
         for epoch in range(3 if self.is_endless else self.pomdp.horizon):
             kernel, targets = self.blocks.kernel(epoch)

@@ -176,7 +176,21 @@ def test_nlst(corpus):
     assert records.audit.set_index("finding").loc["rows after diagnosis", "rows"] == 11
     # The rule "4 mm or more", as measured independently of this project.
     assert overall.loc["recorded", ["recall", "fp_rate"]].tolist() == pytest.approx([0.910, 0.273], abs=5e-4)
-    assert "no finite optimum" in learned.problems["causal"]
+    assert "no finite optimum" in learned.problems["causal"] and "mostly not for the belief" in learned.summary[0]
+    assert overall.loc["petousis-scaled", ["recall", "fp_rate"]].tolist() == pytest.approx([0.910, 0.273], abs=0.02)
+    visits = pd.read_csv(records.path).query("not study_yr > cancyr").sort_values(["pid", "study_yr"])
+    positive, rows = (
+        visits["max_nodule_mm"] >= 4,
+        learned.table_2.query("policy == 'recorded'").set_index(["sample", "epoch"]),
+    )
+    stays = positive.groupby(visits["pid"]).cumsum() - positive == 0
+    is_last = ~visits["pid"].duplicated(keep="last") & (visits["cancyr"] != visits["study_yr"])
+    for row, kept, case in (
+        (("held out, until an intervention", "all"), stays, visits["cancyr"] == visits["study_yr"]),
+        (("training", "post-screening"), is_last, visits["cancyr"].notna()),
+    ):
+        expected = [kept.sum(), recall_score(case[kept], positive[kept])]
+        assert rows.loc[row, ["decisions", "recall"]].tolist() == pytest.approx(expected)
     assert_petousis_settles_with_cancer_the_worst(learned)
 
 
