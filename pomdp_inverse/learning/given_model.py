@@ -26,7 +26,7 @@ from pomdp_inverse.learning.practice import Practice, PracticeLikelihood
 from pomdp_inverse.learning.records import Source, read_records
 from pomdp_inverse.learning.spec_file import SpecLike, check_agreement, read_spec
 from pomdp_inverse.learning.validation import assign_folds
-from pomdp_inverse.process.arrays import Floats
+from pomdp_inverse.process.arrays import Bools, Floats
 from pomdp_inverse.process.parameters import Z_95, special_functions
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.unknowns import split_unknowns, unknown_terms
@@ -114,6 +114,7 @@ class _InUnits:
             *practice.parameters,
         ]
         self._signs = np.repeat([1, -unknowns.pomdp.sign, 1], [len(unknowns), len(effects), n_parameters])
+        self._sizes = np.delete(found.likelihood.sizes, self.place)
         self.is_reward = np.arange(len(self.names)) < len(self.names) - n_parameters
 
     def scale(self, coefficients: Floats) -> float:
@@ -123,6 +124,11 @@ class _InUnits:
         return np.asarray(
             self._signs * np.delete(coefficients, self.place) / self.scale(coefficients) ** self.is_reward
         )
+
+    def are_clear(self, coefficients: Floats, errors: Floats) -> Bools:
+        """Whether each value's error leaves anything to say of the choices, or at least of its sign."""
+        in_noise = errors * abs(self.scale(coefficients)) ** self.is_reward * self._sizes
+        return np.asarray((in_noise < _VAGUE) | (np.abs(self.values(coefficients)) > Z_95 * errors))
 
     def gradients(self, coefficients: Floats) -> Floats:
         """[value, coefficient]."""
@@ -145,8 +151,7 @@ def _estimates(checked: Checked, practice: Practice) -> LearnedTerms:
         )
     values, gradients, scale = units.values(coefficients), units.gradients(coefficients), units.scale(coefficients)
     sampling, multiples = _sampling_errors(checked, gradients)
-    is_clear = sampling * abs(scale) ** units.is_reward * np.delete(found.likelihood.sizes, known) < _VAGUE
-    is_estimable = found.is_estimable(gradients) & (is_clear | (np.abs(values) > Z_95 * sampling))
+    is_estimable = found.is_estimable(gradients) & units.are_clear(coefficients, sampling)
     if has_failed := bool({NOT_CONVERGED, "no scale"} & set(problems)):
         is_estimable[:] = False
     elif vague := [name for name, is_known in zip(units.names, is_estimable, strict=True) if not is_known]:
@@ -161,7 +166,9 @@ def _estimates(checked: Checked, practice: Practice) -> LearnedTerms:
     columns = {"value": values, "std_error": np.hypot(sampling, carried)}
     columns |= {"low": np.maximum(values - reach, least), "high": np.minimum(values + reach, greatest)}
     sources = {"from the records": sampling, "from the parameters": carried}
-    sources["if the end has a reward"] = _with_a_free_end(checked, units) if is_estimable.any() else values
+    has_an_end = is_estimable.any() and not all(group.model.is_open.all() for group in checked.likelihood.groups)
+    freed = _with_a_free_end(checked, units) if has_an_end else (np.nan * values,) * 2
+    sources |= dict(zip(("if the end has a reward", "its error"), freed, strict=True))
     table, uncertainty = (pd.DataFrame(own, pd.Index(units.names, name="term")) for own in (columns, sources))
     table.loc[~is_estimable] = uncertainty.loc[~is_estimable] = np.nan
     for key, (name, row) in zip(practice.unknowns.keys, table.iterrows(), strict=False):
@@ -231,14 +238,18 @@ def _moved(model: POMDP, name: str, score: float, estimated: Collection[str]) ->
     return {own: float(draws[0]) for own, draws in function.quantiles(shares, given).items()}
 
 
-def _with_a_free_end(checked: Checked, units: _InUnits) -> Floats:
-    """The values, if each epoch after a record's end had an unknown reward. NaN without an end, or if undetermined."""
+def _with_a_free_end(checked: Checked, units: _InUnits) -> tuple[Floats, Floats]:
+    """The values and their errors, if each epoch after a record's end had an unknown reward.
+
+    Where the choices cannot tell that reward from a value, the value is NaN and its error infinite.
+    """
     found, fitted = checked.found, checked.likelihood
-    if all(group.model.is_open.all() for group in fitted.groups):
-        return np.full(len(units.names), np.nan)
     freed = PracticeLikelihood(replace(fitted.practice, rewards_the_end=True), fitted.n_beliefs, fitted)
     place = len(fitted.split(found.point.coefficients)[0])
     refit = climb(freed, freed.at(np.insert(found.point.coefficients, place, 0)), 0, NEAR_ENOUGH / 100)
     coefficients = np.delete(refit.point.coefficients, place)
-    is_known = refit.is_estimable(np.insert(units.gradients(coefficients), place, 0, axis=1))
-    return np.where(is_known & refit.is_converged & (units.scale(coefficients) > 0), units.values(coefficients), np.nan)
+    gradients = np.insert(units.gradients(coefficients), place, 0, axis=1)
+    errors = np.sqrt(np.einsum("vk,kl,vl->v", gradients, refit.covariance, gradients))
+    is_known = refit.is_estimable(gradients) & units.are_clear(coefficients, errors) & refit.is_converged
+    is_known &= units.scale(coefficients) > 0
+    return np.where(is_known, units.values(coefficients), np.nan), np.where(is_known, errors, np.inf)

@@ -32,7 +32,8 @@ class LearnedTerms(Reported):
         terms: For each unknown term, covariate's effect and parameter: its `value`, its `std_error`, and the `low` and
             `high` ends of its 95% interval. All are NaN for one that is not estimable.
         uncertainty: For each of those: the standard error `from the records`, that `from the parameters` that have
-            distributions, and its value `if the end has a reward`, which is NaN where that cannot be estimated.
+            distributions, and its value `if the end has a reward`, with `its error`. That error is infinite where the
+            choices cannot tell the two apart, and NaN in a model without an end.
         noise: The scale of the choices' logistic noise, in the model's units. None where no known term bears on the
             choices, and then the values are in units of that noise.
         log_likelihood: Of the recorded actions, each given what was recorded before it.
@@ -83,9 +84,19 @@ class LearnedTerms(Reported):
             else f"{name} is estimated as {value:.4g}, with a 95% interval from {low:.4g} to {high:.4g}."
             for name, value, _, low, high in self.terms.head(_LISTED).itertuples()
         ]
-        freed = self.uncertainty["if the end has a reward"]
-        for name in ((freed - self.terms["value"]).abs() / self.terms["std_error"]).dropna().nlargest(1).index:
-            sentences.append(f"If each epoch after a record's end had a reward, {name} would be {freed[name]:.4g}.")
+        freed, errors = self.uncertainty["if the end has a reward"], self.uncertainty["its error"]
+        if len(lost := errors.index[np.isinf(errors)]):
+            sentences.append(
+                f"This takes the epochs after a record's end to earn only what the model says. The choices cannot tell "
+                f"another reward there from another value of {lost[0]}."
+            )
+        for name in (
+            ((freed - self.terms["value"]).abs() / self.terms["std_error"]).dropna().nlargest(1).index[len(lost) :]
+        ):
+            sentences.append(
+                f"If each epoch after a record's end had an unknown reward, {name} would be {freed[name]:.4g}, with a "
+                f"standard error of {errors[name]:.2g}."
+            )
         if self.noise is None:
             sentences.append("No known term bears on the choices, so the values are in units of their noise.")
         else:

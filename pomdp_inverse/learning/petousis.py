@@ -174,13 +174,14 @@ def fit_petousis(
 def scaled(fit: PetousisFit, target: int, excess: Callable[[RewardFit], float]) -> PetousisFit:
     """Multiply the target's rewards until the `excess` of advised over recorded interventions is nearest 0.
 
-    The other states share their mean rewards, and no action is taken to change the moves. So QMDP is a threshold on the
-    belief in the target. Otherwise it would seek out that state, where an intervention then earns the most.
+    The other states take the best one's rewards, and no action is taken to change the moves. So QMDP is a threshold on
+    the belief in the target. Otherwise it would seek out that state, where an intervention then earns the most.
     """
     is_target = np.arange(fit.rewards.shape[1]) == target
+    best = np.where(is_target, -np.inf, fit.parts["state"]).argmax()
 
     def at(scale: float) -> PetousisFit:
-        rewards = np.where(is_target, scale * fit.rewards, fit.rewards[:, ~is_target].mean(axis=1, keepdims=True))
+        rewards = np.where(is_target, scale * fit.rewards, fit.rewards[:, [best]])
         return replace(fit, rewards=rewards, values=rewards, scale=scale)
 
     ends = [at(1 / _WIDEST_SCALE), at(_WIDEST_SCALE)]

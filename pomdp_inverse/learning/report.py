@@ -69,7 +69,7 @@ def of_terms(learned: LearnedTerms) -> Parts:
         Table(
             "uncertainty",
             "Where the standard errors come from, and the value if the end of a record had a reward",
-            learned.uncertainty.reset_index(),
+            learned.uncertainty.replace(np.inf, np.nan).reset_index(),
             blank="-",
         ),
         Table(

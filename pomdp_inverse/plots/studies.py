@@ -232,8 +232,9 @@ def predicted(predictions: pd.DataFrame, by: str, action: str, title: str = "", 
     reach = np.minimum(Z_95 * rows["std_error"].to_numpy(), [rows["observed"], 1 - rows["observed"]]).clip(0)
     ax.errorbar(x, rows["observed"], reach, fmt="o", color="black", capsize=3, label="observed, 95%")
     ax.plot(x, rows["predicted"], marker="D", markersize=4, color=colour(0), label="predicted")
-    is_crowded = rows["band"].str.len().sum() > 40
-    ax.set_xticks(x, list(map(literal, rows["band"])), rotation=45 * is_crowded, ha="right" if is_crowded else "center")
+    labels = [literal(band).replace(" to ", " to\n") for band in rows["band"]]
+    every = len(x) * max(len(line) for label in labels for line in label.split("\n")) // 70 + 1
+    ax.set_xticks(x[::every], labels[::every])
     ax.set_ylim(bottom=0)
     legend_below(ax)
     return ax
