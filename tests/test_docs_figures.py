@@ -9,6 +9,7 @@ import inspect
 import itertools
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import mdps
@@ -409,14 +410,14 @@ def test_table_5_1(lifetime):
 
 
 def assert_measured(data, found):
-    """The four rows for `data` in the table of measurements. `found` is the JSON of a run of `learn`."""
+    """The five rows for `data` in the table of measurements. `found` is the JSON of a run of `learn`."""
     rows = table_rows("explanation/learning")
     first = rows.index(row("explanation/learning", data))
     metrics = {entry["policy"]: entry for entry in found["metrics"] if entry["epoch"] == "all"}
     thresholds = {
         entry["method"]: entry["estimate"] for entry in found["estimates"] if entry["quantity"] == "threshold"
     }
-    assert [cells[1].split()[-1].strip("`") for cells in rows[first : first + 4]] == [
+    assert [cells[1].split()[-1].strip("`") for cells in rows[first : first + 5]] == [
         "recorded",
         *thresholds,
         "logistic",
@@ -426,7 +427,7 @@ def assert_measured(data, found):
         decimals = len(cell.partition(".")[2]) or 6  # a whole number must be exact
         assert float(cell) == round(value, decimals), (data, cell, value)
 
-    for _, label, threshold, recall, false_positives, kappa, log_likelihood in rows[first : first + 4]:
+    for _, label, threshold, recall, false_positives, kappa, log_likelihood in rows[first : first + 5]:
         policy = label.split()[-1].strip("`")
         assert_cell(recall, metrics[policy]["recall"])
         assert_cell(false_positives, metrics[policy]["fp_rate"])
@@ -477,7 +478,16 @@ def test_learning_from_aneur(corpus):
     recorded = assert_measured("aneur", found)
     assert whole_numbers(row("explanation/learning", "aneur")[0]) == [recorded["decisions"]]
     assert_quotes("explanation/learning", f"{recorded['cases']} cases")
-    assert found["log_likelihoods"]["logistic"] > found["log_likelihoods"]["causal"]
+    assert found["log_likelihoods"]["causal"] >= found["log_likelihoods"]["logistic"]
+
+
+def test_learning_from_cav(corpus):
+    spec = tomllib.loads((ROOT / "models" / "specs" / "cav.toml").read_text())
+    plain = learn_from(corpus, "cav.csv", spec)["log_likelihoods"]
+    spec["action"]["covariates"].append({"column": "state", "equals": "1"})
+    graded = learn_from(corpus, "cav.csv", spec)["log_likelihoods"]
+    quotes = f"of {plain['causal']:.3f}, and the baseline {plain['logistic']:.3f}", f"has {graded['causal']:.3f}"
+    assert_quotes("explanation/learning", *quotes)
 
 
 def test_the_defaults_of_learning():

@@ -22,6 +22,31 @@ from planted import bus_engines, bus_spec, coverage, four_stages, informative_te
 nlst = Path(os.environ["POMDP_INVERSE_CORPUS"]) / "records" / "nlst_ct_visits.csv"
 
 
+def hidden_engines():
+    """An engine is good or bad, which is hidden, and a bad one runs fewer miles. The probabilities are invented."""
+    rises, ageing, keep = (
+        [[0.25, 0.72, 0.03], [0.55, 0.44, 0.01]],
+        [[0.95, 0.05], [0.01, 0.99]],
+        np.zeros((2, 90, 2, 90)),
+    )
+    for condition, miles, rise in np.ndindex(2, 90, 3):
+        keep[condition, miles, :, min(miles + rise, 89)] += rises[condition][rise] * np.array(ageing[condition])
+    keep, costs = keep.reshape(180, 180), np.kron(np.eye(2), 0.001 * np.arange(90))
+    terms = [
+        pi.Term("RC", [[0], [1]]),
+        *(pi.Term(name, [own, 0 * own]) for name, own in zip(("good", "bad"), costs, strict=True)),
+    ]
+    return pi.POMDP.from_arrays(
+        [keep, keep[[0] * 180]],
+        [np.tile(np.eye(90), (2, 1))] * 2,
+        terms,
+        horizon="infinite",
+        discount=0.9999,
+        actions=["keep", "replace"],
+        observations=map(str, range(90)),
+    )
+
+
 def growth(what, small, large):
     (time, memory), (more_time, more_memory) = command(small), command(large)
     report(f"{what} ({memory:.0f} MB)", time, "s", at_most=30)
@@ -49,6 +74,14 @@ with tempfile.TemporaryDirectory() as scratch:
         times.append(seconds(lambda: pi.learn(folder / "b.csv", folder / "buses.toml", model=bus_engines(0.9999)), 3))
     report("Rust's fit at the discount 0.9999, without imports", times[0], "s", at_most=5)
     report("  ten times the records: time", times[1] / times[0], "x", at_most=12)
+
+    worn = buses.query("group == 4")
+    report(
+        "the same engines with a hidden condition: 180 states, without imports",
+        seconds(lambda: pi.learn(worn, folder / "buses.toml", model=hidden_engines()), 1),
+        "s",
+        at_most=20,
+    )
 
     for name, pomdp, unknown, noise in (
         ("a test that only informs, 8 epochs", informative_test(8), ["illness", "test", "treatment"], 1),
