@@ -160,25 +160,25 @@ SIZES = np.array([[0.9, 0.08, 0.02], [0.2, 0.6, 0.2], [0.1, 0.3, 0.6]])
 THRESHOLD = 0.15
 
 
-def biopsies(rng, people=4_000, finds=0.8):
-    """Cancer is diagnosed only by a biopsy, which has even odds at a belief of THRESHOLD."""
+def biopsies(rng, people=4_000, finds=0.8, thresholds=(THRESHOLD,)):
+    """Cancer is diagnosed only by a biopsy, which has even odds at the threshold of a person's clinic."""
 
     def draw(chances):
         return (rng.random((people, 1)) > chances[:, :-1].cumsum(axis=1)).sum(axis=1)
 
     beliefs, diagnosed, tables = np.tile([0.75, 0.22, 0.03], (people, 1)), np.full(people, np.nan), []
-    states = draw(beliefs)
+    states, clinic = draw(beliefs), np.arange(people) % len(thresholds)
     for year in range(6):
         size = draw(SIZES[states])
         beliefs = beliefs * SIZES.T[size] / (beliefs * SIZES.T[size]).sum(axis=1, keepdims=True)
-        biopsy = rng.logistic(size=people) < 20 * (beliefs[:, 2] - THRESHOLD)
+        biopsy = rng.logistic(size=people) < 20 * (beliefs[:, 2] - np.take(thresholds, clinic))
         columns = {"year": year, "size": size, "plan": np.where(biopsy, "biopsy", "wait"), "is_ill": states == 2}
         tables.append(pd.DataFrame(columns).rename_axis("id")[np.isnan(diagnosed)])
         diagnosed[np.isnan(diagnosed) & biopsy & (states == 2) & (rng.random(people) < finds)] = year
         beliefs[:, 2] *= 1 - finds * biopsy
         beliefs, states = beliefs @ MOVES, draw(MOVES[states])
     table = pd.concat(tables).reset_index()
-    return table.assign(diagnosed=diagnosed[table["id"]])
+    return table.assign(diagnosed=diagnosed[table["id"]], clinic=clinic[table["id"]])
 
 
 def biopsy_spec(**diagnosis):
@@ -192,8 +192,12 @@ def biopsy_spec(**diagnosis):
     }
 
 
-def found_by_biopsy(rng):
-    found = pi.learn(biopsies(rng), biopsy_spec(found="by intervention"), folds=2, bootstrap=40, iterations=1)
+def found_by_biopsy(rng, clinics=0, unrecorded=0.0):
+    table = biopsies(rng, thresholds=rng.normal(THRESHOLD, 0.03, clinics) if clinics else [THRESHOLD])
+    table["size"] = table["size"].mask(rng.random(len(table)) < unrecorded)
+    spec = biopsy_spec(found="by intervention")
+    spec["visits"] |= {"cluster": "clinic"} if clinics else {}
+    found = pi.learn(table, spec, folds=2, bootstrap=40, iterations=1)
     return found.estimates.loc[("causal", "threshold"), ["estimate", "low", "high"]].to_numpy(float), False, THRESHOLD
 
 

@@ -1,5 +1,6 @@
 """How well a given model's fitted terms describe the recorded practice, and what that practice loses."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,13 +13,14 @@ from pomdp_inverse.learning.likelihood import NEAR_ENOUGH, Choices, Maximum, cli
 from pomdp_inverse.learning.practice import PracticeLikelihood
 from pomdp_inverse.learning.records import Records, advice_table
 from pomdp_inverse.learning.soft_values import SHARP
-from pomdp_inverse.learning.validation import LOGISTIC, MOST_ROUNDS, assign_folds, baseline, baseline_inputs
-from pomdp_inverse.process.arrays import Floats, Ints
+from pomdp_inverse.learning.validation import LOGISTIC, assign_folds, baseline, baseline_inputs
+from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.parameters import Z_95
 from pomdp_inverse.process.sparse import compressed
 
 POOR_FIT = "poor fit"
 _BANDS = 8  # of the belief
+_MOST_RUNS = 12  # of visits or states
 _CLEAR = 3.5  # standard errors
 _MATERIAL = 0.1  # of one decision's standard deviation
 _MATERIAL_LOSS = 0.02  # of the log-likelihood
@@ -60,11 +62,8 @@ class Checked:
     def n_decisions(self) -> int:
         return int(np.bincount(self._histories, minlength=self._firsts[-1])[self.clusters.histories].sum())
 
-    def _of_decisions(self, name: str) -> np.ndarray:
-        return np.concatenate([getattr(group.decisions, name) for group in self.likelihood.groups])
-
     @cached_property
-    def _cells(self) -> list[np.ndarray]:
+    def _cells(self) -> list[Bools]:
         """For each group, which of its entries [history, epoch] are decisions."""
         cells = [np.zeros_like(group.cohort.visited) for group in self.likelihood.practice.groups.values()]
         for marks, choices in zip(cells, self.likelihood.groups, strict=True):
@@ -107,9 +106,7 @@ class Checked:
             [g.cohort.visited.cumsum(axis=1)[own] for g, own in zip(groups, self._cells, strict=True)]
         )
         is_taken = likelihood.actions[:, None] == np.arange(chances.shape[1])
-        for by, (bands, labels) in dict(
-            [self._bands_of_the_belief(1 - chances[:, pomdp.idle]), ("visit", _runs(visits))]
-        ).items():
+        for by, (bands, labels) in (self._bands_of_the_belief(1 - chances[:, pomdp.idle]), ("visit", _runs(visits))):
             is_in = (bands[:, None] == np.arange(len(labels))) * 1.0
             totals = weights @ is_in
             for action in (a for a in range(len(pomdp.actions)) if a != pomdp.idle):
@@ -130,7 +127,8 @@ class Checked:
 
     def _bands_of_the_belief(self, acting: Floats) -> tuple[str, tuple[Ints, list[str]]]:
         """By the belief in the target, or in the state that best foretells `acting`; or else by the likeliest state."""
-        spec, beliefs, weights = self.records.spec, self._of_decisions("beliefs"), self.likelihood.weights
+        spec, weights = self.records.spec, self.likelihood.weights
+        beliefs = np.vstack([group.decisions.beliefs for group in self.likelihood.groups])
         centred = (beliefs - np.average(beliefs, 0, weights)) * weights[:, None] ** 0.5
         own = (acting - np.average(acting, 0, weights)) * weights**0.5
         correlations = own @ centred / (np.linalg.norm(centred, axis=0) * np.linalg.norm(own) + 1e-12)
@@ -181,17 +179,15 @@ class Checked:
             shares = choices.predict(self._sharp / SHARP, belief_sets)[2] if decisions.layers else 1.0
             gaps = values.max(axis=1) - values[np.arange(len(values)), decisions.actions[decisions.owners]]
             firsts = decisions.epochs[decisions.histories.searchsorted(decisions.histories)]
-            factors = np.log(
-                [1, *(choices.model.discount(t) or 1e-300 for t in range(decisions.epochs.max(initial=0)))]
-            )
-            discounts = np.exp(factors.cumsum()[decisions.epochs] - factors.cumsum()[firsts])
+            factors = [choices.model.discount(t) or 1e-300 for t in range(decisions.epochs.max(initial=0))]
+            logs = np.log([1, *factors]).cumsum()
+            discounts = np.exp(logs[decisions.epochs] - logs[firsts])
             losses.append(np.bincount(decisions.owners, shares * gaps, len(firsts)) * discounts)
             are_worse.append(np.bincount(decisions.owners, shares * (gaps > 1e-6), len(firsts)))
         weights = self.likelihood.weights
         people = weights[np.unique(self._histories, return_index=True)[1]].sum()
-        return float(weights @ np.concatenate(losses) / people), float(
-            np.average(np.concatenate(are_worse), 0, weights)
-        )
+        loss, worse = (weights @ np.concatenate(own) for own in (losses, are_worse))
+        return float(loss / people), float(worse / weights.sum())
 
     def recommendations(self, is_solved: bool) -> pd.DataFrame:
         practice, shape = self.likelihood.practice, self.records.cohort.visited.shape
@@ -214,6 +210,6 @@ class Checked:
 def _runs(numbers: Ints, names: list[str] | None = None) -> tuple[Ints, list[str]]:
     """Each number's band among a few that are equally wide, and their labels."""
     distinct, places = np.unique(numbers, return_inverse=True)
-    bands = np.arange(len(distinct)) // -(-len(distinct) // (MOST_ROUNDS + 2))
+    bands = np.arange(len(distinct)) // math.ceil(len(distinct) / _MOST_RUNS)
     ends = [distinct[bands == band][[0, -1]] for band in range(bands[-1] + 1)]
     return bands[places], [" to ".join(dict.fromkeys(names[n] if names else str(n) for n in pair)) for pair in ends]

@@ -14,7 +14,7 @@ from pomdp_inverse.inverse.evidence import Names
 from pomdp_inverse.learning.cohort import Cohort
 from pomdp_inverse.learning.covariates import move_effects
 from pomdp_inverse.learning.fit import METHODS, Fit, Learner
-from pomdp_inverse.learning.given_model import learn_terms
+from pomdp_inverse.learning.given_model import FOLDS, learn_terms
 from pomdp_inverse.learning.groups import Models
 from pomdp_inverse.learning.learned import Learned
 from pomdp_inverse.learning.learned_terms import LearnedTerms
@@ -30,7 +30,7 @@ from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.workers import Progress, in_order, workers
 
 MAX_BOOTSTRAP = 10_000
-DEFAULTS: dict[str, Any] = {"folds": 5, "bootstrap": 100, "ridge": RIDGE, "seed": 0, "jobs": 1}
+DEFAULTS: dict[str, Any] = {"folds": FOLDS, "bootstrap": 100, "ridge": RIDGE, "seed": 0, "jobs": 1}
 
 
 @overload

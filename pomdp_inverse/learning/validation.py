@@ -17,7 +17,7 @@ RECORDED, LOGISTIC = "recorded", "logistic"
 HELD_OUT, TRAINING, REMOVED = "held out", "training", "held out, until an intervention"
 RATES = ("tn_rate", "fp_rate", "fn_rate", "tp_rate", "precision", "recall", "kappa")
 TABLE_2 = ["sample", "epoch", "policy", "decisions", "cases", *RATES]
-MOST_ROUNDS = 10
+_MOST_ROUNDS = 10
 
 
 def assign_folds(cohort: Cohort, spec: Spec, folds: int, seed: int) -> Ints:
@@ -91,11 +91,11 @@ def table_2(
     cohort, spec = records.cohort, records.spec
     (people, entries), recorded = np.nonzero(cohort.decisions), cohort.actions[cohort.decisions]
     weights, cases = cohort.weights[people], _outcomes(cohort, spec, truth)[cohort.decisions]
-    if cohort.gaps is None and len(np.unique(entries)) <= MOST_ROUNDS:
+    if cohort.gaps is None and len(np.unique(entries)) <= _MOST_ROUNDS:
         rounds = {str(epoch): (entries == epoch, cases) for epoch in np.unique(entries)}
     else:  # visits are spread over many epochs
-        visits = np.minimum(cohort.visited.cumsum(axis=1), MOST_ROUNDS)[cohort.decisions]
-        rounds = {f"visit {n}" + "+" * (n == MOST_ROUNDS): (visits == n, cases) for n in np.unique(visits).tolist()}
+        visits = np.minimum(cohort.visited.cumsum(axis=1), _MOST_ROUNDS)[cohort.decisions]
+        rounds = {f"visit {n}" + "+" * (n == _MOST_ROUNDS): (visits == n, cases) for n in np.unique(visits).tolist()}
     if records.diagnosed_later.any():
         is_last = (np.diff(people, append=-1) != 0) & (truth[cohort.decisions] != 1)
         rounds["post-screening"] = is_last, records.diagnosed_later[people].astype(float)

@@ -22,6 +22,7 @@ ROWS = {
     "a covariate on a price": (r.price_by_covariate, 200),
     "a covariate on a rate": (r.rate_by_covariate, 200),
     "cancer found only by biopsy": (r.found_by_biopsy, 60),
+    "the same in 12 clinics, with 20% unrecorded": (partial(r.found_by_biopsy, clinics=12, unrecorded=0.2), 60),
 }
 
 for name, (simulation, samples) in ROWS.items():
