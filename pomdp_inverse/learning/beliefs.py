@@ -88,7 +88,7 @@ def follow(
 
     Args:
         results: [history, entry]: the code of what was learned on the way there.
-        was_seen: Where a missing result was seen all the same.
+        was_seen: Where a result was seen in full, even if it is missing in whole or in part.
         is_open: The states in which anything is decided.
         epochs: Each entry's.
         covariates: [history, entry, effect].
@@ -104,6 +104,10 @@ def follow(
         n_before, present = len(histories), int((cohort.lengths > t).sum())
         parents, seen = np.nonzero(options[codes[histories[histories < present], t]])
         mass = step(t, histories[parents], beliefs[parents], np.where(seen == options.shape[1] - 1, MISSING, seen))
+        # Of a result that nobody saw in full, the possibilities make one belief.
+        apart = np.flatnonzero(was_seen[histories[parents], t] | (np.diff(parents, prepend=-1) > 0))
+        if len(apart) < len(parents):
+            parents, mass = parents[apart], np.add.reduceat(mass, apart)
         chances, histories = mass.sum(axis=1), histories[parents]
         totals = np.bincount(histories, shares[parents] * chances, present)
         if not totals.all():

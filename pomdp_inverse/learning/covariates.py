@@ -38,7 +38,7 @@ class Effects:
     names: list[tuple[str, str]]  # the variable, and what it acts on
     variables: Ints  # [effect]: a place in `variables`
     on: Bools  # [effect, state, next state] or [effect, action]
-    are_foreseen: Bools  # [effect]: whether whoever decides expects the value to hold
+    are_in_columns: Bools  # [effect]; whoever decides expects such a value to hold
 
     def __len__(self) -> int:
         return len(self.names)

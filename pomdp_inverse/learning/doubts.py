@@ -5,13 +5,15 @@ import pandas as pd
 from scipy.special import xlogy
 
 from pomdp_inverse.errors import InputError
+from pomdp_inverse.learning.clock import in_years
 from pomdp_inverse.learning.cohort import MISSING, Cohort, latest, one_later
+from pomdp_inverse.learning.covariates import move_effects
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.learning.visits import Audit
-from pomdp_inverse.process.arrays import Ints
+from pomdp_inverse.process.arrays import Floats, Ints
 
 _FEW = 10  # people or cases, from which nothing is concluded
-_MOST, _NEARLY_ALL = 0.5, 0.8
+_SOME, _MOST, _NEARLY_ALL = 0.05, 0.5, 0.8
 _PLAIN = 15.0  # a log-likelihood ratio
 
 
@@ -31,6 +33,23 @@ def check_diagnoses(spec: Spec, lasts: pd.DataFrame, is_prompt: "pd.Series[bool]
     )
     audit.refuse(lasts.index[is_prompt][: int(share >= _NEARLY_ALL)], doubt)
     return [doubt.replace(", as this one does", "")] if share > _MOST else []
+
+
+def check_covariates(spec: Spec, cohort: Cohort, times: Floats) -> None:
+    """Refuse effects on the moves that the table cannot give. `times` are those of the entries."""
+    times = times[np.arange(times.shape[1]) < cohort.lengths[:, None]]
+    for time in (time for time in spec.process.changes_at if not times.min() < in_years(time) < times.max()):
+        raise InputError(
+            f"process.changes_at: {time} lies outside the records. Give it as the column {spec.visits.time} does."
+        )
+    effects, is_late = move_effects(spec), cohort.first_visits > 0
+    values = cohort.values_of(effects.variables)
+    varies = ((values != values[:, :1]) & cohort.visited[..., None]).any(axis=1) & is_late[:, None]
+    for effect in np.flatnonzero(effects.are_in_columns & (varies.mean(axis=0) > _SOME)):
+        raise InputError(
+            f"the covariate {effects.names[effect][0]} changes with time, and is unknown before a late entry. Remove "
+            "visits.origin, so that everyone starts at their first visit. For age, process.changes_at works too."
+        )
 
 
 def check_timing(spec: Spec, cohort: Cohort, own: Ints) -> None:

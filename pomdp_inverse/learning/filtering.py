@@ -96,7 +96,11 @@ class Group:
         shown = " or ".join(np.compress(self.cohort.signal_sets[self.results[history, epoch]], pomdp.observations))
         after = f"after {pomdp.actions[self._taken[history, epoch - 1]]} and what came before"
         cause = f"The model never shows {shown or 'all its results at once'} "
-        cause += f"{after if epoch > self._entries[history] else 'at its start'}. Check it, and observation.timing."
+        if epoch > self._entries[history]:
+            cause += f"{after}. Check it, and observation.timing."
+        else:
+            cause += "at its start, where a result counts as the idle action's. Check observation.timing, or leave it "
+            cause += "blank and put what it tells into the start belief."
         return self._records.impossible(self._examples[history], epoch, cause)
 
 

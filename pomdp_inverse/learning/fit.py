@@ -18,6 +18,7 @@ from pomdp_inverse.learning.likelihood import NOT_CONVERGED
 from pomdp_inverse.learning.petousis import PetousisFit, Settings, fit_petousis, scaled
 from pomdp_inverse.learning.rewards import CausalFit, RewardFit, fit_causal
 from pomdp_inverse.learning.spec import ENDED, Spec
+from pomdp_inverse.learning.visits import FEW_BLANKS
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.pomdp import POMDP
 from pomdp_inverse.process.rates import moves_from_rates
@@ -25,7 +26,6 @@ from pomdp_inverse.process.terms import Term
 from pomdp_inverse.process.timeline import Horizon, Timeline
 
 METHODS = ("causal", "petousis", "petousis-scaled")
-_FEW_BLANKS = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,8 @@ class Learner:
             possible &= (cohort.signal_sets @ spec.allowed_signals.T)[cohort.observations[cohort.decisions]]
         gone, labels = spec.absorbing & ~possible.any(axis=0), cohort.label_sets[np.unique(cohort.labels)]
         is_found = labels[lie_within(labels, spec.absorbing)].any(axis=0)
-        longest = int(cohort.epochs(spec.visits.step).max()) + 1
+        # One person's long follow-up says nothing of how far clinicians look ahead.
+        longest = int(cohort.epochs(spec.visits.step)[cohort.visited | (spec.visits.follow_up is None)].max()) + 1
         horizon = spec.process.horizon or longest
         if isinstance(horizon, int) and horizon < longest:
             raise InputError(f"process.horizon is {horizon}, and the longest record has {longest} epochs.")
@@ -182,7 +183,7 @@ class Learner:
         decisions = self.decisions(em.chain, histories)[0]
         weights, effects = merged.weights[decisions.histories], action_effects(spec)
         given = ~self.gone, effects, decisions, weights, self.ridge, near.causal if near else None, diagnose
-        fits = [fit_causal(replace(pomdp, discount=own), *given) for own in self._discounts(near)]
+        fits = [fit_causal(replace(pomdp, discount=own), *given) for own in self._discounts]
         causal = max(fits, key=lambda fit: fit.log_likelihood)
         posteriors = histories.posteriors(em.chain)
         paths = np.where(posteriors.any(axis=2), posteriors.argmax(axis=2), MISSING), merged.actions, merged.weights
@@ -196,11 +197,10 @@ class Learner:
         others = np.where(np.arange(len(start)) == spec.target, 0.0, weights @ decisions.beliefs + 1e-300)
         return Fit(em, causal.model.pomdp, dict(zip(METHODS, methods, strict=True)), others / others.sum())
 
-    def _discounts(self, near: Fit | None) -> list[float]:
+    @property
+    def _discounts(self) -> list[float]:
         """Where a case stays until it is found, clinicians may count on finding it later or not. So try both."""
         process = self.spec.process
-        if near is not None:
-            return [near.pomdp.discount]
         return [process.discount, *[0.0] * (self.spec.is_target_hidden and "discount" not in process.model_fields_set)]
 
     def _first_chain(self, histories: Histories) -> Chain:
@@ -249,7 +249,7 @@ def _gives_a_result(spec: Spec, cohort: Cohort) -> Bools:
     recorded, blank = (np.bincount(asked[marks], minlength=len(names)) for marks in (~is_blank, is_blank))
     if spec.process.first_state is not None:
         recorded[-1] = 0
-    for action in np.flatnonzero((recorded > 0) & (blank > np.maximum(recorded, _FEW_BLANKS)) & (stated is None)):
+    for action in np.flatnonzero((recorded > 0) & (blank > np.maximum(recorded, FEW_BLANKS)) & (stated is None)):
         raise InputError(
             f'most results of {names[action]} are missing. Set observation.missing to "seen" if whoever decided knew '
             'them, or to "not seen" if there were none.'

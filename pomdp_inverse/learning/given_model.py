@@ -9,6 +9,7 @@ import pandas as pd
 from pomdp_inverse.errors import InputError, located
 from pomdp_inverse.inverse.evidence import Names
 from pomdp_inverse.learning.checking import POOR_FIT, Checked
+from pomdp_inverse.learning.clusters import multiple_for
 from pomdp_inverse.learning.filtering import Group
 from pomdp_inverse.learning.groups import Models, loaded_models, with_a_model_each
 from pomdp_inverse.learning.learned_terms import LearnedTerms
@@ -104,11 +105,13 @@ def _estimates(checked: Checked, practice: Practice) -> LearnedTerms:
             "List them as unknown too, to get all in units of the noise."
         )
     has_failed = bool({NOT_CONVERGED, "no scale"} & set(problems))
-    table, uncertainty = _tables(checked, units, has_failed)
-    if not has_failed and (vague := list(table.index[table["value"].isna()])):
+    table, uncertainty, rests_on_one = _tables(checked, units, has_failed)
+    if (vague := list(table.index[table["value"].isna()])) and not has_failed:
         problems[NOT_IDENTIFIED] = (
             f"Quite other values of {in_words(vague)} fit the choices as well. Estimate fewer terms."
         )
+    if checked.records.spec.visits.cluster and (alone := [name for name in rests_on_one if name not in vague]):
+        problems["one cluster"] = f"{alone[0]} rests on one cluster, so the interval leaves out how clusters differ."
     problems |= _doubts_from_bounds(table, practice, units)
     if misfits := checked.misfits:
         advice = "The estimates assume that the choices follow this model, so do not rely on them."
@@ -119,8 +122,8 @@ def _estimates(checked: Checked, practice: Practice) -> LearnedTerms:
     return LearnedTerms(checked.records, practice.models, practice.unknowns, *numbers, problems, checked)
 
 
-def _tables(checked: Checked, units: InUnits, has_failed: bool) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The terms, and their uncertainty."""
+def _tables(checked: Checked, units: InUnits, has_failed: bool) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The terms, their uncertainty, and those whose error rests on one cluster."""
     coefficients = checked.found.point.coefficients
     values, gradients = units.values(coefficients), units.gradients(coefficients)
     sampling, multiples = sampling_errors(checked, gradients)
@@ -135,7 +138,7 @@ def _tables(checked: Checked, units: InUnits, has_failed: bool) -> tuple[pd.Data
     sources |= {"if the end has a reward": freed, "its error": error}
     table, uncertainty = (pd.DataFrame(columns, pd.Index(units.names, name="term")) for columns in (terms, sources))
     table.loc[~is_estimable] = uncertainty.loc[~is_estimable] = np.nan
-    return table, uncertainty
+    return table, uncertainty, list(table.index[multiples == multiple_for(np.inf)])
 
 
 def _doubts_from_bounds(table: pd.DataFrame, practice: Practice, units: InUnits) -> dict[str, str]:

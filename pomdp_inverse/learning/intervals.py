@@ -134,5 +134,5 @@ def chain_intervals(
     low, high = (chain.effects + side * errors * effect_units for side in (-Z_95, Z_95))
     return [
         *(part.intervals(own, zero, tally[1]) for part, own, zero, tally in pieces),
-        Intervals(low, high, every, errors < 0.5, ~every),
+        Intervals(low, high, every, (errors < 0.5) & (deviations > 0), ~every),
     ]

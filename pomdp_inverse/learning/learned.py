@@ -160,7 +160,7 @@ class Learned(Reported):
             pd.DataFrame(move_effects(self.records.spec).names, columns=["covariate", "on"]),
         )
         for name, logs in {"ratio": self.fit.em.chain.effects, "low": found.low, "high": found.high}.items():
-            table[name] = np.exp(np.where(found.is_estimable, logs, np.nan))
+            table[name] = np.exp(np.where(found.is_estimable, logs, np.nan).clip(max=700))
         return table.assign(estimable=found.is_estimable)
 
     @property

@@ -41,7 +41,7 @@ class Choices:
         self._epochs, self._beliefs, self._covariates = epochs[first], decisions.nodes[first], covariates[first]
         self._shares_rows = share_rows and not decisions.layers
         self.rows = self.cases if self._shares_rows else np.arange(len(decisions.actions))
-        foreseen = self._covariates * model.effects.are_foreseen * model.looks_ahead
+        foreseen = self._covariates * model.effects.are_in_columns * model.looks_ahead
         self._outlooks, own = _outlooks(foreseen)
         keys = own * (self._epochs.max(initial=0) + 1) + self._epochs
         order = np.argsort(keys, kind="stable")
@@ -65,7 +65,7 @@ class Choices:
         counts = np.empty((len(self._beliefs), len(model.pomdp.actions), len(coefficients) + 1))
         for outlook, part in self._parts:
             counts[part] = solved[outlook].action_counts(self._epochs[part[0]], self._beliefs[part])
-        counts[..., columns] = np.where(effects.are_foreseen, counts[..., columns], effects.on.T)
+        counts[..., columns] = np.where(effects.are_in_columns, counts[..., columns], effects.on.T)
         counts[..., columns] *= self._covariates[:, None]
         differences = counts - counts[:, :1]
         # Otherwise round-off would look like information on a term that no action changes.

@@ -1,6 +1,7 @@
 """Reading a table of visits into people's histories."""
 
 import itertools
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,10 +17,11 @@ from pomdp_inverse.formats.table import Table, heading, read_table
 from pomdp_inverse.learning.clock import Clock, check_gaps, in_years, read_clock
 from pomdp_inverse.learning.cohort import MISSING, Cohort, as_codes, latest, one_later, previous
 from pomdp_inverse.learning.covariates import variables
-from pomdp_inverse.learning.doubts import check_diagnoses, check_timing
+from pomdp_inverse.learning.doubts import check_covariates, check_diagnoses, check_timing
 from pomdp_inverse.learning.spec import Spec
 from pomdp_inverse.learning.visits import (
     SKIPPED,
+    UNFOLLOWED,
     Audit,
     Sets,
     decoded,
@@ -27,6 +29,7 @@ from pomdp_inverse.learning.visits import (
     one_visit_per_epoch,
     start_beliefs,
     under_observation,
+    with_centres,
     with_every_covariate,
 )
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
@@ -38,7 +41,7 @@ Spread = Callable[[object, float], NDArray[Any]]  # lays out a value for each vi
 SIMULATED = "simulated"  # a "yes" in a column of this name marks the whole table as made up
 _FRAME = Path("the DataFrame")  # what errors call one
 _LATE = "people diagnosed after their follow-up"
-_FEW_CASES = 0.1  # of all
+_FEW_CASES, _NEARLY_ALL = 0.1, 0.9  # of all
 _LABELS = {
     "simulated data": "no real person or decision is behind these numbers.",
     "proxy actions": "the records hold no decisions, so each is derived from the observation.",
@@ -85,6 +88,11 @@ class Records:
             for column in self.spec.visits.skip
             if not found[f"{SKIPPED} {column}"]
         ]
+        warnings += [
+            f"{count:,} {finding} are left out."
+            for finding, count in found.items()
+            if count and (finding == UNFOLLOWED or finding.startswith("rows of people with no"))
+        ]
         if _ends_at_the_last_visit(self.spec) and (late := found[_LATE]):
             warnings.append(f"{late:,} diagnoses come after the last visit, and do not count. Set diagnosis.follow_up.")
         return warnings + self.doubts
@@ -103,6 +111,8 @@ def _table(source: Source, spec: Spec) -> Table:
         table = _as_text(pd.DataFrame({name: pd.Series(column).to_numpy() for name, column in source.items()}))
     elif isinstance(source, pd.DataFrame):
         table = _as_text(source)
+    elif not isinstance(source, str | os.PathLike):
+        raise InputError("Give the records as a path, a DataFrame or a mapping of columns.")
     else:
         table = read_table(Path(source), [spec.visits.person], spec.visits.sheet)
     if spec.visits.sheet is not None and table.path is _FRAME:
@@ -125,6 +135,7 @@ def read_records(source: Source, spec: Spec, timeline: Timeline | None = None) -
     table = _table(source, spec)
     path = table.path
     table.check_widths()
+    spec = with_centres(spec, table)
     clock, audit = read_clock(table, spec, timeline), Audit(table)
     visits, sets = decoded(table, spec, clock, audit)
     visits = with_every_covariate(one_row_per_visit(visits, spec, audit), spec, audit)
@@ -177,11 +188,14 @@ def read_records(source: Source, spec: Spec, timeline: Timeline | None = None) -
         start_beliefs(table, spec, firsts.index.to_numpy()),
         gaps,
     )
+    cohort = replace(cohort, covariates=_covariates(visits, spread, times, cohort, spec))
     with located(path):
         check_timing(spec, cohort, spread(np.maximum(visits["observation"], visits["result"]), MISSING))
-        if spec.visits.cluster and firsts["cluster"].nunique() < 2:
+        check_covariates(spec, cohort, times)
+        if spec.visits.cluster and visits["cluster"].value_counts(normalize=True).max() > _NEARLY_ALL:
             raise InputError(
-                "everyone is in one cluster, so it cannot show how clusters differ. Remove visits.cluster."
+                "nearly everyone is in one cluster, so the records cannot show how clusters differ. Remove "
+                "visits.cluster."
             )
     if spec.process.first_state is not None:  # the first observation then says nothing about misclassification
         is_first = np.array(spec.process.states) == spec.process.first_state
@@ -192,7 +206,7 @@ def read_records(source: Source, spec: Spec, timeline: Timeline | None = None) -
     return Records(
         path if path is _FRAME else path.absolute(),
         spec,
-        replace(cohort, covariates=_covariates(visits, spread, times, cohort, spec)),
+        cohort,
         firsts["person"].tolist(),
         spread(visits["time"], np.nan),
         spread(np.array(table.lines)[visits.index], 0),

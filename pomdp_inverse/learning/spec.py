@@ -15,6 +15,10 @@ from pomdp_inverse.process.arrays import Bools
 ENDED = "ended"  # the state and the observation that a learned model may add
 VISIT_NUMBER, LAST_ACTION = "visit number", "last action"  # covariates that need no column
 LATE_ENTRIES = {"a given model": ("idle", "start"), "a learned process": ("alive", "followed")}
+Cells = Annotated[
+    list[Annotated[str, BeforeValidator(lambda cell: str(cell) if isinstance(cell, int | float) else cell)]],
+    one_or_many,
+]
 Positive = Annotated[FiniteFloat, Field(gt=0)]
 
 
@@ -22,8 +26,8 @@ class Covariate(Section):
     column: str  # or VISIT_NUMBER, or LAST_ACTION
     on: Names | None = None  # moves, as "FROM -> TO", or actions; by default, all but staying and the routine action
     shared: bool = False  # one effect for all of those
-    centre: FiniteFloat = 0.0
-    equals: Names | None = None  # for a column of text: the cells that count as 1
+    centre: FiniteFloat = 0.0  # unless it is stated, `with_centres` sets it
+    equals: Cells | None = None  # for a column of text: the cells that count as 1
     levels: Annotated[int, Field(ge=2, le=50)] | None = None  # for VISIT_NUMBER: how many visits differ
 
 
@@ -64,7 +68,7 @@ class Visits(Section):
     day_first: bool | None = None
     step: Positive = 1.0
     origin: FiniteFloat | date | None = None  # the time of epoch 0; each person's first visit by default
-    skip: dict[str, Names] = Field(default_factory=dict)
+    skip: dict[str, Cells] = Field(default_factory=dict)
     outcome: Literal["this visit", "next visit"] = "this visit"
 
 

@@ -1,6 +1,7 @@
 """From the cells of a table to each person's visits and start belief. Every row that is left out is counted."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,12 +16,14 @@ from pomdp_inverse.learning.clock import Clock
 from pomdp_inverse.learning.cohort import MISSING, as_codes, lie_within
 from pomdp_inverse.learning.covariates import Variable, variables
 from pomdp_inverse.learning.risk import NO_BIRTHS, OutsideDomain, gail, gail_relative_risks, plcom2012, require
-from pomdp_inverse.learning.spec import Coding, Spec, Visits, matching
+from pomdp_inverse.learning.spec import LAST_ACTION, VISIT_NUMBER, Coding, Covariate, Spec, Visits, matching
 from pomdp_inverse.process.arrays import Bools, Floats, Ints
 from pomdp_inverse.process.reading import parse_belief
 from pomdp_inverse.wording import in_words
 
 SKIPPED = "rows that the spec skips by"
+UNFOLLOWED = "deaths after the end of follow-up"
+FEW_BLANKS = 20
 _LINES_LISTED = 5
 _OWN = ("group", "cluster", "weight")  # what each person has one of
 
@@ -116,6 +119,12 @@ def _observations(table: Table, spec: Spec, audit: Audit, is_after_action: bool)
     for coding in codings:
         kind = "observation" if len(spec.observation) == 1 else str(coding.column)
         sets = _noted(*_decode(table, coding, spec.process.observations), kind, audit)
+        n_blank, is_settled = int((~sets.any(axis=1)).sum()), any(own.missing for own in spec.observation)
+        if len(spec.observation) > 1 and spec.action and not is_settled and n_blank > max(len(sets) / 2, FEW_BLANKS):
+            raise InputError(
+                f'{table.path}: most of the column {kind} is blank. Set observation.missing to "seen" if whoever '
+                'decided knew those results, or to "not seen" if there were none; or say what a `blank` stands for.'
+            )
         possible &= sets | ~sets.any(axis=1, keepdims=True)
     fault = f"no observation fits all of {in_words([str(coding.column) for coding in codings])}. Check their codes."
     audit.refuse(pd.Index(np.flatnonzero(~possible.any(axis=1))[:1]), fault)
@@ -136,6 +145,35 @@ def _values(table: Table, variable: Variable) -> Floats:
         if not _is_among(table, variable.column, cells, [value]).any():
             raise InputError(f"{table.path}: no cell of the column {variable.column} equals {value!r}.")
     return np.where(cells == "", np.nan, _is_among(table, variable.column, cells, variable.equals))
+
+
+def with_centres(spec: Spec, table: Table) -> Spec:
+    """Centre near its mean any covariate that does not reach 0, since nothing can be estimated far outside it."""
+
+    def centred(given: Covariate) -> Covariate:
+        if given.equals is not None or given.column in (VISIT_NUMBER, LAST_ACTION):
+            return given
+        values = _values(table, Variable("", given.column))
+        if not len(values := values[np.isfinite(values)]) or values.min() <= given.centre <= values.max():
+            return given
+        digits = -math.floor(math.log10(np.ptp(values) / 4)) if np.ptp(values) else 12
+        if "centre" not in given.model_fields_set:
+            return given.model_copy(update={"centre": round(float(values.mean()), digits)})
+        if np.abs(values - given.centre).min() > np.ptp(values):
+            raise InputError(
+                f"{table.path}: the centre {given.centre:g} lies far outside the values of {given.column}, which run "
+                f"from {values.min():g} to {values.max():g}. Move it, or leave it out."
+            )
+        return given
+
+    sections = {"process": spec.process, "action": spec.action}
+    return spec.model_copy(
+        update={
+            key: section.model_copy(update={"covariates": list(map(centred, section.covariates))})
+            for key, section in sections.items()
+            if section is not None and section.covariates
+        }
+    )
 
 
 def _is_among(table: Table, column: str, cells: "pd.Series[str]", values: Sequence[str]) -> "pd.Series[bool]":
@@ -234,6 +272,10 @@ def under_observation(visits: pd.DataFrame, spec: Spec, sets: Sets, clock: Clock
     absorbed = visits["time"].where((is_labelled(spec.absorbing) | shows(spec.absorbing)) & ~is_early)
     visits = audit.leave_out(visits, is_early, "rows before the origin")
     if spec.visits.follow_up:
+        is_lost = visits["dead"] & (visits["time"] > visits["end"])
+        fault = "this death, like most, comes after visits.follow_up. Give the time up to which deaths are known."
+        audit.refuse(visits.index[is_lost][: int(2 * is_lost.sum() > visits["dead"].sum())], fault)
+        visits = audit.leave_out(visits, is_lost, UNFOLLOWED)
         visits = audit.leave_out(visits, visits["time"] > visits["end"], "rows after the end of follow-up")
     left = np.fmin(visits["diagnosis"], absorbed[visits.index].groupby(visits["person"]).transform("min"))
     return audit.leave_out(visits, visits["time"] > left, "rows after diagnosis")

@@ -145,3 +145,30 @@ def test_a_small_rate_keeps_its_digits(corpus):
     )
     least = found.probabilities["estimate"].min()
     assert least < 1e-4 and f"{least:.4g}" in found.report().to_text()
+
+
+def test_an_effect_does_not_depend_on_where_its_column_starts():
+    table = r.survivors(np.random.default_rng(0), effect=2.0)
+    plain, shifted = (
+        pi.learn(table.assign(smokes=table["smokes"] + shift), r.survival_spec(covariates="smokes")).effects
+        for shift in (0, 1950)
+    )
+    assert shifted.iloc[:, 2:5].to_numpy() == pytest.approx(plain.iloc[:, 2:5].to_numpy(), rel=1e-3)
+    assert shifted["covariate"][0].startswith("smokes - 1950.")
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"covariates": "age"}, "changes with time, and is unknown before a late entry"),
+        ({"covariates": {"column": "smokes", "centre": 60}}, "far outside the values of smokes"),
+        ({"changes_at": 5}, "lies outside the records"),
+        ({"visits": {"follow_up": "last_seen"}}, "this death, like most, comes after"),
+        ({"intervention": "wait"}, "is about decisions"),
+    ],
+)
+def test_what_would_bias_a_process_is_refused(keys, words):
+    table = r.survivors(np.random.default_rng(0), 200).reset_index(drop=True)
+    table["last_seen"] = table["age"].where(table["state"] != "dead").groupby(table["id"]).transform("max")
+    with pytest.raises(pi.InputError, match=words):
+        pi.learn(table, r.survival_spec(**keys))

@@ -252,3 +252,28 @@ def test_a_cancer_that_only_a_biopsy_finds():
 def test_what_is_ambiguous_or_wrong_is_refused_by_its_key(table, change, sections, words):
     with pytest.raises(pi.InputError, match=words):
         learn(change(table) if change else table, **sections)
+
+
+def test_a_column_that_nobody_saw_leaves_one_belief(table):
+    is_high = {"column": "is_high", "codes": {"y": "psa_over_10", "n": "psa_to_*"}}
+    table = table.assign(is_high=table["psa"].map({"psa_over_10": "y", "psa_to_4": "n", "psa_to_10": "n"}), exact="")
+
+    def fitted(**keys):
+        return pi.learn(table, r.spec() | {"observation": [is_high, {"column": "exact", **keys}]}, model=r.model())
+
+    with pytest.raises(pi.InputError, match="most of the column exact is blank.*observation.missing"):
+        fitted()
+    # A model whose two lower bands are alike has the same beliefs.
+    alike = {f"{risk}_psa_to_{band}": r.PSA[k, :2].mean() for k, risk in enumerate(("low", "high")) for band in (4, 10)}
+    expected = learn(table, r.model().with_parameters(alike))
+    beliefs = [found.recommendations()["belief_high"] for found in (fitted(missing="not seen"), expected)]
+    assert list(beliefs[0]) == pytest.approx(list(beliefs[1]))
+    assert not fitted(missing="not seen")._checked.likelihood.groups[0].decisions.layers
+    assert fitted(missing="seen")._checked.likelihood.groups[0].decisions.layers
+
+
+def test_a_private_term_of_one_cluster_says_so(table):
+    visits = {"cluster": "site", "group": "site"}
+    both = ["biopsy", "delay"]
+    found = pi.learn(table.assign(site=table["man"] % 2), r.spec(visits), model=r.model(), unknown=both, private=both)
+    assert "one cluster" in found.problems
