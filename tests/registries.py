@@ -193,7 +193,7 @@ def biopsy_spec(**diagnosis):
 
 
 def found_by_biopsy(rng, clinics=0, unrecorded=0.0):
-    table = biopsies(rng, thresholds=rng.normal(THRESHOLD, 0.03, clinics) if clinics else [THRESHOLD])
+    table = biopsies(rng, 2_000, thresholds=rng.normal(THRESHOLD, 0.03, clinics) if clinics else [THRESHOLD])
     table["size"] = table["size"].mask(rng.random(len(table)) < unrecorded)
     spec = biopsy_spec(found="by intervention")
     spec["visits"] |= {"cluster": "clinic"} if clinics else {}

@@ -67,8 +67,10 @@ class ChoiceModel:
 
     @cached_property
     def looks_ahead(self) -> bool:
-        """Whether an action changes anything that follows it."""
+        """Whether an action changes anything that follows it, and that matters."""
         dynamics = self.pomdp.dynamics
+        if not self.pomdp.discount:
+            return False
         if dynamics.fully_observed:
             return bool(dynamics.depends_on_the_action.any())
         return not all((array == array[:, :1]).all() for array in (dynamics.transition, dynamics.observation))
