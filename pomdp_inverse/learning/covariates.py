@@ -80,7 +80,8 @@ def move_effects(spec: Spec) -> Effects:
     """On the log of a rate, or on the log-odds of a move against staying."""
     states, unit = spec.process.states, np.eye(len(spec.process.states), dtype=bool)
     can_vary = spec.allowed_moves & ~unit & (spec.process.rates | (spec.allowed_moves.sum(axis=1, keepdims=True) > 1))
-    moves = {f"{states[s]} -> {states[n]}": (s, n) for s, n in np.argwhere(can_vary).tolist()}
+    cells = np.argwhere(can_vary).tolist() if spec.process.covariates or spec.process.changes_at else []
+    moves = {f"{states[s]} -> {states[n]}": (s, n) for s, n in cells}
     with located("process.covariates"):
         stated = [(_variables_of(given, spec), given) for given in spec.process.covariates]
         stated += [([period], Covariate(column="")) for period in _periods(spec)]

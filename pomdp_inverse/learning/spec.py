@@ -1,8 +1,9 @@
 """The spec, which says how a table of visits maps onto a process. docs/reference/records.md explains its keys."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Annotated, Literal
 
 import numpy as np
@@ -79,6 +80,11 @@ class Coding(Section):
     codes: dict[str, Names] = Field(default_factory=dict)
     bins: dict[str, float] = Field(default_factory=dict)
     blank: Names = Field(default_factory=list)
+
+    @cached_property
+    def in_order(self) -> tuple[list[float], list[str]]:
+        """The bins' lowest values, and their names."""
+        return sorted(self.bins.values()), sorted(self.bins, key=self.bins.__getitem__)
 
 
 class ObservationCoding(Coding):
@@ -183,13 +189,20 @@ class Spec(Section):
     @property
     def allowed_moves(self) -> Bools:
         states = self.process.states
-        allowed = np.array([np.isin(states, self.process.moves.get(state, states)) for state in states])
+        allowed = _allowed(states, states, self.process.moves)
         return np.where(self.absorbing[:, None], np.eye(len(states), dtype=bool), allowed)
 
     @property
     def allowed_signals(self) -> Bools:
         signals = self.process.observations
-        return np.array([np.isin(signals, self.process.shows.get(state, signals)) for state in self.process.states])
+        return _allowed(self.process.states, signals, self.process.shows)
+
+
+def _allowed(states: list[str], outcomes: list[str], stated: Mapping[str, list[str]]) -> Bools:
+    allowed = np.ones((len(states), len(outcomes)), dtype=bool)
+    for state, names in stated.items():
+        allowed[states.index(state)] = np.isin(outcomes, names)
+    return allowed
 
 
 def matching(patterns: Iterable[str], names: Sequence[str]) -> list[str]:

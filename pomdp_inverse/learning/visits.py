@@ -1,5 +1,6 @@
 """From the cells of a table to each person's visits and start belief. Every row that is left out is counted."""
 
+import bisect
 import inspect
 import math
 import re
@@ -361,7 +362,9 @@ def _decode(table: Table, coding: Coding, names: Sequence[str]) -> tuple[Bools, 
             f"{table.path}: the spec knows no code of the column {coding.column}, which holds {example!r}. "
             "Add `codes` or `bins`."
         )
-    sets = np.array([np.isin(names, matching(found or [], names)) for found in meanings])
+    keys = [tuple(found or ()) for found in meanings]
+    by_key = {key: np.isin(names, matching(key, names)) for key in set(keys)}
+    sets = np.array([by_key[key] for key in keys])
     return sets[numbers], np.array([found is None for found in meanings])[numbers]
 
 
@@ -414,8 +417,10 @@ def _people(table: Table, visits: Visits) -> list[str]:
 
 
 def _binned(value: object, coding: Coding) -> list[str] | None:
-    reached = [(low, name) for name, low in coding.bins.items() if isinstance(value, float) and value >= low]
-    return [max(reached)[1]] if reached else None
+    reached = (
+        bisect.bisect_right(coding.in_order[0], value) if isinstance(value, float) and not math.isnan(value) else 0
+    )
+    return [coding.in_order[1][reached - 1]] if reached else None
 
 
 def start_beliefs(table: Table, spec: Spec, rows: Ints) -> Floats | None:
