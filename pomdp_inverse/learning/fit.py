@@ -157,10 +157,26 @@ class Learner:
         """[person, entry]: the observation that has come since the entry before."""
         return one_later(cohort.observations, MISSING) if self.spec.is_seen_after_action else cohort.observations
 
+    def _was_seen(self, cohort: Cohort) -> Bools:
+        return np.asarray(cohort.visited & self.gives_a_result[_asked_by(self.spec, cohort)])
+
+    def unconfounded(self, cohort: Cohort) -> Cohort:
+        """The histories to which the process is fitted. Some may have no visit left.
+
+        An action that follows an unrecorded result tells of the state, and would seem to change it. So where actions
+        have effects, a history stops before those of such an action.
+        """
+        spec = self.spec
+        if spec.action is None or not (spec.process.action_changes or spec.is_target_hidden):
+            return cohort
+        is_lost = self._was_seen(cohort) & (cohort.signal_sets.sum(axis=1) > 1)[cohort.observations] & cohort.decisions
+        ends = is_lost.argmax(axis=1) + (spec.is_seen_after_action or not spec.is_target_hidden)
+        return replace(cohort, lengths=np.where(is_lost.any(axis=1), ends, cohort.lengths))
+
     def decisions(self, chain: Chain, histories: Histories) -> tuple[Decisions, Floats]:
         """Those of the distinct histories, and the beliefs [history, entry, state]."""
         spec, cohort = self.spec, histories.cohort
-        was_seen = cohort.visited & self.gives_a_result[_asked_by(spec, cohort)]
+        was_seen = self._was_seen(cohort)
         return follow(
             cohort,
             self.results(cohort),
@@ -174,8 +190,11 @@ class Learner:
     def fit(self, cohort: Cohort, near: Fit | None = None, diagnose: bool = True) -> Fit:
         """Estimate everything from `cohort` alone. A bootstrap sample starts from `near`, the full fit."""
         spec, histories = self.spec, self.histories(cohort)
-        merged, guess = histories.cohort, near.em.chain if near else self._first_chain(histories)
-        em = fit_chain(histories, guess, spec.process.action_changes, 1e-8 if spec.action else 1e-10)
+        merged, cut = histories.cohort, self.unconfounded(histories.cohort)
+        is_whole = np.array_equal(cut.lengths, merged.lengths)
+        usable = histories if is_whole else self.histories(cut.only(cut.lengths > cut.first_visits))
+        guess = near.em.chain if near else self._first_chain(usable)
+        em = fit_chain(usable, guess, spec.process.action_changes, 1e-8 if spec.action else 1e-10)
         start = em.chain.start if merged.starts is None else np.average(merged.starts, 0, merged.weights)
         pomdp, moves = self.pomdp(em.chain, start), self.moves(em.chain)
         if spec.action is None:
@@ -216,6 +235,8 @@ class Learner:
 
     def intervals(self, chain: Chain, cohort: Cohort, clusters: Ints) -> list[Intervals]:
         """Those of each of the chain's arrays."""
+        cut = self.unconfounded(cohort)
+        cohort, clusters = cut.only(is_left := cut.lengths > cut.first_visits), clusters[is_left]
         spec, histories = self.spec, self.histories(cohort)
         starts = ~spec.deaths & (cohort.starts is None)
         moves = spec.allowed_moves & ~(np.eye(len(starts), dtype=bool) & chain.has_rates)

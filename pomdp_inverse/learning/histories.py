@@ -1,6 +1,7 @@
 """The likelihood of people's histories under a hidden Markov chain, and the counts that it expects in them."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -209,6 +210,9 @@ class Histories:
     def posteriors(self, chain: Chain) -> Floats:
         """[history, epoch, state], given everything that is known; 0 past a history's end."""
         found = np.zeros((*self._rows.labels.shape, len(chain.start)))
+        # The chain may have been fitted to only a part of each history.
+        floored: dict[str, Any] = {name: array + _PASSED_OVER for name, array in chain.arrays.items()}
+        chain = replace(chain, **floored)
         for t, posterior in enumerate(self._passes(chain)[2]):
             found[: posterior.shape[1], t] = posterior.T
         return found[self._own]

@@ -216,6 +216,12 @@ class Learned(Reported):
                     "The logistic baseline predicts the held-out decisions better than these rewards do: its "
                     f"log-likelihood per decision is {scores['logistic']:.4g}, against {scores['causal']:.4g}."
                 )
+        cohort = self.records.cohort
+        is_cut = np.arange(cohort.visited.shape[1]) >= self.learner.unconfounded(cohort).lengths[:, None]
+        if n_cut := int((cohort.visited & is_cut).sum()):
+            sentences.append(
+                f"The process was fitted without {n_cut:,} visits that follow an unrecorded result, or have one."
+            )
         return sentences + [
             f"The {method} method failed, and is left out. {why}" for method, why in self.failures.items()
         ]

@@ -136,6 +136,8 @@ def _check_for_learning_a_process(spec: Spec) -> None:
         raise InputError("observation.timing: without a given model, all the columns must have the same.")
     if spec.is_seen_after_action and spec.action_source != "column":
         raise InputError('observation.timing = "after action" needs a column of actions.')
+    if spec.visits.late_entry is not None and spec.visits.origin is None:
+        raise InputError("visits.late_entry needs a visits.origin. Without one, everyone starts at their first visit.")
     _check_late_entry(spec, "a learned process")
 
 
@@ -144,6 +146,7 @@ def _check_without_actions(spec: Spec) -> None:
     given += ["process.action_changes"] * ("action_changes" in spec.process.model_fields_set)
     given += ["visits.outcome"] * ("outcome" in spec.visits.model_fields_set)
     given += ["observation.missing" for coding in spec.observation if coding.missing]
+    given += ["diagnosis.found"] * spec.is_target_hidden
     if given:
         raise InputError(f"{given[0]} is about decisions, and the spec has no [action]. Add that, or remove the key.")
 

@@ -165,6 +165,7 @@ def test_an_effect_does_not_depend_on_where_its_column_starts():
         ({"changes_at": 5}, "lies outside the records"),
         ({"visits": {"follow_up": "last_seen"}}, "this death, like most, comes after"),
         ({"intervention": "wait"}, "is about decisions"),
+        ({"visits": {"origin": None, "late_entry": "alive"}}, "needs a visits.origin"),
     ],
 )
 def test_what_would_bias_a_process_is_refused(keys, words):

@@ -229,6 +229,15 @@ def test_a_cancer_that_only_a_biopsy_finds():
     assert found.pomdp().moves(0)[:, 2, 3] == pytest.approx(finds["estimate"].to_numpy())
 
 
+def test_an_action_after_an_unrecorded_result_does_not_bias_the_process():
+    table = r.biopsies(rng := np.random.default_rng(0), 10_000)
+    table["size"] = table["size"].mask(rng.random(len(table)) < 0.3)
+    found = pi.learn(table, r.biopsy_spec(found="by intervention"), folds=2, bootstrap=0, iterations=1)
+    moves = found.probabilities.query("kind == 'transition' and outcome == 'ill'")
+    assert (moves["low"] < r.MOVES[:2, 2]).all() and (moves["high"] > r.MOVES[:2, 2]).all()
+    assert found.estimates.loc[("causal", "threshold"), "estimate"] == pytest.approx(r.THRESHOLD, abs=0.025)
+
+
 @pytest.mark.parametrize(
     ("change", "sections", "words"),
     [
