@@ -23,12 +23,12 @@ def spec(visits=(), observation=(), action=()):
 
 
 @functools.cache
-def model(progression_se=None):
+def model(progression_se=None, tunnel=None):
     file = tomllib.loads((pi.bundled_models()["prostate_surveillance"] / "model.toml").read_text())
     file["parameters"]["high_psa_to_4"]["value"], file["parameters"]["high_psa_to_10"]["value"] = PSA[1, :2].tolist()
     if progression_se:
         file["parameters"]["progression"] |= {"distribution": "normal", "se": progression_se}
-    return pi.load(file).window(horizon=YEARS)
+    return pi.load(file | ({"tunnels": {tunnel: 2}} if tunnel else {})).window(horizon=YEARS)
 
 
 def next_risk(risk, biopsy, band, progression):

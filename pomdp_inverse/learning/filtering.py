@@ -145,12 +145,12 @@ def _by_outcome(dynamics: Dynamics, epoch: int) -> Sparse:
 def open_states(group: Group, pomdp: POMDP, counts: list[Floats]) -> tuple[Bools, Decisions, Floats]:
     """Which states are not the end of a record; and the group's decisions and beliefs.
 
-    An end is an absorbing state in which every action has the same `counts`. Or it is one whose arrival is always
-    seen, and in which nobody is recorded to decide.
+    An end is a state from which on no action changes the moves or the `counts`. Or it is an absorbing one whose arrival
+    is always seen, and in which nobody is recorded to decide.
     """
     dynamics = pomdp.dynamics
     earns_the_same = np.all([np.isclose(own, own[0], round_off.SAME, 0).all(axis=(0, 2)) for own in counts], axis=0)
-    is_open = ~(dynamics.absorbing & earns_the_same)
+    is_open = dynamics.leading_to(~earns_the_same | dynamics.depends_on_the_action)
     decisions, beliefs = group.decisions(pomdp, is_open)
     is_end = dynamics.absorbing & ~decisions.beliefs.any(axis=0)
     for actions, seen, states, following, _ in map(

@@ -82,6 +82,13 @@ def test_what_an_action_would_cost_after_the_end_does_not_matter(table):
     pd.testing.assert_frame_equal(other.terms, learn(table).terms)
 
 
+@pytest.mark.parametrize("state", ["high", "treated"])
+def test_a_tunnel_that_changes_nothing_leaves_the_price(table, state):
+    assert learn(table, r.model(tunnel=state)).terms.to_numpy() == pytest.approx(
+        learn(table).terms.to_numpy(), abs=5e-4
+    )
+
+
 def test_a_free_reward_at_the_end_is_that_of_an_unknown_term(table):
     pomdp = replace(r.model(), terms=(*r.model().terms, pi.Term("over", [[0, 0, 1]], 0)))
     expected = learn(table, pomdp, ["biopsy", "over"]).terms.loc["biopsy", "value"]
