@@ -102,9 +102,7 @@ class Checked:
         likelihood, pomdp = self.likelihood, self.likelihood.groups[0].model.pomdp
         chances, weights = np.exp(self.found.point.logs)[self.found.likelihood.rows], likelihood.weights
         groups, tables = likelihood.practice.groups.values(), []
-        visits = np.concatenate(
-            [g.cohort.visited.cumsum(axis=1)[own] for g, own in zip(groups, self._cells, strict=True)]
-        )
+        visits = np.concatenate([g.cohort.visit_numbers[own] for g, own in zip(groups, self._cells, strict=True)])
         is_taken = likelihood.actions[:, None] == np.arange(chances.shape[1])
         for by, (bands, labels) in (self._bands_of_the_belief(1 - chances[:, pomdp.idle]), ("visit", _runs(visits))):
             is_in = (bands[:, None] == np.arange(len(labels))) * 1.0

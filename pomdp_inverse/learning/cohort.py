@@ -91,6 +91,20 @@ class Cohort:
         """[person]: the entry of the first visit."""
         return np.asarray(self.visited.argmax(axis=1))
 
+    @property
+    def visit_numbers(self) -> Ints:
+        """[person, entry]: how many visits there have been, with this entry's."""
+        return self.visited.cumsum(axis=1)
+
+    @property
+    def acting(self) -> Ints:
+        """[person, entry]: the action that holds from there on. With rates, a visit's holds until the next visit."""
+        return np.maximum(self.actions if self.gaps is None else latest(self.actions, self.visited), 0)
+
+    def states_showing(self, allowed_signals: Bools) -> Bools:
+        """[code, state]: which states can show it, given the observations that each allows."""
+        return self.signal_sets @ allowed_signals.T
+
     def values_of(self, variables: Ints) -> Floats:
         """[person, entry, variable]."""
         return np.zeros((*self.labels.shape, 0)) if self.covariates is None else self.covariates[..., variables]

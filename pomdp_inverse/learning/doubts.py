@@ -63,7 +63,7 @@ def check_timing(spec: Spec, cohort: Cohort, own: Ints) -> None:
                 'if it does, or else to "before action".'
             )
     elif all(coding.is_after_action for coding in spec.observation):
-        is_first = cohort.visited & (cohort.visited.cumsum(axis=1) == 1)
+        is_first = cohort.visited & (cohort.visit_numbers == 1)
         taken_first = np.isin(cohort.actions, cohort.actions[is_first]) & cohort.decisions
         first, later = own[is_first & cohort.decisions], own[~is_first & taken_first]
         if min(len(first), len(later)) >= _FEW and (first == MISSING).all() and (later != MISSING).mean() > _NEARLY_ALL:
@@ -74,7 +74,7 @@ def check_timing(spec: Spec, cohort: Cohort, own: Ints) -> None:
 
 
 def _sign_of_results_after_actions(cohort: Cohort, own: Ints) -> str | None:
-    number, is_blank = cohort.visited.cumsum(axis=1), own == MISSING
+    number, is_blank = cohort.visit_numbers, own == MISSING
     is_later, is_last = cohort.decisions & (number > 1), number == number[:, -1:]
     if is_later.any(axis=1).sum() < _FEW:
         return None

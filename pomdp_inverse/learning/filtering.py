@@ -44,8 +44,8 @@ class Group:
         self._entries = self._first_epochs(pomdp)
         self._taken, codings = np.where(cohort.decisions, cohort.actions, pomdp.idle), records.spec.observation
         self._was_seen = one_later(self._taken != pomdp.idle, False)
+        at_later_visits = cohort.visited & (cohort.visit_numbers > 1)
         for coding in codings:
-            at_later_visits = cohort.visited & (cohort.visited.cumsum(axis=1) > 1)
             self._was_seen |= one_later(cohort.decisions, False) if coding.is_after_action else at_later_visits
         self._was_seen &= all(coding.missing != "not seen" for coding in codings)
 

@@ -9,7 +9,7 @@ import numpy as np
 from pomdp_inverse.errors import InputError
 from pomdp_inverse.learning.beliefs import Decisions, follow
 from pomdp_inverse.learning.clusters import Clusters
-from pomdp_inverse.learning.cohort import MISSING, Cohort, latest, lie_within, one_later
+from pomdp_inverse.learning.cohort import MISSING, Cohort, lie_within, one_later
 from pomdp_inverse.learning.covariates import action_effects, move_effects
 from pomdp_inverse.learning.em import EMFit, first_guess, fit_chain
 from pomdp_inverse.learning.histories import Chain, Histories, Structure
@@ -73,7 +73,7 @@ class Learner:
     def of(cls, spec: Spec, cohort: Cohort, ridge: float, settings: Settings) -> "Learner":
         possible = cohort.label_sets[cohort.labels[cohort.decisions]]
         if not spec.is_seen_after_action:
-            possible &= (cohort.signal_sets @ spec.allowed_signals.T)[cohort.observations[cohort.decisions]]
+            possible &= cohort.states_showing(spec.allowed_signals)[cohort.observations[cohort.decisions]]
         gone, labels = spec.absorbing & ~possible.any(axis=0), cohort.label_sets[np.unique(cohort.labels)]
         is_found = labels[lie_within(labels, spec.absorbing)].any(axis=0)
         # One person's long follow-up says nothing of how far clinicians look ahead.
@@ -255,11 +255,9 @@ class Learner:
 
 def _asked_by(spec: Spec, cohort: Cohort) -> Ints:
     """[person, entry]: the action whose result is due there, or MISSING at a first visit."""
-    actions = np.maximum(cohort.actions, 0)
     if spec.is_seen_after_action:
-        return actions
-    earlier = one_later(actions if cohort.gaps is None else latest(actions, cohort.visited), 0)
-    return np.where(cohort.visited.cumsum(axis=1) > 1, earlier, MISSING)
+        return np.maximum(cohort.actions, 0)
+    return np.where(cohort.visit_numbers > 1, one_later(cohort.acting, 0), MISSING)
 
 
 def _gives_a_result(spec: Spec, cohort: Cohort) -> Bools:

@@ -7,7 +7,7 @@ import numpy as np
 
 from pomdp_inverse.errors import InputError, check_array
 from pomdp_inverse.learning.beliefs import Step
-from pomdp_inverse.learning.cohort import MISSING, Cohort, latest, lie_within, one_later
+from pomdp_inverse.learning.cohort import MISSING, Cohort, lie_within, one_later
 from pomdp_inverse.learning.covariates import Effects
 from pomdp_inverse.learning.moves import Moves, Steps
 from pomdp_inverse.process.arrays import Bools, Floats, Ints, distinct_rows
@@ -73,7 +73,7 @@ class Histories:
         (self.cohort, self.places), self.structure = cohort.merged(), structure
         rows = self._rows = self._with_late_entry(self.cohort)
         self._present = [int((rows.lengths > t).sum()) for t in range(int(rows.lengths.max()))]
-        acting = np.maximum(rows.actions if rows.gaps is None else latest(rows.actions, rows.visited), 0)
+        acting = rows.acting
         self._tested = acting if structure.is_seen_after_action else one_later(acting, 0)
         self._starts = None if rows.starts is None else rows.starts.T.copy()
         self._seen = self._by_entry(self._tested * len(rows.signal_sets) + rows.observations % len(rows.signal_sets))
@@ -130,7 +130,7 @@ class Histories:
     def _diagnosis_codes(self, acting: Ints) -> Ints:
         """Places in a chain's flat `diagnosis`, or one past its end where no diagnosis could have been recorded."""
         rows, target = self._rows, self.structure.hidden_target or 0
-        is_watched = rows.visited if rows.gaps is not None else rows.visited.cumsum(axis=1) > 0
+        is_watched = rows.visited if rows.gaps is not None else rows.visit_numbers > 0
         return np.where(is_watched, 2 * acting + (rows.known_to_be(target) == 1), 2 * self.structure.n_actions)
 
     def _kinds(self, actions: Ints) -> list[Ints]:

@@ -76,7 +76,7 @@ class Learned(Reported):
         cohort, spec, total = self.records.cohort, self.records.spec, self.fit.em.history[-1]
         possible = (
             cohort.label_sets[cohort.labels[:, 0]]
-            & (cohort.signal_sets @ spec.allowed_signals.T)[cohort.observations[:, 0]]
+            & cohort.states_showing(spec.allowed_signals)[cohort.observations[:, 0]]
         )
         if cohort.starts is not None or (possible.sum(axis=1) > 1).any():
             return total

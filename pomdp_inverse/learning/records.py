@@ -245,7 +245,7 @@ def _observations(before: Ints, after: Ints, sets: Sets, spec: Spec, timeline: T
 
 
 def _covariates(visits: pd.DataFrame, spread: Spread, times: Floats, cohort: Cohort, spec: Spec) -> Floats | None:
-    columns, entries, visit_numbers = [], np.arange(times.shape[1]), cohort.visited.cumsum(axis=1)
+    columns, entries, visit_numbers = [], np.arange(times.shape[1]), cohort.visit_numbers
     for variable in variables(spec):
         if variable.since is not None:
             columns.append(times >= in_years(variable.since) - 1e-9)
@@ -346,7 +346,7 @@ def check_possible(records: Records) -> None:
     moves, states = spec.allowed_moves, np.array(spec.process.states)
     if spec.process.rates:  # any number of moves fits into a gap
         moves = can_reach(moves)
-    shown = cohort.signal_sets @ spec.allowed_signals.T
+    shown = cohort.states_showing(spec.allowed_signals)
     reached = np.ones((len(cohort), len(states)), dtype=bool) if cohort.starts is None else cohort.starts > 0
     for entry in range(cohort.labels.shape[1]):
         stated = cohort.label_sets[cohort.labels[:, entry]] & shown[cohort.observations[:, entry]]

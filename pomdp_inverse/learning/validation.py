@@ -94,7 +94,7 @@ def table_2(
     if cohort.gaps is None and len(np.unique(entries)) <= _MOST_ROUNDS:
         rounds = {str(epoch): (entries == epoch, cases) for epoch in np.unique(entries)}
     else:  # visits are spread over many epochs
-        visits = np.minimum(cohort.visited.cumsum(axis=1), _MOST_ROUNDS)[cohort.decisions]
+        visits = np.minimum(cohort.visit_numbers, _MOST_ROUNDS)[cohort.decisions]
         rounds = {f"visit {n}" + "+" * (n == _MOST_ROUNDS): (visits == n, cases) for n in np.unique(visits).tolist()}
     if records.diagnosed_later.any():
         is_last = (np.diff(people, append=-1) != 0) & (truth[cohort.decisions] != 1)
